@@ -1,0 +1,54 @@
+/* Where batches are staged and expanded: the host, or a CUDA device. */
+#ifndef PXR_LEARNER_BACKEND_H
+#define PXR_LEARNER_BACKEND_H
+
+#include "learner/staged.h"
+#include "learner/workers.h"
+
+#include <stdbool.h>
+
+typedef struct backend backend;
+
+/*
+ * One batch's memory; zeroed means empty. A slot goes round acquire, any number of reserves,
+ * upload, and any number of expands. The first three run on the producer's thread, which may be
+ * filling one slot while the consumer's thread expands another.
+ */
+typedef struct staging {
+    uint8_t *host;   /* page-aligned, pinned for a device, not inherited by fork */
+    size_t capacity; /* DELTA_SLACK more bytes are readable */
+    void *device_state;
+} staging;
+
+typedef struct backend_ops {
+    /* Wait until the device has finished with the slot, so that it can be rewritten. */
+    int (*acquire)(backend *self, staging *slot, pxr_error *error);
+    /* Grow to at least `capacity`, keeping the first `keep` bytes. Failure leaves the slot as is.
+     */
+    int (*reserve)(backend *self, staging *slot, size_t capacity, size_t keep, pxr_error *error);
+    /* Start sending the first `bytes` to the device. */
+    int (*upload)(backend *self, staging *slot, size_t bytes, pxr_error *error);
+    /* Write each output whose destination is not NULL. Allocates only on first use or growth. */
+    int (*expand)(backend *self, staging *slot, const staged_output *outputs, uint32_t count,
+                  void *const *destinations, void *stream, pxr_error *error);
+    /* Wait for the slot's device work, and free its memory. */
+    void (*release)(backend *self, staging *slot);
+    /* Called once by a prefetch thread before it uses the back end. */
+    void (*enter_thread)(backend *self);
+    /* Memory held now, slots included. Callable from any thread. */
+    void (*usage)(const backend *self, uint64_t *host_bytes, uint64_t *device_bytes);
+    void (*close)(backend *self);
+} backend_ops;
+
+struct backend {
+    const backend_ops *ops;
+    const char *expand_name; /* "cuda", "avx2" or "portable" */
+    const char *fallback;    /* why a device's batches are expanded on the host, or NULL */
+    bool wants_ranks;
+};
+
+/* `pool` runs expansion on the host; it is borrowed, and used only inside expand. */
+int host_backend_open(workers *pool, backend **out, pxr_error *error);
+int cuda_backend_open(int32_t device, workers *pool, backend **out, pxr_error *error);
+
+#endif

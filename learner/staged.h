@@ -1,0 +1,56 @@
+/*
+ * A verified batch as it lies in a staging slot: the contract between the stages that fill the
+ * slot and the back ends that expand it. Plain enough to compile as CUDA.
+ */
+#ifndef PXR_LEARNER_STAGED_H
+#define PXR_LEARNER_STAGED_H
+
+#include <stdint.h>
+
+/* One output frame. Offsets count 8-byte words from the start of the slot; 0 means none. */
+typedef struct frame_descriptor {
+    uint32_t key;    /* a padded frame. None: the observation is padding, and its output is zero */
+    uint32_t delta;  /* see lib/delta.h. None: the frame is the key */
+    uint32_t ranks;  /* delta_ranks() of the delta, if the back end wants them */
+    int16_t shift_y; /* the same in all frames of an observation */
+    int16_t shift_x;
+} frame_descriptor;
+
+/*
+ * How `stack` frames become one output observation.
+ *
+ * The observation as written is [lead, height, width, channels]. Its element e lies in frame
+ * (e / chunk) % stack, at element e / (chunk * stack) * chunk + e % chunk. So `chunk` is
+ * `frame_elements` when frames are stacked along the first axis.
+ *
+ * Output element (l, y, x, c), ordered (l, c, y, x) if `channels_first`, is the written element
+ * (l, clamp(y + shift_y), clamp(x + shift_x), c). Without `convert` its bytes are copied. With it,
+ * the value becomes float32, is divided by 255 if it was uint8, becomes (v - mean) / std with pair
+ * (l * channels + c) % norm_count unless that count is 0, and is rounded to the nearest even
+ * `output_dtype`. Each operation is IEEE float32, so that all back ends give the same bits.
+ */
+typedef struct expand_shape {
+    uint32_t stack;
+    uint32_t chunk;
+    uint32_t frame_elements;
+    uint32_t lead;
+    uint32_t height;
+    uint32_t width;
+    uint32_t channels;
+    uint32_t norm_count;
+    uint8_t source_dtype; /* enum pxr_dtype */
+    uint8_t output_dtype; /* with `convert`: float32, float16 or bfloat16 */
+    uint8_t convert;
+    uint8_t channels_first;
+} expand_shape;
+
+/* One output of a batch: either `bytes` that are ready to copy, or `count` observations. */
+typedef struct staged_output {
+    uint64_t offset; /* in bytes, aligned to 16: the ready bytes, or count * stack descriptors */
+    uint64_t bytes;  /* of the whole output, once expanded */
+    uint64_t count;
+    uint64_t norm_offset; /* in bytes: norm_count pairs of float32 mean and std */
+    expand_shape shape;   /* stack is 0 for ready bytes */
+} staged_output;
+
+#endif
