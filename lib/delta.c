@@ -171,6 +171,13 @@ void delta_decode(uint8_t *frame, const uint8_t *key, const uint8_t *delta, size
     }
 }
 
+void delta_stream_fence(void)
+{
+#if HAVE_AVX2
+    _mm_sfence();
+#endif
+}
+
 void delta_ranks(uint32_t *ranks, const uint8_t *delta, size_t frame_bytes)
 {
     uint32_t before = 0;

@@ -38,6 +38,9 @@ bool delta_is_valid(const uint8_t *delta, size_t length, size_t frame_bytes, boo
 void delta_decode(uint8_t *frame, const uint8_t *key, const uint8_t *delta, size_t frame_bytes,
                   bool avx2);
 
+/* Order this thread's stores that went past the cache before its later stores. */
+void delta_stream_fence(void);
+
 /* For each 32 bits of bitmap, count the bits set before them: delta_bitmap_bytes() / 4 ranks. */
 void delta_ranks(uint32_t *ranks, const uint8_t *delta, size_t frame_bytes);
 

@@ -1,0 +1,1 @@
+target_sources(pixring_objects PRIVATE public.c)

@@ -1,0 +1,104 @@
+/* The back end for batches that stay in host memory. */
+#include "learner/backend.h"
+
+#include "learner/host/expand.h"
+#include "learner/host/pages.h"
+#include "lib/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct host_backend {
+    backend base;
+    expander expander;
+    pid_t owner;
+    atomic_size_t staging_bytes;
+} host_backend;
+
+static int host_acquire(backend *base, staging *slot, pxr_error *error)
+{
+    (void)base, (void)slot, (void)error;
+    return 0;
+}
+
+static void host_release(backend *base, staging *slot)
+{
+    host_backend *self = (host_backend *)base;
+    if (self->owner == getpid())
+        pages_unmap(slot->host, slot->capacity);
+    self->staging_bytes -= pages_bytes(slot->capacity);
+    *slot = (staging){0};
+}
+
+static int host_reserve(backend *base, staging *slot, size_t capacity, size_t keep,
+                        pxr_error *error)
+{
+    if (slot->host && capacity <= slot->capacity)
+        return 0;
+    staging grown = {.capacity = capacity};
+    int status = pages_map(&grown.capacity, &grown.host, error);
+    if (status)
+        return status;
+    if (slot->host)
+        memcpy(grown.host, slot->host, keep < slot->capacity ? keep : slot->capacity);
+    host_release(base, slot);
+    ((host_backend *)base)->staging_bytes += pages_bytes(grown.capacity);
+    *slot = grown;
+    return 0;
+}
+
+static int host_upload(backend *base, staging *slot, size_t bytes, pxr_error *error)
+{
+    (void)base, (void)slot, (void)bytes, (void)error;
+    return 0;
+}
+
+static int host_expand(backend *base, staging *slot, const staged_output *outputs, uint32_t count,
+                       void *const *destinations, void *stream, pxr_error *error)
+{
+    (void)stream;
+    host_backend *self = (host_backend *)base;
+    return expander_run(&self->expander, slot->host, outputs, count, destinations, error);
+}
+
+static void host_enter_thread(backend *base)
+{
+    (void)base;
+}
+
+static void host_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)
+{
+    const host_backend *self = (const host_backend *)base;
+    *host_bytes = self->staging_bytes + self->expander.scratch_bytes;
+    *device_bytes = 0;
+}
+
+static void host_close(backend *base)
+{
+    expander_destroy(&((host_backend *)base)->expander);
+    free(base);
+}
+
+static const backend_ops host_ops = {
+    .acquire = host_acquire,
+    .reserve = host_reserve,
+    .upload = host_upload,
+    .expand = host_expand,
+    .release = host_release,
+    .enter_thread = host_enter_thread,
+    .usage = host_usage,
+    .close = host_close,
+};
+
+int host_backend_open(workers *pool, backend **out, pxr_error *error)
+{
+    host_backend *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory(error, "a loader");
+    expander_init(&self->expander, pool);
+    self->owner = getpid();
+    self->base = (backend){.ops = &host_ops, .expand_name = expander_name(&self->expander)};
+    *out = &self->base;
+    return 0;
+}

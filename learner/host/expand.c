@@ -1,0 +1,269 @@
+/*
+ * An observation passes through up to five steps: decode, interleave, transpose, shift, convert.
+ * The last one that it needs writes to the output. The others alternate between two buffers, which
+ * stay in the cache.
+ */
+#include "learner/host/expand.h"
+
+#include "learner/host/convert.h"
+#include "learner/host/layout.h"
+#include "learner/shape.h"
+#include "lib/cpu.h"
+#include "lib/delta.h"
+#include "lib/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LINE 64
+#define GROUP_OUTPUTS 8          /* expanded together, sample by sample, as they share frames */
+#define GRAIN_BYTES (128U << 10) /* less output than this is not worth a thread */
+#define STREAM_ABOVE (8U << 20)
+
+typedef struct plan {
+    expand_shape shape;
+    const frame_descriptor *frames;
+    uint8_t *out;
+    const uint8_t *pairs;
+    size_t source_size;
+    size_t output_size;
+    size_t planes; /* of height * width pixels in the output, each `period` elements wide */
+    size_t period;
+    float *tables; /* for each plane, its means and then its stds */
+} plan;
+
+typedef struct group {
+    const uint8_t *slot;
+    bool avx2;
+    bool bypass_cache;
+    size_t count; /* observations in each output */
+    size_t size;
+    plan plans[GROUP_OUTPUTS];
+    uint8_t *buffers; /* two for each worker */
+    size_t buffer_bytes;
+} group;
+
+void expander_init(expander *self, workers *pool)
+{
+    *self = (expander){.pool = pool, .avx2 = cpu_use_avx2(), .stream_above = STREAM_ABOVE};
+}
+
+void expander_destroy(expander *self)
+{
+    free(self->scratch);
+}
+
+const char *expander_name(const expander *self)
+{
+    return self->avx2 ? "avx2" : "portable";
+}
+
+static size_t whole_lines(size_t bytes)
+{
+    return (bytes + LINE - 1) / LINE * LINE;
+}
+
+static size_t table_length(const plan *p)
+{
+    return p->shape.norm_count ? p->period + CONVERT_LANES : 0;
+}
+
+static size_t tables_bytes(const plan *p)
+{
+    return whole_lines(p->planes * 2 * table_length(p) * sizeof(float));
+}
+
+static void fill_tables(const plan *p)
+{
+    size_t length = table_length(p);
+    for (size_t plane = 0; length && plane < p->planes; plane++) {
+        float *mean = p->tables + plane * 2 * length;
+        for (size_t i = 0; i < length; i++) {
+            size_t pair = (plane * p->period + i % p->period) % p->shape.norm_count;
+            memcpy(&mean[i], p->pairs + 8 * pair, sizeof *mean);
+            memcpy(&mean[length + i], p->pairs + 8 * pair + 4, sizeof *mean);
+        }
+    }
+}
+
+static void decode_frames(const group *g, const plan *p, const frame_descriptor *frames,
+                          uint8_t *out)
+{
+    size_t bytes = p->shape.frame_elements * p->source_size;
+    for (size_t i = 0; i < p->shape.stack; i++, out += bytes) {
+        const uint8_t *key = g->slot + 8 * (size_t)frames[i].key;
+        if (frames[i].delta)
+            delta_decode(out, key, g->slot + 8 * (size_t)frames[i].delta, bytes, g->avx2);
+        else
+            memcpy(out, key, bytes);
+    }
+}
+
+static void convert_planes(const group *g, const plan *p, uint8_t *out, const uint8_t *in)
+{
+    conversion how = {.source_dtype = p->shape.source_dtype,
+                      .output_dtype = p->shape.output_dtype,
+                      .period = p->period,
+                      .avx2 = g->avx2,
+                      .bypass_cache = g->bypass_cache};
+    size_t runs = p->shape.norm_count > 1 ? p->planes : 1;
+    size_t length = shape_elements(&p->shape) / runs;
+    for (size_t run = 0; run < runs; run++) {
+        if (p->shape.norm_count) {
+            how.mean = p->tables + run * 2 * table_length(p);
+            how.std = how.mean + table_length(p);
+        }
+        convert_run(out + run * length * p->output_size, in + run * length * p->source_size, length,
+                    &how);
+    }
+}
+
+/* Where each step reads and writes. */
+typedef struct route {
+    uint8_t *buffers[2];
+    uint8_t *out;
+    unsigned steps_left;
+    const uint8_t *from;
+    uint8_t *to;
+} route;
+
+static void next_step(route *r)
+{
+    r->from = r->to;
+    r->steps_left--;
+    r->to = r->steps_left ? r->buffers[r->steps_left % 2] : r->out;
+}
+
+static void expand_observation(const group *g, const plan *p, size_t index, uint8_t *buffers)
+{
+    const expand_shape *shape = &p->shape;
+    const frame_descriptor *frames = p->frames + index * shape->stack;
+    size_t out_bytes = shape_elements(shape) * p->output_size;
+    size_t pixels = (size_t)shape->height * shape->width;
+    bool interleaved = shape->chunk != shape->frame_elements;
+    bool shifted = frames->shift_y || frames->shift_x;
+    route r = {.buffers = {buffers, buffers + g->buffer_bytes},
+               .out = p->out + index * out_bytes,
+               .steps_left =
+                   1U + interleaved + !!shape->channels_first + shifted + !!shape->convert};
+    if (!frames->key) {
+        memset(r.out, 0, out_bytes);
+        return;
+    }
+    next_step(&r);
+    decode_frames(g, p, frames, r.to);
+    if (interleaved) {
+        next_step(&r);
+        layout_transpose(r.to, r.from, shape->stack, shape->frame_elements / shape->chunk,
+                         shape->chunk * p->source_size, g->avx2);
+    }
+    if (shape->channels_first) {
+        size_t bytes = pixels * shape->channels * p->source_size;
+        next_step(&r);
+        for (size_t l = 0; l < shape->lead; l++)
+            layout_transpose(r.to + l * bytes, r.from + l * bytes, pixels, shape->channels,
+                             p->source_size, g->avx2);
+    }
+    if (shifted) {
+        size_t pixel = p->period * p->source_size;
+        next_step(&r);
+        for (size_t at = 0; at < p->planes * pixels * pixel; at += pixels * pixel)
+            layout_shift(r.to + at, r.from + at, shape->height, shape->width, pixel,
+                         frames->shift_y, frames->shift_x);
+    }
+    if (shape->convert) {
+        next_step(&r);
+        convert_planes(g, p, r.to, r.from);
+    }
+}
+
+static void expand_samples(void *context, size_t begin, size_t end, uint32_t worker)
+{
+    const group *g = context;
+    uint8_t *buffers = g->buffers + 2 * g->buffer_bytes * worker;
+    for (size_t index = begin; index < end; index++) {
+        for (size_t i = 0; i < g->size; i++)
+            expand_observation(g, &g->plans[i], index, buffers);
+    }
+    if (g->bypass_cache)
+        delta_stream_fence();
+}
+
+static int grow_scratch(expander *self, size_t bytes, pxr_error *error)
+{
+    if (bytes <= self->scratch_bytes)
+        return 0;
+    uint8_t *scratch = aligned_alloc(LINE, bytes);
+    if (!scratch)
+        return fail_no_memory(error, "decoding observations");
+    free(self->scratch);
+    self->scratch = scratch;
+    self->scratch_bytes = bytes;
+    return 0;
+}
+
+/* Expand the group's outputs, and leave it empty. */
+static int run_group(expander *self, group *g, pxr_error *error)
+{
+    size_t sample_bytes = 0;
+    size_t all_tables = 0;
+    g->buffer_bytes = 0;
+    for (const plan *p = g->plans; p < g->plans + g->size; p++) {
+        size_t bytes = whole_lines(shape_elements(&p->shape) * p->source_size);
+        g->buffer_bytes = bytes > g->buffer_bytes ? bytes : g->buffer_bytes;
+        sample_bytes += shape_elements(&p->shape) * p->output_size;
+        all_tables += tables_bytes(p);
+    }
+    if (!sample_bytes)
+        return 0;
+    int status =
+        grow_scratch(self, all_tables + 2 * g->buffer_bytes * workers_count(self->pool), error);
+    if (status)
+        return status;
+    g->buffers = self->scratch;
+    for (plan *p = g->plans; p < g->plans + g->size; p++) {
+        p->tables = (float *)g->buffers;
+        g->buffers += tables_bytes(p);
+        fill_tables(p);
+    }
+    g->bypass_cache = g->avx2 && sample_bytes * g->count > self->stream_above;
+    workers_run(self->pool, g->count, GRAIN_BYTES / sample_bytes + 1, expand_samples, g);
+    g->size = 0;
+    return 0;
+}
+
+static plan make_plan(const uint8_t *slot, const staged_output *output, void *destination)
+{
+    expand_shape shape = shape_simplified(output->shape);
+    return (plan){.shape = shape,
+                  .frames = (const frame_descriptor *)(slot + output->offset),
+                  .out = destination,
+                  .pairs = shape.norm_count ? slot + output->norm_offset : NULL,
+                  .source_size = pxr_dtype_size(shape.source_dtype),
+                  .output_size = shape_output_size(&shape),
+                  .planes = shape.channels_first ? (size_t)shape.lead * shape.channels : shape.lead,
+                  .period = shape.channels_first ? 1 : shape.channels};
+}
+
+int expander_run(expander *self, const uint8_t *slot, const staged_output *outputs, uint32_t count,
+                 void *const *destinations, pxr_error *error)
+{
+    group g = {.slot = slot, .avx2 = self->avx2};
+    for (uint32_t i = 0; i < count; i++) {
+        const staged_output *output = &outputs[i];
+        if (!destinations[i] || !output->bytes)
+            continue;
+        if (!output->shape.stack) {
+            memcpy(destinations[i], slot + output->offset, output->bytes);
+            continue;
+        }
+        if (g.size == GROUP_OUTPUTS || output->count != g.count) {
+            int status = run_group(self, &g, error);
+            if (status)
+                return status;
+        }
+        g.count = output->count;
+        g.plans[g.size++] = make_plan(slot, output, destinations[i]);
+    }
+    return run_group(self, &g, error);
+}

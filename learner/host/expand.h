@@ -1,0 +1,29 @@
+/* The Expand stage on the CPU. The CUDA back end uses it too, to check and to fall back. */
+#ifndef PXR_LEARNER_HOST_EXPAND_H
+#define PXR_LEARNER_HOST_EXPAND_H
+
+#include "learner/staged.h"
+#include "learner/workers.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+typedef struct expander {
+    workers *pool;
+    bool avx2;
+    size_t stream_above; /* batches with more bytes than this are written past the cache */
+    uint8_t *scratch;
+    atomic_size_t scratch_bytes; /* atomic only so that any thread may report it */
+} expander;
+
+void expander_init(expander *self, workers *pool);
+void expander_destroy(expander *self);
+
+/* "avx2" or "portable". */
+const char *expander_name(const expander *self);
+
+/* As backend_ops.expand, from the slot's bytes into host memory. */
+int expander_run(expander *self, const uint8_t *slot, const staged_output *outputs, uint32_t count,
+                 void *const *destinations, pxr_error *error);
+
+#endif
