@@ -4,7 +4,7 @@
 
 #include <pixring.h>
 
-#ifdef __CUDA_ARCH__
+#if defined(__CUDACC__) || defined(__CUDA__)
 #define SHARED_INLINE static inline __attribute__((device, always_inline))
 #else
 #define SHARED_INLINE static inline __attribute__((always_inline))
@@ -102,7 +102,8 @@ SHARED_INLINE float element_value(uint64_t bits, uint32_t dtype)
 /* The bits of `value` as a float32, float16 or bfloat16. */
 SHARED_INLINE uint32_t element_bits(float value, uint32_t dtype)
 {
-    uint32_t bits = __builtin_isnan(value) ? QUIET_NAN : bits_from_float(value);
+    uint32_t bits = bits_from_float(value);
+    bits = (bits & 0x7FFFFFFFU) > 0x7F800000U ? QUIET_NAN : bits;
     if (dtype == PXR_FLOAT32)
         return bits;
     return dtype == PXR_FLOAT16 ? half_from_float(bits) : round_off(bits, 16);

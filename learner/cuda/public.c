@@ -1,45 +1,89 @@
-#include "learner/backend.h"
+/* The public functions about devices. */
+#include "learner/cuda/device.h"
+
 #include "lib/error.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static int no_gpu(pxr_error *error)
-{
-    return fail(error, -ENODEV, "this build has no CUDA back end. Read on the host instead.");
-}
+#define HOST_ALIGNMENT 64
 
-int cuda_backend_open(int32_t device, workers *pool, backend **out, pxr_error *error)
+static cuda_result describe(const gpu *device, pxr_device_info *info)
 {
-    (void)device, (void)pool, (void)out;
-    return no_gpu(error);
+    int version = 0;
+    int major = 0;
+    int minor = 0;
+    size_t memory = 0;
+    cuda_result result = driver.version(&version);
+    if (!result)
+        result = driver.device_attribute(&major, DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                         device->handle);
+    if (!result)
+        result = driver.device_attribute(&minor, DRIVER_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                         device->handle);
+    if (!result)
+        result = driver.device_memory(&memory, device->handle);
+    if (!result)
+        result = driver.device_name(info->name, sizeof info->name - 1, device->handle);
+    info->driver_version = (uint32_t)version;
+    info->compute_capability = (uint32_t)(10 * major + minor);
+    info->memory = memory;
+    _Static_assert(sizeof info->fallback == sizeof device->fallback, "copied whole");
+    memcpy(info->fallback, device->fallback, sizeof info->fallback);
+    return result;
 }
 
 int pxr_probe_device(int32_t device, pxr_device_info *info, pxr_error *error)
 {
-    (void)device, (void)info;
-    return no_gpu(error);
+    const gpu *found = NULL;
+    pxr_device_info full = {0};
+    int status = gpu_get(device, true, &found, error);
+    if (!status)
+        status = driver_check(describe(found, &full), "describe the GPU", error);
+    if (!status && info)
+        struct_export(info, &full, sizeof full);
+    if (status && error)
+        error->code = -ENODEV;
+    return status ? -ENODEV : 0;
 }
 
 int pxr_device_alloc(int32_t device, size_t bytes, void **buffer, pxr_error *error)
 {
-    if (device != PXR_HOST)
-        return no_gpu(error);
-    return posix_memalign(buffer, 64, bytes ? bytes : 1) ? fail_no_memory(error, "a buffer") : 0;
+    if (!buffer)
+        return fail(error, -EINVAL, "buffer is NULL. Pass the address of a pointer.");
+    if (bytes > PXR_MAX_MEMORY)
+        return fail(error, -ENOMEM, "cannot allocate a buffer of %s. Ask for less.",
+                    SIZE_TEXT(bytes));
+    if (device == PXR_HOST) {
+        if (posix_memalign(buffer, HOST_ALIGNMENT, bytes ? bytes : 1))
+            return fail_no_memory(error, "an output buffer");
+        return 0;
+    }
+    const gpu *found = NULL;
+    int status = gpu_get(device, false, &found, error);
+    return status ? status : gpu_allocate(found, bytes, buffer, error);
 }
 
 void pxr_device_free(int32_t device, void *buffer)
 {
+    const gpu *found = NULL;
     if (device == PXR_HOST)
         free(buffer);
+    else if (buffer && gpu_get(device, false, &found, NULL) == 0)
+        gpu_free(found, buffer);
 }
 
 int pxr_device_read(int32_t device, void *host, const void *buffer, size_t bytes, void *stream,
                     pxr_error *error)
 {
-    (void)stream;
-    if (device != PXR_HOST)
-        return no_gpu(error);
-    memcpy(host, buffer, bytes);
-    return 0;
+    if (bytes && (!host || !buffer))
+        return fail(error, -EINVAL, "host or buffer is NULL. Pass both, or read 0 bytes.");
+    if (device == PXR_HOST) {
+        if (bytes)
+            memcpy(host, buffer, bytes);
+        return 0;
+    }
+    const gpu *found = NULL;
+    int status = gpu_get(device, false, &found, error);
+    return status ? status : gpu_read(found, host, buffer, bytes, stream, error);
 }

@@ -1,0 +1,383 @@
+/*
+ * The back end for a GPU. A slot's two events order its life:
+ *
+ *   producer   fill the pinned pages, copy them on the upload stream, record `uploaded`
+ *   consumer   make its stream follow `uploaded`, launch the kernels, record `consumed`
+ *   producer   wait on the host for both, and fill again
+ *
+ * Without kernels, the consumer expands on the host and copies the result on its own stream.
+ */
+#include "learner/cuda/device.h"
+
+#include "learner/host/expand.h"
+#include "learner/host/pages.h"
+#include "lib/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define OUTPUT_ALIGNMENT 64
+
+typedef struct pinned {
+    uint8_t *pages;
+    size_t capacity;
+} pinned;
+
+typedef struct slot_state {
+    cuda_address twin; /* the slot's bytes on the device */
+    cuda_event uploaded;
+    cuda_event consumed;
+    bool expanded; /* since the last acquire */
+    pinned whole;  /* without kernels: the expanded batch */
+} slot_state;
+
+typedef struct cuda_backend {
+    backend base;
+    const gpu *device;
+    cuda_stream uploads;
+    expander expander;
+    atomic_size_t host_bytes;
+    atomic_size_t device_bytes;
+} cuda_backend;
+
+static bool has_kernels(const cuda_backend *self)
+{
+    return self->device->code.expand != NULL;
+}
+
+static int pin(cuda_backend *self, size_t capacity, pinned *out, pxr_error *error)
+{
+    uint8_t *pages = NULL;
+    int status = pages_map(&capacity, &pages, error);
+    if (status)
+        return status;
+    status = driver_check(driver.pin(pages, pages_bytes(capacity), 0), "pin host memory", error);
+    if (status) {
+        pages_unmap(pages, capacity);
+        return status;
+    }
+    self->host_bytes += pages_bytes(capacity);
+    *out = (pinned){pages, capacity};
+    return 0;
+}
+
+static void unpin(cuda_backend *self, pinned memory)
+{
+    /* Pages that stay pinned must stay mapped, or the driver would refuse their address later. */
+    if (!memory.pages || driver.unpin(memory.pages))
+        return;
+    pages_unmap(memory.pages, memory.capacity);
+    self->host_bytes -= pages_bytes(memory.capacity);
+}
+
+static void free_memory(cuda_backend *self, const staging *slot, cuda_address twin)
+{
+    unpin(self, (pinned){slot->host, slot->capacity});
+    if (twin) {
+        driver.deallocate(twin);
+        self->device_bytes -= pages_bytes(slot->capacity);
+    }
+}
+
+static void free_state(cuda_backend *self, slot_state *state)
+{
+    if (state->uploaded)
+        driver.event_destroy(state->uploaded);
+    if (state->consumed)
+        driver.event_destroy(state->consumed);
+    unpin(self, state->whole);
+}
+
+static int make_event(cuda_event *out, pxr_error *error)
+{
+    /* Without BLOCKING_SYNC a waiting thread would spin. */
+    cuda_event event = NULL;
+    cuda_result result =
+        driver.event_create(&event, DRIVER_EVENT_BLOCKING_SYNC | DRIVER_EVENT_DISABLE_TIMING);
+    *out = result ? NULL : event;
+    return driver_check(result, "create a CUDA event", error);
+}
+
+static int make_state(cuda_backend *self, staging *slot, pxr_error *error)
+{
+    slot_state *state = calloc(1, sizeof *state);
+    if (!state)
+        return fail_no_memory(error, "a staging slot");
+    int status = make_event(&state->uploaded, error);
+    if (!status)
+        status = make_event(&state->consumed, error);
+    if (status) {
+        free_state(self, state);
+        free(state);
+        return status;
+    }
+    slot->device_state = state;
+    return 0;
+}
+
+/* An event that was never recorded counts as complete. */
+static int wait_until_idle(slot_state *state, pxr_error *error)
+{
+    cuda_result result = driver.event_wait(state->uploaded);
+    if (!result)
+        result = driver.event_wait(state->consumed);
+    if (!result)
+        state->expanded = false;
+    return driver_check(result, "wait for the GPU", error);
+}
+
+/* Work that the event fails to cover must not outlive the call, as nobody would wait for it. */
+static cuda_result record(cuda_event event, cuda_stream stream)
+{
+    cuda_result result = driver.event_record(event, stream);
+    if (result)
+        driver.stream_wait(stream);
+    return result;
+}
+
+static int cuda_acquire(backend *base, staging *slot, pxr_error *error)
+{
+    if (!slot->device_state)
+        return 0;
+    int status = driver_enter(((cuda_backend *)base)->device->context, error);
+    if (status)
+        return status;
+    status = wait_until_idle(slot->device_state, error);
+    driver_leave();
+    return status;
+}
+
+static int grow(cuda_backend *self, staging *slot, size_t capacity, size_t keep, pxr_error *error)
+{
+    pinned grown = {0};
+    int status = pin(self, capacity, &grown, error);
+    if (status)
+        return status;
+    cuda_address twin = 0;
+    if (has_kernels(self)) {
+        status = driver_check(driver.allocate(&twin, pages_bytes(grown.capacity)),
+                              "allocate GPU memory for staging", error);
+        if (status) {
+            unpin(self, grown);
+            return status;
+        }
+        self->device_bytes += pages_bytes(grown.capacity);
+    }
+    if (slot->host)
+        memcpy(grown.pages, slot->host, keep < slot->capacity ? keep : slot->capacity);
+    slot_state *state = slot->device_state;
+    free_memory(self, slot, state->twin);
+    slot->host = grown.pages;
+    slot->capacity = grown.capacity;
+    state->twin = twin;
+    return 0;
+}
+
+static int cuda_reserve(backend *base, staging *slot, size_t capacity, size_t keep,
+                        pxr_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    if (slot->host && capacity <= slot->capacity)
+        return 0;
+    int status = driver_enter(self->device->context, error);
+    if (status)
+        return status;
+    if (!slot->device_state)
+        status = make_state(self, slot, error);
+    if (!status)
+        status = grow(self, slot, capacity, keep, error);
+    driver_leave();
+    return status;
+}
+
+static int cuda_upload(backend *base, staging *slot, size_t bytes, pxr_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    const slot_state *state = slot->device_state;
+    if (!bytes || !has_kernels(self))
+        return 0;
+    int status = driver_enter(self->device->context, error);
+    if (status)
+        return status;
+    cuda_result result = driver.upload(state->twin, slot->host, bytes, self->uploads);
+    if (!result)
+        result = record(state->uploaded, self->uploads);
+    driver_leave();
+    return driver_check(result, "upload a batch", error);
+}
+
+static int expand_with_kernels(const cuda_backend *self, const staging *slot,
+                               const staged_output *outputs, uint32_t count,
+                               void *const *destinations, cuda_stream stream, pxr_error *error)
+{
+    const slot_state *state = slot->device_state;
+    cuda_result result = driver.stream_follow(stream, state->uploaded, 0);
+    /* Recording `consumed` again forgets an earlier expansion, perhaps on another stream. */
+    if (!result && state->expanded)
+        result = driver.stream_follow(stream, state->consumed, 0);
+    if (!result) {
+        result = launch_outputs(&self->device->code, (uploaded_slot){slot->host, state->twin},
+                                outputs, count, destinations, stream);
+        cuda_result recorded = record(state->consumed, stream);
+        result = result ? result : recorded;
+    }
+    return driver_check(result, "expand a batch on the GPU", error);
+}
+
+static size_t room_for(const staged_output *output)
+{
+    return (output->bytes + OUTPUT_ALIGNMENT - 1) / OUTPUT_ALIGNMENT * OUTPUT_ALIGNMENT;
+}
+
+static int make_room(cuda_backend *self, pinned *whole, size_t bytes, pxr_error *error)
+{
+    if (bytes <= whole->capacity)
+        return 0;
+    /* Batches that vary in size must not pin again for each new record. */
+    size_t roomy = whole->capacity + whole->capacity / 2;
+    unpin(self, *whole);
+    *whole = (pinned){0};
+    return pin(self, bytes > roomy ? bytes : roomy, whole, error);
+}
+
+static int expand_without_kernels(cuda_backend *self, const staging *slot,
+                                  const staged_output *outputs, uint32_t count,
+                                  void *const *destinations, cuda_stream stream, pxr_error *error)
+{
+    slot_state *state = slot->device_state;
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < count; i++)
+        bytes += destinations[i] ? room_for(&outputs[i]) : 0;
+    int status = state->expanded ? wait_until_idle(state, error) : 0;
+    if (!status)
+        status = make_room(self, &state->whole, bytes, error);
+    if (status)
+        return status;
+
+    uint8_t *at = state->whole.pages;
+    cuda_result result = 0;
+    for (uint32_t i = 0; i < count && !status && !result; i++) {
+        if (!destinations[i] || !outputs[i].bytes)
+            continue;
+        status = expander_run(&self->expander, slot->host, &outputs[i], 1, (void *[]){at}, error);
+        if (!status)
+            result = driver.upload((uintptr_t)destinations[i], at, outputs[i].bytes, stream);
+        at += room_for(&outputs[i]);
+    }
+    cuda_result recorded = record(state->consumed, stream);
+    return status ? status : driver_check(result ? result : recorded, "upload a batch", error);
+}
+
+static int refuse_capture(cuda_stream stream, pxr_error *error)
+{
+    unsigned capturing = 0;
+    int status = driver_check(driver.stream_capturing(stream, &capturing), "use the stream", error);
+    if (status || !capturing)
+        return status;
+    return fail(error, -EINVAL,
+                "a batch cannot be read while its stream is capturing a CUDA graph. Read it before "
+                "the capture, and copy it into the graph's inputs.");
+}
+
+static int cuda_expand(backend *base, staging *slot, const staged_output *outputs, uint32_t count,
+                       void *const *destinations, void *stream, pxr_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    if (!slot->host)
+        return 0;
+    int status = driver_enter(self->device->context, error);
+    if (status)
+        return status;
+    status = refuse_capture(stream, error);
+    if (!status) {
+        status =
+            has_kernels(self)
+                ? expand_with_kernels(self, slot, outputs, count, destinations, stream, error)
+                : expand_without_kernels(self, slot, outputs, count, destinations, stream, error);
+        ((slot_state *)slot->device_state)->expanded = true;
+    }
+    driver_leave();
+    return status;
+}
+
+static void cuda_release(backend *base, staging *slot)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    slot_state *state = slot->device_state;
+    /* In a forked child, or once the driver has shut down, there is nothing to give back. */
+    if (state && driver_enter(self->device->context, NULL) == 0) {
+        if (wait_until_idle(state, NULL))
+            driver.context_wait();
+        free_memory(self, slot, state->twin);
+        free_state(self, state);
+        driver_leave();
+    }
+    free(state);
+    *slot = (staging){0};
+}
+
+static void cuda_enter_thread(backend *base)
+{
+    /* Otherwise this thread's calls would fail, and break the graph, while another captures. */
+    unsigned mode = DRIVER_STREAM_CAPTURE_MODE_RELAXED;
+    if (driver_enter(((cuda_backend *)base)->device->context, NULL))
+        return;
+    driver.capture_mode(&mode);
+    driver_leave();
+}
+
+static void cuda_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)
+{
+    const cuda_backend *self = (const cuda_backend *)base;
+    *host_bytes = self->host_bytes + self->expander.scratch_bytes;
+    *device_bytes = self->device_bytes;
+}
+
+static void cuda_close(backend *base)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    if (driver_enter(self->device->context, NULL) == 0) {
+        driver.stream_destroy(self->uploads);
+        driver_leave();
+    }
+    expander_destroy(&self->expander);
+    free(self);
+}
+
+static const backend_ops cuda_ops = {
+    .acquire = cuda_acquire,
+    .reserve = cuda_reserve,
+    .upload = cuda_upload,
+    .expand = cuda_expand,
+    .release = cuda_release,
+    .enter_thread = cuda_enter_thread,
+    .usage = cuda_usage,
+    .close = cuda_close,
+};
+
+int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error *error)
+{
+    cuda_backend *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory(error, "a loader");
+    int status = driver_enter(device->context, error);
+    if (!status) {
+        /* Non-blocking, so that uploads overlap the work on the default stream. */
+        status = driver_check(driver.stream_create(&self->uploads, DRIVER_STREAM_NON_BLOCKING),
+                              "create a CUDA stream", error);
+        driver_leave();
+    }
+    if (status) {
+        free(self);
+        return status;
+    }
+    self->device = device;
+    expander_init(&self->expander, pool);
+    self->base = has_kernels(self)
+                     ? (backend){.ops = &cuda_ops, .expand_name = "cuda", .wants_ranks = true}
+                     : (backend){.ops = &cuda_ops,
+                                 .expand_name = expander_name(&self->expander),
+                                 .fallback = device->fallback};
+    *out = &self->base;
+    return 0;
+}

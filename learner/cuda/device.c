@@ -1,0 +1,198 @@
+#include "learner/cuda/device.h"
+
+#include "learner/cuda/arguments.h"
+#include "lib/error.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_DEVICES 128
+
+/* Fatbins want 8-byte alignment, and PTX is text that ends in a zero. */
+#define EMBED(name, path)                                                                          \
+    __asm__(".pushsection .rodata\n.balign 16\n.globl " #name "\n.hidden " #name "\n" #name        \
+            ":\n.incbin \"" path "\"\n.byte 0\n.popsection");                                      \
+    extern const char name[] __attribute__((visibility("hidden"))) /* NOLINT: a declarator */
+
+#ifdef KERNEL_FATBIN
+EMBED(kernel_fatbin, KERNEL_FATBIN);
+#endif
+#ifdef KERNEL_PTX
+EMBED(kernel_ptx, KERNEL_PTX);
+#endif
+
+/* In order of preference. Portable PTX also loads on drivers and GPUs that nvcc has dropped. */
+static const struct image {
+    const char *name;
+    const void *bytes;
+} images[] = {
+#ifdef KERNEL_FATBIN
+    {"nvcc", kernel_fatbin},
+#endif
+#ifdef KERNEL_PTX
+    {"ptx", kernel_ptx},
+#endif
+    {NULL, NULL}};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static gpu devices[MAX_DEVICES];
+
+static int retain_context(int32_t device, pxr_error *error)
+{
+    int count = 0;
+    cuda_result result = driver.device_count(&count);
+    if (!result && (device < 0 || device >= count || device >= MAX_DEVICES))
+        return fail(error, -ENODEV,
+                    "there is no GPU %d: this process sees %d, numbered from 0. Choose one of "
+                    "those, or check CUDA_VISIBLE_DEVICES.",
+                    device, count);
+    int handle = 0;
+    cuda_context context = NULL;
+    if (!result)
+        result = driver.device_get(&handle, device);
+    if (!result)
+        result = driver.context_retain(&context, handle);
+    if (result)
+        return fail(error, -ENODEV,
+                    "cannot use GPU %d: %s. Check in nvidia-smi that it has free memory and that "
+                    "no other process holds it exclusively.",
+                    device, driver_error_name(result));
+    devices[device].handle = handle;
+    devices[device].context = context;
+    return 0;
+}
+
+/* Keep the image's kernels in `device` if they work. If not, `*fault` says why. */
+static int try_image(gpu *device, const void *image, const char **fault, pxr_error *error)
+{
+    int status = driver_enter(device->context, error);
+    if (status)
+        return status;
+    cuda_module module = NULL;
+    cuda_result result = driver.module_load(&module, image);
+    bool loaded = !result;
+    if (!result)
+        result = driver.module_function(&device->code.expand, module, EXPAND_KERNEL);
+    if (!result)
+        result = driver.module_function(&device->code.copy, module, COPY_KERNEL);
+    /* A lack of memory may pass, so it is no reason to fall back for good. */
+    if (result == DRIVER_OUT_OF_MEMORY)
+        status = driver_check(result, "load the GPU kernels", error);
+    else if (result)
+        *fault = driver_error_name(result);
+    else
+        status = gpu_self_check(device, fault, error);
+    if (status || *fault) {
+        device->code = (kernels){0};
+        if (loaded)
+            driver.module_unload(module);
+    }
+    driver_leave();
+    return status;
+}
+
+static int choose_kernels(gpu *device, pxr_error *error)
+{
+    const char *wanted = getenv("PIXRING_KERNEL");
+    if (wanted && (!*wanted || strcmp(wanted, "auto") == 0))
+        wanted = NULL;
+    if (wanted && strcmp(wanted, "nvcc") != 0 && strcmp(wanted, "ptx") != 0 &&
+        strcmp(wanted, "none") != 0)
+        return fail(error, -EINVAL, "PIXRING_KERNEL must be auto, nvcc, ptx or none, or be unset.");
+
+    char faults[256] = "";
+    for (const struct image *image = images; image->name; image++) {
+        if (wanted && strcmp(wanted, image->name) != 0)
+            continue;
+        const char *fault = NULL;
+        int status = try_image(device, image->bytes, &fault, error);
+        if (status || !fault)
+            return status;
+        size_t used = strlen(faults);
+        snprintf(faults + used, sizeof faults - used, "%s%s: %s", used ? "; " : "", image->name,
+                 fault);
+    }
+
+    char *text = device->fallback;
+    size_t room = sizeof device->fallback;
+#define ON_THE_HOST ", so batches are expanded on the host and uploaded whole. "
+    if (*faults)
+        snprintf(text, room,
+                 "the GPU kernel failed its self-check (%s)" ON_THE_HOST
+                 "Update the NVIDIA driver, or build pixring with this machine's nvcc.",
+                 faults);
+    else if (wanted)
+        snprintf(text, room,
+                 "PIXRING_KERNEL=%s selects no GPU kernel of this build" ON_THE_HOST "Unset it.",
+                 wanted);
+    else
+        snprintf(text, room,
+                 "this build has no GPU kernel" ON_THE_HOST
+                 "Install nvcc or clang, and build pixring again.");
+    return 0;
+}
+
+int gpu_get(int32_t device, bool with_kernels, const gpu **out, pxr_error *error)
+{
+    /* First, because a forked child may have inherited the mutex locked. */
+    int status = driver_load(error);
+    if (status)
+        return status;
+    pthread_mutex_lock(&mutex);
+    if (device < 0 || device >= MAX_DEVICES || !devices[device].context)
+        status = retain_context(device, error);
+    if (!status && with_kernels && !devices[device].checked) {
+        status = choose_kernels(&devices[device], error);
+        devices[device].checked = !status;
+    }
+    pthread_mutex_unlock(&mutex);
+    if (!status)
+        *out = &devices[device];
+    return status;
+}
+
+int cuda_backend_open(int32_t device, workers *pool, backend **out, pxr_error *error)
+{
+    const gpu *found = NULL;
+    int status = gpu_get(device, true, &found, error);
+    return status ? status : gpu_backend_open(found, pool, out, error);
+}
+
+int gpu_allocate(const gpu *device, size_t bytes, void **buffer, pxr_error *error)
+{
+    int status = driver_enter(device->context, error);
+    if (status)
+        return status;
+    cuda_address address = 0;
+    /* The driver refuses an empty allocation. */
+    status =
+        driver_check(driver.allocate(&address, bytes ? bytes : 1), "allocate GPU memory", error);
+    driver_leave();
+    if (!status)
+        *buffer = (void *)(uintptr_t)address;
+    return status;
+}
+
+void gpu_free(const gpu *device, void *buffer)
+{
+    if (!buffer || driver_enter(device->context, NULL))
+        return;
+    /* Freeing is not promised to wait for work that still writes there. */
+    driver.context_wait();
+    driver.deallocate((uintptr_t)buffer);
+    driver_leave();
+}
+
+int gpu_read(const gpu *device, void *host, const void *buffer, size_t bytes, cuda_stream stream,
+             pxr_error *error)
+{
+    int status = driver_enter(device->context, error);
+    if (status)
+        return status;
+    cuda_result result = bytes ? driver.download(host, (uintptr_t)buffer, bytes, stream) : 0;
+    if (!result)
+        result = driver.stream_wait(stream);
+    driver_leave();
+    return driver_check(result, "read from the GPU", error);
+}

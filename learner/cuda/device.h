@@ -1,0 +1,34 @@
+/*
+ * What a process knows about each GPU. Its primary context, the one that PyTorch and the CUDA
+ * runtime use, is retained at first use and its kernels are loaded once. Both stay until exit.
+ */
+#ifndef PXR_LEARNER_CUDA_DEVICE_H
+#define PXR_LEARNER_CUDA_DEVICE_H
+
+#include "learner/backend.h"
+#include "learner/cuda/launch.h"
+
+typedef struct gpu {
+    int handle;
+    cuda_context context;
+    bool checked;
+    kernels code;       /* NULL if batches are expanded on the host, */
+    char fallback[512]; /* and then why */
+} gpu;
+
+/* Only `handle` and `context` may be read unless `with_kernels`, which runs the self-check. */
+int gpu_get(int32_t device, bool with_kernels, const gpu **out, pxr_error *error);
+
+/* A back end that borrows `device`. */
+int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error *error);
+
+/* As pxr_device_alloc(), pxr_device_free() and pxr_device_read(). */
+int gpu_allocate(const gpu *device, size_t bytes, void **buffer, pxr_error *error);
+void gpu_free(const gpu *device, void *buffer);
+int gpu_read(const gpu *device, void *host, const void *buffer, size_t bytes, cuda_stream stream,
+             pxr_error *error);
+
+/* Expand a small known batch there and on the CPU. `*fault` is NULL if the two agree. */
+int gpu_self_check(const gpu *device, const char **fault, pxr_error *error);
+
+#endif

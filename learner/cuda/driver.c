@@ -1,0 +1,143 @@
+#include "learner/cuda/driver.h"
+
+#include "lib/error.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#define USE_THE_HOST "read on the host (device=None, --device cpu or PXR_HOST)."
+#define FORK_REMEDY                                                                                \
+    "Start this process with \"spawn\" or \"forkserver\", or fork before the first use of a GPU."
+
+#define DRIVER_SYMBOL(member, symbol, parameters) {#symbol, offsetof(driver_table, member)},
+static const struct {
+    const char *name;
+    size_t offset;
+} symbols[] = {DRIVER_FUNCTIONS(DRIVER_SYMBOL)};
+
+driver_table driver;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pxr_error load_error;
+static atomic_bool in_use;
+static bool inherited;
+
+static void note_fork(void)
+{
+    inherited = in_use;
+}
+
+static int open_library(pxr_error *error)
+{
+    /* Never closed: the driver starts threads of its own. */
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return fail(error, -ENODEV,
+                    "no GPU: cannot load the NVIDIA driver (%s). Install it (start a container "
+                    "with --gpus all), or " USE_THE_HOST,
+                    dlerror());
+    for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
+        void *function = dlsym(library, symbols[i].name);
+        if (!function)
+            return fail(error, -ENODEV,
+                        "the NVIDIA driver lacks %s. Install one for CUDA 11.0 or later, "
+                        "or " USE_THE_HOST,
+                        symbols[i].name);
+        memcpy((char *)&driver + symbols[i].offset, &function, sizeof function);
+    }
+    return 0;
+}
+
+static int initialise(pxr_error *error)
+{
+    if (pthread_atfork(NULL, NULL, note_fork))
+        return fail_no_memory(error, "a fork handler");
+    in_use = true;
+    cuda_result result = driver.init(0);
+    if (!result)
+        return 0;
+    in_use = false;
+    /* What the driver answers when the parent used CUDA through another library. */
+    if (result == DRIVER_NOT_INITIALIZED)
+        return fail(error, -ENODEV,
+                    "CUDA cannot start (%s), which usually means that this process was forked "
+                    "after its parent used a GPU. " FORK_REMEDY,
+                    driver_error_name(result));
+    return fail(error, -ENODEV,
+                "no GPU: the NVIDIA driver cannot start (%s). Check nvidia-smi and "
+                "CUDA_VISIBLE_DEVICES, or " USE_THE_HOST,
+                driver_error_name(result));
+}
+
+static void load_once(void)
+{
+    if (open_library(&load_error) == 0)
+        initialise(&load_error);
+}
+
+static int refuse_if_inherited(pxr_error *error)
+{
+    if (!inherited)
+        return 0;
+    return fail(error, -ENODEV,
+                "CUDA cannot be used in a process that was forked after its parent used a "
+                "GPU. " FORK_REMEDY);
+}
+
+int driver_load(pxr_error *error)
+{
+    int status = refuse_if_inherited(error);
+    if (status)
+        return status;
+    pthread_once(&once, load_once);
+    if (load_error.code && error)
+        *error = load_error;
+    return load_error.code;
+}
+
+bool driver_inherited(void)
+{
+    return inherited;
+}
+
+const char *driver_error_name(cuda_result result)
+{
+    const char *name = NULL;
+    return driver.error_name(result, &name) == 0 && name ? name : "an unknown CUDA error";
+}
+
+int driver_check(cuda_result result, const char *action, pxr_error *error)
+{
+    if (!result)
+        return 0;
+    const char *name = driver_error_name(result);
+    if (result == DRIVER_OUT_OF_MEMORY)
+        return fail(error, -ENOMEM,
+                    "cannot %s: %s. Lower batch_size or prefetch, or free some memory "
+                    "(torch.cuda.empty_cache() returns what torch holds).",
+                    action, name);
+    if (result == DRIVER_INVALID_HANDLE)
+        return fail(error, -EINVAL,
+                    "cannot %s: %s. Pass a live stream of the same device's primary context.",
+                    action, name);
+    return fail(error, -EIO,
+                "cannot %s: %s. Earlier work on this GPU may be the cause: run again with "
+                "CUDA_LAUNCH_BLOCKING=1 to find it, and check the GPU with `pixring doctor`.",
+                action, name);
+}
+
+int driver_enter(cuda_context context, pxr_error *error)
+{
+    int status = refuse_if_inherited(error);
+    if (status)
+        return status;
+    return driver_check(driver.context_push(context), "use the GPU's context", error);
+}
+
+void driver_leave(void)
+{
+    cuda_context context;
+    driver.context_pop(&context);
+}

@@ -1,0 +1,23 @@
+/* Queueing the kernels that expand one batch. */
+#ifndef PXR_LEARNER_CUDA_LAUNCH_H
+#define PXR_LEARNER_CUDA_LAUNCH_H
+
+#include "learner/cuda/driver.h"
+#include "learner/staged.h"
+
+typedef struct kernels {
+    cuda_function expand;
+    cuda_function copy;
+} kernels;
+
+/* A slot's bytes, in both of their places. */
+typedef struct uploaded_slot {
+    const uint8_t *host;
+    cuda_address device;
+} uploaded_slot;
+
+/* One launch for each stacked output and one for the rest, in the current context. */
+cuda_result launch_outputs(const kernels *code, uploaded_slot slot, const staged_output *outputs,
+                           uint32_t count, void *const *destinations, cuda_stream stream);
+
+#endif

@@ -1,0 +1,55 @@
+set(batches ${PROJECT_SOURCE_DIR}/tests/expand/batches.c)
+
+# With no environment, these use a real GPU, and are skipped if there is none.
+pixring_add_test(test_cuda_streams test_streams.c ${batches})
+add_test(NAME test_cuda_expand COMMAND test_expand cuda)
+set_tests_properties(test_cuda_streams test_cuda_expand PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 240)
+
+function(pixring_skip_test name reason)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped")
+  message(STATUS "${name} is skipped: ${reason}")
+endfunction()
+
+get_filename_component(toolkit_bin "${PIXRING_NVCC}" DIRECTORY)
+find_path(PIXRING_CUDA_INCLUDE cuda.h HINTS ${toolkit_bin}/.. PATH_SUFFIXES include)
+if(NOT PIXRING_CUDA_INCLUDE)
+  pixring_skip_test(test_standin "the stand-in driver needs the CUDA Toolkit's cuda.h")
+  return()
+endif()
+
+# Any program uses it when LD_LIBRARY_PATH names this folder.
+set(standin_dir ${PROJECT_BINARY_DIR}/standin)
+add_library(standin SHARED standin/contexts.c standin/kernels.c standin/memory.c standin/streams.c)
+target_include_directories(standin PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/lib/include)
+target_include_directories(standin SYSTEM PUBLIC ${PIXRING_CUDA_INCLUDE})
+target_link_libraries(standin PRIVATE Threads::Threads)
+set_target_properties(standin PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${standin_dir})
+
+function(pixring_standin_test name kernel)
+  add_test(NAME ${name}_${kernel} COMMAND ${ARGN})
+  set_tests_properties(${name}_${kernel} PROPERTIES TIMEOUT 240 ENVIRONMENT
+    "LD_LIBRARY_PATH=${standin_dir};PIXRING_KERNEL=${kernel}")
+endfunction()
+
+get_property(kernels GLOBAL PROPERTY PIXRING_KERNELS)
+foreach(kernel ${kernels} none)
+  pixring_standin_test(test_standin_streams ${kernel} test_cuda_streams)
+endforeach()
+pixring_standin_test(test_standin_expand none test_expand cuda)
+if(NOT kernels)
+  pixring_skip_test(test_standin_kernels "this build has no GPU kernel")
+  return()
+endif()
+pixring_standin_test(test_standin_expand auto test_expand cuda)
+pixring_add_test(test_standin_faults test_faults.c ${batches})
+target_link_libraries(test_standin_faults PRIVATE standin)
+set_tests_properties(test_standin_faults PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${standin_dir})
+
+# Nothing here can run the portable PTX, but the Toolkit can assemble it as a driver would.
+if(ptx IN_LIST kernels AND EXISTS ${toolkit_bin}/ptxas)
+  add_test(NAME test_ptx_assembles_without_spills
+           COMMAND ${toolkit_bin}/ptxas -arch=sm_90 --warn-on-spills --warn-on-local-memory-usage
+                   --warning-as-error -o kernel.cubin ${PROJECT_BINARY_DIR}/learner/cuda/kernel.ptx)
+endif()

@@ -1,0 +1,316 @@
+/*
+ * Failures that only the stand-in can stage, and the stand-in's own strictness. A process checks
+ * each GPU once, so every case runs in a child of a parent that never starts CUDA.
+ */
+#include "learner/cuda/device.h"
+#include "tests/cuda/standin/standin.h"
+#include "tests/expand/batches.h"
+#include "tests/expand/check.h"
+
+#include <cuda.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SAME_TYPE(member, symbol, parameters)                                                      \
+    _Static_assert(__builtin_types_compatible_p(__typeof__(&(symbol)), __typeof__(driver.member)), \
+                   #symbol " differs from cuda.h");
+DRIVER_FUNCTIONS(SAME_TYPE)
+#define SAME_VALUE(name, prefix, value)                                                            \
+    _Static_assert(prefix##name == (value), #name " differs from cuda.h");
+DRIVER_CONSTANTS(SAME_VALUE)
+
+#define NOT_REACHED 9
+
+static workers *pool;
+static long failing_call;
+static unsigned failing_result;
+
+static int in_child(void (*body)(void))
+{
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        setenv("CMOCKA_TEST_ABORT", "1", 1);
+        assert_ok(workers_create(1, &pool, &error));
+        body();
+        assert_int_equal(standin_take_breaches(), 0);
+        _exit(0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static void run_in_child(void **state)
+{
+    assert_int_equal(in_child((void (*)(void)) * state), 0);
+}
+
+/* A loader's whole life. Whatever fails, it cleans up, and a batch that arrives is right. */
+static int read_batches(int32_t device, int count, bool *fell_back, pxr_error *error)
+{
+    backend *end = NULL;
+    int status = cuda_backend_open(device, pool, &end, error);
+    if (status)
+        return status;
+    *fell_back = end->fallback;
+    end->ops->enter_thread(end);
+    staging slot = {0};
+    test_batch batch;
+    batch_init(&batch, 1, end);
+    batch_add_observations(&batch, (expand_shape){2, 64, 64, 2, 8, 8, 1, 0, PXR_UINT8, 0, 0, 0}, 2,
+                           1, NULL);
+    for (size_t i = 0; i < 3; i++)
+        batch_add_ready(&batch, 2000);
+    status = batch_allocate(&batch, device, false, error);
+    for (int i = 0; i < count && !status; i++) {
+        status = batch_stage(&batch, end, &slot, error);
+        if (!status)
+            status = batch_expand(&batch, end, &slot, NULL, error);
+    }
+    if (!status)
+        status = batch_check(&batch, NULL, error);
+    assert_true(status <= 0);
+    end->ops->release(end, &slot);
+    end->ops->close(end);
+    batch_free(&batch);
+    return status;
+}
+
+static bool is_one_of(const char *name, const char *names)
+{
+    return strstr(names, name) != NULL;
+}
+
+static void fail_one_call(void)
+{
+    bool fell_back = false;
+    pxr_error error = {0};
+    standin_fail_call(failing_call, failing_result);
+    int status = read_batches(0, 2, &fell_back, &error);
+    const char *name = standin_failed_call();
+    if (!name)
+        _exit(status ? 1 : NOT_REACHED);
+    if (status) {
+        assert_int_equal(error.code, status);
+        assert_non_null(strstr(error.message, driver_error_name(failing_result)));
+    }
+    /* After these a real context is lost, and what could not be given back stays. */
+    if (is_one_of(name, "cuInit cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxSynchronize "
+                        "cuMemFree_v2 cuMemHostUnregister cuStreamDestroy_v2 cuEventDestroy_v2")) {
+        standin_take_breaches();
+        return;
+    }
+    assert_int_equal(standin_live_objects(), 0);
+    assert_int_equal(standin_context_depth(), 0);
+    assert_int_equal(read_batches(0, 1, &fell_back, NULL), 0);
+    if (failing_result == CUDA_ERROR_OUT_OF_MEMORY && !getenv("PIXRING_KERNEL"))
+        assert_false(fell_back);
+}
+
+static void fail_each_call(unsigned result)
+{
+    failing_result = result;
+    for (failing_call = 1;; failing_call++) {
+        int status = in_child(fail_one_call);
+        if (status == NOT_REACHED)
+            break;
+        if (status)
+            fail_msg("failing call %ld with %u", failing_call, result);
+    }
+    assert_true(failing_call > 50);
+}
+
+static void any_call_can_run_out_of_memory(void **state)
+{
+    (void)state;
+    fail_each_call(CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+static void any_call_can_fail_without_kernels(void **state)
+{
+    (void)state;
+    setenv("PIXRING_KERNEL", "none", 1);
+    fail_each_call(CUDA_ERROR_UNKNOWN);
+    unsetenv("PIXRING_KERNEL");
+}
+
+static void expect_fallback(const char *variable, const char *value, const char *reason)
+{
+    setenv(variable, value, 1);
+    pxr_device_info info = {.size = sizeof info};
+    bool fell_back = false;
+    assert_ok(pxr_probe_device(0, &info, &error));
+    assert_non_null(strstr(info.fallback, reason));
+    assert_non_null(strstr(info.fallback, "expanded on the host"));
+    assert_ok(read_batches(0, 2, &fell_back, &error));
+    assert_true(fell_back);
+    assert_int_equal(standin_live_objects(), 0);
+}
+
+static void a_wrong_kernel_falls_back_and_says_so(void)
+{
+    expect_fallback("STANDIN_WRONG", "1", "differs from the CPU's");
+}
+
+static void a_module_that_does_not_load_falls_back_and_says_so(void)
+{
+    expect_fallback("STANDIN_FAIL", "cuModuleLoadData", "CUDA_ERROR_UNKNOWN");
+}
+
+static void a_kernel_that_does_not_launch_falls_back_and_says_so(void)
+{
+    expect_fallback("STANDIN_FAIL", "cuLaunchKernel", "would not launch");
+}
+
+static void an_unknown_kernel_choice_is_refused(void)
+{
+    setenv("PIXRING_KERNEL", "fast", 1);
+    bool fell_back;
+    pxr_error error;
+    assert_int_equal(read_batches(0, 1, &fell_back, &error), -EINVAL);
+    assert_non_null(strstr(error.message, "PIXRING_KERNEL must be"));
+}
+
+static void a_driver_with_no_gpu_gives_the_remedy(void)
+{
+    setenv("STANDIN_DEVICES", "0", 1);
+    void *buffer;
+    pxr_error error;
+    assert_int_equal(pxr_device_alloc(0, 1, &buffer, &error), -ENODEV);
+    assert_non_null(strstr(error.message, "CUDA_ERROR_NO_DEVICE"));
+    assert_non_null(strstr(error.message, "CUDA_VISIBLE_DEVICES"));
+}
+
+static void expect_to_be_told_to_spawn(void)
+{
+    pxr_error error;
+    assert_int_equal(pxr_probe_device(0, NULL, &error), -ENODEV);
+    assert_non_null(strstr(error.message, "spawn"));
+}
+
+static void a_child_of_a_parent_that_used_cuda_elsewhere_is_told_to_spawn(void)
+{
+    assert_int_equal(cuInit(0), 0);
+    assert_int_equal(in_child(expect_to_be_told_to_spawn), 0);
+}
+
+static long calls_for(const char *name, int batches)
+{
+    bool fell_back = true;
+    long before = standin_calls(name);
+    assert_ok(read_batches(0, batches, &fell_back, &error));
+    assert_false(fell_back);
+    return standin_calls(name) - before;
+}
+
+static void a_batch_costs_one_upload_two_launches_and_no_allocation(void)
+{
+    calls_for("cuInit", 1);
+    assert_int_equal(calls_for("cuModuleLoadData", 1), 0);
+    const char *names[] = {"cuMemcpyHtoDAsync_v2", "cuLaunchKernel",       "cuMemAlloc_v2",
+                           "cuEventCreate",        "cuMemHostRegister_v2", "cuStreamSynchronize"};
+    const long each[] = {1, 2, 0, 0, 0, 0};
+    for (size_t i = 0; i < sizeof each / sizeof *each; i++)
+        assert_int_equal(calls_for(names[i], 11) - calls_for(names[i], 1), 10 * each[i]);
+}
+
+static CUcontext make_current(int device)
+{
+    CUcontext context;
+    assert_int_equal(cuInit(0), 0);
+    assert_int_equal(cuDevicePrimaryCtxRetain(&context, device), 0);
+    assert_int_equal(cuCtxPushCurrent(context), 0);
+    return context;
+}
+
+static void a_second_gpu_works_and_the_callers_context_is_kept(void)
+{
+    CUcontext mine = make_current(0);
+    CUcontext after;
+    bool fell_back;
+    assert_ok(read_batches(1, 2, &fell_back, &error));
+    assert_int_equal(standin_context_depth(), 1);
+    assert_int_equal(cuCtxPopCurrent(&after), 0);
+    assert_ptr_equal(after, mine);
+}
+
+static void a_capturing_stream_is_refused_before_it_is_touched(void)
+{
+    CUstream stream;
+    backend *end;
+    staging slot = {0};
+    pxr_error refusal;
+    make_current(0);
+    assert_int_equal(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), 0);
+    assert_ok(cuda_backend_open(0, pool, &end, &error));
+    assert_ok(end->ops->reserve(end, &slot, 16, 0, &error));
+    standin_set_capturing(stream, true);
+    assert_int_equal(end->ops->expand(end, &slot, NULL, 0, NULL, stream, &refusal), -EINVAL);
+    assert_non_null(strstr(refusal.message, "CUDA graph"));
+}
+
+static void the_standin_rejects_what_a_gpu_would_punish(void)
+{
+    static uint8_t host[4096];
+    CUdeviceptr buffer;
+    assert_int_equal(cuInit(0), 0);
+    assert_int_equal(cuMemAlloc(&buffer, 100), CUDA_ERROR_INVALID_CONTEXT);
+    make_current(0);
+    assert_int_equal(cuMemAlloc(&buffer, 100), 0);
+    assert_int_not_equal(cuMemcpyHtoDAsync(buffer, host, 100, NULL), 0);
+    assert_int_equal(cuMemHostRegister(host, sizeof host, 0), 0);
+    assert_int_not_equal(cuMemcpyHtoDAsync(buffer + 1, host, 100, NULL), 0);
+    assert_int_equal(cuMemcpyHtoDAsync(buffer, host, 100, NULL), 0);
+    assert_int_not_equal(cuMemFree(buffer), 0);
+    assert_int_not_equal(cuMemHostUnregister(host), 0);
+    assert_int_equal(standin_take_breaches(), 5);
+
+    uint8_t seen = 0;
+    host[0] = 7;
+    assert_int_equal(cuMemcpyDtoHAsync(&seen, buffer, 1, NULL), 0);
+    assert_int_equal(seen, 7);
+}
+
+static void the_standin_catches_a_kernel_that_writes_out_of_bounds(void)
+{
+    backend *end;
+    staging slot = {0};
+    void *buffer;
+    pxr_error fault;
+    assert_ok(cuda_backend_open(0, pool, &end, &error));
+    assert_ok(pxr_device_alloc(0, 99, &buffer, &error));
+    assert_ok(end->ops->reserve(end, &slot, 100, 0, &error));
+    assert_ok(
+        end->ops->expand(end, &slot, &(staged_output){.bytes = 100}, 1, &buffer, NULL, &error));
+    assert_int_equal(end->ops->acquire(end, &slot, &fault), -EIO);
+    assert_non_null(strstr(fault.message, "CUDA_ERROR_ILLEGAL_ADDRESS"));
+    assert_int_equal(standin_take_breaches(), 1);
+}
+
+#define IN_CHILD(body)                                                                             \
+    {                                                                                              \
+        .name = #body, .test_func = run_in_child, .initial_state = (void *)(body)                  \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_call_can_run_out_of_memory),
+        cmocka_unit_test(any_call_can_fail_without_kernels),
+        IN_CHILD(a_wrong_kernel_falls_back_and_says_so),
+        IN_CHILD(a_module_that_does_not_load_falls_back_and_says_so),
+        IN_CHILD(a_kernel_that_does_not_launch_falls_back_and_says_so),
+        IN_CHILD(an_unknown_kernel_choice_is_refused),
+        IN_CHILD(a_driver_with_no_gpu_gives_the_remedy),
+        IN_CHILD(a_child_of_a_parent_that_used_cuda_elsewhere_is_told_to_spawn),
+        IN_CHILD(a_batch_costs_one_upload_two_launches_and_no_allocation),
+        IN_CHILD(a_second_gpu_works_and_the_callers_context_is_kept),
+        IN_CHILD(a_capturing_stream_is_refused_before_it_is_touched),
+        IN_CHILD(the_standin_rejects_what_a_gpu_would_punish),
+        IN_CHILD(the_standin_catches_a_kernel_that_writes_out_of_bounds),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}
