@@ -1,0 +1,114 @@
+/* What the files of the extension pixring._core share. Every function here needs the GIL. */
+#ifndef PIXRING_PYTHON_CORE_H
+#define PIXRING_PYTHON_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <pixring.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* For methods whose signature is not PyCFunction's. */
+#define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+/* A key and its value, for the format "sK". */
+#define COUNTER(stats, member) #member, (unsigned long long)(stats).member
+
+/* ---- module.c ---- */
+
+/* Raise the exception that stands for this failure, and return NULL. */
+PyObject *raise_error(int code, const pxr_error *error);
+
+/* None on success, or else raise_error(). */
+PyObject *none_or_raise(int code, const pxr_error *error);
+
+/* Text from a shared region, which may not be UTF-8. None for NULL. */
+PyObject *text_from(const char *text);
+
+/* Append `item`, which may be NULL after a failure, and give up the reference to it. */
+int list_take(PyObject *list, PyObject *item);
+
+/* The memory of a contiguous array, valid for as long as the caller holds `array`. */
+int array_memory(PyObject *array, bool writable, void **memory, size_t *bytes);
+
+/* Add a type to the module and return it, borrowed. */
+PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base);
+
+/* Free an instance of one of those types. */
+void free_instance(PyObject *self);
+
+/* ---- handle.c ---- */
+
+enum handle_kind { HANDLE_RING, HANDLE_WRITER, HANDLE_LOADER, HANDLE_TRANSFER };
+
+/* Owns one of the library's handles, and never frees it under a call that is using it. */
+typedef struct handle {
+    PyObject ob_base;
+    void *pointer; /* NULL once it is freed */
+    void (*destroy)(void *pointer);
+    enum handle_kind kind;
+    bool open;
+    unsigned users;       /* calls in progress */
+    unsigned long thread; /* of the latest of them */
+    pid_t pid;
+    struct handle *ring;   /* that it was made from, or NULL */
+    struct values *values; /* for handles that take steps or replies, or NULL */
+    struct handle *previous, *next;
+} handle;
+
+extern PyTypeObject *handle_type;
+extern PyTypeObject *ring_type;
+
+/* Take ownership of `pointer`, also on failure. `ring` may be NULL. */
+int handle_adopt(handle *self, enum handle_kind kind, void *pointer, void (*destroy)(void *),
+                 handle *ring);
+
+/* Bracket every use of `pointer`. Entering raises if the handle is closed or taken. */
+int handle_enter(handle *self);
+void handle_leave(handle *self);
+
+/* Raise the error for using a closed handle, and return -1. */
+int handle_raise_closed(const handle *self);
+
+/* Give up `pointer` without destroying it. */
+void *handle_detach(handle *self);
+
+/* Turn the ring's notice, if it has one, into a RuntimeWarning. */
+int handle_warn(handle *self, int stack_level);
+
+/* ---- wait.c ---- */
+
+/* One call into the library. It may run without the GIL. */
+typedef int (*attempt)(void *pointer, void *call, double timeout, pxr_error *error);
+
+/*
+ * Repeat an attempt on an entered handle until it no longer times out, without the GIL, answering
+ * signals and close(). A `quick` one is first tried with the GIL. Returns 0, or raises.
+ */
+int wait_for(handle *self, attempt try_once, void *call, double timeout, bool quick);
+
+/* ---- schema.c ---- */
+
+pxr_schema *schema_from_python(PyObject *fields, const char *metadata);
+PyObject *schema_to_python(const pxr_schema *schema);
+PyObject *shape_to_python(const uint64_t *shape, uint32_t rank);
+
+/* ---- Each file adds its own types and functions to the module ---- */
+
+int add_handle(PyObject *module);
+int add_wait(PyObject *module);
+int add_schema(PyObject *module);
+int add_ring(PyObject *module);
+int add_transfers(PyObject *module);
+int add_writer(PyObject *module);
+int add_vector_writer(PyObject *module);
+int add_loader(PyObject *module);
+int add_pool(PyObject *module);
+
+/* ---- ring.c ---- */
+
+/* A new Ring handle that owns `ring`. */
+PyObject *ring_wrap(pxr_ring *ring);
+
+#endif

@@ -1,0 +1,325 @@
+/* Making and opening rings, and the calls on a ring itself. */
+#include "core.h"
+
+#include <errno.h>
+
+PyTypeObject *ring_type;
+
+static void destroy_ring(void *pointer)
+{
+    pxr_ring_close(pointer);
+}
+
+PyObject *ring_wrap(pxr_ring *ring)
+{
+    handle *self = (handle *)PyType_GenericAlloc(ring_type, 0);
+    if (!self)
+        pxr_ring_close(ring);
+    else if (handle_adopt(self, HANDLE_RING, ring, destroy_ring, NULL) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyObject *create_ring(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {"fields", "metadata", "connect",  "mode",         "capacity",
+                            "memory", "codec",    "level",    "replay_ratio", "streams",
+                            "keep",   "name",     "exist_ok", "path",         NULL};
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    PyObject *fields;
+    const char *metadata;
+    int connect;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!spIKKIidIpzp|y", names, &PyTuple_Type,
+                                     &fields, &metadata, &connect, &options.mode, &options.capacity,
+                                     &options.memory, &options.codec, &options.level,
+                                     &options.replay_ratio, &options.streams, &options.keep,
+                                     &options.name, &options.exist_ok, &options.path))
+        return NULL;
+    pxr_schema *schema = schema_from_python(fields, metadata);
+    if (!schema)
+        return NULL;
+    pxr_ring *ring;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = (connect ? pxr_ring_connect : pxr_ring_create)(schema, &options, &ring, &error);
+    PyEval_RestoreThread(state);
+    pxr_schema_free(schema);
+    return code < 0 ? raise_error(code, &error) : ring_wrap(ring);
+}
+
+static PyObject *open_with(int (*opener)(const char *, pxr_ring **, pxr_error *), const char *where)
+{
+    pxr_ring *ring;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = opener(where, &ring, &error);
+    PyEval_RestoreThread(state);
+    return code < 0 ? raise_error(code, &error) : ring_wrap(ring);
+}
+
+static PyObject *open_ring(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    const char *name;
+    return PyArg_Parse(argument, "s", &name) ? open_with(pxr_ring_open, name) : NULL;
+}
+
+static PyObject *open_ring_path(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    const char *path;
+    return PyArg_Parse(argument, "y", &path) ? open_with(pxr_ring_open_path, path) : NULL;
+}
+
+/* ---- Looking ---- */
+
+static PyObject *ring_describe(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    const char *path = pxr_ring_path(self->pointer);
+    PyObject *description =
+        Py_BuildValue("NNN", text_from(pxr_ring_name(self->pointer)),
+                      path ? PyUnicode_DecodeFSDefault(path) : Py_NewRef(Py_None),
+                      schema_to_python(pxr_ring_schema(self->pointer)));
+    handle_leave(self);
+    return description;
+}
+
+static PyObject *ring_warn(handle *self, PyObject *argument)
+{
+    int stack_level;
+    if (!PyArg_Parse(argument, "i", &stack_level) || handle_warn(self, stack_level) < 0)
+        return NULL;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *read_counter(handle *self, uint64_t (*counter)(const pxr_ring *))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    uint64_t value = counter(self->pointer);
+    handle_leave(self);
+    return PyLong_FromUnsignedLongLong(value);
+}
+
+static PyObject *ring_length(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    return read_counter(self, pxr_ring_length);
+}
+
+static PyObject *ring_version(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    return read_counter(self, pxr_ring_version);
+}
+
+static PyObject *ring_stats(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    pxr_ring_stats s = {.size = sizeof s};
+    PyThreadState *state = PyEval_SaveThread();
+    pxr_ring_get_stats(self->pointer, &s);
+    PyEval_RestoreThread(state);
+    handle_leave(self);
+    return Py_BuildValue(
+        "{sKsKsKsK sKsKsKsK sKsKsKsK sKsKsKsK sKsKsKsK sKsKsKsK sisd}", COUNTER(s, steps),
+        COUNTER(s, written), COUNTER(s, episodes), COUNTER(s, delivered), COUNTER(s, capacity),
+        COUNTER(s, bytes_used), COUNTER(s, bytes_reserved), COUNTER(s, bytes_limit),
+        COUNTER(s, memory_limited), COUNTER(s, writers), COUNTER(s, writers_waiting),
+        COUNTER(s, writers_max), COUNTER(s, writers_died), COUNTER(s, stale_updates),
+        COUNTER(s, weights_version), COUNTER(s, reader_wait_ns), COUNTER(s, block_bytes),
+        COUNTER(s, blocks), COUNTER(s, blocks_open), COUNTER(s, shut_down), COUNTER(s, keep),
+        COUNTER(s, backing), COUNTER(s, mode), COUNTER(s, codec), "level", s.level, "replay_ratio",
+        s.replay_ratio);
+}
+
+static PyObject *ring_streams(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    PyObject *streams = PyList_New(0);
+    pxr_stream_stats s = {.size = sizeof s, .stream = -1};
+    while (streams && pxr_ring_next_stream(self->pointer, s.stream, &s) == 0) {
+        PyObject *stream = Py_BuildValue("{sLsLsKsLsKsNsK}", "stream", (long long)s.stream, "pid",
+                                         (long long)s.pid, COUNTER(s, steps), "last_index",
+                                         (long long)s.last_index, COUNTER(s, version), "waiting",
+                                         PyBool_FromLong(s.waiting), COUNTER(s, wait_ns));
+        if (list_take(streams, stream) < 0)
+            Py_CLEAR(streams);
+    }
+    handle_leave(self);
+    return streams;
+}
+
+/* ---- Changing ---- */
+
+static PyObject *command(handle *self, void (*action)(pxr_ring *))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    PyThreadState *state = PyEval_SaveThread();
+    action(self->pointer);
+    PyEval_RestoreThread(state);
+    handle_leave(self);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *ring_clear(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    return command(self, pxr_ring_clear);
+}
+
+static PyObject *ring_shutdown(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    return command(self, pxr_ring_shutdown);
+}
+
+static PyObject *ring_resume(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    return command(self, pxr_ring_resume);
+}
+
+static PyObject *ring_set_version(handle *self, PyObject *argument)
+{
+    unsigned long long version;
+    if (!PyArg_Parse(argument, "K", &version) || handle_enter(self) < 0)
+        return NULL;
+    pxr_ring_set_version(self->pointer, version);
+    handle_leave(self);
+    return Py_NewRef(Py_None);
+}
+
+/* priorities(index, values, update): set them from `values`, or read them into it. */
+static PyObject *ring_priorities(handle *self, PyObject *arguments)
+{
+    PyObject *index_array, *priority_array;
+    int update;
+    void *index, *priorities;
+    size_t index_bytes, priority_bytes;
+    if (!PyArg_ParseTuple(arguments, "OOp", &index_array, &priority_array, &update) ||
+        array_memory(index_array, false, &index, &index_bytes) < 0 ||
+        array_memory(priority_array, !update, &priorities, &priority_bytes) < 0)
+        return NULL;
+    size_t count = index_bytes / sizeof(int64_t);
+    if (priority_bytes != count * sizeof(float))
+        return PyErr_Format(PyExc_SystemError, "the arrays differ in length");
+    if (handle_enter(self) < 0)
+        return NULL;
+    pxr_error error;
+    int code = update ? pxr_ring_update_priorities(self->pointer, index, priorities, count, &error)
+                      : pxr_ring_get_priorities(self->pointer, index, priorities, count, &error);
+    handle_leave(self);
+    return none_or_raise(code, &error);
+}
+
+/* ---- Weights ---- */
+
+static PyObject *publish_parts(handle *self, PyObject *parts, void **memory, size_t *bytes)
+{
+    Py_ssize_t count = PyTuple_Size(parts);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (array_memory(PyTuple_GetItem(parts, i), false, &memory[i], &bytes[i]) < 0)
+            return NULL;
+    }
+    if (handle_enter(self) < 0)
+        return NULL;
+    uint64_t version;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = pxr_ring_publish(self->pointer, (const void *const *)memory, bytes, (size_t)count,
+                                &version, &error);
+    PyEval_RestoreThread(state);
+    handle_leave(self);
+    return code < 0 ? raise_error(code, &error) : PyLong_FromUnsignedLongLong(version);
+}
+
+static PyObject *ring_publish(handle *self, PyObject *parts)
+{
+    Py_ssize_t count = PyTuple_Size(parts);
+    if (count < 0)
+        return NULL;
+    void **memory = PyMem_Calloc((size_t)count + 1, sizeof *memory);
+    size_t *bytes = PyMem_Calloc((size_t)count + 1, sizeof *bytes);
+    PyObject *version =
+        memory && bytes ? publish_parts(self, parts, memory, bytes) : PyErr_NoMemory();
+    PyMem_Free(memory);
+    PyMem_Free(bytes);
+    return version;
+}
+
+typedef struct await_call {
+    unsigned long long after;
+    int wait;
+    bool found;
+    size_t capacity;
+} await_call;
+
+static int try_await(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    await_call *call = context;
+    int code = pxr_ring_await_weights(pointer, call->after, timeout, &call->capacity, error);
+    call->found = code == 0;
+    return !call->wait && (code == -ETIMEDOUT || code == -ESHUTDOWN) ? 0 : code;
+}
+
+/* The buffer size for a version above `after`, or None if there is none and we do not wait. */
+static PyObject *ring_await_weights(handle *self, PyObject *arguments)
+{
+    await_call call = {0};
+    double timeout;
+    if (!PyArg_ParseTuple(arguments, "Kpd", &call.after, &call.wait, &timeout) ||
+        handle_enter(self) < 0)
+        return NULL;
+    int code = wait_for(self, try_await, &call, timeout, true);
+    handle_leave(self);
+    if (code < 0)
+        return NULL;
+    return call.found ? PyLong_FromSize_t(call.capacity) : Py_NewRef(Py_None);
+}
+
+static PyObject *ring_pull(handle *self, PyObject *array)
+{
+    void *buffer;
+    size_t capacity, bytes;
+    if (array_memory(array, true, &buffer, &capacity) < 0 || handle_enter(self) < 0)
+        return NULL;
+    uint64_t version;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = pxr_ring_pull(self->pointer, buffer, capacity, &bytes, &version, &error);
+    PyEval_RestoreThread(state);
+    handle_leave(self);
+    if (code < 0)
+        return raise_error(code, &error);
+    return Py_BuildValue("Kn", (unsigned long long)version, (Py_ssize_t)bytes);
+}
+
+int add_ring(PyObject *module)
+{
+    static PyMethodDef methods[] = {
+        {"describe", AS_METHOD(ring_describe), METH_NOARGS, NULL},
+        {"warn", AS_METHOD(ring_warn), METH_O, NULL},
+        {"length", AS_METHOD(ring_length), METH_NOARGS, NULL},
+        {"version", AS_METHOD(ring_version), METH_NOARGS, NULL},
+        {"stats", AS_METHOD(ring_stats), METH_NOARGS, NULL},
+        {"streams", AS_METHOD(ring_streams), METH_NOARGS, NULL},
+        {"clear", AS_METHOD(ring_clear), METH_NOARGS, NULL},
+        {"shutdown", AS_METHOD(ring_shutdown), METH_NOARGS, NULL},
+        {"resume", AS_METHOD(ring_resume), METH_NOARGS, NULL},
+        {"set_version", AS_METHOD(ring_set_version), METH_O, NULL},
+        {"priorities", AS_METHOD(ring_priorities), METH_VARARGS, NULL},
+        {"publish", AS_METHOD(ring_publish), METH_O, NULL},
+        {"await_weights", AS_METHOD(ring_await_weights), METH_VARARGS, NULL},
+        {"pull", AS_METHOD(ring_pull), METH_O, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0, NULL}};
+    static PyType_Spec spec = {"pixring._core.Ring", sizeof(handle), 0, 0, slots};
+    static PyMethodDef functions[] = {
+        {"create_ring", AS_METHOD(create_ring), METH_VARARGS | METH_KEYWORDS, NULL},
+        {"open_ring", open_ring, METH_O, NULL},
+        {"open_ring_path", open_ring_path, METH_O, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    ring_type = add_type(module, &spec, handle_type);
+    return ring_type ? PyModule_AddFunctions(module, functions) : -1;
+}

@@ -1,0 +1,205 @@
+/* Steps on their way out of a ring or into one: snapshots, and packets between machines. */
+#include "core.h"
+
+#include <errno.h>
+
+static PyTypeObject *snapshot_type, *exporter_type, *importer_type;
+
+static PyObject *wrap(PyTypeObject *type, void *pointer, void (*destroy)(void *), handle *ring)
+{
+    handle *self = (handle *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        destroy(pointer);
+    else if (handle_adopt(self, HANDLE_TRANSFER, pointer, destroy, ring) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* ---- Snapshots ---- */
+
+static void destroy_snapshot(void *pointer)
+{
+    pxr_ring *loaded = pxr_transfer_end(pointer);
+    if (loaded)
+        pxr_ring_close(loaded);
+}
+
+static PyObject *begin_save(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    handle *ring;
+    const char *path;
+    if (!PyArg_ParseTuple(arguments, "O!y", ring_type, &ring, &path) || handle_enter(ring) < 0)
+        return NULL;
+    pxr_transfer *transfer;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = pxr_save_begin(ring->pointer, path, &transfer, &error);
+    PyEval_RestoreThread(state);
+    handle_leave(ring);
+    return code < 0 ? raise_error(code, &error)
+                    : wrap(snapshot_type, transfer, destroy_snapshot, ring);
+}
+
+static PyObject *begin_load(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    const char *path;
+    if (!PyArg_ParseTuple(arguments, "yzp|y", &path, &options.name, &options.keep, &options.path))
+        return NULL;
+    pxr_transfer *transfer;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = pxr_load_begin(path, &options, &transfer, &error);
+    PyEval_RestoreThread(state);
+    return code < 0 ? raise_error(code, &error)
+                    : wrap(snapshot_type, transfer, destroy_snapshot, NULL);
+}
+
+static PyObject *snapshot_advance(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    uint64_t done = 0, total = 0;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = pxr_transfer_advance(self->pointer, &done, &total, &error);
+    PyEval_RestoreThread(state);
+    handle_leave(self);
+    if (code < 0)
+        return raise_error(code, &error);
+    return Py_BuildValue("NKK", PyBool_FromLong(code), (unsigned long long)done,
+                         (unsigned long long)total);
+}
+
+static PyObject *snapshot_take_ring(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    pxr_ring *loaded = pxr_transfer_end(handle_detach(self));
+    handle_leave(self);
+    return loaded ? ring_wrap(loaded) : PyErr_Format(PyExc_SystemError, "no load was completed");
+}
+
+/* ---- Packets ---- */
+
+typedef struct packet_call {
+    uint64_t steps;
+    const void *packet;
+    size_t bytes;
+} packet_call;
+
+static void destroy_exporter(void *pointer)
+{
+    pxr_exporter_close(pointer);
+}
+
+static void destroy_importer(void *pointer)
+{
+    pxr_importer_close(pointer);
+}
+
+static PyObject *open_exporter(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    handle *ring;
+    if (!PyArg_ParseTuple(arguments, "O!", ring_type, &ring) || handle_enter(ring) < 0)
+        return NULL;
+    pxr_exporter *exporter;
+    pxr_error error;
+    int code = pxr_exporter_open(ring->pointer, &exporter, &error);
+    handle_leave(ring);
+    return code < 0 ? raise_error(code, &error)
+                    : wrap(exporter_type, exporter, destroy_exporter, ring);
+}
+
+static PyObject *open_importer(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    handle *ring;
+    if (!PyArg_ParseTuple(arguments, "O!", ring_type, &ring) || handle_enter(ring) < 0)
+        return NULL;
+    pxr_importer *importer;
+    pxr_error error;
+    int code = pxr_importer_open(ring->pointer, &importer, &error);
+    handle_leave(ring);
+    return code < 0 ? raise_error(code, &error)
+                    : wrap(importer_type, importer, destroy_importer, ring);
+}
+
+static int try_export(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    packet_call *call = context;
+    int code = pxr_exporter_next(pointer, call->steps, timeout, &call->packet, &call->bytes, error);
+    if (code != -ENODATA)
+        return code;
+    call->packet = NULL;
+    return 0;
+}
+
+static int try_import(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    packet_call *call = context;
+    return pxr_importer_write(pointer, call->packet, call->bytes, timeout, &call->steps, error);
+}
+
+static PyObject *exporter_next(handle *self, PyObject *arguments)
+{
+    packet_call call = {.steps = 1};
+    double timeout = PXR_FOREVER;
+    if (!PyArg_ParseTuple(arguments, "|Kd", &call.steps, &timeout) || handle_enter(self) < 0)
+        return NULL;
+    PyObject *packet = NULL;
+    if (wait_for(self, try_export, &call, timeout, false) == 0)
+        packet = Py_BuildValue("y#", call.packet, (Py_ssize_t)call.bytes);
+    handle_leave(self);
+    return packet;
+}
+
+static PyObject *importer_write(handle *self, PyObject *arguments)
+{
+    Py_buffer packet;
+    double timeout = PXR_FOREVER;
+    if (!PyArg_ParseTuple(arguments, "y*|d", &packet, &timeout))
+        return NULL;
+    packet_call call = {.packet = packet.buf, .bytes = (size_t)packet.len};
+    int code = handle_enter(self);
+    if (code == 0) {
+        code = wait_for(self, try_import, &call, timeout, false);
+        handle_leave(self);
+    }
+    PyBuffer_Release(&packet);
+    return code < 0 || handle_warn(self, 1) < 0 ? NULL : PyLong_FromUnsignedLongLong(call.steps);
+}
+
+static PyTypeObject *add_transfer_type(PyObject *module, const char *name, PyMethodDef *methods)
+{
+    PyType_Slot slots[] = {{Py_tp_methods, methods}, {0, NULL}};
+    PyType_Spec spec = {name, sizeof(handle), 0, 0, slots};
+    return PyErr_Occurred() ? NULL : add_type(module, &spec, handle_type);
+}
+
+int add_transfers(PyObject *module)
+{
+    static PyMethodDef snapshot_methods[] = {
+        {"advance", AS_METHOD(snapshot_advance), METH_NOARGS, NULL},
+        {"take_ring", AS_METHOD(snapshot_take_ring), METH_NOARGS, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    static PyMethodDef exporter_methods[] = {
+        {"next", AS_METHOD(exporter_next), METH_VARARGS, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    static PyMethodDef importer_methods[] = {
+        {"write", AS_METHOD(importer_write), METH_VARARGS, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    static PyMethodDef functions[] = {
+        {"begin_save", begin_save, METH_VARARGS, NULL},
+        {"begin_load", begin_load, METH_VARARGS, NULL},
+        {"open_exporter", open_exporter, METH_VARARGS, NULL},
+        {"open_importer", open_importer, METH_VARARGS, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    snapshot_type = add_transfer_type(module, "pixring._core.Snapshot", snapshot_methods);
+    exporter_type = add_transfer_type(module, "pixring._core.Exporter", exporter_methods);
+    importer_type = add_transfer_type(module, "pixring._core.Importer", importer_methods);
+    return importer_type ? PyModule_AddFunctions(module, functions) : -1;
+}

@@ -1,0 +1,42 @@
+"""The data path for reinforcement learning from pixels.
+
+Collectors write steps into a Ring in shared memory, and learners read batches from it.
+"""
+
+import importlib
+from types import ModuleType
+
+from . import _core
+from ._batch import Batch, Request
+from ._errors import Closed, Corrupt, Deadlock, Error, Full, WriterDied
+from ._loader import Loader, Server
+from ._ring import Ring, connect
+from ._spaces import Array
+from ._writer import VectorWriter, Writer
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "Array",
+    "Batch",
+    "Closed",
+    "Corrupt",
+    "Deadlock",
+    "Error",
+    "Full",
+    "Loader",
+    "Request",
+    "Ring",
+    "Server",
+    "VectorWriter",
+    "Writer",
+    "WriterDied",
+    "connect",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import an adapter, and the library that it adapts, only when it is first used."""
+    if name in ("gymnasium", "ray", "sb3", "torchrl"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,107 @@
+"""What reads return."""
+
+from collections.abc import ItemsView, Iterator, KeysView
+from typing import Any
+
+from . import _core
+from ._schema import PARTS
+
+_ONLY_IN = {
+    "mask": "sequences, rollouts and episodes",
+    "last_obs": "sequences, rollouts and episodes",
+}
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_describe(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, tuple):
+        return "(" + ", ".join(map(_describe, value)) + ")"
+    if not hasattr(value, "dtype"):
+        return repr(value)
+    device = str(getattr(value, "device", "cpu"))
+    place = "" if device == "cpu" else f" on {device}"
+    return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{place}"
+
+
+class Batch:
+    """Arrays or tensors, read as `batch.reward` or `batch["reward"]`.
+
+    It stays valid for as long as it, or any of its fields, is held. len() is the length of its
+    first axis, and iterating gives the names of its fields.
+    """
+
+    __module__ = "pixring"
+    __slots__ = ("__dict__", "__weakref__", "_leading")
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    terminated: Any
+    truncated: Any
+    discount: Any
+    index: Any
+    weight: Any
+    first: Any
+    last: Any
+    mask: Any
+    last_obs: Any
+    stream: Any
+    version: Any
+
+    def __init__(self, fields: dict[str, Any], leading: tuple[int, ...]) -> None:
+        self.__dict__ = fields
+        self._leading = leading
+
+    def keys(self) -> KeysView[str]:
+        return self.__dict__.keys()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.__dict__.items()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__dict__)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.__dict__
+
+    def __len__(self) -> int:
+        return self._leading[0] if self._leading else 1
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise TypeError(f"a batch is read by name, as in batch['obs'][0], not by {name!r}.")
+        if name not in self.__dict__:
+            raise KeyError(self._lacks(name))
+        return self.__dict__[name]
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(self._lacks(name))
+
+    def _lacks(self, name: str) -> str:
+        if name in _ONLY_IN:
+            remedy = f"Only {_ONLY_IN[name]} have it, unless fields= leaves it out."
+        elif name in PARTS:
+            remedy = "Ask for it with fields=[...]."
+        else:
+            remedy = "If it is one of the ring's extras, ask for it with fields=[...]."
+        return f"this batch has no {name!r}, only {', '.join(self.__dict__)}. {remedy}"
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={_describe(value)}" for name, value in self.__dict__.items())
+        return f"{type(self).__name__}({fields})"
+
+
+class Request(Batch):
+    """The latest observations of the clients that wait for an action."""
+
+    __module__ = "pixring"
+    __slots__ = ("_loader", "_tokens")
+
+    _loader: _core.Loader
+    _tokens: bytes
+
+    def reply(self, actions: Any, **extras: Any) -> None:
+        """Answer every client, in the order of the rows. Extras go with each client's next step."""
+        self._loader.reply(self._tokens, actions, extras)

@@ -1,0 +1,219 @@
+"""The slow path of writing: whatever the extension cannot take as it is comes here.
+
+Nothing is rounded, wrapped or cut, except that a float may go into a narrower float.
+"""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _schema
+from ._spaces import DTYPES
+
+AnyArray: TypeAlias = npt.NDArray[Any]
+
+# A field's number, or (label, keys or None for a tuple, plans). The extension walks these.
+Plan: TypeAlias = "int | tuple[str, tuple[_schema.Key, ...] | None, tuple[Plan, ...]]"
+
+NO_ROWS = -1
+
+
+class _Target(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] = ()
+    rounds: bool = False  # even integers
+
+
+# In the order of the extension's `enum scalar`. They follow the schema's fields.
+_SCALARS = (
+    _Target("reward", np.dtype(np.float32), rounds=True),
+    _Target("terminated", np.dtype(bool)),
+    _Target("truncated", np.dtype(bool)),
+    _Target("priority", np.dtype(np.float32), rounds=True),
+    _Target("mask", np.dtype(bool)),
+)
+
+
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_numpy(value: Any, name: str) -> AnyArray:
+    """Numbers of any dtype, from an array, a tensor on any device, a scalar or a list."""
+    try:
+        if is_tensor(value):
+            if value.is_floating_point() and value.element_size() < 4:
+                value = value.float()  # NumPy has no bfloat16
+            value = value.numpy(force=True)
+        array = np.asarray(value)
+        if array.dtype.kind == "O" and array.size and not _holds_numbers(array):
+            array = np.array(array.tolist())
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf" and not _holds_numbers(array):
+        raise TypeError(
+            f"{name} must be an array, a tensor, a number or a list of real numbers, not "
+            f"{value!r:.80}."
+        )
+    return array
+
+
+def _holds_numbers(array: AnyArray) -> bool:
+    """NumPy keeps integers past 64 bits as objects."""
+    return array.dtype.kind == "O" and all(isinstance(item, int | float) for item in array.flat)
+
+
+def as_index(value: Any) -> npt.NDArray[np.int64]:
+    """Tickets, contiguous and in their own shape."""
+    index = as_numpy(value, "index")
+    if index.size and index.dtype.kind not in "iuO":
+        raise TypeError(f"index must hold integers, such as batch.index, not {index.dtype}.")
+    try:
+        return _cast(index, _Target("index", np.dtype(np.int64)))
+    except ValueError as error:
+        raise IndexError(f"{error} No step has such an index.") from None
+
+
+def as_priorities(value: Any, shape: tuple[int, ...]) -> npt.NDArray[np.float32]:
+    """One priority for each ticket, or one for all."""
+    priorities = _cast(as_numpy(value, "priority"), _SCALARS[3])
+    if priorities.ndim == 0:
+        return np.full(shape, priorities, np.float32)
+    if priorities.shape != shape and priorities.squeeze().shape != _squeezed(shape):
+        raise ValueError(
+            f"index has shape {shape}, but the priorities have {priorities.shape}. Give one "
+            "priority for each index; for sequences, pass batch.index[:, 0]."
+        )
+    return priorities
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(axis for axis in shape if axis != 1)
+
+
+def _cast(array: AnyArray, target: _Target) -> AnyArray:
+    if array.dtype == target.dtype:
+        return array.astype(target.dtype, order="C", copy=not array.flags.aligned)
+    if target.dtype.kind == "f":
+        cast, lost = _cast_to_float(array, target)
+    else:
+        cast, lost = _cast_to_integer(array, target.dtype)
+    if not lost.any():
+        return cast
+    position = [int(i) for i in np.argwhere(lost)[0]]
+    where = f" at {position}" if position else ""
+    raise ValueError(
+        f"{target.name} is {target.dtype.name}, which cannot hold the value "
+        f"{array.item(*position)!r:.40}{where}. Convert the value first, or declare a wider dtype."
+    )
+
+
+def _cast_to_float(array: AnyArray, target: _Target) -> tuple[AnyArray, AnyArray]:
+    kind = array.dtype.kind
+    if kind == "O":
+        too_large = np.asarray((abs(array) > sys.float_info.max) & (abs(array) != math.inf))
+        if too_large.any():
+            return array, too_large
+    with np.errstate(all="ignore"):
+        cast = array.astype(target.dtype, order="C")
+    lost = np.isinf(cast)
+    if lost.any():
+        lost = lost & (abs(array) != math.inf)
+    if kind in "iuO" and not target.rounds:
+        # Python compares an integer with a float exactly, and NumPy does not.
+        large = abs(cast) >= 2.0 ** (np.finfo(target.dtype).nmant + 1)
+        if large.any():
+            lost = lost | (large & (cast.astype(object) != array.astype(object)))
+    return cast, np.asarray(lost)
+
+
+def _cast_to_integer(array: AnyArray, dtype: np.dtype[Any]) -> tuple[AnyArray, AnyArray]:
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    fits = not array.size or (
+        low <= np.asarray(array.min()).item() and np.asarray(array.max()).item() <= high
+    )
+    if fits and (array.dtype.kind != "O" or not np.any(array != array)):
+        cast = array.astype(dtype, order="C")
+        return cast, np.asarray(array.dtype.kind in "fO" and cast != array)
+    lost = [not low <= item <= high for item in array.ravel().tolist()]
+    return array, np.reshape(lost, array.shape)
+
+
+class Converter:
+    """Turns users' values into exact contiguous arrays for one schema, or says why it cannot."""
+
+    def __init__(self, schema: _schema.Schema) -> None:
+        fields = (_Target(field.name, DTYPES[field.dtype], field.shape) for field in schema.fields)
+        self.targets = (*fields, *_SCALARS)
+        self.terminated = len(schema.fields) + 1
+        self.truncated = len(schema.fields) + 2
+        self.observation = _plan(schema.observation, "obs")
+        self.action = _plan(schema.action, "action")
+        self.extras = {name: _plan(tree, str(name)) for name, tree in schema.extras.items()}
+
+    def convert(self, index: int, value: Any, rows: int) -> AnyArray:
+        """The value of one field, with a leading axis of `rows` unless that is NO_ROWS."""
+        target = self.targets[index]
+        array = as_numpy(value, target.name)
+        leading = () if rows == NO_ROWS else (rows,)
+        shape = leading + target.shape
+        if array.shape != shape:
+            # A lone number may come with or without axes of length 1.
+            if _squeezed(target.shape) or _squeezed(array.shape) != _squeezed(leading):
+                each = f": {rows} rows of {target.shape}" if leading else ""
+                raise ValueError(
+                    f"{target.name} has shape {array.shape}, but must have {shape}{each}. Reshape "
+                    "it, or make the ring from this environment's spaces."
+                )
+            array = array.reshape(shape)
+        if isinstance(value, list | tuple) and array.dtype.kind == "f" != target.dtype.kind:
+            # NumPy rounds a list's large integers when there is a float among them.
+            exact = np.array(value, dtype=object).reshape(shape)
+            array = exact if _holds_numbers(exact) else array
+        return _cast(array, target)
+
+    def children(self, plan: Plan, value: Any) -> tuple[Any, ...]:
+        """The parts of a nested value, in the plan's order."""
+        assert not isinstance(plan, int)
+        label, keys, plans = plan
+        if keys is None:
+            is_array = isinstance(value, np.ndarray) or is_tensor(value)
+            if not (isinstance(value, tuple | list) or (is_array and value.ndim)):
+                raise TypeError(f"{label} must be a tuple of {len(plans)}, not {value!r:.80}.")
+            if len(value) != len(plans):
+                raise ValueError(f"{label} must be a tuple of {len(plans)}, not of {len(value)}.")
+            return tuple(value)
+        if not isinstance(value, Mapping):
+            raise TypeError(f"{label} must be a dict of {list(keys)}, not {value!r:.80}.")
+        given = list(value.keys())
+        for key in keys:
+            if key not in given:
+                raise ValueError(f"{label} lacks the key {key!r}. It needs all of {list(keys)}.")
+        for key in given:
+            if key not in keys:
+                raise ValueError(
+                    f"{label} has the key {key!r}, which is not among the ring's {list(keys)}. "
+                    "Leave it out, or add it to the space."
+                )
+        return tuple(value[key] for key in keys)
+
+    def store_row(self, plan: Plan, value: Any, arrays: Mapping[int, AnyArray], row: int) -> None:
+        """Put one environment's nested value into that row of each field's array."""
+        if isinstance(plan, int):
+            arrays[plan][row] = self.convert(plan, value, NO_ROWS)
+            return
+        for child_plan, child in zip(plan[2], self.children(plan, value), strict=True):
+            self.store_row(child_plan, child, arrays, row)
+
+
+def _plan(tree: _schema.Tree, label: str) -> Plan:
+    if isinstance(tree, int):
+        return tree
+    plans = tuple(_plan(child, f"{label}.{key}") for key, child in _schema.children(tree))
+    return label, tuple(tree) if isinstance(tree, dict) else None, plans

@@ -1,0 +1,63 @@
+"""pixring's exceptions, and which of them each of the library's codes becomes."""
+
+import errno
+
+
+class Error(Exception):
+    """The base of pixring's own exceptions."""
+
+    __module__ = "pixring"
+
+
+class Closed(Error):
+    """The ring was shut down, or the server or queue consumer being waited for died."""
+
+    __module__ = "pixring"
+
+
+class Full(Error):
+    """The ring is too small for what is asked of it. The message names the size needed."""
+
+    __module__ = "pixring"
+
+
+class Corrupt(Error):
+    """A ring or snapshot is cut, damaged, foreign, or in a newer format."""
+
+    __module__ = "pixring"
+
+
+class WriterDied(Error):
+    """A read must wait, but the last writer died and nothing is restarting it."""
+
+    __module__ = "pixring"
+
+
+class Deadlock(Error):
+    """Only the calling thread could end this wait."""
+
+    __module__ = "pixring"
+
+
+class ClosedHandle(Closed, ValueError):
+    """Use after close(). It ends a collector's loop, and is a ValueError as it is for files."""
+
+
+_BY_CODE: dict[int, type[Exception]] = {
+    errno.EINVAL: ValueError,
+    errno.ERANGE: IndexError,
+    errno.ETIMEDOUT: TimeoutError,
+    errno.ENODATA: StopIteration,
+    errno.ESHUTDOWN: Closed,
+    errno.ENOBUFS: Full,
+    errno.EBADMSG: Corrupt,
+    errno.EOWNERDEAD: WriterDied,
+    errno.EDEADLK: Deadlock,
+    0: ClosedHandle,  # the extension's own failure, which no code of the library means
+}
+
+
+def exception_for(code: int, message: str) -> Exception:
+    """Called by the extension for every failure."""
+    kind = _BY_CODE.get(code)
+    return kind(message) if kind else OSError(code, message)

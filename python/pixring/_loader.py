@@ -1,0 +1,178 @@
+"""Loaders: iterators of batches."""
+
+import threading
+from collections import OrderedDict
+from typing import Any, NoReturn, Self
+
+from . import _core, _options, _process, _schema
+from ._batch import Batch, Request
+from ._convert import Converter, as_index
+from ._outputs import Outputs
+from ._read_options import FEEDS, Read
+
+TRANSITIONS, SEQUENCES, ROLLOUTS, EPISODES, GATHER, REQUESTS = range(6)
+
+_NAMES = ("transitions", "sequences", "rollouts", "episodes", "gather", "requests")
+_CACHED_GATHERS = 4
+
+
+class Loader:
+    """An iterator of batches, made by one of Ring's reads. It survives a TimeoutError."""
+
+    __module__ = "pixring"
+
+    def __init__(
+        self, ring: _core.Ring, schema: _schema.Schema, converter: Converter, read: Read
+    ) -> None:
+        self._ring = ring
+        self._schema = schema
+        self._converter = converter
+        self._read = read
+        self._native = dict(read.native)
+        self._kind: int = self._native["read"]
+        self._open()
+        self._handle.warn(4)
+
+    def _open(self) -> None:
+        handle = _core.Loader(self._ring, self._converter, **self._native)
+        try:
+            self._outputs = Outputs(handle, self._schema, self._read)
+        except BaseException:
+            handle.close()
+            raise
+        self._handle = handle
+        self._forks = _process.forks
+        self._turn = threading.Lock()
+        self._staged: tuple[int, int, bytes | None] | None = None
+
+    def _own_handle(self) -> _core.Loader:
+        """A loader that only samples is opened anew after a fork. The others refuse to work."""
+        if self._forks != _process.forks and not self._handle.closed:
+            if self._kind not in (TRANSITIONS, SEQUENCES, GATHER):
+                raise ValueError(
+                    f"this loader of {_NAMES[self._kind]} was inherited through fork, and belongs "
+                    "to the parent. Pass the ring instead, and make the loader in the child."
+                )
+            self._open()
+        return self._handle
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        handle = self._own_handle()
+        if self._turn.locked():
+            raise RuntimeError(
+                "this loader is in use by another call. Give each thread a loader of its own."
+            )
+        with self._turn:
+            # A queue gives each step once, so a batch that found no memory is offered again.
+            self._staged = self._staged or handle.next(self._read.timeout)
+            handle.warn(2)
+            batch = self._deliver(*self._staged)
+            self._staged = None
+            return batch
+
+    def _deliver(self, rows: int, length: int, tokens: bytes | None) -> Batch:
+        leading: tuple[int, ...]
+        if self._kind == EPISODES:
+            return Batch(self._outputs.expand((length,), ()), (length,))
+        leading = (rows,) if self._kind == TRANSITIONS else (rows, length)
+        return Batch(self._outputs.expand(leading, (rows,)), leading)
+
+    def _gather(self, index: Any) -> Batch:
+        handle = self._own_handle()
+        handle.gather(index)
+        handle.warn(4)
+        return Batch(self._outputs.expand(index.shape, index.shape), index.shape)
+
+    def release(self) -> None:
+        """Queue mode: free every step delivered so far, to make room for writers."""
+        self._own_handle().release()
+
+    @property
+    def beta(self) -> float:
+        """The exponent of the importance weights. Setting it affects batches not yet staged."""
+        return float(self._native.get("beta", 0.0))
+
+    @beta.setter
+    def beta(self, beta: float) -> None:
+        beta = _options.real("beta", beta)
+        self._own_handle().set_beta(beta)
+        self._native["beta"] = beta
+
+    def stats(self) -> dict[str, Any]:
+        """Memory held, bytes staged so far, and the feed and any fallback in use."""
+        stats = self._own_handle().stats()
+        stats["feed"] = FEEDS[stats["feed"]]
+        stats["pool_bytes"] = self._outputs.idle_bytes()
+        return stats
+
+    @property
+    def closed(self) -> bool:
+        """Whether it, or its ring, was closed."""
+        return self._handle.closed
+
+    def close(self) -> None:
+        """Free its staging and, in queue mode, the steps it delivered. Batches stay valid."""
+        self._handle.close()
+        self._outputs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        self._handle.__reduce__()
+
+    def __repr__(self) -> str:
+        closed = ", closed" if self.closed else ""
+        return f"<pixring.{type(self).__name__} of {_NAMES[self._kind]}{closed}>"
+
+
+class Server(Loader):
+    """An iterator of requests for actions, made by Ring.server()."""
+
+    __module__ = "pixring"
+
+    def __next__(self) -> Request:
+        request = super().__next__()
+        assert isinstance(request, Request)
+        return request
+
+    def _deliver(self, rows: int, length: int, tokens: bytes | None) -> Request:
+        request = Request(self._outputs.expand((rows,), (rows,)), (rows,))
+        request._loader = self._handle
+        request._tokens = tokens or b""
+        return request
+
+
+class Gatherer:
+    """Keeps the last few loaders that gather() used. A thread takes one out while it uses it."""
+
+    def __init__(self, ring: _core.Ring, schema: _schema.Schema, converter: Converter) -> None:
+        self._ring = ring
+        self._schema = schema
+        self._converter = converter
+        self._idle: OrderedDict[Read, Loader] = OrderedDict()
+
+    def gather(self, index: Any, read: Read) -> Batch:
+        tickets = as_index(index)
+        loader = self._idle.pop(read, None)
+        if loader is None or loader.closed:
+            loader = Loader(self._ring, self._schema, self._converter, read)
+        try:
+            return loader._gather(tickets)
+        finally:
+            # A loader's shifts differ from batch to batch, so only a new one repeats a seed's.
+            if loader._native.get("has_seed") and loader._native.get("shift"):
+                loader.close()
+            else:
+                self._idle[read] = loader
+                if len(self._idle) > _CACHED_GATHERS:
+                    self._idle.popitem(last=False)
+
+    def close(self) -> None:
+        self._idle.clear()

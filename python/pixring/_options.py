@@ -1,0 +1,93 @@
+"""Checks for single options. Each names the option when it refuses."""
+
+import math
+import numbers
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _core
+
+Count: TypeAlias = int | float | str | np.integer[Any]
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+FOREVER = -1.0
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+
+
+def count(
+    name: str,
+    value: Any,
+    low: int = 1,
+    high: int = INT32_MAX,
+    parse: Callable[[str], int] = _core.parse_count,
+) -> int:
+    """A whole number, given as an integer, a whole float such as 1e6, or text."""
+    if type(value) is int:
+        number = value
+    elif isinstance(value, str):
+        try:
+            number = parse(value)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    elif isinstance(value, float | np.floating):
+        if not float(value).is_integer():
+            raise ValueError(f"{name} must be a whole number, not {value!r}.")
+        number = int(value)
+    elif isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    else:
+        number = operator.index(value)
+    if number < low:
+        raise ValueError(f"{name} must be at least {low}, not {value!r}.")
+    if number > high:
+        raise ValueError(f"{name}={value!r} is past the limit. Give a smaller value.")
+    return number
+
+
+def size(name: str, value: Any) -> int:
+    """Bytes, given as a number or as text such as "2GiB"."""
+    return count(name, value, 1, INT64_MAX, _core.parse_size)
+
+
+def real(name: str, value: Any) -> float:
+    """A number that is neither negative nor NaN. The library checks any upper limit."""
+    if type(value) is not float and (
+        isinstance(value, bool) or not isinstance(value, numbers.Real)
+    ):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    number = float(value)
+    if number < 0 or math.isnan(number):
+        raise ValueError(f"{name} must be 0 or more, not {value!r}.")
+    return number
+
+
+def seconds(timeout: float | None) -> float:
+    """A timeout as the library takes it."""
+    return FOREVER if timeout is None else real("timeout", timeout)
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False. Text is refused, because "false" would count as true."""
+    if value is True or value is False:
+        return value
+    if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, not {value!r}.")
+
+
+def choice(name: str, value: Any, choices: Sequence[str]) -> int:
+    """The position of `value` among `choices`, which are in the order of the library's enum."""
+    if isinstance(value, str) and value in choices:
+        return choices.index(value)
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def ring_name(value: Any) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"name must be text, not {value!r}. Use path= for a ring in a file.")
+    return value

@@ -1,0 +1,64 @@
+"""What fork and exit mean for this process's rings."""
+
+import atexit
+import os
+import sys
+import threading
+
+from . import _core
+from ._errors import Closed
+
+forks = 0  # between the first import and this process
+_watching = False
+
+
+def _count_fork() -> None:
+    global forks
+    forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
+
+
+def watch_exit() -> None:
+    """Arrange, once, that rings are left properly however this process ends."""
+    global _watching
+    if _watching:
+        return
+    _watching = True
+    from multiprocessing import util
+
+    def arm(_: object = None) -> None:
+        util.Finalize(None, _leave_child, exitpriority=-100)
+
+    # multiprocessing forgets finalizers when a child starts, then runs these.
+    util.register_after_fork(_core, arm)
+    arm()
+    atexit.register(lambda: _report_crash(getattr(sys, "last_value", None)))
+
+
+def _report_crash(error: BaseException | None) -> None:
+    """A collector that ends with an exception has died, and learners should not wait for it."""
+    if isinstance(error, Exception) and not isinstance(error, Closed) and not hasattr(sys, "ps1"):
+        _core.abandon_writers()
+
+
+def _leave_child() -> None:
+    """Children of multiprocessing end with os._exit(), which skips the library's destructor."""
+    import multiprocessing
+
+    if multiprocessing.parent_process() is None:
+        return
+    main = threading.current_thread()
+    running = [thread for thread in threading.enumerate() if not thread.daemon and thread != main]
+    if not running:
+        _report_crash(sys.exc_info()[1])
+        _core.close_all()
+        return
+
+    def close_after_threads() -> None:
+        for thread in running:
+            thread.join()
+        _core.close_all()
+
+    threading.Thread(target=close_after_threads, name="pixring-exit", daemon=False).start()

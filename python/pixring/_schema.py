@@ -1,0 +1,281 @@
+"""Between nested spaces and the library's flat list of fields.
+
+A tree has the nesting of a space, with a field's number at each leaf. The trees are stored with
+the ring as JSON, so that every process sees the nesting that its creator gave.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from . import _core, _options
+from ._errors import Corrupt
+from ._spaces import DTYPE_CODES, DTYPES, Array, as_array
+
+Key: TypeAlias = str | int
+Tree: TypeAlias = "int | dict[Key, Tree] | tuple[Tree, ...]"
+
+MAX_DEPTH = 16
+OBSERVATION, ACTION, EXTRA = range(3)
+_IMAGE_CODES = {None: 0, True: 1, False: 2}
+_MARK = '{"pixring.python":1,'
+
+PARTS = {name: 1 << bit for bit in range(32) if (name := _core.part_name(1 << bit))}
+_PARAMETERS = {"self", "actions", "rewards", "info", "priority"}
+_BATCH_METHODS = {"keys", "items", "reply"}
+RESERVED = frozenset(PARTS.keys() | _PARAMETERS | _BATCH_METHODS)
+
+
+class Field(NamedTuple):
+    """As the extension takes and gives it."""
+
+    name: str
+    role: int
+    dtype: int
+    shape: tuple[int, ...]
+    image: int
+    frame_stack: int = 1
+    stack_axis: int = 0
+
+    @property
+    def is_image(self) -> bool:
+        return self.image == _IMAGE_CODES[True]
+
+
+def children(tree: Tree) -> list[tuple[Key, Tree]]:
+    if isinstance(tree, int):
+        return []
+    return list(tree.items() if isinstance(tree, dict) else enumerate(tree))
+
+
+def leaves(tree: Tree) -> Iterator[int]:
+    if isinstance(tree, int):
+        yield tree
+    for _, child in children(tree):
+        yield from leaves(child)
+
+
+def build(tree: Tree, items: Sequence[Any] | Mapping[int, Any]) -> Any:
+    """The tree with each leaf replaced by its item."""
+    if isinstance(tree, int):
+        return items[tree]
+    if isinstance(tree, dict):
+        return {key: build(child, items) for key, child in tree.items()}
+    return tuple(build(child, items) for child in tree)
+
+
+def find(tree: Tree, key: Any) -> "Tree | None":
+    """The subtree at one key, or at a dotted path of keys."""
+    text = str(key)
+    for matches in (lambda own: own == key, lambda own: str(own) == text):
+        for own, child in children(tree):
+            if matches(own):
+                return child
+    for own, child in children(tree):
+        if text.startswith(f"{own}."):
+            found = find(child, text.removeprefix(f"{own}."))
+            if found is not None:
+                return found
+    return None
+
+
+class Schema:
+    """A ring's fields and their nesting. It pickles, to make a ring like it elsewhere."""
+
+    def __init__(self, fields: Sequence[tuple[Any, ...]], metadata: str) -> None:
+        self.fields = tuple(Field(*field) for field in fields)
+        self.metadata = metadata
+        self.observation: Tree
+        self.action: Tree
+        self.extras: dict[Key, Tree]
+        if metadata.startswith(_MARK):
+            self._read_nesting()
+            return
+        by_role: list[dict[Key, Tree]] = [{}, {}, {}]
+        for index, field in enumerate(self.fields):
+            by_role[field.role][field.name] = index
+        self.observation, self.action = (
+            next(iter(named.values())) if len(named) == 1 else named for named in by_role[:EXTRA]
+        )
+        self.extras = by_role[EXTRA]
+
+    def _read_nesting(self) -> None:
+        try:
+            observation, action, extras = map(_decode, json.loads(self.metadata)["trees"])
+            if not isinstance(extras, dict) or any(map(_is_reserved, extras)):
+                raise ValueError("bad extras")
+            for role, tree in enumerate((observation, action, extras)):
+                expected = [i for i, field in enumerate(self.fields) if field.role == role]
+                if sorted(leaves(tree)) != expected:
+                    raise ValueError("the nesting does not match the fields")
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise Corrupt(
+                f"the ring's record of its nesting is damaged ({error}). Make the ring again, or "
+                "load an earlier snapshot."
+            ) from None
+        self.observation, self.action, self.extras = observation, action, extras
+
+    def spaces(self, tree: Tree) -> Any:
+        arrays = [Array(field.shape, DTYPES[field.dtype], field.is_image) for field in self.fields]
+        return build(tree, arrays)
+
+    def assign(self, option: str, value: Any, tree: "Tree | None" = None) -> dict[int, Any]:
+        """Spread an option over observation fields: by key if it is a dict, else over images."""
+        if tree is None:
+            tree = self.observation
+        if isinstance(value, Mapping):
+            assigned: dict[int, Any] = {}
+            for key, item in value.items():
+                found = find(tree, key)
+                if found is None and tree is self.observation:
+                    found = find({"obs": tree}, key)
+                if found is None:
+                    known = [own for own, _ in children(tree)]
+                    remedy = f"Its keys are {known}" if known else "It has none, so give no dict"
+                    raise ValueError(
+                        f"{option} names {key!r}, which is not a key of the observation. {remedy}."
+                    )
+                assigned |= self.assign(option, item, found)
+            return assigned
+        if isinstance(tree, int):
+            return {tree: value}
+        images = [index for index in leaves(tree) if self.fields[index].is_image]
+        if not images:
+            raise ValueError(
+                f"{option} applies to images, and there is none here. Name the fields, as in "
+                f"{option}={{key: ...}}, or mark one with pixring.Array(..., image=True)."
+            )
+        return dict.fromkeys(images, value)
+
+    def check_nesting(self, wanted: "Schema", ring_name: str) -> None:
+        """The library compares fields; only Python can tell a tuple from a dict."""
+        if not self.metadata.startswith(_MARK):
+            return
+        for name in ("observation", "action", "extras"):
+            has, wants = getattr(self, name), getattr(wanted, name)
+            if has != wants:
+                raise ValueError(
+                    f"the {name} of ring {ring_name!r} is {self.spaces(has)}, but "
+                    f"{wanted.spaces(wants)} here. Give every process the same spaces and extras."
+                )
+
+
+def _is_reserved(name: Any) -> bool:
+    return not isinstance(name, str) or not name or name.startswith("_") or name in RESERVED
+
+
+def _encode(tree: Tree) -> Any:
+    if isinstance(tree, dict):
+        return {"dict": [[key, _encode(child)] for key, child in tree.items()]}
+    return tree if isinstance(tree, int) else [_encode(child) for child in tree]
+
+
+def _decode(node: Any, depth: int = 0) -> Tree:
+    if type(node) is int:
+        return node
+    if depth >= MAX_DEPTH:
+        raise ValueError("nested too deeply")
+    if isinstance(node, list):
+        return tuple(_decode(child, depth + 1) for child in node)
+    tree = {key: _decode(child, depth + 1) for key, child in node["dict"]}
+    if any(type(key) not in (str, int) for key in tree):
+        raise ValueError("a key is neither text nor a number")
+    return tree
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self.fields: list[Field] = []
+
+    def add(self, space: Any, role: int, label: str, depth: int = 0) -> Tree:
+        space = getattr(space, "spaces", space) if _is_nest_space(space) else space
+        if not isinstance(space, Mapping | tuple):
+            return self._add_array(as_array(space, label), role, label)
+        if depth >= MAX_DEPTH:
+            raise ValueError(f"{label} is nested past the limit of {MAX_DEPTH} levels. Flatten it.")
+        if not space and depth:
+            raise ValueError(f"{label} is empty. Leave it out.")
+        prefix = f"{label}." if label else ""
+        if isinstance(space, tuple):
+            return tuple(
+                self.add(child, role, f"{prefix}{i}", depth + 1) for i, child in enumerate(space)
+            )
+        named = {_plain_key(key, label): child for key, child in space.items()}
+        # Fields are numbered in sorted order, so that the order of a dict's keys never matters.
+        added = {
+            key: self.add(named[key], role, f"{prefix}{key}", depth + 1)
+            for key in sorted(named, key=lambda key: (isinstance(key, str), key))
+        }
+        return {key: added[key] for key in named}
+
+    def _add_array(self, array: Array, role: int, label: str) -> int:
+        if len(self.fields) == _core.MAX_FIELDS:
+            raise ValueError(
+                f"{label} is past the limit of {_core.MAX_FIELDS} fields in a step. Merge some "
+                "fields into one array."
+            )
+        # The name is for people and for C. The exact keys are in the metadata.
+        printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in label)
+        name = printable.encode()[: _core.MAX_FIELD_NAME - 8].decode(errors="ignore")
+        while any(field.name == name for field in self.fields):
+            name += f"#{len(self.fields)}"
+        dtype = DTYPE_CODES[array.dtype.name]
+        self.fields.append(Field(name, role, dtype, array.shape, _IMAGE_CODES[array.image]))
+        return len(self.fields) - 1
+
+
+def _is_nest_space(space: Any) -> bool:
+    return any(kind.__name__ in ("Dict", "Tuple") for kind in type(space).__mro__)
+
+
+def _plain_key(key: Any, label: str) -> Key:
+    if isinstance(key, str):
+        return str.__str__(key)
+    if isinstance(key, int | np.integer):
+        return int(key)
+    raise TypeError(f"{label or 'extras'} has the key {key!r}. Keys must be text or integers.")
+
+
+def _stack(field: Field, frames: Any, axis: Any) -> Field:
+    frames = _options.count("frame_stack", frames)
+    axis = _options.count("stack_axis", axis, low=-_options.INT32_MAX)
+    if axis not in (0, -1, len(field.shape) - 1):
+        raise ValueError(
+            f"stack_axis={axis} is neither the first nor the last axis of {field.name}, whose "
+            f"shape is {field.shape}. Use 0 or -1."
+        )
+    return field._replace(frame_stack=frames, stack_axis=-1 if axis else 0)
+
+
+def from_spaces(
+    observation_space: Any, action_space: Any, extras: Any, frame_stack: Any, stack_axis: Any
+) -> Schema:
+    extras = {} if extras is None else extras
+    if not isinstance(extras, Mapping):
+        raise TypeError(f"extras must be a dict such as {{'logp': Array(...)}}, not {extras!r}.")
+    for name in filter(_is_reserved, extras):
+        raise ValueError(
+            f"an extra cannot be named {name!r}. Choose text that does not start with an "
+            f"underscore and is none of {', '.join(sorted(RESERVED))}."
+        )
+    flattener = _Flattener()
+    trees = [
+        flattener.add(observation_space, OBSERVATION, "obs"),
+        flattener.add(action_space, ACTION, "action"),
+        flattener.add(extras, EXTRA, ""),
+    ]
+    metadata = _MARK + f'"trees":{json.dumps([_encode(tree) for tree in trees])}}}'
+    plain = Schema(_core.settle(tuple(flattener.fields))[0], metadata)
+
+    stacked = isinstance(frame_stack, Mapping) or _options.count("frame_stack", frame_stack) > 1
+    stacks = plain.assign("frame_stack", frame_stack) if stacked else {}
+    if isinstance(stack_axis, Mapping):
+        axes = plain.assign("stack_axis", stack_axis)
+    else:
+        axes = dict.fromkeys(stacks or [0], stack_axis)
+    fields = list(plain.fields)
+    for index in stacks.keys() | axes.keys():
+        fields[index] = _stack(fields[index], stacks.get(index, 1), axes.get(index, 0))
+    return Schema(fields, metadata)

@@ -1,0 +1,75 @@
+"""The description of one array in a step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _core, _options
+
+# The library numbers its dtypes from 1, and bfloat16 is the last.
+DTYPE_CODES = {name: code for code in range(1, 32) if (name := _core.dtype_name(code))}
+DTYPES = {code: np.dtype(name) for name, code in DTYPE_CODES.items() if name != "bfloat16"}
+
+_ARRAY_SPACES = frozenset({"Box", "Discrete", "MultiDiscrete", "MultiBinary"})
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a NumPy or torch dtype, or of anything that NumPy takes for one."""
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    try:
+        return "None" if dtype is None else str(np.dtype(dtype).name)
+    except TypeError:
+        return str(dtype)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Array:
+    """The shape and dtype of one field.
+
+    `image` says whether image options apply to it; None decides by its shape. Arrays are equal
+    when their shapes and dtypes are.
+    """
+
+    __module__ = "pixring"
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    image: bool | None = field(compare=False)
+
+    def __init__(
+        self, shape: int | Iterable[int], dtype: npt.DTypeLike | Any, image: bool | None = None
+    ) -> None:
+        axes = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
+        lengths = tuple(_options.count("each axis of an Array's shape", axis) for axis in axes)
+        stored = DTYPES.get(DTYPE_CODES.get(dtype_name(dtype), 0))
+        if stored is None:
+            raise TypeError(
+                f"the dtype {dtype!r} cannot be stored. Use one of "
+                f"{', '.join(known.name for known in DTYPES.values())}."
+            )
+        object.__setattr__(self, "shape", lengths)
+        object.__setattr__(self, "dtype", stored)
+        object.__setattr__(self, "image", None if image is None else _options.flag("image", image))
+
+    def __repr__(self) -> str:
+        image = "" if self.image is None else f", image={self.image}"
+        return f"Array({self.shape}, {self.dtype.name!r}{image})"
+
+
+def as_array(space: Any, label: str) -> Array:
+    """A space that is not a nest. Gymnasium's are known by name, so that it is never imported."""
+    if isinstance(space, Array):
+        return space
+    if _ARRAY_SPACES.isdisjoint(kind.__name__ for kind in type(space).__mro__):
+        raise TypeError(
+            f"{label} is {space!r:.80}, which is not a space of fixed size. Use pixring.Array, "
+            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a dict or tuple of these."
+        )
+    try:
+        return Array(space.shape, space.dtype)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{label}: {error}") from None

@@ -1,0 +1,178 @@
+"""Weights as bytes, without pickle.
+
+The bytes are an 8-byte little-endian length, a JSON header of that length, and each entry's data
+from the next multiple of 64. The header lists [name, "torch" or "numpy", dtype, shape].
+"""
+
+import json
+import math
+import weakref
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from ._convert import AnyArray, is_tensor
+from ._errors import Corrupt
+from ._read_options import import_torch
+
+_ALIGNMENT = 64
+_LENGTH_BYTES = 8
+_NUMBERS = "biufc"
+
+
+def _padding(length: int) -> int:
+    return -length % _ALIGNMENT
+
+
+def _flatten(name: Any, value: Any) -> tuple[list[Any], AnyArray]:
+    if not isinstance(name, str):
+        raise TypeError(f"the keys of a state dict must be text, not {name!r}.")
+    if is_tensor(value):
+        torch = import_torch("publish")
+        if value.layout != torch.strided or value.is_quantized or value.is_meta:
+            raise TypeError(f"{name!r} is a sparse, quantized or meta tensor. Publish a dense one.")
+        dense = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        data = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
+        return [name, "torch", str(value.dtype).removeprefix("torch."), list(value.shape)], data
+    array = np.asarray(value)
+    if array.dtype.kind not in _NUMBERS:
+        raise TypeError(
+            f"{name!r} is {value!r:.60}, and only tensors and arrays of numbers can be published. "
+            "Leave it out; for a nested dict, join its keys, as in 'actor.weight'."
+        )
+    return [name, "numpy", array.dtype.str, list(array.shape)], array.ravel().view(np.uint8)
+
+
+def pack(state: Any) -> tuple[Any, ...]:
+    """Buffers whose concatenation is the packed form. Host data is not copied."""
+    if hasattr(state, "state_dict") and not isinstance(state, Mapping):
+        state = state.state_dict()
+    if not isinstance(state, Mapping):
+        raise TypeError(f"publish takes a dict of tensors or arrays, not {state!r:.80}.")
+    flat = [_flatten(name, value) for name, value in state.items()]
+    header = json.dumps([entry for entry, _ in flat]).encode()
+    parts: list[Any] = [len(header).to_bytes(_LENGTH_BYTES, "little") + header]
+    for _, data in flat:
+        parts += [bytes(_padding(len(parts[-1]))), data]
+    return tuple(parts)
+
+
+def _view(packed: AnyArray, offset: int, kind: str, dtype: str, shape: list[int]) -> Any:
+    if any(type(axis) is not int or axis < 0 for axis in shape):
+        raise ValueError("a shape is not one")
+    if kind == "numpy":
+        if np.dtype(dtype).kind not in _NUMBERS:
+            raise ValueError("a dtype is not a number's")
+        return np.frombuffer(packed, dtype, math.prod(shape), offset).reshape(shape)
+    torch = import_torch("pulling torch weights")
+    torch_dtype = vars(torch).get(dtype)
+    if not isinstance(torch_dtype, torch.dtype):
+        raise ValueError(f"this torch has no dtype {dtype!r}")
+    if not math.prod(shape):
+        return torch.empty(shape, dtype=torch_dtype)
+    data = np.frombuffer(packed, np.uint8, math.prod(shape) * torch_dtype.itemsize, offset)
+    return torch.from_numpy(data).view(torch_dtype).reshape(shape)
+
+
+def unpack(packed: AnyArray) -> dict[str, Any]:
+    """Tensors and arrays that view `packed`, which any process may have written."""
+    try:
+        offset = _LENGTH_BYTES + int.from_bytes(packed[:_LENGTH_BYTES].tobytes(), "little")
+        if offset > len(packed):
+            raise ValueError("the header is cut short")
+        state = {}
+        for name, *description in json.loads(packed[_LENGTH_BYTES:offset].tobytes()):
+            offset += _padding(offset)
+            state[name] = _view(packed, offset, *description)
+            offset += state[name].nbytes
+        return state
+    except (ValueError, TypeError, OverflowError, RuntimeError, SyntaxError) as error:
+        raise Corrupt(
+            f"the ring's weights cannot be read ({error}). Publish them with ring.publish(), or "
+            "pull them with the program that matches their publisher."
+        ) from None
+
+
+def is_module(model: Any) -> bool:
+    if isinstance(model, MutableMapping):
+        return False
+    if not hasattr(model, "load_state_dict"):
+        raise TypeError(f"pull takes a torch module or a dict, not {model!r:.80}.")
+    return True
+
+
+def _check_fits(state: dict[str, Any], current: Mapping[str, Any], same_keys: bool) -> None:
+    """load_state_dict() copies what fits before it complains, which would mix two versions."""
+    remedy = "Pull into a model like the one that was published."
+    if same_keys and state.keys() != current.keys():
+        raise ValueError(
+            f"the published weights and the model differ in their keys: "
+            f"{sorted(state.keys() ^ current.keys())[:8]}. {remedy}"
+        )
+    for name, value in state.items():
+        own: Any = current.get(name)
+        is_lazy = type(own).__name__.startswith("Uninitialized")
+        if _is_writable(own) and not is_lazy and tuple(own.shape) != tuple(value.shape):
+            raise ValueError(
+                f"{name!r} was published with shape {tuple(value.shape)}, but has "
+                f"{tuple(own.shape)} in the model. {remedy}"
+            )
+
+
+def _is_writable(value: Any) -> bool:
+    return is_tensor(value) or (isinstance(value, np.ndarray) and value.flags.writeable)
+
+
+def _as_tensor(value: Any) -> Any:
+    if is_tensor(value):
+        return value
+    native = value.astype(value.dtype.newbyteorder("="), copy=False)
+    return import_torch("pull").from_numpy(native)
+
+
+def load(packed: AnyArray, model: Any) -> None:
+    """Load into a module, or into a dict: in place where it has an array of that dtype."""
+    state = unpack(packed)
+    if is_module(model):
+        if hasattr(model, "state_dict"):
+            _check_fits(state, model.state_dict(), same_keys=True)
+        if any(kind.__module__.startswith("torch.") for kind in type(model).__mro__):
+            state = {name: _as_tensor(value) for name, value in state.items()}
+        model.load_state_dict(state)
+        return
+    _check_fits(state, model, same_keys=False)
+    for name, value in state.items():
+        own = model.get(name)
+        if is_tensor(own):
+            own.detach().copy_(_as_tensor(value))
+            continue
+        if is_tensor(value) and isinstance(own, np.ndarray):
+            value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
+        if _is_writable(own) and np.can_cast(value.dtype, own.dtype, "same_kind"):
+            own[...] = value
+        else:
+            model[name] = value.clone() if is_tensor(value) else value.copy()
+
+
+class Versions:
+    """The version that each model last pulled, forgotten when the model dies."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[weakref.ref[Any], int]] = {}
+
+    @staticmethod
+    def _anchor(model: Any) -> Any:
+        """A dict cannot be referred to weakly, so it is known by its first array."""
+        if is_module(model):
+            return model
+        return next(filter(_is_writable, model.values()), None)
+
+    def get(self, model: Any) -> int:
+        return self._known.get(id(self._anchor(model)), (None, 0))[1]
+
+    def set(self, model: Any, version: int) -> None:
+        anchor = self._anchor(model)
+        key, known = id(anchor), self._known
+        if type(anchor).__weakrefoffset__:
+            known[key] = weakref.ref(anchor, lambda _: known.pop(key, None)), version
