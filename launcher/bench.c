@@ -1,0 +1,98 @@
+#include "commands.h"
+#include "console.h"
+#include "plot.h"
+#include "report.h"
+#include "session.h"
+#include "system.h"
+
+#include <math.h>
+
+#define DEFAULT_SECONDS 2.0
+#define MOST_WARM_UP_SECONDS 2.0
+
+static count_list worker_counts(const options *given)
+{
+    /* Each Python collector needs a few hundred MiB, so their default stops earlier. */
+    count_list doubling = {given->env ? 4 : 7, {1, 2, 4, 8, 16, 32, 64}};
+    return given->workers.length ? given->workers : doubling;
+}
+
+static void show_wait(const session_plan *plan)
+{
+    char text[64];
+    snprintf(text, sizeof text, "%7u  measuring...", plan->workers);
+    console_set_panel(text);
+}
+
+static void print_row(const session_plan *plan, const session_result *result,
+                      const plot_point *point, bool is_first)
+{
+    if (is_first)
+        console_line("%7s %12s %12s %12s %11s  %-6s %s", "workers", "steps/s", "per worker",
+                     "samples/s", "bytes/step", "feed", "device");
+    console_line("%7u %12s %12s %12s %11s  %-6s %s", point->workers, count_text(point->steps).text,
+                 count_text(point->steps / point->workers).text, count_text(point->samples).text,
+                 count_text(result->bytes_per_step).text, name_of(feed_names, result->learner.feed),
+                 plan->device.name);
+}
+
+static void print_scaling(const plot *chart)
+{
+    const plot_point *peak = chart->points;
+    const plot_point *most = chart->points;
+    for (const plot_point *point = chart->points; point < chart->points + chart->count; point++) {
+        peak = point->steps > peak->steps ? point : peak;
+        most = point->workers > most->workers ? point : most;
+    }
+    if (peak != most)
+        console_line("With %u workers, steps/s is %.2f of its peak at %u.", most->workers,
+                     most->steps / peak->steps, peak->workers);
+    if (most->workers >= chart->cpus)
+        console_line("From %u workers on, the learner has to share a CPU with them.", chart->cpus);
+}
+
+int command_bench(const options *given)
+{
+    catch_stop_signals();
+    session_plan plan = {.given = given, .quiet = true};
+    plan.seconds = given->seconds > 0 ? given->seconds : DEFAULT_SECONDS;
+    plan.warm_up = fmin(plan.seconds, MOST_WARM_UP_SECONDS);
+    pxr_error error;
+    if ((given->file && check_writable(given->file, &error)) ||
+        learner_find_device(given->device, &plan.device, &error))
+        return console_fail(&error);
+
+    plot chart = {.title = session_source(given), .cpus = usable_cpus()};
+    console_line("%s, codec %s, %g s for each count after start-up, %u CPUs", chart.title,
+                 codec_names[given->codec], plan.seconds, chart.cpus);
+    count_list counts = worker_counts(given);
+    json_t *results = json_array();
+    session_result result = {0};
+    for (uint32_t i = 0; i < counts.length; i++) {
+        plan.workers = counts.items[i];
+        show_wait(&plan);
+        session_run(&plan, &result);
+        if (result.status)
+            break;
+        plot_point *point = &chart.points[chart.count++];
+        *point = (plot_point){plan.workers, steps_per_second(&result.start, &result.end),
+                              samples_per_second(&result.start, &result.end)};
+        snprintf(chart.subtitle, sizeof chart.subtitle, "codec %s, feed %s, device %s, %u CPUs",
+                 codec_names[given->codec], name_of(feed_names, result.learner.feed),
+                 plan.device.name, chart.cpus);
+        print_row(&plan, &result, point, i == 0);
+        json_array_append_new(results, session_to_json(&plan, &result));
+    }
+
+    /* What was measured before a failure or Ctrl-C is still reported. */
+    console_set_panel("");
+    if (chart.count)
+        print_scaling(&chart);
+    if (given->json)
+        report_print(results);
+    else
+        json_decref(results);
+    if (given->file && chart.count && plot_write(&chart, given->file, &error))
+        return console_fail(&error);
+    return result.status;
+}

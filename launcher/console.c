@@ -1,0 +1,152 @@
+#include "console.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define WRAP_OFF "\033[?7l"
+#define WRAP_ON "\033[?7h"
+#define ERASE_LINE_END "\033[K"
+#define ERASE_BELOW "\033[J"
+
+static struct {
+    FILE *out;
+    bool live;
+    char *panel;
+    int rows_drawn;
+    const void *line_owner; /* the source whose last line is unfinished */
+    FILE *line_stream;
+} console;
+
+void console_init(bool json)
+{
+    console.out = json ? stderr : stdout;
+    int fd = fileno(console.out);
+    const char *terminal = getenv("TERM");
+    pid_t foreground = tcgetpgrp(fd);
+    console.live = isatty(fd) && !(terminal && strcmp(terminal, "dumb") == 0) &&
+                   (foreground <= 0 || foreground == getpgrp());
+    /* Whole buffers keep the panel from flickering. Every line is flushed by hand. */
+    setvbuf(console.out, NULL, _IOFBF, BUFSIZ);
+}
+
+bool console_is_live(void)
+{
+    return console.live;
+}
+
+int console_panel_rows(void)
+{
+    struct winsize size;
+    bool known = ioctl(fileno(console.out), TIOCGWINSZ, &size) == 0 && size.ws_row > 1;
+    return known ? size.ws_row - 1 : 23;
+}
+
+static void erase_panel(void)
+{
+    if (!console.rows_drawn)
+        return;
+    fprintf(console.out, "\r\033[%dA" ERASE_BELOW, console.rows_drawn);
+    fflush(console.out);
+    console.rows_drawn = 0;
+}
+
+static void start_line(void)
+{
+    erase_panel();
+    if (console.line_owner) {
+        fputc('\n', console.line_stream);
+        fflush(console.line_stream);
+        console.line_owner = NULL;
+    }
+}
+
+FILE *console_out(void)
+{
+    start_line();
+    return console.out;
+}
+
+__attribute__((format(printf, 3, 0))) static void print_line(FILE *file, const char *prefix,
+                                                             const char *format, va_list arguments)
+{
+    char text[2048];
+    vsnprintf(text, sizeof text, format, arguments);
+    start_line();
+    fprintf(file, "%s%s\n", prefix, escape(text).text);
+    fflush(file);
+}
+
+void console_line(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(console.out, "", format, arguments);
+    va_end(arguments);
+}
+
+void console_warn(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(stderr, "pixring: ", format, arguments);
+    va_end(arguments);
+}
+
+int console_fail(const pxr_error *error)
+{
+    console_warn("%s", error->message);
+    return EXIT_FAILURE;
+}
+
+void console_relay(const void *source, bool is_error, const char *prefix, const char *bytes,
+                   size_t size)
+{
+    FILE *file = is_error ? stderr : console.out;
+    if (console.line_owner != source) {
+        start_line();
+        fputs(prefix, file);
+    }
+    fwrite(bytes, 1, size, file);
+    fflush(file);
+    console.line_owner = bytes[size - 1] == '\n' ? NULL : source;
+    console.line_stream = file;
+}
+
+/* A child's unfinished line is a prompt or a progress bar, so the panel gives way to it. */
+static void draw_panel(void)
+{
+    if (!console.panel || console.line_owner)
+        return;
+    if (console.rows_drawn)
+        fprintf(console.out, "\r\033[%dA", console.rows_drawn);
+    console.rows_drawn = 0;
+    /* A wrapped line would spoil the count of rows to go back over. */
+    fputs(WRAP_OFF, console.out);
+    int most = console_panel_rows();
+    for (const char *at = console.panel; *at && console.rows_drawn < most; console.rows_drawn++) {
+        size_t length = strcspn(at, "\n");
+        fprintf(console.out, ERASE_LINE_END "%.*s\n", (int)length, at);
+        at += length + (at[length] == '\n');
+    }
+    fputs(WRAP_ON ERASE_BELOW, console.out);
+    fflush(console.out);
+}
+
+void console_set_panel(const char *text)
+{
+    free(console.panel);
+    console.panel = console.live && *text ? strdup(text) : NULL;
+    if (console.panel)
+        draw_panel();
+    else
+        erase_panel();
+}
+
+void console_refresh(void)
+{
+    if (!console.rows_drawn)
+        draw_panel();
+}

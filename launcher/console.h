@@ -1,0 +1,38 @@
+/* All that the launcher shows: lines that scroll, and on a terminal a panel below them. */
+#ifndef LAUNCHER_CONSOLE_H
+#define LAUNCHER_CONSOLE_H
+
+#include "text.h"
+
+#include <stdbool.h>
+
+/* With `json`, standard output is left to the JSON and everything else goes to standard error. */
+void console_init(bool json);
+
+/* Whether there is a terminal to hold a panel. */
+bool console_is_live(void);
+
+/* Lines that a panel may have. */
+int console_panel_rows(void);
+
+/* The stream for reports, with the cursor at the start of a clean line. */
+FILE *console_out(void);
+
+/* Print one line, escaped, as a report or as a message on standard error. */
+void console_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void console_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Show the error, and return the exit status for it. */
+int console_fail(const pxr_error *error);
+
+/* Pass on a child's bytes, which hold at most one newline, at the end. `source` is any identity. */
+void console_relay(const void *source, bool is_error, const char *prefix, const char *bytes,
+                   size_t size);
+
+/* Replace the panel with lines that are already escaped, or remove it with "". */
+void console_set_panel(const char *text);
+
+/* Draw the panel again if lines have pushed it away. */
+void console_refresh(void);
+
+#endif

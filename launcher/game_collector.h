@@ -1,0 +1,15 @@
+/* A collector that plays the built-in game at random. */
+#ifndef LAUNCHER_GAME_COLLECTOR_H
+#define LAUNCHER_GAME_COLLECTOR_H
+
+#include <pixring.h>
+
+#define GAME_WORD "_game"
+
+/* Create a ring with the game's fields. */
+int game_ring_create(const pxr_ring_options *wanted, pxr_ring **ring, pxr_error *error);
+
+/* `pixring _game`: write to the ring PIXRING_NAME until it is shut down. */
+int game_collector_main(void);
+
+#endif

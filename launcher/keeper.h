@@ -1,0 +1,23 @@
+/*
+ * A keeper stands between the launcher and each child. It adopts all that the child starts, even
+ * daemons, and ends them when the child exits or the launcher dies, by SIGKILL too.
+ *
+ * It passes on SIGTERM, SIGTSTP and SIGCONT, and exits with the child's status.
+ */
+#ifndef LAUNCHER_KEEPER_H
+#define LAUNCHER_KEEPER_H
+
+#include <signal.h>
+#include <sys/types.h>
+
+#define SELF_PATH "/proc/self/exe"
+#define KEEPER_WORD "_keep"
+#define KEEPER_END_NOW SIGUSR1
+
+/* `pixring _keep LAUNCHER_PID COMMAND...`, started in a new session with all signals blocked. */
+int keeper_main(const char *launcher_pid, char **command);
+
+/* Kill and reap this subreaper's descendants, but not the children in `spared_session`. */
+void kill_descendants(pid_t spared_session);
+
+#endif

@@ -1,0 +1,388 @@
+#include "session.h"
+
+#include "console.h"
+#include "fleet.h"
+#include "game_collector.h"
+#include "report.h"
+#include "system.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_MEMORY (512ULL << 20)
+#define START_UP_POLL_SECONDS 0.01
+#define POLL_SECONDS 0.1
+#define PANEL_SECONDS 0.5
+#define SLOW_START_SECONDS 30.0
+#define STARVED_NS 1000000000U
+
+typedef struct session {
+    const session_plan *plan;
+    const options *given;
+    session_result *result;
+    fleet *children;
+    pxr_ring *ring;
+    learner *builtin;
+    reading now;
+    double launched;
+    double ready_since; /* when start-up ended, or 0 */
+    bool measuring;
+    bool failed;
+    bool told_slow;
+    reading collectors_done; /* its time is 0 until they are */
+    monitor view;
+    double next_progress;
+} session;
+
+const char *session_source(const options *given)
+{
+    if (given->collector)
+        return given->collector[0];
+    return given->env ? given->env : "built-in game";
+}
+
+static void fail(session *self, const pxr_error *error)
+{
+    console_fail(error);
+    self->failed = true;
+}
+
+/* A run ends with a shutdown, so it must not take over a ring that others are using. */
+static int check_name_is_free(const char *name, pxr_error *error)
+{
+    pxr_ring_entry entry = {.size = sizeof entry};
+    for (const char *after = NULL; pxr_ring_list(after, &entry, NULL) == 0; after = entry.name) {
+        if (entry.in_use && strcmp(entry.name, name) == 0)
+            return set_error(error, -EBUSY,
+                             "the ring \"%s\" is in use. Choose another --name, or stop its users.",
+                             name);
+    }
+    return 0;
+}
+
+static int create_game_ring(session *self, pxr_error *error)
+{
+    pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
+    wanted.name = self->result->name;
+    wanted.capacity = self->given->capacity;
+    wanted.memory = self->given->memory || wanted.capacity ? self->given->memory : DEFAULT_MEMORY;
+    wanted.codec = self->given->codec;
+    wanted.streams = self->plan->workers;
+    wanted.memfd_ok = true;
+    return game_ring_create(&wanted, &self->ring, error);
+}
+
+/* Leaves the ring NULL if it is for a child to create. */
+static int find_ring(session *self, pxr_error *error)
+{
+    int code = pxr_ring_open(self->result->name, &self->ring, error);
+    return code == -ENOENT ? 0 : code;
+}
+
+static int prepare_ring(session *self, pxr_error *error)
+{
+    char *name = self->result->name;
+    if (self->given->name)
+        snprintf(name, sizeof self->result->name, "%s", self->given->name);
+    else /* The clock tells apart containers that share /dev/shm but not process ids. */
+        snprintf(name, sizeof self->result->name, "run-%d-%04x", getpid(),
+                 (unsigned)fmod(now_seconds() * 1e6, 0x10000));
+    pxr_reclaim();
+    int code = check_name_is_free(name, error);
+    if (code)
+        return code;
+    code = self->given->collector || self->given->env ? find_ring(self, error)
+                                                      : create_game_ring(self, error);
+    if (self->ring) {
+        pxr_ring_resume(self->ring);
+        self->result->origin = take_reading(self->ring);
+    }
+    return code;
+}
+
+static int adopt_ring(session *self, pxr_error *error)
+{
+    self->result->had_ring = true;
+    self->result->start = self->result->origin;
+    self->result->start.time = now_seconds();
+    fleet_watch(self->children, self->ring);
+    monitor_update(&self->view, self->ring);
+    self->next_progress = now_seconds() + (console_is_live() ? PANEL_SECONDS : 1);
+    int code = pxr_ring_supervise(self->ring, true, error);
+    if (code || self->given->learner)
+        return code;
+    return learner_start(self->ring, self->given, self->plan->device.number, &self->builtin, error);
+}
+
+static void note_fallback(session_result *result, const char *text)
+{
+    static char last_shown[sizeof result->fallbacks[0]];
+    for (uint32_t i = 0; i < result->fallback_count; i++) {
+        if (strncmp(result->fallbacks[i], text, sizeof last_shown - 1) == 0)
+            return;
+    }
+    if (!*text || result->fallback_count == MAX_FALLBACKS)
+        return;
+    snprintf(result->fallbacks[result->fallback_count++], sizeof last_shown, "%s", text);
+    /* A benchmark meets the same one at every worker count. */
+    if (strcmp(last_shown, text) != 0)
+        console_warn("%s", text);
+    snprintf(last_shown, sizeof last_shown, "%s", text);
+}
+
+static void observe(session *self)
+{
+    session_result *result = self->result;
+    self->now = take_reading(self->ring);
+    if (self->now.stats.steps)
+        result->bytes_per_step = bytes_per_step(&self->now.stats);
+    if (self->builtin)
+        learner_get_report(self->builtin, &result->learner);
+    note_fallback(result, result->learner.fallback);
+    for (const char *notice; (notice = pxr_ring_take_notice(self->ring));)
+        note_fallback(result, notice);
+}
+
+static bool all_have_started(session *self)
+{
+    uint32_t writing = 0;
+    pxr_stream_stats stats = {.size = sizeof stats, .stream = -1};
+    while (pxr_ring_next_stream(self->ring, stats.stream, &stats) == 0)
+        writing += stats.steps || stats.waiting;
+    return writing >= self->plan->workers && (!self->builtin || self->result->learner.samples);
+}
+
+/* The measured interval leaves out start-up, which with many workers can outlast it. */
+static void follow_start_up(session *self)
+{
+    const pxr_ring_stats *stats = &self->now.stats;
+    if (self->given->collector) {
+        /* Nothing says how many streams a user's command opens, or how long it goes on. */
+        self->measuring = stats->written > self->result->origin.stats.written;
+        if (!self->measuring)
+            self->result->start = self->now;
+        return;
+    }
+    if (self->ready_since == 0 && all_have_started(self))
+        self->ready_since = self->now.time;
+    bool warm =
+        self->now.time - self->ready_since >= self->plan->warm_up || stats->written > stats->steps;
+    self->measuring = self->ready_since > 0 && warm;
+    if (self->measuring)
+        self->result->start = self->now;
+}
+
+static double seconds_left(const session *self)
+{
+    if (self->plan->seconds == 0 || !(self->measuring || self->given->collector))
+        return INFINITY;
+    double since = self->measuring ? self->result->start.time : self->launched;
+    return since + self->plan->seconds - now_seconds();
+}
+
+/* What is in a replay ring stays useful, so a user's learner goes on until it needs more. */
+static void follow_last_collector(session *self)
+{
+    const pxr_ring_stats *stats = &self->now.stats;
+    bool is_replay = stats->mode == PXR_REPLAY;
+    if (self->collectors_done.time == 0) {
+        self->collectors_done = self->now;
+        if (is_replay && self->given->learner && !self->plan->quiet)
+            console_line("The collectors have finished. The learner goes on with %s steps.",
+                         count_text((double)stats->steps).text);
+    }
+    bool starved = stats->reader_wait_ns - self->collectors_done.stats.reader_wait_ns > STARVED_NS;
+    if (!is_replay || starved ||
+        (self->builtin && (self->result->learner.samples || !stats->steps)))
+        pxr_ring_shutdown(self->ring);
+}
+
+static bool is_over(session *self)
+{
+    const fleet_status *children = fleet_get_status(self->children);
+    if (self->failed || children->failed || children->learner_exited || stop_signal() ||
+        self->result->learner.finished || seconds_left(self) <= 0)
+        return true;
+    return !self->ring && !children->collectors_left && !children->running;
+}
+
+static void describe_learner(const session *self, char *text, size_t room)
+{
+    if (self->given->learner)
+        snprintf(text, room, "your learner");
+    else
+        snprintf(text, room, "%s -> %s", name_of(feed_names, self->result->learner.feed),
+                 self->plan->device.name);
+}
+
+static void show_progress(session *self)
+{
+    double elapsed = now_seconds() - self->launched;
+    if (!self->measuring && elapsed > SLOW_START_SECONDS && !self->told_slow) {
+        console_warn("still waiting for %s.",
+                     self->ring ? "the collectors' first steps"
+                                : "a child to call pixring.connect() or pxr_ring_connect()");
+        self->told_slow = true;
+    }
+    if (self->plan->quiet || !self->ring || now_seconds() < self->next_progress)
+        return;
+    monitor *view = &self->view;
+    monitor_update(view, self->ring);
+    if (console_is_live()) {
+        char path[64];
+        char title[512];
+        describe_learner(self, path, sizeof path);
+        snprintf(title, sizeof title, "%s  %s  %u x %.64s -> %s", self->result->name,
+                 clock_text(elapsed).text, self->plan->workers, session_source(self->given), path);
+        monitor_show(view, title);
+        self->next_progress = now_seconds() + PANEL_SECONDS;
+        return;
+    }
+    const pxr_ring_stats *stats = &view->after.stats;
+    console_line("%s  %s steps/s  %s samples/s  %s steps held  memory %s of %s",
+                 clock_text(elapsed).text,
+                 count_text(steps_per_second(&view->before, &view->after)).text,
+                 count_text(samples_per_second(&view->before, &view->after)).text,
+                 count_text((double)stats->steps).text, size_text(stats->bytes_used).text,
+                 size_text(stats->bytes_limit).text);
+    /* A log of a run that lasts for days should stay short. */
+    self->next_progress = now_seconds() + fmin(fmax(elapsed / 10, 1), 60);
+}
+
+static void tick(session *self)
+{
+    pxr_error error;
+    if (!self->ring && find_ring(self, &error))
+        fail(self, &error);
+    if (self->ring && !self->result->had_ring && adopt_ring(self, &error))
+        fail(self, &error);
+    /* A user's collectors may be waiting for the learner to create the ring. */
+    if (self->given->learner && !self->failed && (self->ring || self->given->collector))
+        fleet_start_learner(self->children);
+    if (self->ring) {
+        observe(self);
+        if (!self->measuring)
+            follow_start_up(self);
+        if (!fleet_get_status(self->children)->collectors_left && !self->now.stats.shut_down)
+            follow_last_collector(self);
+    }
+    show_progress(self);
+    console_refresh();
+}
+
+static void finish(session *self)
+{
+    session_result *result = self->result;
+    console_set_panel("");
+    if (self->ring) {
+        observe(self);
+        result->end = self->now;
+        pxr_ring_shutdown(self->ring);
+    }
+    fleet_stop(self->children, self->ring ? self->given->grace : 0);
+    if (!self->ring)
+        return;
+    /* A queue is drained, so that every step written is counted as delivered. */
+    double deadline = now_seconds() + self->given->grace;
+    while (self->builtin && self->now.stats.mode == PXR_QUEUE && !result->learner.finished &&
+           now_seconds() < deadline && !stop_is_urgent()) {
+        sleep_seconds(START_UP_POLL_SECONDS);
+        learner_get_report(self->builtin, &result->learner);
+    }
+    if (self->builtin)
+        learner_stop(self->builtin, &result->learner);
+    self->builtin = NULL;
+    observe(self);
+    result->last = self->now;
+    if (result->learner.error.code) {
+        console_warn("the built-in learner failed: %s", result->learner.error.message);
+        self->failed = true;
+    }
+    if (self->now.stats.keep)
+        pxr_ring_resume(self->ring);
+}
+
+static int exit_status(const session *self)
+{
+    const fleet_status *children = fleet_get_status(self->children);
+    if (stop_signal())
+        return 128 + stop_signal();
+    if (self->failed || children->failed)
+        return EXIT_FAILURE;
+    return children->learner_status;
+}
+
+void session_run(const session_plan *plan, session_result *result)
+{
+    *result = (session_result){0};
+    session self = {.plan = plan, .given = plan->given, .result = result};
+    pxr_error error = {.message = "out of memory. Lower -n."};
+    if (prepare_ring(&self, &error) == 0)
+        self.children = fleet_create(plan->given, plan->workers, result->name);
+    if (self.children) {
+        if (!plan->quiet)
+            console_line("Ring \"%s\": starting %u x %s.", result->name, plan->workers,
+                         session_source(plan->given));
+        self.launched = now_seconds();
+        for (tick(&self); !is_over(&self); tick(&self))
+            fleet_poll(self.children, fmin(self.measuring ? POLL_SECONDS : START_UP_POLL_SECONDS,
+                                           seconds_left(&self)));
+        finish(&self);
+        result->status = exit_status(&self);
+        result->restarts = fleet_get_status(self.children)->restarts;
+        fleet_free(self.children);
+    } else {
+        result->status = console_fail(&error);
+    }
+    monitor_free(&self.view);
+    if (self.ring)
+        pxr_ring_close(self.ring);
+    /* For a ring that a child created just before it was killed. */
+    pxr_reclaim();
+}
+
+static void put_learner(json_t *object, const session_plan *plan, const learner_report *report)
+{
+    bool ran = report->batch_size != 0;
+    report_put_text(object, "feed", ran ? name_of(feed_names, report->feed) : NULL);
+    report_put_text(object, "device", ran ? plan->device.name : NULL);
+    report_put_text(object, "expand", ran ? report->expand : NULL);
+    json_object_set_new(object, "batch_size", ran ? json_integer(report->batch_size) : json_null());
+    json_object_set_new(object, "staged_bytes_per_sample",
+                        report->samples
+                            ? json_real((double)report->staged_bytes / (double)report->samples)
+                            : json_null());
+}
+
+json_t *session_to_json(const session_plan *plan, const session_result *result)
+{
+    const pxr_ring_stats *origin = &result->origin.stats;
+    const pxr_ring_stats *last = &result->last.stats;
+    json_t *object = json_object();
+    report_put_count(object, "workers", plan->workers);
+    report_put_real(object, "steps_per_s", steps_per_second(&result->start, &result->end));
+    report_put_real(object, "samples_per_s", samples_per_second(&result->start, &result->end));
+    report_put_real(object, "bytes_per_step", result->bytes_per_step);
+    put_learner(object, plan, &result->learner);
+    report_put_real(object, "seconds", result->end.time - result->start.time);
+    report_put_text(object, "name", result->name);
+    report_put_text(object, "source", session_source(plan->given));
+    report_put_text(object, "codec", result->had_ring ? name_of(codec_names, last->codec) : NULL);
+    report_put_count(object, "written", (int64_t)(last->written - origin->written));
+    report_put_count(object, "delivered", (int64_t)(last->delivered - origin->delivered));
+    report_put_count(object, "episodes", (int64_t)(last->episodes - origin->episodes));
+    report_put_count(object, "steps", (int64_t)last->steps);
+    report_put_count(object, "bytes_used", (int64_t)last->bytes_used);
+    report_put_count(object, "bytes_limit", (int64_t)last->bytes_limit);
+    report_put_count(object, "restarts", result->restarts);
+    report_put_count(object, "cpus", usable_cpus());
+    json_t *fallbacks = json_array();
+    for (uint32_t i = 0; i < result->fallback_count; i++)
+        json_array_append_new(fallbacks, report_text(result->fallbacks[i]));
+    json_object_set_new(object, "fallbacks", fallbacks);
+    report_put_count(object, "exit_status", result->status);
+    return object;
+}

@@ -1,0 +1,85 @@
+/* `save` and `load`. */
+#include "commands.h"
+#include "console.h"
+#include "system.h"
+
+#include <stdlib.h>
+
+#define BAR_WIDTH 30
+#define REDRAW_SECONDS 0.1
+
+static void show_progress(const char *verb, uint64_t done, uint64_t total, double seconds)
+{
+    double share = total ? (double)done / (double)total : 1;
+    char bar[BAR_WIDTH + 1] = "";
+    for (int i = 0; i < BAR_WIDTH; i++)
+        bar[i] = i < share * BAR_WIDTH ? '#' : '.';
+    char text[160];
+    snprintf(text, sizeof text, "%s [%s] %3.0f%%  %s of %s, %s/s", verb, bar, 100 * share,
+             size_text(done).text, size_text(total).text,
+             size_text((uint64_t)((double)done / seconds)).text);
+    console_set_panel(text);
+}
+
+/* Returns the exit status. `bytes` gets how much was moved. */
+static int complete(pxr_transfer *transfer, const char *verb, uint64_t *bytes)
+{
+    double started = now_seconds();
+    double drawn = 0;
+    pxr_error error;
+    int code = 1;
+    while (code == 1 && !stop_signal()) {
+        uint64_t total = 0;
+        code = pxr_transfer_advance(transfer, bytes, &total, &error);
+        if (code >= 0 && now_seconds() - drawn >= REDRAW_SECONDS) {
+            drawn = now_seconds();
+            show_progress(verb, *bytes, total, drawn - started + 1e-6);
+        }
+    }
+    console_set_panel("");
+    if (code != 1)
+        return code ? console_fail(&error) : 0;
+    console_warn("interrupted. Nothing was changed.");
+    return 128 + stop_signal();
+}
+
+int command_save(const options *given)
+{
+    catch_stop_signals();
+    pxr_ring *ring = NULL;
+    pxr_transfer *transfer = NULL;
+    pxr_error error;
+    if (pxr_ring_open(given->name, &ring, &error))
+        return console_fail(&error);
+    uint64_t bytes = 0;
+    int status = pxr_save_begin(ring, given->file, &transfer, &error)
+                     ? console_fail(&error)
+                     : complete(transfer, "saving", &bytes);
+    if (transfer)
+        pxr_transfer_end(transfer);
+    pxr_ring_close(ring);
+    if (status == 0)
+        console_line("Saved \"%s\" to %s (%s).", given->name, given->file, size_text(bytes).text);
+    return status;
+}
+
+int command_load(const options *given)
+{
+    catch_stop_signals();
+    pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
+    wanted.name = given->name;
+    wanted.keep = true;
+    pxr_transfer *transfer = NULL;
+    pxr_error error;
+    if (pxr_load_begin(given->file, &wanted, &transfer, &error))
+        return console_fail(&error);
+    uint64_t bytes = 0;
+    int status = complete(transfer, "loading", &bytes);
+    pxr_ring *ring = pxr_transfer_end(transfer);
+    if (ring) {
+        console_line("Loaded %s steps into \"%s\". It stays until `pixring rm` removes it.",
+                     count_text((double)pxr_ring_length(ring)).text, pxr_ring_name(ring));
+        pxr_ring_close(ring);
+    }
+    return status;
+}

@@ -1,0 +1,138 @@
+"""`pixring run` when things crash, hang or are killed. The `job` fixture checks for leftovers."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from test_launcher_support import job_fixture, python, python_line, wait_until  # noqa: F401
+
+# A child, and a daemon in a session of its own. Both ignore SIGTERM.
+STUBBORN = "trap '' TERM; (setsid sleep 100 &); sleep 100"
+
+
+def start_stubborn(job, *words):
+    process = job.start("--learner", STUBBORN, *words)
+    wait_until(lambda: job.writers() == 2 and len(job.descendants("sleep")) == 2)
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_stop_signal_ends_everything_and_still_reports(job, number):
+    if signal.getsignal(number) == signal.SIG_IGN and number == signal.SIGHUP:
+        pytest.skip("under nohup, SIGHUP is meant to be ignored")
+    process = start_stubborn(job, "--json", "--grace", 0.1)
+    os.killpg(process.pid, number)
+    output, _ = process.communicate()
+    assert process.returncode == 128 + number
+    assert json.loads(output)["written"] > 0
+
+
+def test_second_ctrl_c_skips_the_grace(job):
+    process = start_stubborn(job, "--grace", "1h")
+    wait_until(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+    assert process.returncode == 130
+
+
+def test_killed_launcher_leaves_no_descendant_and_no_segment(job):
+    process = start_stubborn(job)
+    os.killpg(process.pid, signal.SIGKILL)
+    wait_until(job.is_gone)
+
+
+def test_killed_keepers_leave_no_descendant(job):
+    process = start_stubborn(job)
+    for pid in job.descendants("pxr-keeper"):
+        os.kill(pid, signal.SIGKILL)
+    process.communicate()
+    assert process.returncode == 137
+
+
+def test_closed_pipe_ends_the_run(job):
+    process = job.start("--learner", "while echo more; do sleep 0.05; done", "--grace", 0.1)
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.wait() == 128 + signal.SIGPIPE
+
+
+def test_ctrl_z_stops_the_children_too(job):
+    def stopped():
+        stats = [Path(f"/proc/{pid}/stat").read_text() for pid in job.descendants("pxr-game")]
+        return sum(") T " in stat for stat in stats)
+
+    process = job.start()
+    wait_until(lambda: job.writers() == 2)
+    process.send_signal(signal.SIGTSTP)
+    wait_until(lambda: stopped() == 2 and ") T " in Path(f"/proc/{process.pid}/stat").read_text())
+    process.send_signal(signal.SIGCONT)
+    wait_until(lambda: stopped() == 0)
+    process.terminate()
+    process.communicate()
+
+
+def test_killed_collector_is_restarted(job):
+    process = job.start("--json")
+    wait_until(lambda: job.writers() == 2)
+    victim = job.descendants("pxr-game")[0]
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: len(set(job.descendants("pxr-game")) - {victim}) == 2 == job.writers())
+    process.terminate()
+    output, errors = process.communicate()
+    assert json.loads(output)["restarts"] == 1
+    assert re.search(r"collector \d: Killed .*Restarting", errors)
+
+
+def test_crash_loop_backs_off_then_shows_the_error(job):
+    crash = "sleep 100 & printf 'no such rom' >&2; exit 3"
+    errors = job.run("-n", 1, "--", "sh", "-c", crash, status=1).stderr
+    assert re.findall(r"Restarting it in (\S+) s", errors) == ["0.1", "0.2", "0.4", "0.8"]
+    assert re.search(r"giving up.* 5 times.*status 3.*\n\[collector 0\] no such rom", errors)
+
+
+def test_missing_program_is_not_retried(job):
+    errors = job.run("--", "./no-such-program", status=1).stderr
+    assert "cannot run ./no-such-program" in errors and "Restarting" not in errors
+
+
+@pytest.mark.parametrize(("learner", "status"), [("true", 0), ("exit 7", 7), ("kill -9 $$", 137)])
+def test_learner_exit_status_is_passed_on(job, learner, status):
+    assert job.json("--learner", learner, status=status)["exit_status"] == status
+
+
+def test_time_limit_ends_commands_that_never_write(job):
+    done = job.run("--seconds", 0.1, "--learner", "sleep 100", "--", "sleep", 100)
+    assert "the learner was still running" in done.stderr
+
+
+def test_learner_may_finish_its_work_after_the_time_limit(job):
+    learner = python_line("""
+import os, sys, pixring
+count = sum(1 for _ in pixring.Ring.open(os.environ["PIXRING_NAME"]).transitions(8))
+print("checkpoint saved")
+sys.exit(5)
+""")
+    done = job.run("--seconds", 0.2, "--grace", 60, "--learner", learner, status=5)
+    assert "checkpoint saved" in done.stdout
+
+
+def test_shutdown_by_a_child_is_not_a_crash(job):
+    collector = python("""
+import pixring
+ring = pixring.connect(pixring.Array((1,), "uint8"), pixring.Array((), "int64"))
+writer = ring.writer()
+writer.reset([0])
+writer.step(0, [1], 0.0)
+ring.shutdown()
+writer.step(0, [2], 0.0)
+""")
+    done = job.run("--json", "-n", 1, "--", *collector)
+    assert json.loads(done.stdout)["restarts"] == 0
+    assert "Traceback" not in done.stderr
+
+
+def test_output_of_many_children_is_kept_whole_by_line(job):
+    chatter = 'for n in $(seq 300); do printf "$PIXRING_RANK:"; echo $n; done'
+    lines = job.run("-n", 4, "--", "sh", "-c", chatter).stdout.splitlines()[1:]
+    assert sorted(lines) == sorted(f"{rank}:{n}" for rank in range(4) for n in range(1, 301))
