@@ -88,13 +88,13 @@ TARGET_AVX2 static uint8_t *encode_lines_avx2(uint8_t *bitmap, uint8_t *out, con
     return out;
 }
 
-TARGET_AVX2 static inline const uint8_t *unpack_four(uint8_t *frame, const uint8_t *key,
-                                                     const uint8_t *words, unsigned changed)
+TARGET_AVX2 static inline __m256i unpack_four(const uint8_t *key, const uint8_t **words,
+                                              unsigned changed)
 {
     __m256i lanes = load_vector(unpack_lanes[changed]);
-    __m256i spread = _mm256_permutevar8x32_epi32(load_vector(words), lanes);
-    _mm256_storeu_si256((void *)frame, _mm256_blendv_epi8(spread, load_vector(key), lanes));
-    return words + 8 * (size_t)__builtin_popcount(changed);
+    __m256i spread = _mm256_permutevar8x32_epi32(load_vector(*words), lanes);
+    *words += 8 * (size_t)__builtin_popcount(changed);
+    return _mm256_blendv_epi8(spread, load_vector(key), lanes);
 }
 
 TARGET_AVX2 static const uint8_t *decode_lines_avx2(uint8_t *frame, const uint8_t *key,
@@ -103,10 +103,34 @@ TARGET_AVX2 static const uint8_t *decode_lines_avx2(uint8_t *frame, const uint8_
 {
     for (size_t line = 0; line < lines; line++, frame += 64, key += 64) {
         unsigned changed = bitmap[line];
-        words = unpack_four(frame, key, words, changed & 15U);
-        words = unpack_four(frame + 32, key + 32, words, changed >> 4);
+        _mm256_storeu_si256((void *)frame, unpack_four(key, &words, changed & 15U));
+        _mm256_storeu_si256((void *)(frame + 32), unpack_four(key + 32, &words, changed >> 4));
     }
     return words;
+}
+
+/* In halves, because the frames of a stack are seldom aligned to 32 bytes. */
+TARGET_AVX2 static inline void stream_vector(uint8_t *at, __m256i value)
+{
+    _mm_stream_si128((void *)at, _mm256_castsi256_si128(value));
+    _mm_stream_si128((void *)(at + 16), _mm256_extracti128_si256(value, 1));
+}
+
+TARGET_AVX2 static void stream_avx2(uint8_t *frame, const uint8_t *key, const uint8_t *delta,
+                                    size_t bytes)
+{
+    size_t at = 0;
+    const uint8_t *words = delta ? delta + delta_bitmap_bytes(bytes) : key;
+    for (; at + 64 <= bytes; at += 64) {
+        unsigned changed = delta ? delta[at / 64] : 0;
+        stream_vector(frame + at, unpack_four(key + at, &words, changed & 15U));
+        stream_vector(frame + at + 32, unpack_four(key + at + 32, &words, changed >> 4));
+    }
+    for (; at < bytes; at += 16) {
+        unsigned changed = delta ? delta[at / 64] >> at / 8 % 8 & 3U : 0;
+        _mm_stream_si128((void *)(frame + at),
+                         _mm256_castsi256_si128(unpack_four(key + at, &words, changed)));
+    }
 }
 
 TARGET_AVX2 static size_t count_bits_avx2(const uint8_t *bitmap, size_t bytes)
@@ -151,6 +175,10 @@ bool delta_is_valid(const uint8_t *delta, size_t length, size_t frame_bytes,
 void delta_decode(uint8_t *frame, const uint8_t *key, const uint8_t *delta, size_t frame_bytes,
                   __attribute__((unused)) bool avx2)
 {
+    if (!delta) {
+        memcpy(frame, key, frame_bytes);
+        return;
+    }
     const uint8_t *words = delta + delta_bitmap_bytes(frame_bytes);
     size_t done = 0;
 #if HAVE_AVX2
@@ -169,6 +197,18 @@ void delta_decode(uint8_t *frame, const uint8_t *key, const uint8_t *delta, size
                 memcpy(frame + at, words, frame_bytes - at);
         }
     }
+}
+
+void delta_stream(uint8_t *frame, const uint8_t *key, const uint8_t *delta, size_t frame_bytes,
+                  bool avx2)
+{
+#if HAVE_AVX2
+    if (avx2 && ((uintptr_t)frame | frame_bytes) % 16 == 0) {
+        stream_avx2(frame, key, delta, frame_bytes);
+        return;
+    }
+#endif
+    delta_decode(frame, key, delta, frame_bytes, avx2);
 }
 
 void delta_stream_fence(void)

@@ -34,8 +34,12 @@ size_t delta_encode(uint8_t *delta, const uint8_t *frame, const uint8_t *key, si
 /* Whether `length` untrusted bytes are a delta that is safe to decode. */
 bool delta_is_valid(const uint8_t *delta, size_t length, size_t frame_bytes, bool avx2);
 
-/* Write exactly `frame_bytes` to `frame`, from a padded key and a valid delta. */
+/* Write exactly `frame_bytes` to `frame`, from a padded key and a valid delta, or NULL for none. */
 void delta_decode(uint8_t *frame, const uint8_t *key, const uint8_t *delta, size_t frame_bytes,
+                  bool avx2);
+
+/* The same, but past the cache where alignment allows. For frames that will not be read soon. */
+void delta_stream(uint8_t *frame, const uint8_t *key, const uint8_t *delta, size_t frame_bytes,
                   bool avx2);
 
 /* Order this thread's stores that went past the cache before its later stores. */

@@ -9,8 +9,8 @@
 #include "learner/cuda/launch.h"
 
 typedef struct gpu {
-    int handle;
     cuda_context context;
+    int handle;
     bool checked;
     kernels code;       /* NULL if batches are expanded on the host, */
     char fallback[512]; /* and then why */

@@ -17,8 +17,10 @@ _Static_assert(sizeof(frame_descriptor) == DESCRIPTOR_BYTES &&
                    offsetof(frame_descriptor, shift_x) == DESCRIPTOR_SHIFTS + 2,
                "the kernel reads descriptors by offset");
 
+/* 0 stands for a divider that is not used. */
 static divider make_divider(uint32_t divisor)
 {
+    divisor = divisor ? divisor : 1;
     uint32_t shift = 0;
     while (1ULL << shift < divisor)
         shift++;
@@ -75,7 +77,7 @@ static cuda_result launch_observations(const kernels *code, uploaded_slot slot,
         .height = make_divider(shape.height),
         .width = make_divider(shape.width),
         .channels = make_divider(shape.channels),
-        .norm = make_divider(shape.norm_count ? shape.norm_count : 1),
+        .norm = make_divider(shape.norm_count),
     };
     a.lanes = PIECE_BYTES / a.output_size;
     a.bitmap_bytes = (uint32_t)delta_bitmap_bytes((size_t)shape.frame_elements * a.source_size);

@@ -76,7 +76,7 @@ static size_t tables_bytes(const plan *p)
 static void fill_tables(const plan *p)
 {
     size_t length = table_length(p);
-    for (size_t plane = 0; length && plane < p->planes; plane++) {
+    for (size_t plane = 0; p->pairs && plane < p->planes; plane++) {
         float *mean = p->tables + plane * 2 * length;
         for (size_t i = 0; i < length; i++) {
             size_t pair = (plane * p->period + i % p->period) % p->shape.norm_count;
@@ -87,15 +87,16 @@ static void fill_tables(const plan *p)
 }
 
 static void decode_frames(const group *g, const plan *p, const frame_descriptor *frames,
-                          uint8_t *out)
+                          uint8_t *out, bool is_output)
 {
     size_t bytes = p->shape.frame_elements * p->source_size;
     for (size_t i = 0; i < p->shape.stack; i++, out += bytes) {
         const uint8_t *key = g->slot + 8 * (size_t)frames[i].key;
-        if (frames[i].delta)
-            delta_decode(out, key, g->slot + 8 * (size_t)frames[i].delta, bytes, g->avx2);
+        const uint8_t *delta = frames[i].delta ? g->slot + 8 * (size_t)frames[i].delta : NULL;
+        if (is_output && g->bypass_cache)
+            delta_stream(out, key, delta, bytes, g->avx2);
         else
-            memcpy(out, key, bytes);
+            delta_decode(out, key, delta, bytes, g->avx2);
     }
 }
 
@@ -142,16 +143,18 @@ static void expand_observation(const group *g, const plan *p, size_t index, uint
     size_t pixels = (size_t)shape->height * shape->width;
     bool interleaved = shape->chunk != shape->frame_elements;
     bool shifted = frames->shift_y || frames->shift_x;
+    unsigned moves = interleaved + !!shape->channels_first + shifted;
+    /* Moves write piecemeal, which is slow outside the cache: then one more step copies. */
+    bool copied = moves && !shape->convert && g->bypass_cache;
     route r = {.buffers = {buffers, buffers + g->buffer_bytes},
                .out = p->out + index * out_bytes,
-               .steps_left =
-                   1U + interleaved + !!shape->channels_first + shifted + !!shape->convert};
+               .steps_left = 1 + moves + (shape->convert || copied)};
     if (!frames->key) {
         memset(r.out, 0, out_bytes);
         return;
     }
     next_step(&r);
-    decode_frames(g, p, frames, r.to);
+    decode_frames(g, p, frames, r.to, !r.steps_left);
     if (interleaved) {
         next_step(&r);
         layout_transpose(r.to, r.from, shape->stack, shape->frame_elements / shape->chunk,
@@ -174,6 +177,8 @@ static void expand_observation(const group *g, const plan *p, size_t index, uint
     if (shape->convert) {
         next_step(&r);
         convert_planes(g, p, r.to, r.from);
+    } else if (copied) {
+        delta_stream(r.out, r.to, NULL, out_bytes, g->avx2);
     }
 }
 

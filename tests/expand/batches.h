@@ -8,10 +8,10 @@
 
 typedef struct test_batch {
     uint64_t random;
-    bool with_ranks;
     uint8_t *slot;
     size_t slot_bytes;
     uint32_t count;
+    bool with_ranks;
     staged_output outputs[BATCH_OUTPUTS];
     uint8_t *expected[BATCH_OUTPUTS];
 

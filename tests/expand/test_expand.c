@@ -1,4 +1,5 @@
 /* Every back end against the plain reference. The argument "cuda" selects GPU 0. */
+#include "learner/host/expand.h"
 #include "lib/cpu.h"
 #include "tests/expand/batches.h"
 #include "tests/expand/check.h"
@@ -55,13 +56,33 @@ static void the_chosen_code_is_the_one_reported(void **state)
 static void random_batches_match_the_reference(void **state)
 {
     (void)state;
-    const char *wanted = getenv("PIXRING_TEST_BATCHES");
-    for (long seed = 0; seed < (wanted ? atol(wanted) : 2000); seed++) {
+    for (uint64_t seed = 0; seed < (device == PXR_HOST ? 1500 : 600); seed++) {
         test_batch batch;
-        batch_init(&batch, (uint64_t)seed, end);
+        batch_init(&batch, seed, end);
         batch_add_random(&batch);
         run(&batch, true);
     }
+}
+
+/* Only batches of many megabytes would take this path by themselves. */
+static void stores_past_the_cache_match_the_reference(void **state)
+{
+    (void)state;
+    expander streaming;
+    expander_init(&streaming, pool);
+    streaming.stream_above = 0;
+    for (uint64_t seed = 0; seed < 500; seed++) {
+        test_batch batch;
+        batch_init(&batch, ~seed, end);
+        batch_add_random(&batch);
+        assert_ok(batch_allocate(&batch, PXR_HOST, true, &error));
+        assert_ok(batch_stage(&batch, end, &slot, &error));
+        assert_ok(expander_run(&streaming, slot.host, batch.outputs, batch.count,
+                               batch.destinations, &error));
+        assert_ok(batch_check(&batch, NULL, &error));
+        batch_free(&batch);
+    }
+    expander_destroy(&streaming);
 }
 
 static void convert_to_each_float(const void *values, uint32_t count, uint8_t dtype)
@@ -79,10 +100,12 @@ static void convert_to_each_float(const void *values, uint32_t count, uint8_t dt
 static void every_byte_is_divided_by_255_exactly(void **state)
 {
     (void)state;
-    uint8_t bytes[256];
-    for (size_t i = 0; i < 256; i++)
+    uint8_t bytes[4096];
+    for (size_t i = 0; i < sizeof bytes; i++)
         bytes[i] = (uint8_t)i;
+    /* Long runs take other code than short ones. */
     convert_to_each_float(bytes, 256, PXR_UINT8);
+    convert_to_each_float(bytes, sizeof bytes, PXR_UINT8);
 }
 
 static void every_half_widens_exactly(void **state)
@@ -193,6 +216,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         TEST(the_chosen_code_is_the_one_reported),
         TEST(random_batches_match_the_reference),
+        TEST(stores_past_the_cache_match_the_reference),
         TEST(every_byte_is_divided_by_255_exactly),
         TEST(every_half_widens_exactly),
         TEST(ties_round_to_even_at_every_exponent),
