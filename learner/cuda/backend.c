@@ -306,10 +306,15 @@ static void cuda_release(backend *base, staging *slot)
     slot_state *state = slot->device_state;
     /* In a forked child, or once the driver has shut down, there is nothing to give back. */
     if (state && driver_enter(self->device->context, NULL) == 0) {
+        /* A garbage collector may close a loader in the midst of a graph capture. */
+        unsigned mode = DRIVER_STREAM_CAPTURE_MODE_RELAXED;
+        bool relaxed = driver.capture_mode(&mode) == 0;
         if (wait_until_idle(state, NULL))
             driver.context_wait();
         free_memory(self, slot, state->twin);
         free_state(self, state);
+        if (relaxed)
+            driver.capture_mode(&mode);
         driver_leave();
     }
     free(state);

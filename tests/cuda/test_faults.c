@@ -237,7 +237,7 @@ static void a_second_gpu_works_and_the_callers_context_is_kept(void)
     assert_ptr_equal(after, mine);
 }
 
-static void a_capturing_stream_is_refused_before_it_is_touched(void)
+static void a_graph_capture_refuses_expand_and_survives_the_rest(void)
 {
     CUstream stream;
     backend *end;
@@ -250,6 +250,15 @@ static void a_capturing_stream_is_refused_before_it_is_touched(void)
     standin_set_capturing(stream, true);
     assert_int_equal(end->ops->expand(end, &slot, NULL, 0, NULL, stream, &refusal), -EINVAL);
     assert_non_null(strstr(refusal.message, "CUDA graph"));
+
+    end->ops->release(end, &slot);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    assert_int_equal(cuThreadExchangeStreamCaptureMode(&mode), 0);
+    assert_int_equal(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
+
+    end->ops->enter_thread(end);
+    assert_ok(end->ops->reserve(end, &slot, 16, 0, &error));
+    assert_ok(end->ops->acquire(end, &slot, &error));
 }
 
 static void the_standin_rejects_what_a_gpu_would_punish(void)
@@ -308,7 +317,7 @@ int main(void)
         IN_CHILD(a_child_of_a_parent_that_used_cuda_elsewhere_is_told_to_spawn),
         IN_CHILD(a_batch_costs_one_upload_two_launches_and_no_allocation),
         IN_CHILD(a_second_gpu_works_and_the_callers_context_is_kept),
-        IN_CHILD(a_capturing_stream_is_refused_before_it_is_touched),
+        IN_CHILD(a_graph_capture_refuses_expand_and_survives_the_rest),
         IN_CHILD(the_standin_rejects_what_a_gpu_would_punish),
         IN_CHILD(the_standin_catches_a_kernel_that_writes_out_of_bounds),
     };

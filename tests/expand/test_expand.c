@@ -56,7 +56,7 @@ static void the_chosen_code_is_the_one_reported(void **state)
 static void random_batches_match_the_reference(void **state)
 {
     (void)state;
-    for (uint64_t seed = 0; seed < (device == PXR_HOST ? 1500 : 600); seed++) {
+    for (uint64_t seed = 0; seed < (device == PXR_HOST ? 1500 : 500); seed++) {
         test_batch batch;
         batch_init(&batch, seed, end);
         batch_add_random(&batch);

@@ -52,6 +52,7 @@ __attribute__((format(printf, 2, 3))) CUresult breach(CUresult result, const cha
 CUcontext current_context(void);
 CUcontext context_of(int device);
 extern long live_objects;
+extern int captures; /* streams that are capturing a graph, in the global mode */
 
 /* The host memory behind a range that lies within one allocation of `context`, or NULL. */
 uint8_t *device_memory(CUcontext context, CUdeviceptr address, size_t bytes);

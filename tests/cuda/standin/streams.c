@@ -186,6 +186,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 void standin_set_capturing(void *stream, bool capturing)
 {
     lock();
+    captures += capturing - ((CUstream)stream)->capturing;
     ((CUstream)stream)->capturing = capturing;
     leave(CUDA_SUCCESS);
 }
