@@ -201,14 +201,23 @@ static PyObject *close_all(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(igno
     return Py_NewRef(Py_None);
 }
 
-/* Leave this process's streams open, so that its exit shows as their writers' death. */
-static PyObject *abandon_writers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+/* Never close this process's writers and loaders, so that others see its exit as a death. */
+static PyObject *abandon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     for (handle *each = open_handles; each; each = each->next) {
-        if (each->kind == HANDLE_WRITER && !each->users && each->pid == getpid())
+        if ((each->kind == HANDLE_WRITER || each->kind == HANDLE_LOADER) && !each->users)
             handle_detach(each);
     }
     return Py_NewRef(Py_None);
+}
+
+/* Runs after the interpreter has gone, which does not free every object. An exit is no death. */
+static void close_leftovers(void)
+{
+    for (handle *each = open_handles; each; each = each->next) {
+        if (each->kind != HANDLE_RING && !each->users)
+            each->destroy(handle_detach(each));
+    }
 }
 
 int add_handle(PyObject *module)
@@ -235,9 +244,10 @@ int add_handle(PyObject *module)
                                slots};
     static PyMethodDef functions[] = {
         {"close_all", close_all, METH_NOARGS, NULL},
-        {"abandon_writers", abandon_writers, METH_NOARGS, NULL},
+        {"abandon", abandon, METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
+    Py_AtExit(close_leftovers);
     handle_type = add_type(module, &spec, NULL);
     return handle_type ? PyModule_AddFunctions(module, functions) : -1;
 }

@@ -6,15 +6,15 @@ Collectors write steps into a Ring in shared memory, and learners read batches f
 import importlib
 from types import ModuleType
 
-from . import _core
 from ._batch import Batch, Request
+from ._core import VERSION as _VERSION
 from ._errors import Closed, Corrupt, Deadlock, Error, Full, WriterDied
 from ._loader import Loader, Server
 from ._ring import Ring, connect
 from ._spaces import Array
 from ._writer import VectorWriter, Writer
 
-__version__: str = _core.VERSION
+__version__: str = _VERSION
 
 __all__ = [
     "Array",

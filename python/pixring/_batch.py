@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Iterator, KeysView
 from typing import Any
 
-from . import _core
+from ._core import Loader
 from ._schema import PARTS
 
 _ONLY_IN = {
@@ -99,7 +99,7 @@ class Request(Batch):
     __module__ = "pixring"
     __slots__ = ("_loader", "_tokens")
 
-    _loader: _core.Loader
+    _loader: Loader
     _tokens: bytes
 
     def reply(self, actions: Any, **extras: Any) -> None:

@@ -38,9 +38,11 @@ def watch_exit() -> None:
 
 
 def _report_crash(error: BaseException | None) -> None:
-    """A collector that ends with an exception has died, and learners should not wait for it."""
+    """A process that ends with an exception has died, and its peers should not wait for it."""
+    if isinstance(error, SystemExit) and error.code:
+        error = error.__context__  # torch.multiprocessing.spawn turns exceptions into exits
     if isinstance(error, Exception) and not isinstance(error, Closed) and not hasattr(sys, "ps1"):
-        _core.abandon_writers()
+        _core.abandon()
 
 
 def _leave_child() -> None:

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from support import FRAME, NUMBER
+
+import pixring
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def make_ring():
+    """Makes rings, by default small ones of small frames, and closes them after the test."""
+    rings = []
+
+    def make(observation_space=FRAME, action_space=NUMBER, **options):
+        if "memory" not in options:
+            options.setdefault("capacity", 1000)
+        rings.append(pixring.Ring(observation_space, action_space, **options))
+        return rings[-1]
+
+    yield make
+    for ring in rings:
+        ring.close()

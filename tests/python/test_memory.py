@@ -1,0 +1,128 @@
+"""After warm-up nothing grows, and a batch holds only its own memory."""
+
+import gc
+import resource
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from support import NUMBER, exists, frame, play, unique_name
+
+import pixring
+from pixring import Array
+
+STACK = Array((4, 84, 84), "uint8")
+
+
+def growth(work, repeats):
+    """Bytes that Python still holds after this many more calls."""
+    tracemalloc.start()
+    try:
+        for _ in range(50):
+            work()
+        gc.collect()
+        before = tracemalloc.get_traced_memory()[0]
+        for _ in range(repeats):
+            work()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0] - before
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("path", ["exact", "converted", "refused"])
+def test_steps_leave_no_allocation_or_reference_behind(make_ring, path):
+    ring = make_ring({"image": make_ring().observation_space, "n": (NUMBER,)}, extras={"x": NUMBER})
+    image = frame(1) if path == "exact" else frame(1).T[::-1]
+    obs = {"image": image, "n": (np.int32(3),) if path == "exact" else [[3]]}
+    writer = ring.writer()
+    writer.reset(obs)
+
+    def step():
+        try:
+            writer.step(1000, obs, 0.5 if path != "refused" else "bad", x=7)
+        except TypeError:
+            assert path == "refused"
+
+    references = [sys.getrefcount(held) for held in (obs, image, obs["n"])]
+    assert growth(step, 4000) < 2000
+    assert [sys.getrefcount(held) for held in (obs, image, obs["n"])] == references
+
+
+def test_a_plain_step_runs_no_python_code(make_ring):
+    ring = make_ring({"image": STACK, "n": (NUMBER,)}, extras={"logp": Array((), "float32")})
+    obs = {"n": (np.int64(1),), "image": np.zeros(STACK.shape, np.uint8)}
+    writer = ring.writer()
+    writer.reset(obs)
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    writer.step(np.int32(2), obs, np.float64(1), np.False_, False, {}, priority=2, logp=0.1)
+    sys.setprofile(None)
+    assert "call" not in events and len(ring) == 1
+
+
+def test_reads_leave_no_allocation_behind(make_ring):
+    ring = make_ring()
+    play(ring.writer(), range(100))
+    loader = ring.transitions(256, prioritized=True)
+
+    def learn():
+        batch = next(loader)
+        ring.update_priorities(batch.index, batch.reward)
+        ring.gather(batch.index[:8], fields=["obs"])
+        ring.stats(), loader.stats(), ring.streams()
+
+    assert growth(learn, 500) < 2000
+
+
+def stacked_ring(make_ring):
+    ring = make_ring(STACK, frame_stack=4)
+    images = np.random.default_rng(0).integers(0, 256, (2, *STACK.shape), np.uint8)
+    ring.writer().add(images[0], 0, 0, images[1])
+    return ring, images
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_batches_reuse_their_pages(make_ring, device):
+    loader = stacked_ring(make_ring)[0].transitions(128, device=device)
+    addresses = set()
+    for i, batch in zip(range(60), loader, strict=False):
+        addresses.add(np.asarray(batch.obs).ctypes.data)
+        if i == 9:
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 50
+    assert len(addresses) == 2 and all(address % 64 == 0 for address in addresses)
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_view_keeps_its_own_field_and_no_other(make_ring, device):
+    ring, images = stacked_ring(make_ring)
+    loader = ring.transitions(16, device=device)
+    batch = next(loader)
+    reward, view = batch.reward, batch.obs[3, 1]
+    view[0, 0] = ~view[0, 0]
+    del batch
+    assert loader.stats()["pool_bytes"] == pytest.approx(16 * images[0].nbytes, abs=65536)
+    for _ in range(10):
+        next(loader)
+    assert view[0, 0] != images[0, 1, 0, 0] and reward.shape == (16,)
+    np.testing.assert_array_equal(view[1:], images[0, 1, 1:])
+
+
+def test_the_pool_keeps_only_a_few_of_many_dropped_batches(make_ring):
+    ring, images = stacked_ring(make_ring)
+    loader = ring.transitions(16, fields=["obs"])
+    batches = [next(loader) for _ in range(30)]
+    batches.clear()
+    assert 0 < loader.stats()["pool_bytes"] < 5 * 16 * images[0].nbytes
+
+
+def test_dropping_the_last_reference_removes_the_ring_at_once():
+    ring = pixring.Ring(STACK, NUMBER, capacity=9, name=(name := unique_name()))
+    writer = ring.writer()
+    ring.gather([])
+    del ring
+    assert exists(name)
+    del writer
+    assert not exists(name)

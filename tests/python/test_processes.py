@@ -1,0 +1,281 @@
+"""Rings between processes: passing them, leaving them, and dying."""
+
+import multiprocessing
+import os
+import pickle
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from support import (
+    FRAME,
+    NUMBER,
+    exists,
+    frame,
+    numbers,
+    play,
+    python,
+    run_python,
+    unique_name,
+    wait_until,
+)
+
+import pixring
+
+START_METHODS = ["fork", "spawn", "forkserver"]
+
+PRELUDE = """
+import os, sys, time, numpy as np, pixring
+spaces = pixring.Array((16, 16), "uint8"), pixring.Array((), "int64")
+image = np.zeros((16, 16), np.uint8)
+"""
+
+WRITE_THREE = f"""{PRELUDE}
+writer = pixring.Ring.open(sys.argv[1]).writer()
+writer.reset(image)
+for _ in range(3):
+    writer.step(0, image, 0)
+print(writer.stream, flush=True)
+"""
+
+
+def start(method, target, *arguments):
+    import torch.multiprocessing  # here, so that spawned children need not import it
+
+    process = torch.multiprocessing.get_context(method).Process(
+        target=target, args=arguments, daemon=True
+    )
+    process.start()
+    return process
+
+
+def finish(process, exit_code=0):
+    process.join(60)
+    assert process.exitcode == exit_code
+
+
+def collect_with_weights(ring):
+    weights = {}
+    ring.pull(weights, wait=True)
+    global left_open
+    left_open = ring.writer()
+    ring.update_priorities(play(left_open, range(weights["start"], weights["start"] + 21)), 7)
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_ring_works_in_torch_workers(make_ring, method):
+    ring = make_ring()
+    workers = [start(method, collect_with_weights, ring) for _ in range(2)]
+    ring.publish({"start": 100})
+    batch = next(ring.transitions(256, min_steps=40, timeout=60))
+    for worker in workers:
+        finish(worker)
+    assert numbers(batch.obs) == batch.action.tolist() and batch.action.min() >= 100
+    assert len(set(batch.stream)) == 2 and (batch.version == 1).all()
+    assert (ring.priorities(batch.index) == 7).all()
+    assert (ring.stats()["writers"], ring.stats()["writers_died"]) == (0, 0)
+
+
+def outlive_parent(ring, pipe):
+    global left_open
+    left_open = ring, ring.writer()
+    pipe.send("attached")
+    pipe.recv()
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_child_that_is_the_last_user_removes_the_ring(make_ring, method):
+    ring = make_ring()
+    here, there = multiprocessing.Pipe()
+    child = start(method, outlive_parent, ring, there)
+    here.recv()
+    ring.close()
+    assert files_of(ring.name)
+    here.send("leave")
+    finish(child)
+    assert not files_of(ring.name)
+
+
+def files_of(name):
+    return [entry for entry in os.listdir("/dev/shm") if name in entry]
+
+
+def test_a_ring_pickles_as_a_small_handle_with_its_nesting(make_ring, tmp_path):
+    ring = make_ring({"b": FRAME, "a": (NUMBER,)}, path=tmp_path / "ring")
+    assert len(pickle.dumps(ring)) < 200
+    code = "import pickle, sys; print(pickle.loads(bytes.fromhex(sys.argv[1])).observation_space)"
+    assert run_python(code, pickle.dumps(ring).hex()).strip() == str(ring.observation_space)
+    for handle in (ring.writer(), ring.transitions(1)):
+        with pytest.raises(TypeError, match="Pass the ring"):
+            pickle.dumps(handle)
+
+
+def test_a_process_that_opens_the_ring_and_exits_leaves_it_intact(make_ring):
+    ring = make_ring()
+    run_python(WRITE_THREE, ring.name)
+    assert exists(ring.name) and len(ring) == 3
+    assert ring.stats()["writers_died"] == 0
+
+
+def test_a_ring_whose_users_were_killed_is_reclaimed_and_live_ones_are_not(make_ring):
+    live, name = make_ring(), unique_name()
+    code = f"{PRELUDE}ring = pixring.Ring(*spaces, capacity=9, name=sys.argv[1]); print(); input()"
+    with python(code, name, env={**os.environ, "PYTHONUNBUFFERED": "1"}) as process:
+        process.stdout.readline()
+        assert files_of(name)
+    make_ring()
+    assert not files_of(name) and exists(live.name)
+
+
+def test_a_kept_ring_outlives_its_last_user(tmp_path):
+    path = tmp_path / "ring"
+    with pixring.Ring(FRAME, NUMBER, capacity=9, path=path, keep=True) as ring:
+        play(ring.writer(), range(4))
+    try:
+        with pixring.Ring.open(path=path) as ring:
+            assert numbers(ring.gather([0, 1, 2]).obs) == [0, 1, 2]
+            assert (ring.path, ring.stats()["backing"]) == (str(path), "file")
+    finally:
+        for entry in files_of(ring.name):
+            os.unlink(f"/dev/shm/{entry}")
+
+
+def test_importing_creating_and_forking_touch_neither_cuda_nor_torch():
+    code = f"""{PRELUDE}
+ring = pixring.Ring(*spaces, capacity=9)
+ring.writer().add(image, 0, 0, image)
+next(ring.transitions(2))
+if os.fork() == 0:
+    os._exit(0)
+os.wait()
+print("libcuda" in open("/proc/self/maps").read(), {{"torch", "gymnasium"}} & set(sys.modules))
+"""
+    assert run_python(code).split() == ["False", "set()"]
+
+
+def send_sample(loader, pipe):
+    pipe.send(next(loader).index.tolist())
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_forked_loaders_with_no_seed_draw_different_samples(make_ring, prefetch):
+    ring = make_ring()
+    play(ring.writer(), range(200))
+    loader = ring.transitions(32, prefetch=prefetch, threads=2)
+    next(loader)
+    here, there = multiprocessing.Pipe()
+    for _ in range(2):
+        finish(start("fork", send_sample, loader, there))
+    samples = [here.recv(), here.recv(), next(loader).index.tolist()]
+    assert len(set(map(tuple, samples))) == 3
+
+
+def use_inherited(writer, loader):
+    with pytest.raises(ValueError, match="fork"):
+        writer.step(0, frame(0), 0)
+    with pytest.raises(ValueError, match="fork"):
+        next(loader)
+
+
+def test_writers_and_queue_loaders_inherited_through_fork_raise_and_stay_the_parents(make_ring):
+    ring = make_ring(mode="queue")
+    writer, loader = ring.writer(), ring.rollouts(1, 2)
+    play(writer, range(2))
+    finish(start("fork", use_inherited, writer, loader))
+    writer.step(1, frame(2), 0)
+    assert numbers(next(loader).obs) == [[0, 1]]
+
+
+def test_a_killed_collector_is_named_within_two_seconds(make_ring):
+    ring = make_ring(mode="queue")
+    loader = ring.rollouts(1, 8, timeout=20)
+    with python(WRITE_THREE + "input()", ring.name) as process:
+        process.stdout.readline()
+    killed = time.monotonic()
+    assert next(loader).last.tolist() == [[False, False, True] + [False] * 5]
+    with pytest.raises(pixring.WriterDied, match=str(process.pid)):
+        next(loader)
+    assert time.monotonic() - killed < 2
+
+
+def crash(ring):
+    writer = ring.writer()
+    play(writer, range(3))
+    raise RuntimeError("the environment broke")
+
+
+@pytest.mark.parametrize("how", ["script", "fork"])
+def test_a_collector_that_ends_with_an_exception_has_died(make_ring, how):
+    ring = make_ring()
+    if how == "script":
+        with python(WRITE_THREE + "1 / 0", ring.name, stderr=subprocess.DEVNULL) as process:
+            assert process.wait() == 1
+    else:
+        finish(start("fork", crash, ring), exit_code=1)
+    with pytest.raises(pixring.WriterDied):
+        next(ring.transitions(4, min_steps=100, timeout=20))
+
+
+def test_a_client_gets_closed_when_the_server_dies(make_ring):
+    ring = make_ring()
+    writer = ring.writer()
+    writer.reset(frame(0))
+    code = f"{PRELUDE}server = pixring.Ring.open(sys.argv[1]).server(1); next(server); os._exit(1)"
+    with python(code, ring.name), pytest.raises(pixring.Closed):
+        writer.act(timeout=30)
+
+
+def test_connect_creates_the_launchers_ring_or_checks_its_schema(monkeypatch):
+    with pytest.raises((ValueError, OSError), match="PIXRING_NAME"):
+        monkeypatch.delenv("PIXRING_NAME", raising=False)
+        pixring.connect(FRAME, NUMBER)
+    monkeypatch.setenv("PIXRING_NAME", name := unique_name())
+    monkeypatch.setenv("PIXRING_CAPACITY", "50")
+    with pixring.connect({"a": FRAME, "0": NUMBER}, (NUMBER,), capacity=7) as first:
+        assert (first.name, first.capacity) == (name, 50)
+        with pixring.connect({"0": NUMBER, "a": FRAME}, (NUMBER,)) as second:
+            assert second.name == name
+        with pytest.raises(ValueError, match=r"obs\.a"):
+            pixring.connect({"a": NUMBER, "0": NUMBER}, (NUMBER,))
+        with pytest.raises(ValueError, match="action"):
+            pixring.connect({"a": FRAME, "0": NUMBER}, {"0": NUMBER})
+    assert not exists(name)
+
+
+def test_a_writer_that_the_interpreter_never_frees_has_not_died(make_ring):
+    ring = make_ring()
+    run_python(
+        WRITE_THREE + "import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(writer))",
+        ring.name,
+    )
+    assert (ring.stats()["writers"], ring.stats()["writers_died"]) == (0, 0)
+
+
+def test_exit_is_clean_while_daemon_threads_wait():
+    name = unique_name()
+    code = f"""{PRELUDE}
+import threading
+ring = pixring.Ring(*spaces, capacity=9, name=sys.argv[1])
+threading.Thread(target=next, args=(ring.transitions(2, prefetch=2),), daemon=True).start()
+time.sleep(0.05)
+"""
+    run_python(code, name)
+    wait_until(lambda: not files_of(name))
+
+
+def test_a_snapshot_taken_while_another_process_writes_is_whole(make_ring, tmp_path):
+    ring = make_ring(capacity=5000)
+    code = f"""{PRELUDE}
+writer = pixring.Ring.open(sys.argv[1]).writer()
+writer.reset(image)
+for i in range(10**9):
+    writer.step(i, image + np.uint8((i + 1) % 256), 0)
+"""
+    with python(code, ring.name):
+        wait_until(lambda: len(ring) == 5000)
+        ring.save(tmp_path / "snapshot")
+    with pixring.Ring.load(tmp_path / "snapshot") as loaded:
+        batch = next(loaded.transitions(512, timeout=20))
+    assert numbers(batch.obs) == (batch.index % 256).tolist()
+    np.testing.assert_array_equal(batch.action, batch.index)
