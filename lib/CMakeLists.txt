@@ -1,1 +1,3 @@
-target_sources(pixring_objects PRIVATE cpu.c delta.c dtype.c error.c quantity.c)
+target_sources(pixring_objects PRIVATE
+  checksum.c compress.c cpu.c delta.c dtype.c error.c files.c machine.c quantity.c random.c
+  schema.c util.c wait.c)

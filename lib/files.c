@@ -1,0 +1,165 @@
+#include "lib/files.h"
+
+#include "lib/random.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FD_PATH_BYTES 32
+
+/* Account for one read or write. False if it failed for good. */
+static bool advance(ssize_t moved, size_t *done, int error_at_end)
+{
+    if (moved == 0)
+        errno = error_at_end;
+    if (moved > 0)
+        *done += (size_t)moved;
+    return moved > 0 || (moved < 0 && errno == EINTR);
+}
+
+bool file_read(int fd, void *data, size_t bytes, uint64_t offset)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t moved = pread(fd, (char *)data + done, bytes - done, (off_t)(offset + done));
+        if (!advance(moved, &done, EBADMSG))
+            return false;
+    }
+    return true;
+}
+
+bool file_write(int fd, const void *data, size_t bytes, uint64_t offset)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t moved = pwrite(fd, (const char *)data + done, bytes - done, (off_t)(offset + done));
+        if (!advance(moved, &done, ENOSPC))
+            return false;
+    }
+    return true;
+}
+
+bool file_allocate(int fd, uint64_t offset, uint64_t bytes)
+{
+    /* In pieces, because tmpfs undoes a whole call when a signal arrives. */
+    const uint64_t piece = 16 << 20;
+    for (uint64_t done = 0; done < bytes;) {
+        uint64_t length = bytes - done < piece ? bytes - done : piece;
+        errno = posix_fallocate(fd, (off_t)(offset + done), (off_t)length);
+        if (errno == 0)
+            done += length;
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+bool file_read_text(const char *path, char *text, size_t capacity)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length = read(fd, text, capacity - 1);
+    close(fd);
+    text[length < 0 ? 0 : length] = '\0';
+    return length > 0;
+}
+
+static const char *fd_path(int fd, char path[FD_PATH_BYTES])
+{
+    snprintf(path, FD_PATH_BYTES, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+int file_reopen(int fd, int flags)
+{
+    char path[FD_PATH_BYTES];
+    return open(fd_path(fd, path), flags | O_CLOEXEC);
+}
+
+bool file_is_at(int fd, const char *path)
+{
+    struct stat open_file;
+    struct stat named;
+    return fstat(fd, &open_file) == 0 && stat(path, &named) == 0 &&
+           open_file.st_dev == named.st_dev && open_file.st_ino == named.st_ino;
+}
+
+void path_folder(const char *path, char folder[PATH_MAX])
+{
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(folder, PATH_MAX, "%.*s", slash == path ? 1 : (int)(slash - path), path);
+    else
+        snprintf(folder, PATH_MAX, ".");
+}
+
+bool path_resolve(const char *path, char resolved[PATH_MAX])
+{
+    if (realpath(path, resolved))
+        return true;
+    char folder[PATH_MAX];
+    path_folder(path, folder);
+    if (errno != ENOENT || !*path || !realpath(folder, resolved))
+        return false;
+    const char *slash = strrchr(path, '/');
+    size_t used = resolved[1] ? strlen(resolved) : 0;
+    int added = snprintf(resolved + used, PATH_MAX - used, "/%s", slash ? slash + 1 : path);
+    errno = ENAMETOOLONG;
+    return used + (size_t)added < PATH_MAX;
+}
+
+static void name_temporary(draft *file, const char *path)
+{
+    char folder[PATH_MAX];
+    path_folder(path, folder);
+    snprintf(file->temporary, sizeof file->temporary, "%s/.pixring-%016" PRIx64, folder,
+             random_entropy());
+}
+
+bool draft_open(draft *file, const char *path)
+{
+    char folder[PATH_MAX];
+    path_folder(path, folder);
+    file->temporary[0] = '\0';
+    file->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (file->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR)) {
+        name_temporary(file, path);
+        file->fd = open(file->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+    }
+    /* A umask could have taken away the owner's own access. */
+    if (file->fd >= 0)
+        fchmod(file->fd, 0600);
+    return file->fd >= 0;
+}
+
+static bool link_descriptor(int fd, const char *path)
+{
+    char source[FD_PATH_BYTES];
+    return linkat(AT_FDCWD, fd_path(fd, source), AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+bool draft_publish(draft *file, const char *path, bool replace)
+{
+    if (!replace)
+        return link_descriptor(file->fd, path);
+    if (!file->temporary[0]) {
+        name_temporary(file, path);
+        if (!link_descriptor(file->fd, file->temporary))
+            return false;
+    }
+    return rename(file->temporary, path) == 0;
+}
+
+void draft_close(draft *file)
+{
+    if (file->fd >= 0)
+        close(file->fd);
+    if (file->temporary[0])
+        unlink(file->temporary);
+    *file = (draft){.fd = -1};
+}

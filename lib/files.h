@@ -1,0 +1,45 @@
+/* Whole reads and writes, and files that appear only once they are complete. */
+#ifndef PXR_LIB_FILES_H
+#define PXR_LIB_FILES_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* All of these return -1 or false with errno set. A read past the end sets EBADMSG. */
+
+bool file_read(int fd, void *data, size_t bytes, uint64_t offset);
+bool file_write(int fd, const void *data, size_t bytes, uint64_t offset);
+
+/* Reserve space, so that touching it through a mapping cannot raise SIGBUS. */
+bool file_allocate(int fd, uint64_t offset, uint64_t bytes);
+
+/* Read a small file as a string, without allocating. */
+bool file_read_text(const char *path, char *text, size_t capacity);
+
+/* A new open file description of the same file, which shares no lock or flag with `fd`. */
+int file_reopen(int fd, int flags);
+
+bool file_is_at(int fd, const char *path);
+
+/* `path` made absolute, with its folder resolved. The file itself need not exist. */
+bool path_resolve(const char *path, char resolved[PATH_MAX]);
+
+/* The folder of an absolute path. */
+void path_folder(const char *path, char folder[PATH_MAX]);
+
+/* A private file (mode 0600) that has no name yet, where the file system allows that. */
+typedef struct draft {
+    int fd;
+    char temporary[PATH_MAX + 32]; /* its hidden name, or "" */
+} draft;
+
+bool draft_open(draft *file, const char *path);
+
+/* Give it the absolute `path` it was opened for. Without `replace`, EEXIST if that is taken. */
+bool draft_publish(draft *file, const char *path, bool replace);
+
+void draft_close(draft *file);
+
+#endif

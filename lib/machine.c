@@ -1,0 +1,122 @@
+#include "lib/machine.h"
+
+#include "lib/checksum.h"
+#include "lib/error.h"
+#include "lib/files.h"
+#include "lib/util.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+#define TEXT_BYTES 4096
+
+/* cgroup v1 writes "no limit" as a number near 2^63. */
+#define NO_LIMIT (1ULL << 60)
+
+typedef struct cgroup_files {
+    const char *marker; /* precedes the group in /proc/self/cgroup */
+    const char *root;
+    const char *limit;
+    const char *usage;
+    const char *cache_keys[2];
+} cgroup_files;
+
+static const cgroup_files cgroup_versions[] = {
+    {"0::",
+     "/sys/fs/cgroup",
+     "memory.max",
+     "memory.current",
+     {"\nactive_file ", "\ninactive_file "}},
+    {":memory:",
+     "/sys/fs/cgroup/memory",
+     "memory.limit_in_bytes",
+     "memory.usage_in_bytes",
+     {"\ntotal_active_file ", "\ntotal_inactive_file "}},
+};
+
+/* The number after `key` in a file, or `otherwise`. */
+static uint64_t read_number(const char *folder, const char *name, const char *key,
+                            uint64_t otherwise)
+{
+    char path[PATH_MAX + 32];
+    char text[TEXT_BYTES];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    const char *at = file_read_text(path, text, sizeof text) ? strstr(text, key) : NULL;
+    if (!at)
+        return otherwise;
+    char *end;
+    uint64_t number = strtoull(at + strlen(key), &end, 10);
+    return end == at + strlen(key) ? otherwise : number;
+}
+
+static void apply_group(const cgroup_files *files, const char *folder, pxr_memory_info *info)
+{
+    uint64_t limit = read_number(folder, files->limit, "", NO_LIMIT);
+    if (limit >= NO_LIMIT)
+        return;
+    /* The page cache is charged too, but gives way. Shared memory does not. */
+    uint64_t used = read_number(folder, files->usage, "", 0);
+    for (int i = 0; i < 2; i++)
+        used = excess(used, read_number(folder, "memory.stat", files->cache_keys[i], 0));
+    info->available = min_u64(info->available, excess(limit, used));
+    info->cgroup_limit = info->cgroup_limit ? min_u64(info->cgroup_limit, limit) : limit;
+}
+
+/* Every ancestor limits the process too, and in a container only the root may be visible. */
+static void apply_hierarchy(const cgroup_files *files, const char *groups, pxr_memory_info *info)
+{
+    const char *group = strstr(groups, files->marker);
+    if (!group)
+        return;
+    group += strlen(files->marker);
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s%.*s/", files->root, (int)strcspn(group, "\n"), group);
+    while (strlen(folder) > strlen(files->root)) {
+        *strrchr(folder, '/') = '\0';
+        apply_group(files, folder, info);
+    }
+}
+
+static pxr_memory_info measure_memory(void)
+{
+    pxr_memory_info info = {0};
+    char groups[TEXT_BYTES];
+    info.available = read_number("/proc", "meminfo", "MemAvailable:", PXR_MAX_MEMORY / KIB) * KIB;
+    if (file_read_text("/proc/self/cgroup", groups, sizeof groups)) {
+        apply_hierarchy(&cgroup_versions[0], groups, &info);
+        apply_hierarchy(&cgroup_versions[1], groups, &info);
+    }
+    return info;
+}
+
+uint64_t machine_available_memory(void)
+{
+    return measure_memory().available;
+}
+
+uint64_t machine_free_space(const char *folder)
+{
+    struct statvfs space;
+    if (statvfs(folder, &space) != 0)
+        return 0;
+    /* A tmpfs mounted with size=0 has no limit, and reports no blocks. */
+    return space.f_blocks ? space.f_bavail * space.f_frsize : PXR_MAX_MEMORY;
+}
+
+uint64_t machine_boot_id(void)
+{
+    char text[64] = "";
+    file_read_text("/proc/sys/kernel/random/boot_id", text, sizeof text);
+    return checksum(0, text, strlen(text)) | 1;
+}
+
+void pxr_probe_memory(pxr_memory_info *info)
+{
+    pxr_memory_info full = measure_memory();
+    struct statvfs space;
+    full.shm_free = machine_free_space(SHM_FOLDER);
+    if (statvfs(SHM_FOLDER, &space) == 0)
+        full.shm_total = max_u64(space.f_blocks * space.f_frsize, full.shm_free);
+    struct_export(info, &full, sizeof full);
+}

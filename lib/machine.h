@@ -1,0 +1,18 @@
+/* What the machine and the process's cgroup have to give. */
+#ifndef PXR_LIB_MACHINE_H
+#define PXR_LIB_MACHINE_H
+
+#include <stdint.h>
+
+#define SHM_FOLDER "/dev/shm"
+
+/* Bytes that can be taken without swapping or the OOM killer. Does not allocate. */
+uint64_t machine_available_memory(void);
+
+/* Free bytes in the file system that holds `folder`; 0 if that cannot be told. */
+uint64_t machine_free_space(const char *folder);
+
+/* Differs after each reboot, and is never 0. */
+uint64_t machine_boot_id(void);
+
+#endif

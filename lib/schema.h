@@ -1,0 +1,51 @@
+/* The fields of a step, and how observations divide into frames. */
+#ifndef PXR_LIB_SCHEMA_H
+#define PXR_LIB_SCHEMA_H
+
+#include "lib/util.h"
+
+#include <pixring.h>
+
+/* A field as rings and snapshots store it. */
+typedef struct field_spec {
+    char name[PXR_MAX_FIELD_NAME + 1];
+    uint32_t role;
+    uint32_t dtype;
+    uint32_t rank;
+    uint32_t image;
+    uint32_t stack;
+    uint32_t stack_last;
+    uint64_t shape[PXR_MAX_RANK];
+} field_spec;
+_Static_assert(sizeof(field_spec) == 344, "part of the format");
+
+typedef struct field {
+    field_spec spec;
+    uint32_t height_axis;
+    size_t bytes;
+    /* Images and stacks are stored as frames. Other fields are stored in rows, and have 0 here. */
+    size_t frame_bytes;
+    size_t chunk_bytes; /* frames alternate in the observation every this many bytes */
+} field;
+
+struct pxr_schema {
+    ARRAY(field) fields;
+    size_t step_bytes;
+    char *metadata;
+};
+
+/* The stored form: each field_spec, then the metadata without a terminator. */
+size_t schema_stored_bytes(const pxr_schema *schema);
+void schema_store(const pxr_schema *schema, uint8_t *stored);
+int schema_parse(const uint8_t *stored, size_t bytes, uint32_t field_count, pxr_schema **out,
+                 pxr_error *error);
+
+/* Fails unless values laid out for `wanted` are right for `actual`. */
+int schema_check_same(const pxr_schema *actual, const pxr_schema *wanted, const char *ring_name,
+                      pxr_error *error);
+
+/* Copy frame `index` out of an observation, and back in. */
+void field_take_frame(const field *of, const uint8_t *observation, uint32_t index, uint8_t *frame);
+void field_put_frame(const field *of, uint8_t *observation, uint32_t index, const uint8_t *frame);
+
+#endif

@@ -1,0 +1,53 @@
+/* Small arithmetic, and arrays that grow. */
+#ifndef PXR_LIB_UTIL_H
+#define PXR_LIB_UTIL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#define KIB 1024ULL
+#define MIB (1024 * KIB)
+#define PAGE_BYTES (4 * KIB)
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* a - b, or 0 if that would be negative. */
+static inline uint64_t excess(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
+bool array_grow(void *array, size_t *capacity, size_t count, size_t item_bytes);
+
+#define ARRAY(type)                                                                                \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count;                                                                              \
+        size_t capacity;                                                                           \
+    }
+
+/* Make room for `total` items. False if memory ran out, with the array unchanged. */
+#define array_reserve(array, total)                                                                \
+    ((total) <= (array)->capacity ||                                                               \
+     array_grow(&(array)->items, &(array)->capacity, (total), sizeof *(array)->items))
+
+/* The address of one more item, or NULL if memory ran out. */
+#define array_push(array)                                                                          \
+    (array_reserve((array), (array)->count + 1) ? &(array)->items[(array)->count++] : NULL)
+
+#endif
