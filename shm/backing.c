@@ -1,0 +1,67 @@
+/* The memory or disk behind a region. */
+#include "lib/files.h"
+#include "shm/region.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+/* Older headers lack these, and older kernels refuse them harmlessly. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+uint8_t *backing_map(int fd, const region_config *config, uint64_t bytes)
+{
+    /* Huge pages need the address aligned like the file offset. */
+    uint64_t span = bytes + HUGE_PAGE_BYTES;
+    uint8_t *area = mmap(NULL, span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (area == MAP_FAILED)
+        return NULL;
+    uint8_t *base = area + (-(uintptr_t)area & (HUGE_PAGE_BYTES - 1));
+    if (mmap(base, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
+        munmap(area, span);
+        return NULL;
+    }
+    munmap(area, (size_t)(base - area));
+    munmap(base + bytes, (size_t)(area + span - (base + bytes)));
+    /* A core dump would touch, and so commit, all of it. */
+    madvise(base, bytes, MADV_DONTDUMP);
+    if (config->backing == PXR_BACKING_FILE)
+        madvise(base, bytes, MADV_RANDOM);
+    return base;
+}
+
+/* Collapsing a range that has one page fills in the rest, whatever shmem_enabled says. */
+static void prefer_huge_pages(pxr_ring *ring, uint64_t offset, uint64_t end)
+{
+    for (uint64_t at = round_up(offset, HUGE_PAGE_BYTES); at + HUGE_PAGE_BYTES <= end;
+         at += HUGE_PAGE_BYTES) {
+        if (!file_allocate(ring->fd, at, PAGE_BYTES) ||
+            madvise(ring->base + at, HUGE_PAGE_BYTES, MADV_COLLAPSE) != 0)
+            return;
+    }
+}
+
+bool backing_commit(pxr_ring *ring, uint64_t offset, uint64_t bytes)
+{
+    if (ring->config.backing != PXR_BACKING_FILE)
+        prefer_huge_pages(ring, offset, offset + bytes);
+    return file_allocate(ring->fd, offset, bytes);
+}
+
+void backing_recycle(pxr_ring *ring, uint32_t number)
+{
+    uint64_t offset = block_offset(ring, number);
+    uint64_t start = round_up(offset, PAGE_BYTES);
+    uint64_t bytes = excess((offset + ring->config.block_bytes) / PAGE_BYTES * PAGE_BYTES, start);
+    if (bytes == 0)
+        return;
+    /* Otherwise each first write to a page would read its old contents from the disk. */
+    if (ring->config.backing == PXR_BACKING_FILE)
+        fallocate(ring->fd, FALLOC_FL_ZERO_RANGE, (off_t)start, (off_t)bytes);
+    else
+        madvise(ring->base + start, bytes, MADV_POPULATE_WRITE);
+}

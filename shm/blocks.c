@@ -1,0 +1,169 @@
+/* Claiming blocks, and taking them back from the dead. */
+#include "lib/machine.h"
+#include "shm/protocol.h"
+#include "shm/region.h"
+
+#include <inttypes.h>
+
+void (*protocol_observer)(protocol_step step);
+
+/* A ring that grows on demand stops this far short of the machine's last byte. */
+#define MEMORY_MARGIN (32 * MIB)
+
+typedef struct candidate {
+    uint32_t number;
+    uint64_t word;
+    uint64_t end_ticket; /* 0 if taking it evicts nothing */
+} candidate;
+
+bool block_is_spent(const pxr_ring *ring, const block *entry, uint64_t low)
+{
+    if (ring->config.mode == PXR_REPLAY)
+        return peek(&entry->end_ticket) <= low;
+    /* Pairs with the exchange in queue_release(): the consumer has finished reading. */
+    return (uint32_t)atomic_load(&entry->released) >= block_committed(ring, entry).step_end;
+}
+
+/* A block that nobody needs or, in replay mode, the sealed one with the smallest last ticket. */
+static candidate choose(const pxr_ring *ring)
+{
+    candidate best = {.number = NO_BLOCK, .end_ticket = UINT64_MAX};
+    uint64_t low = ring_window(ring).low;
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        const block *entry = &ring->blocks[number];
+        uint64_t word = block_word(entry);
+        if (word_state(word) == BLOCK_FREE)
+            return (candidate){number, word, 0};
+        if (word_state(word) != BLOCK_SEALED)
+            continue;
+        if (block_is_spent(ring, entry, low))
+            return (candidate){number, word, 0};
+        uint64_t end_ticket = peek(&entry->end_ticket);
+        /* A ticket from the block's next life would raise `low` past everything. */
+        if (ring->config.mode == PXR_REPLAY && end_ticket < best.end_ticket &&
+            block_unchanged(entry, word_generation(word)))
+            best = (candidate){number, word, end_ticket};
+    }
+    return best;
+}
+
+bool blocks_extend(pxr_ring *ring, uint32_t count)
+{
+    uint32_t touched = blocks_touched(ring);
+    if (!ring->config.reserved_at_once && count > touched) {
+        uint64_t start = block_offset(ring, touched);
+        uint64_t end = block_offset(ring, count);
+        if (end > 4 * HUGE_PAGE_BYTES) {
+            start = max_u64(start / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, block_offset(ring, 0));
+            end = min_u64(round_up(end, HUGE_PAGE_BYTES), ring->layout.total_bytes);
+        }
+        errno = ENOMEM;
+        if (ring->config.backing != PXR_BACKING_FILE &&
+            machine_available_memory() < end - start + MEMORY_MARGIN)
+            return false;
+        if (!backing_commit(ring, start, end - start))
+            return false;
+    }
+    raise_to(&ring->state->blocks_touched, uint32_t, count);
+    return true;
+}
+
+static bool grow(pxr_ring *ring)
+{
+    uint32_t touched = blocks_touched(ring);
+    uint64_t step = max_u64(min_u64(HUGE_PAGE_BYTES / ring->config.block_bytes, touched / 8), 1);
+    errno = ENOBUFS;
+    return touched < ring->config.block_count &&
+           blocks_extend(ring, (uint32_t)min_u64(touched + step, ring->config.block_count));
+}
+
+static void report_memory_limit(pxr_ring *ring)
+{
+    if (peek(&ring->state->memory_limited) || atomic_exchange(&ring->state->memory_limited, 1) ||
+        !ring->config.capacity || ring->config.mode == PXR_QUEUE)
+        return;
+    ring_post_notice(ring, NOTICE_MEMORY,
+                     "ring \"%s\" ran out of memory at %s, so it holds about %" PRIu64
+                     " steps rather than capacity=%" PRIu64
+                     ". Give it more memory, or try codec=\"zstd\" or frame_stack=.",
+                     ring->name,
+                     SIZE_TEXT(blocks_touched(ring) == ring->config.block_count
+                                   ? ring->config.memory
+                                   : block_offset(ring, blocks_touched(ring))),
+                     pxr_ring_length(ring), ring->config.capacity);
+}
+
+static bool try_claim(pxr_ring *ring, candidate chosen, uint32_t owner)
+{
+    protocol_passed(CLAIM_2_CHOSE);
+    /* First, so that no step in the window ever lies in a block that is being reused. */
+    raise_to(&ring->state->low, uint64_t, chosen.end_ticket);
+    protocol_passed(CLAIM_3_RAISED_LOW);
+    uint64_t generation = (uint32_t)(word_generation(chosen.word) + 1);
+    if (!atomic_compare_exchange_strong(&ring->blocks[chosen.number].word, &chosen.word,
+                                        generation << 32 | owner << 2 | BLOCK_CLAIMED))
+        return false;
+    /* Pairs with the fence in block_unchanged(): whoever sees a new byte sees this generation. */
+    atomic_thread_fence(memory_order_release);
+    protocol_passed(CLAIM_4_TOOK);
+    return true;
+}
+
+int block_claim(pxr_ring *ring, uint32_t owner, uint32_t *number, pxr_error *error)
+{
+    ring_reap_if_due(ring);
+    for (;;) {
+        candidate chosen = choose(ring);
+        if (chosen.end_ticket && grow(ring)) {
+            protocol_passed(CLAIM_1_GREW);
+            continue;
+        }
+        if (chosen.number == NO_BLOCK && errno != ENOBUFS &&
+            blocks_touched(ring) <= 2 * peers_count(ring, PEER_WRITER).live)
+            return fail(error, -ENOSPC,
+                        "ring \"%s\" cannot get %s more for its writers: the memory or the disk "
+                        "behind it is full. Free some, or reserve it at the start with memory=.",
+                        ring->name, SIZE_TEXT(ring->config.block_bytes));
+        if (chosen.end_ticket)
+            report_memory_limit(ring);
+        if (chosen.number == NO_BLOCK)
+            return -EAGAIN;
+        if (try_claim(ring, chosen, owner)) {
+            *number = chosen.number;
+            return 0;
+        }
+    }
+}
+
+bool block_available(const pxr_ring *ring)
+{
+    return choose(ring).number != NO_BLOCK;
+}
+
+/* The owner may have died between committing its last step and indexing it. */
+static void index_last_step(pxr_ring *ring, uint32_t number, uint64_t word)
+{
+    uint32_t step_end = block_committed(ring, &ring->blocks[number]).step_end;
+    if (ring->config.mode != PXR_REPLAY || step_end == 0)
+        return;
+    block_view view = block_contents(ring, number);
+    row_header last = view_header(&view, step_end - 1);
+    if (block_unchanged(&ring->blocks[number], word_generation(word)))
+        index_install(ring, last.ticket, number, step_end - 1);
+}
+
+void blocks_abandon(pxr_ring *ring, uint32_t owner)
+{
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        uint64_t word = block_word(&ring->blocks[number]);
+        bool open = word_state(word) == BLOCK_OPEN;
+        if (word_owner(word) != owner || (!open && word_state(word) != BLOCK_CLAIMED))
+            continue;
+        if (open)
+            index_last_step(ring, number, word);
+        protocol_passed(REAP_3_INDEXED);
+        atomic_compare_exchange_strong(&ring->blocks[number].word, &word,
+                                       word_with_state(word, open ? BLOCK_SEALED : BLOCK_FREE));
+        protocol_passed(REAP_4_SEALED);
+    }
+}

@@ -1,0 +1,155 @@
+/* What applies to a ring as a whole: its window, clearing it and ending its run. */
+#include "shm/queue.h"
+#include "shm/region.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+const char *pxr_ring_name(const pxr_ring *ring)
+{
+    return ring->name;
+}
+
+const char *pxr_ring_path(const pxr_ring *ring)
+{
+    return ring->path;
+}
+
+const pxr_schema *pxr_ring_schema(const pxr_ring *ring)
+{
+    return ring->schema;
+}
+
+ring_facts ring_get_facts(const pxr_ring *ring)
+{
+    const region_config *config = &ring->config;
+    uint64_t least = layout_least_step_bytes(config, ring->schema);
+    uint64_t per_block = config->block_bytes / (least - sizeof(index_entry));
+    return (ring_facts){.row = &ring->layout.row,
+                        .base = ring->base,
+                        .fd = ring->fd,
+                        .mode = config->mode,
+                        .codec = config->codec,
+                        .level = config->level,
+                        .on_disk = config->backing == PXR_BACKING_FILE,
+                        .capacity_binds = config->capacity == config->slots,
+                        .block_bytes = config->block_bytes,
+                        .max_writers = config->writer_seats,
+                        .slots = config->slots,
+                        .most_steps = min_u64(config->slots, config->block_count * (per_block - 1)),
+                        .memory = config->memory};
+}
+
+window ring_window(const pxr_ring *ring)
+{
+    /* `low` first, so that it is never above `head`. Pairs with try_claim(). */
+    uint64_t low = atomic_load(&ring->state->low);
+    uint64_t head = min_u64(atomic_load(&ring->state->head), INT64_MAX);
+    return (window){min_u64(max_u64(low, excess(head, ring->config.slots)), head), head};
+}
+
+uint64_t pxr_ring_length(const pxr_ring *ring)
+{
+    window now = ring_window(ring);
+    if (ring->config.mode == PXR_REPLAY)
+        return now.head - now.low;
+    return min_u64(excess(now.head, atomic_load(&ring->state->released)), ring->config.slots);
+}
+
+int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_error *error)
+{
+    window now = ring_window(ring);
+    if (ring->config.mode == PXR_QUEUE)
+        return fail(error, -ERANGE,
+                    "index %" PRId64 " at position %zu is not held: it was released, or never "
+                    "written. Use release=\"manual\", and leave out padding.",
+                    index, position);
+    return fail(error, -ERANGE,
+                "index %" PRId64 " at position %zu is not held: the ring has steps from %" PRIu64
+                " to below %" PRIu64 ", less any that a dying writer left unfinished.",
+                index, position, now.low, now.head);
+}
+
+uint32_t ring_get_mode(const pxr_ring *ring)
+{
+    return ring->config.mode;
+}
+
+bool ring_is_shut_down(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->shut_down);
+}
+
+bool ring_is_memory_limited(const pxr_ring *ring)
+{
+    return peek(&ring->state->memory_limited);
+}
+
+uint32_t ring_clears(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->clears);
+}
+
+int fail_shut_down(const pxr_ring *ring, pxr_error *error)
+{
+    return fail(error, -ESHUTDOWN,
+                "ring \"%s\" was shut down. The run is over: stop, or resume it.", ring->name);
+}
+
+void ring_wake_everyone(pxr_ring *ring)
+{
+    region_state *state = ring->state;
+    event *events[] = {&state->on_step, &state->on_room, &state->on_request, &state->on_reply,
+                       &state->on_weights};
+    for (size_t i = 0; i < sizeof events / sizeof *events; i++)
+        event_signal(events[i], WAKE_ALL);
+}
+
+/* By ticket, so that what is left of each stream has no gap, though writers go on meanwhile. */
+static void release_below(pxr_ring *ring, uint64_t head)
+{
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        cursor at;
+        if (!cursor_enter(ring, number, &at))
+            continue;
+        block_view view = block_contents(ring, number);
+        uint32_t end = block_committed(ring, &ring->blocks[number]).step_end;
+        while (at.row + 1 < end && view_header(&view, at.row + 1).ticket < head)
+            at.row++;
+        queue_release(ring, &at);
+    }
+}
+
+void pxr_ring_clear(pxr_ring *ring)
+{
+    uint64_t head = atomic_load(&ring->state->head);
+    atomic_fetch_add(&ring->state->clears, 1);
+    if (ring->config.mode == PXR_QUEUE)
+        release_below(ring, head);
+    else
+        raise_to(&ring->state->low, uint64_t, head);
+    atomic_fetch_add(&ring->state->clears, 1);
+    ring_wake_everyone(ring);
+}
+
+void pxr_ring_shutdown(pxr_ring *ring)
+{
+    atomic_store(&ring->state->shut_down, 1);
+    ring_wake_everyone(ring);
+}
+
+void pxr_ring_resume(pxr_ring *ring)
+{
+    atomic_store(&ring->state->shut_down, 0);
+}
+
+int pxr_ring_supervise(pxr_ring *ring, int restarting, pxr_error *error)
+{
+    handles_lock();
+    int status = handle_lock_byte(ring, LOCK_SUPERVISOR, restarting ? F_RDLCK : F_UNLCK)
+                     ? 0
+                     : fail_errno(error, "cannot lock ring \"%s\"", ring->name);
+    handles_unlock();
+    ring_wake_everyone(ring);
+    return status;
+}

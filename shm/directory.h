@@ -1,0 +1,39 @@
+/*
+ * Names. A ring's entry in /dev/shm is the region itself, or a symbolic link that says where it
+ * is: an absolute path for a file, or the title of a memfd that some process holds open.
+ */
+#ifndef PXR_SHM_DIRECTORY_H
+#define PXR_SHM_DIRECTORY_H
+
+#include "lib/files.h"
+
+#include <pixring.h>
+
+#define MEMFD_TITLE_BYTES 64
+
+int name_check(const char *name, pxr_error *error);
+void name_generate(char name[PXR_MAX_NAME + 1]);
+void entry_path(const char *name, char path[PATH_MAX]);
+
+/* A title that no other memfd has, by which the users of one can be found. */
+void memfd_title(char title[MEMFD_TITLE_BYTES]);
+
+/* Open the region of a name, or return -1 with errno. `file` gets its path if it is a file. */
+int entry_open(const char *name, char file[PATH_MAX]);
+
+/* Make the entry of a file or a memfd. False with errno; EEXIST if the name is taken. */
+bool entry_link(const char *name, const char *target);
+
+/* Set or clear an OFD lock on one byte, without waiting. */
+bool byte_lock(int fd, uint64_t byte, short type);
+
+/* Whether any other open file description holds the byte. */
+bool byte_is_locked(int fd, uint64_t byte);
+
+/*
+ * If nobody uses the region open as `fd`, remove it, or mark it clean if it is kept. `name` and
+ * `file` may be NULL. True if it was removed.
+ */
+bool entry_retire(int fd, const char *name, const char *file);
+
+#endif

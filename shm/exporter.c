@@ -1,0 +1,214 @@
+/* Consuming a queue as packets. */
+#include "lib/checksum.h"
+#include "shm/packet.h"
+#include "shm/queue.h"
+#include "shm/reader.h"
+#include "shm/region.h"
+
+/* What the receiver has of a block. */
+typedef struct sent_block {
+    uint32_t generation;
+    uint32_t rows;
+    uint32_t data_bytes;
+    bool flushed;
+} sent_block;
+
+struct pxr_exporter {
+    reader seat;
+    uint32_t forks;
+    uint64_t packets;
+    uint64_t open_streams_id; /* as of the last packet */
+    uint64_t deaths_counted;
+    sent_block *sent;
+    cursor_list blocks;
+    ARRAY(uint8_t) packet;
+};
+
+uint64_t packet_fields_id(const pxr_schema *schema)
+{
+    uint64_t id = 0;
+    for (size_t i = 0; i < schema->fields.count; i++)
+        id = checksum(id, &schema->fields.items[i].spec, sizeof(field_spec));
+    return id;
+}
+
+uint64_t packet_checksum(const void *packet, size_t bytes)
+{
+    return checksum(0, (const uint8_t *)packet + sizeof(uint64_t), bytes - sizeof(uint64_t));
+}
+
+int pxr_exporter_open(pxr_ring *ring, pxr_exporter **exporter, pxr_error *error)
+{
+    if (ring->config.mode != PXR_QUEUE)
+        return fail(error, -EINVAL, "only a queue can be exported. Create it with mode=\"queue\".");
+    pxr_exporter *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory(error, "an exporter");
+    self->forks = fork_generation;
+    self->deaths_counted = UINT64_MAX;
+    self->sent = calloc(ring->config.block_count, sizeof *self->sent);
+    int status = reader_open(&self->seat, ring_retain(ring), READER_CONSUMER, error);
+    if (!status && !self->sent)
+        status = fail_no_memory(error, "an exporter");
+    if (status)
+        pxr_exporter_close(self);
+    else
+        *exporter = self;
+    return status;
+}
+
+void pxr_exporter_close(pxr_exporter *self)
+{
+    if (!self)
+        return;
+    if (self->forks == fork_generation)
+        reader_close(&self->seat);
+    pxr_ring_close(self->seat.ring);
+    free(self->sent);
+    free(self->blocks.items);
+    free(self->packet.items);
+    free(self);
+}
+
+/* The room is reserved beforehand, so that nothing is released and then lost. */
+static void put(pxr_exporter *self, const void *data, size_t bytes)
+{
+    validated_copy(self->packet.items + self->packet.count, data, bytes);
+    self->packet.count += bytes;
+}
+
+static void put_open_streams(pxr_exporter *self, packet_header *header)
+{
+    const pxr_ring *ring = self->seat.ring;
+    header->closed_below = streams_opened(ring);
+    for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
+        if (!peer_is_live(&ring->peers[seat]))
+            continue;
+        uint64_t stream = atomic_load(&ring->peers[seat].stream);
+        /* It has not stored its id yet, so it could be any. */
+        if (stream == NO_STREAM)
+            header->closed_below = 0;
+        put(self, &stream, sizeof stream);
+        header->open_streams++;
+    }
+}
+
+/* Only steps below `head` go: all that come before them in their streams are committed. */
+static bool put_block(pxr_exporter *self, cursor at, uint64_t head)
+{
+    pxr_ring *ring = self->seat.ring;
+    const block *entry = &ring->blocks[at.block];
+    block_view view = block_contents(ring, at.block);
+    sent_block *sent = &self->sent[at.block];
+    if (sent->generation != at.generation)
+        *sent = (sent_block){.generation = at.generation};
+    block_rows rows = block_committed(ring, entry);
+    packet_record record = {at.stream, sent->rows, sent->rows, at.row + 1, sent->data_bytes, 0, 0};
+    for (uint32_t row = at.row + 1; row < rows.step_end; row++) {
+        row_header header = view_header(&view, row);
+        if (header.flags & ROW_STEP && header.ticket < head)
+            record.row_end = row + 1;
+    }
+    record.flushed = rows.flushed && record.row_end >= rows.step_end && !peek(&entry->next);
+    if (record.row_end <= record.row_begin && (!record.flushed || sent->flushed))
+        return false;
+    /* Pairs with commit_rows(). */
+    record.data_end = (uint32_t)max_u64(
+        record.data_begin,
+        min_u64(atomic_load(&entry->data_bytes), view.bytes - record.row_end * view.layout->bytes));
+    size_t start = self->packet.count;
+    put(self, &record, sizeof record);
+    put(self, view.memory + record.data_begin, record.data_end - record.data_begin);
+    put(self, view.memory + view.bytes - record.row_end * view.layout->bytes,
+        (size_t)excess(record.row_end, record.row_begin) * view.layout->bytes);
+    if (!block_unchanged(entry, at.generation)) {
+        self->packet.count = start;
+        return false;
+    }
+    *sent = (sent_block){at.generation, record.row_end, record.data_end, record.flushed};
+    at.row = record.row_end - 1;
+    queue_release(ring, &at);
+    return true;
+}
+
+static bool list_blocks(pxr_exporter *self)
+{
+    const pxr_ring *ring = self->seat.ring;
+    self->blocks.count = 0;
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        const block *entry = &ring->blocks[number];
+        cursor at;
+        if (!cursor_enter(ring, number, &at) ||
+            (block_is_spent(ring, entry, 0) && !block_committed(ring, entry).flushed))
+            continue;
+        if (!array_reserve(&self->blocks, self->blocks.count + 1))
+            return false;
+        self->blocks.items[self->blocks.count++] = at;
+    }
+    if (self->blocks.count)
+        qsort(self->blocks.items, self->blocks.count, sizeof(cursor), cursor_compare);
+    return true;
+}
+
+/* -EAGAIN if there is nothing to tell. */
+static int build_packet(pxr_exporter *self, pxr_error *error)
+{
+    pxr_ring *ring = self->seat.ring;
+    packet_header header = {.magic = PACKET_MAGIC,
+                            .fields = packet_fields_id(ring->schema),
+                            .number = self->packets,
+                            .block_bytes = ring->config.block_bytes};
+    if (!array_reserve(&self->packet, sizeof header + ring->config.writer_seats * sizeof(uint64_t)))
+        return fail_no_memory(error, "a packet");
+    self->packet.count = sizeof header;
+    put_open_streams(self, &header);
+    uint64_t streams_id = checksum(header.closed_below, self->packet.items + sizeof header,
+                                   self->packet.count - sizeof header);
+    uint64_t head = ring_window(ring).head;
+    if (!list_blocks(self) ||
+        !array_reserve(&self->packet,
+                       self->packet.count +
+                           self->blocks.count * (sizeof(packet_record) + header.block_bytes)))
+        return fail_no_memory(error, "a packet");
+    for (size_t i = 0; i < self->blocks.count; i++)
+        header.records += put_block(self, self->blocks.items[i], head);
+    queue_announce_room(ring);
+    if (header.records == 0 && (self->packets == 0 || streams_id == self->open_streams_id))
+        return -EAGAIN;
+    self->open_streams_id = streams_id;
+    self->packets++;
+    memcpy(self->packet.items, &header, sizeof header);
+    header.checksum = packet_checksum(self->packet.items, self->packet.count);
+    memcpy(self->packet.items, &header, sizeof header);
+    return 0;
+}
+
+int pxr_exporter_next(pxr_exporter *self, uint64_t min_steps, double timeout, const void **packet,
+                      size_t *bytes, pxr_error *error)
+{
+    pxr_ring *ring = self->seat.ring;
+    waiter wait = {.timeout = timeout};
+    if (self->forks != fork_generation)
+        return fail_inherited(error, "exporter");
+    min_steps = min_u64(max_u64(min_steps, 1), ring->config.slots);
+    for (bool in_time = true;;) {
+        writers_state writers = reader_survey(ring);
+        queue_recount_after_deaths(ring, &self->deaths_counted);
+        uint64_t head = ring_window(ring).head;
+        uint64_t missing = excess(min_steps, pxr_ring_length(ring));
+        bool due = !missing || !in_time || writers.shut_down || queue_writers_blocked(ring);
+        int status = due ? build_packet(self, error) : -EAGAIN;
+        if (status != -EAGAIN) {
+            *packet = self->packet.items;
+            *bytes = self->packet.count;
+            return status;
+        }
+        if (writers.shut_down)
+            return fail(error, -ENODATA, "ring \"%s\" is shut down and empty.", ring->name);
+        if (!in_time)
+            return fail(error, -ETIMEDOUT,
+                        "an exporter is waiting for steps in ring \"%s\". Check its %u writers.",
+                        ring->name, writers.live);
+        in_time = reader_pause(ring, &wait, head + missing);
+    }
+}

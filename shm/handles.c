@@ -1,0 +1,265 @@
+/* This process's handles: mapping a region, being its user, and what fork and exit do to that. */
+#include "lib/machine.h"
+#include "shm/directory.h"
+#include "shm/region.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The last user of a large file holds the lock while it is written out. */
+#define JOIN_PATIENCE (60 * SECOND)
+
+uint32_t fork_generation;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pxr_ring *handles;
+
+void handles_lock(void)
+{
+    pthread_mutex_lock(&mutex);
+}
+
+void handles_unlock(void)
+{
+    pthread_mutex_unlock(&mutex);
+}
+
+static void close_descriptor(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+/* A child that kept the descriptor would keep its parent's seats alive after the parent died. */
+static void after_fork_in_child(void)
+{
+    fork_generation++;
+    for (pxr_ring *ring = handles; ring; ring = ring->next) {
+        close_descriptor(&ring->seat_fd);
+        ring->publishing = false;
+    }
+    handles_unlock();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(handles_lock, handles_unlock, after_fork_in_child);
+}
+
+int fail_inherited(pxr_error *error, const char *what)
+{
+    return fail(error, -EINVAL,
+                "this %s was inherited through fork and belongs to the parent. Pass the ring to "
+                "the child, and make a new %s there.",
+                what, what);
+}
+
+bool handle_lock_byte(pxr_ring *ring, uint64_t byte, short type)
+{
+    if (ring->seat_fd < 0)
+        ring->seat_fd = file_reopen(ring->fd, O_RDWR);
+    return ring->seat_fd >= 0 && byte_lock(ring->seat_fd, byte, type);
+}
+
+/* Closing rather than unlocking leaves the lock to any forked child that shares it. */
+static void stop_using(pxr_ring *ring)
+{
+    if (ring->user_fd < 0)
+        return;
+    close_descriptor(&ring->user_fd);
+    int probe = file_reopen(ring->fd, O_RDWR);
+    if (probe >= 0)
+        entry_retire(probe, ring->name, ring->path);
+    close_descriptor(&probe);
+}
+
+/* Mappings stay, because other threads may still be running. */
+__attribute__((destructor)) static void leave_at_exit(void)
+{
+    handles_lock();
+    for (pxr_ring *ring = handles; ring; ring = ring->next)
+        stop_using(ring);
+    handles_unlock();
+}
+
+static void handle_free(pxr_ring *ring)
+{
+    if (ring->base)
+        munmap(ring->base, ring->layout.total_bytes);
+    close_descriptor(&ring->seat_fd);
+    close_descriptor(&ring->user_fd);
+    close_descriptor(&ring->fd);
+    pxr_schema_free(ring->schema);
+    free(ring->path);
+    free(ring);
+}
+
+static int become_user(pxr_ring *ring, const char *label, pxr_error *error)
+{
+    ring->user_fd = file_reopen(ring->fd, O_RDWR);
+    if (ring->user_fd < 0)
+        return fail_errno(error, "cannot open \"%.300s\" through /proc", label);
+    for (int64_t deadline = clock_now() + JOIN_PATIENCE;
+         !byte_lock(ring->user_fd, LOCK_USER, F_RDLCK); clock_sleep(MILLISECOND)) {
+        if (errno != EAGAIN && errno != EACCES)
+            return fail_errno(error, "cannot lock \"%.300s\"", label);
+        if (clock_now() > deadline)
+            return fail(error, -EBUSY,
+                        "\"%.300s\" is being closed by a process that makes no progress. Resume or "
+                        "end that process.",
+                        label);
+    }
+    return 0;
+}
+
+static int map_region(pxr_ring *ring, const char *label, pxr_error *error)
+{
+    const region_layout *layout = &ring->layout;
+    ring->base = backing_map(ring->fd, &ring->config, layout->total_bytes);
+    if (!ring->base)
+        return fail(error, -ENOMEM,
+                    "cannot map %s for \"%.300s\". Raise the address-space limit (ulimit -v), or "
+                    "give a smaller memory=.",
+                    SIZE_TEXT(layout->total_bytes), label);
+    ring->state = (void *)(ring->base + STATE_OFFSET);
+    ring->peers = (void *)(ring->base + layout->peers_offset);
+    ring->blocks = (void *)(ring->base + layout->table_offset);
+    ring->update_log = (void *)(ring->base + layout->log_offset);
+    ring->index = (void *)(ring->base + layout->index_offset);
+    return 0;
+}
+
+/* Pages of a file reach the disk in any order, so a crash of the machine leaves a mixture. */
+static int mark_in_use(pxr_ring *ring, const char *label, pxr_error *error)
+{
+    uint64_t boot = machine_boot_id();
+    uint64_t last = atomic_load(&ring->state->boot_id);
+    if (last && last != boot)
+        return fail_damaged(error, label, "it was still open when its machine went down");
+    /* A copy of the file may have holes, and filling one on a full disk would be SIGBUS. */
+    uint32_t blocks =
+        ring->config.reserved_at_once ? ring->config.block_count : blocks_touched(ring);
+    if (!last && !file_allocate(ring->fd, 0, block_offset(ring, blocks)))
+        return fail_errno(error, "cannot reserve %s for \"%.300s\"",
+                          SIZE_TEXT(block_offset(ring, blocks)), label);
+    atomic_store(&ring->state->boot_id, boot);
+    if (!last && msync(ring->base, PAGE_BYTES, MS_SYNC) != 0)
+        return fail_errno(error, "cannot write \"%.300s\"", label);
+    return 0;
+}
+
+static int handle_fill(pxr_ring *ring, const struct stat *facts, const char *label,
+                       pxr_error *error)
+{
+    if (!S_ISREG(facts->st_mode))
+        return fail(error, -EBADMSG, "\"%.300s\" is not a pixring ring. Check the path.", label);
+    int status = header_read(ring->fd, 0, SCHEMA_OFFSET, label, &ring->config, &ring->schema,
+                             &ring->layout, error);
+    if (!status && (uint64_t)facts->st_size < ring->layout.total_bytes)
+        status = fail_damaged(error, label, "it is cut short");
+    if (!status)
+        status = become_user(ring, label, error);
+    if (!status)
+        status = map_region(ring, label, error);
+    if (!status && ring->config.backing == PXR_BACKING_FILE)
+        status = mark_in_use(ring, label, error);
+    return status;
+}
+
+/* Another reference to the handle on this file if there is one, else `fresh` as that handle. */
+static pxr_ring *share_handle(const struct stat *facts, pxr_ring *fresh)
+{
+    handles_lock();
+    pxr_ring *ring = handles;
+    while (ring && (ring->device != facts->st_dev || ring->inode != facts->st_ino))
+        ring = ring->next;
+    if (!ring && fresh) {
+        fresh->next = handles;
+        handles = ring = fresh;
+    }
+    if (ring)
+        ring->references++;
+    handles_unlock();
+    return ring;
+}
+
+int handle_attach(int fd, const char *name, const char *path, pxr_ring **out, pxr_error *error)
+{
+    struct stat facts = {0};
+    fstat(fd, &facts);
+    *out = share_handle(&facts, NULL);
+    pxr_ring *ring = *out ? NULL : calloc(1, sizeof *ring);
+    if (!ring) {
+        close(fd);
+        return *out ? 0 : fail_no_memory(error, "a ring");
+    }
+    ring->fd = fd;
+    ring->user_fd = ring->seat_fd = -1;
+    ring->device = facts.st_dev;
+    ring->inode = facts.st_ino;
+    ring->path = path ? strdup(path) : NULL;
+    snprintf(ring->name, sizeof ring->name, "%s", name);
+    int status = path && !ring->path ? fail_no_memory(error, "a ring")
+                                     : handle_fill(ring, &facts, path ? path : name, error);
+    struct stat now;
+    if (!status && facts.st_nlink && fstat(fd, &now) == 0 && !now.st_nlink)
+        status = fail(error, -ENOENT, "ring \"%s\" was removed by its last user just now.", name);
+    if (!status)
+        *out = share_handle(&facts, ring);
+    if (*out != ring)
+        handle_free(ring);
+    return status;
+}
+
+pxr_ring *ring_retain(pxr_ring *ring)
+{
+    handles_lock();
+    ring->references++;
+    handles_unlock();
+    return ring;
+}
+
+void pxr_ring_close(pxr_ring *ring)
+{
+    if (!ring)
+        return;
+    handles_lock();
+    bool last = --ring->references == 0;
+    if (last) {
+        pxr_ring **link = &handles;
+        while (*link != ring)
+            link = &(*link)->next;
+        *link = ring->next;
+        close_descriptor(&ring->seat_fd);
+    }
+    handles_unlock();
+    if (last) {
+        stop_using(ring);
+        handle_free(ring);
+    }
+}
+
+void ring_post_notice(pxr_ring *ring, enum notice kind, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(ring->notice_text[kind], NOTICE_BYTES, format, arguments);
+    va_end(arguments);
+    /* Each kind is posted once. Pairs with the exchange in pxr_ring_take_notice(). */
+    atomic_fetch_or(&ring->notices, 1U << kind);
+}
+
+const char *pxr_ring_take_notice(pxr_ring *ring)
+{
+    uint32_t pending = peek(&ring->notices);
+    while (pending &&
+           !atomic_compare_exchange_weak(&ring->notices, &pending, pending & (pending - 1))) {
+    }
+    return pending ? ring->notice_text[__builtin_ctz(pending)] : NULL;
+}

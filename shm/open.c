@@ -1,0 +1,120 @@
+/* Finding an existing ring: by name, by path, or through the launcher. */
+#include "shm/directory.h"
+#include "shm/region.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define LAUNCHED_RING_MEMORY (512 * MIB)
+#define SUPERVISOR_PATIENCE (2 * SECOND)
+
+int pxr_ring_open(const char *name, pxr_ring **ring, pxr_error *error)
+{
+    int status = name_check(name, error);
+    if (status)
+        return status;
+    char file[PATH_MAX];
+    int fd = entry_open(name, file);
+    if (fd < 0 && errno == ENOENT)
+        return fail(error, -ENOENT,
+                    "there is no ring \"%s\". See pixring ls; a ring goes with its last user "
+                    "unless it was made with keep=True.",
+                    name);
+    if (fd < 0 && errno == EXDEV)
+        return fail(error, -EXDEV,
+                    "ring \"%s\" is a memfd in another pid namespace. Run in the same container, "
+                    "or enlarge /dev/shm so that the ring fits there.",
+                    name);
+    if (fd < 0)
+        return fail_errno(error, "cannot open ring \"%s\"", name);
+    return handle_attach(fd, name, file[0] ? file : NULL, ring, error);
+}
+
+static bool register_file(const char *name, const char *path, int fd)
+{
+    char entry[PATH_MAX];
+    entry_path(name, entry);
+    return entry_link(name, path) || file_is_at(fd, entry);
+}
+
+int pxr_ring_open_path(const char *path, pxr_ring **ring, pxr_error *error)
+{
+    char resolved[PATH_MAX];
+    int fd = path_resolve(path, resolved) ? open(resolved, O_RDWR | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (fd < 0)
+        return fail_errno(error, "cannot open the ring at \"%.300s\"", path);
+    int status = handle_attach(fd, "", resolved, ring, error);
+    if (status)
+        return status;
+
+    /* Other processes find a ring by its name, so a copy of a file needs one of its own. */
+    pxr_ring *opened = *ring;
+    handles_lock();
+    bool named = opened->name[0];
+    if (!named && name_check(opened->config.name, NULL) == 0) {
+        memcpy(opened->name, opened->config.name, sizeof opened->name);
+        named = register_file(opened->name, resolved, opened->fd);
+    }
+    if (!named) {
+        name_generate(opened->name);
+        if (!register_file(opened->name, resolved, opened->fd))
+            status = fail_errno(error, "cannot register \"%.300s\" in /dev/shm", path);
+    }
+    handles_unlock();
+    if (status)
+        pxr_ring_close(opened);
+    return status;
+}
+
+static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
+{
+    static const char *const codecs[] = {
+        [PXR_CODEC_DELTA] = "delta", [PXR_CODEC_RAW] = "raw", [PXR_CODEC_ZSTD] = "zstd"};
+    const char *memory = getenv("PIXRING_MEMORY");
+    const char *capacity = getenv("PIXRING_CAPACITY");
+    const char *codec = getenv("PIXRING_CODEC");
+    if ((memory && pxr_parse_size(memory, &options->memory, error)) ||
+        (capacity && pxr_parse_count(capacity, &options->capacity, error)))
+        return -EINVAL;
+    if (!options->memory && !options->capacity)
+        options->memory = LAUNCHED_RING_MEMORY;
+    uint64_t workers = 0;
+    if (getenv("PIXRING_WORKERS") && !pxr_parse_count(getenv("PIXRING_WORKERS"), &workers, NULL))
+        options->streams = (uint32_t)max_u64(options->streams, min_u64(workers, PXR_MAX_STREAMS));
+    if (!codec)
+        return 0;
+    for (options->codec = 0; options->codec <= PXR_CODEC_ZSTD; options->codec++) {
+        if (strcmp(codec, codecs[options->codec]) == 0)
+            return 0;
+    }
+    return fail(error, -EINVAL, "PIXRING_CODEC is \"%.64s\". Use raw, delta or zstd.", codec);
+}
+
+int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *given, pxr_ring **ring,
+                     pxr_error *error)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    int status =
+        given ? struct_import(&options, sizeof options, given, "pxr_ring_options", error) : 0;
+    if (status)
+        return status;
+    options.name = getenv("PIXRING_NAME");
+    if (!options.name)
+        return fail(error, -EINVAL,
+                    "PIXRING_NAME is not set, so there is no ring to connect to. Start this "
+                    "program with pixring run, or create a ring yourself.");
+    options.exist_ok = 1;
+    options.memfd_ok = 1;
+    status = apply_launcher_flags(&options, error);
+    if (!status)
+        status = pxr_ring_create(schema, &options, ring, error);
+    if (status || !getenv("PIXRING_SUPERVISED"))
+        return status;
+    /* The launcher has the ring once it supervises; a writer's past shows that it had. */
+    for (int64_t deadline = clock_now() + SUPERVISOR_PATIENCE;
+         !byte_is_locked((*ring)->fd, LOCK_SUPERVISOR) && !peek(&(*ring)->state->streams_opened) &&
+         clock_now() < deadline;)
+        clock_sleep(2 * MILLISECOND);
+    return 0;
+}

@@ -1,0 +1,185 @@
+#include "shm/queue.h"
+
+#include "shm/protocol.h"
+#include "shm/region.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define SETTLE_PATIENCE (50 * MILLISECOND)
+
+uint64_t queue_chains_started(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->chains_started);
+}
+
+uint64_t streams_opened(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->streams_opened);
+}
+
+bool stream_is_live(const pxr_ring *ring, uint64_t stream)
+{
+    for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
+        if (peer_is_live(&ring->peers[seat]) && atomic_load(&ring->peers[seat].stream) == stream)
+            return true;
+    }
+    return false;
+}
+
+int cursor_compare(const void *left, const void *right)
+{
+    const cursor *a = left;
+    const cursor *b = right;
+    if (a->stream != b->stream)
+        return a->stream < b->stream ? -1 : 1;
+    return (a->sequence > b->sequence) - (a->sequence < b->sequence);
+}
+
+static bool list_blocks(const pxr_ring *ring, cursor_list *found, uint32_t scan)
+{
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        const block *entry = &ring->blocks[number];
+        cursor at = {.header.flags = scan};
+        if (!cursor_enter(ring, number, &at) ||
+            (word_state(block_word(entry)) == BLOCK_SEALED && block_is_spent(ring, entry, 0)))
+            continue;
+        cursor *item = array_push(found);
+        if (!item)
+            return false;
+        *item = at;
+    }
+    return true;
+}
+
+/* Keep each stream's earliest block. False if the first scan missed one of the streams. */
+static bool keep_earliest(cursor_list *chains)
+{
+    size_t kept = 0;
+    if (chains->count)
+        qsort(chains->items, chains->count, sizeof(cursor), cursor_compare);
+    for (size_t start = 0, end = 0; start < chains->count; start = end) {
+        bool in_first_scan = false;
+        for (; end < chains->count && chains->items[end].stream == chains->items[start].stream;
+             end++)
+            in_first_scan |= chains->items[end].header.flags == 0;
+        if (!in_first_scan)
+            return false;
+        chains->items[kept++] = chains->items[start];
+    }
+    chains->count = kept;
+    return true;
+}
+
+bool queue_list_chains(const pxr_ring *ring, cursor_list *chains)
+{
+    /* Twice: one scan can miss a block claimed behind it, and then see that block's successor. */
+    do {
+        chains->count = 0;
+        if (!list_blocks(ring, chains, 0) || !list_blocks(ring, chains, 1))
+            return false;
+    } while (!keep_earliest(chains));
+    return true;
+}
+
+void queue_note_place(pxr_ring *ring, const cursor *step)
+{
+    index_install(ring, step->header.ticket, step->block, step->row);
+}
+
+static uint64_t count_steps(const pxr_ring *ring, uint32_t number, uint32_t begin, uint32_t end)
+{
+    block_view view = block_contents(ring, number);
+    uint64_t steps = 0;
+    for (uint32_t row = begin; row < end; row++)
+        steps += view_header(&view, row).flags & ROW_STEP;
+    return steps;
+}
+
+void queue_release(pxr_ring *ring, const cursor *last)
+{
+    _Atomic uint64_t *mark = &ring->blocks[last->block].released;
+    uint32_t end = last->row + 1;
+    for (uint64_t seen = atomic_load(mark);
+         word_generation(seen) == last->generation && (uint32_t)seen < end;) {
+        /* Counted first: once the mark moves, a writer may take the block. */
+        uint64_t steps = count_steps(ring, last->block, (uint32_t)seen, end);
+        if (atomic_compare_exchange_strong(mark, &seen, (uint64_t)last->generation << 32 | end)) {
+            protocol_passed(RELEASE_1_MARKED);
+            atomic_fetch_add(&ring->state->released, steps);
+            return;
+        }
+    }
+}
+
+void queue_announce_room(pxr_ring *ring)
+{
+    event_signal(&ring->state->on_room, WAKE_ALL);
+}
+
+bool queue_recount(pxr_ring *ring)
+{
+    uint64_t released = atomic_load(&ring->state->released);
+    uint64_t head = atomic_load(&ring->state->head);
+    if (!peers_settle(ring, 0))
+        return false;
+    /* Steps below `head` are now committed or lost for good, and later ones are left out. */
+    uint64_t held = 0;
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        cursor at;
+        if (!cursor_enter(ring, number, &at))
+            continue;
+        block_view view = block_contents(ring, number);
+        uint64_t steps = 0;
+        for (uint32_t row = at.row + 1, end = block_committed(ring, &ring->blocks[number]).step_end;
+             row < end; row++) {
+            row_header header = view_header(&view, row);
+            steps += header.flags & ROW_STEP && header.ticket < head;
+        }
+        held += cursor_intact(ring, number, at.generation) ? steps : 0;
+    }
+    bool counted =
+        atomic_compare_exchange_strong(&ring->state->released, &released, excess(head, held));
+    queue_announce_room(ring);
+    return counted;
+}
+
+void queue_recount_after_deaths(pxr_ring *ring, uint64_t *deaths_counted)
+{
+    uint64_t deaths = atomic_load(&ring->state->writers_gone);
+    if (deaths != *deaths_counted && queue_recount(ring))
+        *deaths_counted = deaths;
+}
+
+bool queue_writers_blocked(pxr_ring *ring)
+{
+    bool for_room = false;
+    bool for_block = false;
+    for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
+        uint32_t waiting = peer_is_live(&ring->peers[seat])
+                               ? atomic_load(&ring->peers[seat].waiting)
+                               : WAITING_NOT;
+        for_room |= waiting == WAITING_ROOM;
+        for_block |= waiting == WAITING_BLOCK;
+    }
+    /* A flag outlives its cause until the writer runs again, so check the cause too. */
+    bool blocked = (for_room && pxr_ring_length(ring) >= ring->config.slots) ||
+                   (for_block && !block_available(ring));
+    /* The steps that filled the queue may be the ones that complete a batch. */
+    if (blocked)
+        peers_settle(ring, SETTLE_PATIENCE);
+    return blocked;
+}
+
+const char *queue_size_advice(const pxr_ring *ring, uint64_t steps, char text[QUEUE_ADVICE_BYTES])
+{
+    uint64_t held = max_u64(pxr_ring_length(ring), 1);
+    if (held >= ring->config.slots && ring->config.slots == ring->config.capacity) {
+        snprintf(text, QUEUE_ADVICE_BYTES, "capacity=%" PRIu64, steps);
+    } else {
+        double memory = (double)ring->config.memory * (double)steps / (double)held;
+        snprintf(text, QUEUE_ADVICE_BYTES, "about memory=%s",
+                 SIZE_TEXT(memory < PXR_MAX_MEMORY ? (uint64_t)memory : PXR_MAX_MEMORY));
+    }
+    return text;
+}

@@ -1,0 +1,46 @@
+/* Queue mode, for its one consumer: finding the streams, and giving their steps back. */
+#ifndef PXR_SHM_QUEUE_H
+#define PXR_SHM_QUEUE_H
+
+#include "shm/cursor.h"
+
+/* Changes whenever a stream gets its first block. */
+uint64_t queue_chains_started(const pxr_ring *ring);
+
+/*
+ * List, in stream order, where the unreleased rows of each stream start. Gives every stream that
+ * had a block before the call, and is open or has steps left. False if memory ran out.
+ */
+typedef ARRAY(cursor) cursor_list;
+bool queue_list_chains(const pxr_ring *ring, cursor_list *chains);
+
+/* For qsort: by stream, then by place in it. */
+int cursor_compare(const void *left, const void *right);
+
+bool stream_is_live(const pxr_ring *ring, uint64_t stream);
+uint64_t streams_opened(const pxr_ring *ring);
+
+/* Remember where a delivered step is, so that cursor_find() need not search. */
+void queue_note_place(pxr_ring *ring, const cursor *step);
+
+/* Free a block's rows up to and including this one. Call queue_announce_room() afterwards. */
+void queue_release(pxr_ring *ring, const cursor *last);
+void queue_announce_room(pxr_ring *ring);
+
+/*
+ * Count the unreleased steps again. A process that dies between two stores leaves the count too
+ * high, which would shrink the queue for good. False if writers were too busy to count.
+ */
+bool queue_recount(pxr_ring *ring);
+
+/* Recount if a writer has died since `deaths_counted`, which starts as UINT64_MAX. */
+void queue_recount_after_deaths(pxr_ring *ring, uint64_t *deaths_counted);
+
+/* Whether some writer cannot go on until steps are released. */
+bool queue_writers_blocked(pxr_ring *ring);
+
+/* Advice on making the queue hold `steps`. */
+#define QUEUE_ADVICE_BYTES 128
+const char *queue_size_advice(const pxr_ring *ring, uint64_t steps, char text[QUEUE_ADVICE_BYTES]);
+
+#endif

@@ -1,0 +1,217 @@
+/*
+ * Saving while writers run. `head` is fixed first, and blocks are copied newest first: writers eat
+ * the oldest, so the first block found overwritten marks where the snapshot's window starts.
+ */
+#include "shm/priorities.h"
+#include "shm/snapshot.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SETTLE_PATIENCE (200 * MILLISECOND)
+
+/* In the list of blocks, a cursor's ticket is the block's end ticket. */
+static int newest_first(const void *left, const void *right)
+{
+    uint64_t a = ((const cursor *)left)->header.ticket;
+    uint64_t b = ((const cursor *)right)->header.ticket;
+    return (a < b) - (a > b);
+}
+
+static int list_blocks(pxr_transfer *self, pxr_error *error)
+{
+    const pxr_ring *ring = self->ring;
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        const block *entry = &ring->blocks[number];
+        cursor at = {0};
+        if (!cursor_enter(ring, number, &at) || block_is_spent(ring, entry, self->trailer.low))
+            continue;
+        snapshot_record size = {.rows = block_committed(ring, entry).count,
+                                .data_bytes = peek(&entry->data_bytes)};
+        at.header.ticket = min_u64(peek(&entry->end_ticket), self->trailer.head);
+        if (peek(&entry->first_ticket) >= self->trailer.head ||
+            !block_unchanged(entry, at.generation))
+            continue;
+        cursor *item = array_push(&self->blocks);
+        if (!item)
+            return fail_no_memory(error, "a snapshot");
+        *item = at;
+        self->total_bytes += record_bytes(ring, &size);
+    }
+    if (self->blocks.count)
+        qsort(self->blocks.items, self->blocks.count, sizeof(cursor), newest_first);
+    return 0;
+}
+
+static void fix_window(pxr_transfer *self)
+{
+    pxr_ring *ring = self->ring;
+    const region_state *state = ring->state;
+    window now = ring_window(ring);
+    uint32_t max_priority = peek(&state->max_priority);
+    self->trailer = (snapshot_trailer){
+        .low = ring->config.mode == PXR_REPLAY ? now.low : 0,
+        .head = now.head,
+        .streams_opened = streams_opened(ring),
+        .episodes = peek(&state->episodes),
+        .delivered = peek(&state->delivered),
+        .ratio_start = peek(&state->ratio_start),
+        .ratio_forgiven = peek(&state->ratio_forgiven),
+        .weights_version = max_u64(peek(&state->weights_version), peek(&state->weights_base)),
+        .memory_limited = ring_is_memory_limited(ring)};
+    memcpy(&self->trailer.max_priority, &max_priority, sizeof max_priority);
+    peers_settle(ring, SETTLE_PATIENCE);
+}
+
+/* Copy the block's rows before the fixed head into the record. False if it has been reused. */
+static bool copy_block(pxr_transfer *self, const cursor *at, snapshot_record *record)
+{
+    const pxr_ring *ring = self->ring;
+    const block *entry = &ring->blocks[at->block];
+    block_view view = block_contents(ring, at->block);
+    uint32_t rows = block_committed(ring, entry).step_end;
+    while (rows && (view_header(&view, rows - 1).ticket >= self->trailer.head ||
+                    !(view_header(&view, rows - 1).flags & ROW_STEP)))
+        rows--;
+    size_t row_bytes = (size_t)rows * view.layout->bytes;
+    /* Pairs with commit_rows(). It may count frames of later rows, which does no harm. */
+    uint32_t data_bytes = atomic_load_explicit(&entry->data_bytes, memory_order_acquire);
+    *record = (snapshot_record){
+        .stream = at->stream,
+        .sequence = at->sequence,
+        .rows = rows,
+        .released_rows = (uint32_t)min_u64((uint32_t)peek(&entry->released), rows),
+        .data_bytes = (uint32_t)min_u64(data_bytes, view.bytes - row_bytes)};
+    uint8_t *data = self->record + sizeof *record;
+    validated_copy(data, view.memory, record->data_bytes);
+    validated_copy(data + record->data_bytes, view.memory + view.bytes - row_bytes, row_bytes);
+    return block_unchanged(entry, at->generation);
+}
+
+static void copy_priorities(pxr_transfer *self, const snapshot_record *record)
+{
+    const pxr_ring *ring = self->ring;
+    uint32_t bytes = record->data_bytes + record->rows * ring->layout.row.bytes;
+    block_view copy = {self->record + sizeof *record, bytes, &ring->layout.row};
+    for (uint32_t row = 0; row < record->rows; row++) {
+        row_header header = view_header(&copy, row);
+        float priority = 0;
+        if (ring->config.mode == PXR_REPLAY && header.flags & ROW_STEP &&
+            !priority_read(ring, header.ticket, &priority)) {
+            /* A later lap has its slot, so the step is evicted like an overwritten one. */
+            self->trailer.low =
+                max_u64(self->trailer.low, min_u64(header.ticket + 1, self->trailer.head));
+            priority = 0;
+        }
+        memcpy(self->record + sizeof *record + bytes + row * sizeof priority, &priority,
+               sizeof priority);
+    }
+}
+
+static int append(pxr_transfer *self, const void *data, size_t bytes, pxr_error *error)
+{
+    if (!file_write(self->file.fd, data, bytes, self->offset))
+        return fail_errno(error, "cannot save to \"%.300s\", which is left as it was", self->path);
+    /* Start writing out now, so that the final sync is short. */
+    if (self->offset / TRANSFER_PIECE != (self->offset + bytes) / TRANSFER_PIECE)
+        sync_file_range(self->file.fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+    self->offset += bytes;
+    return 0;
+}
+
+static int finish(pxr_transfer *self, pxr_error *error)
+{
+    snapshot_trailer *trailer = &self->trailer;
+    memcpy(trailer->magic, TRAILER_MAGIC, MAGIC_BYTES);
+    trailer->file_bytes = self->offset + sizeof *trailer;
+    trailer->last_checksum = self->checksum;
+    trailer->checksum = trailer_checksum(trailer);
+    int status = append(self, trailer, sizeof *trailer, error);
+    if (status)
+        return status;
+    if (fsync(self->file.fd) != 0 || !draft_publish(&self->file, self->path, true))
+        return fail_errno(error, "cannot save to \"%.300s\", which is left as it was", self->path);
+    char folder[PATH_MAX];
+    path_folder(self->path, folder);
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+    self->complete = true;
+    return 0;
+}
+
+static int save_step(pxr_transfer *self, pxr_error *error)
+{
+    if (self->blocks_done == self->blocks.count)
+        return finish(self, error);
+    const cursor *at = &self->blocks.items[self->blocks_done++];
+    snapshot_record record;
+    if (at->header.ticket <= self->trailer.low)
+        return 0;
+    if (!copy_block(self, at, &record)) {
+        /* In a queue the block was consumed, which takes nothing from the others. */
+        if (self->ring->config.mode == PXR_REPLAY)
+            self->trailer.low = at->header.ticket;
+        return 0;
+    }
+    if (record.rows == 0)
+        return 0;
+    copy_priorities(self, &record);
+    uint64_t bytes = record_bytes(self->ring, &record);
+    memcpy(self->record, &record, sizeof record);
+    self->checksum = record_checksum(self, bytes);
+    memcpy(self->record, &self->checksum, sizeof self->checksum);
+    self->trailer.records++;
+    return append(self, self->record, bytes, error);
+}
+
+static int open_file(pxr_transfer *self, pxr_error *error)
+{
+    const pxr_ring *ring = self->ring;
+    struct stat existing;
+    if (file_is_at(ring->fd, self->path))
+        return fail(error, -EINVAL, "\"%.300s\" is the ring itself. Save to another path.",
+                    self->path);
+    if (stat(self->path, &existing) == 0 && !S_ISREG(existing.st_mode))
+        return fail(error, -EISDIR, "\"%.300s\" is a folder or a device. Save to a file's path.",
+                    self->path);
+    if (!draft_open(&self->file, self->path))
+        return fail_errno(error, "cannot save to \"%.300s\"", self->path);
+    snapshot_header header = {.format_version = FORMAT_VERSION};
+    memcpy(header.magic, SNAPSHOT_MAGIC, MAGIC_BYTES);
+    self->checksum = ring->config.checksum;
+    int status = append(self, &header, sizeof header, error);
+    if (!status)
+        status = append(self, &ring->config, sizeof ring->config, error);
+    return status ? status
+                  : append(self, ring->base + SCHEMA_OFFSET, ring->config.schema_bytes, error);
+}
+
+int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, pxr_error *error)
+{
+    pxr_transfer *self;
+    int status = transfer_create(path, save_step, &self, error);
+    if (status)
+        return status;
+    self->ring = ring_retain(ring);
+    status = transfer_make_buffer(self, error);
+    if (!status)
+        status = open_file(self, error);
+    if (!status) {
+        fix_window(self);
+        self->total_bytes = self->offset + sizeof(snapshot_trailer);
+        status = list_blocks(self, error);
+    }
+    if (status) {
+        pxr_transfer_end(self);
+        return status;
+    }
+    /* A block evicted before the scan reached it raised `low` first. */
+    if (ring->config.mode == PXR_REPLAY)
+        self->trailer.low = min_u64(ring_window(ring).low, self->trailer.head);
+    *transfer = self;
+    return 0;
+}

@@ -1,0 +1,310 @@
+#include "shm/stream.h"
+
+#include "shm/protocol.h"
+#include "shm/reader.h"
+#include "shm/region.h"
+
+#include <inttypes.h>
+
+static int fail_too_many_writers(const pxr_ring *ring, uint32_t wanted, pxr_error *error)
+{
+    if (wanted > PXR_MAX_STREAMS)
+        return fail(error, -ENOBUFS, "a ring is limited to %d writers at once. Close some first.",
+                    PXR_MAX_STREAMS);
+    return fail(error, -ENOBUFS,
+                "ring \"%s\" has room for %u writers in its %s. For %u, create it with streams=%u "
+                "and memory=%s or more.",
+                ring->name, ring->config.writer_seats, SIZE_TEXT(ring->config.memory), wanted,
+                wanted,
+                SIZE_TEXT(max_u64(layout_memory_for(&ring->config, ring->schema, wanted),
+                                  ring->config.memory)));
+}
+
+int ring_check_writer_room(pxr_ring *ring, uint32_t count, pxr_error *error)
+{
+    peers_reap(ring);
+    uint32_t wanted = peers_count(ring, PEER_WRITER).live + count;
+    return wanted > ring->config.writer_seats ? fail_too_many_writers(ring, wanted, error) : 0;
+}
+
+int stream_open(stream *self, pxr_ring *ring, pxr_error *error)
+{
+    *self = (stream){
+        .ring = ring, .block_bytes = ring->config.block_bytes, .row_bytes = ring->layout.row.bytes};
+    int status = stream_check_running(self, error);
+    if (!status)
+        status = seat_take(ring, PEER_WRITER, &self->seat, error);
+    if (status)
+        return status == -EBUSY ? fail_too_many_writers(ring, ring->config.writer_seats + 1, error)
+                                : status;
+    peer *me = &ring->peers[self->seat];
+    self->owner = seat_owner(self->seat, peek(&me->word));
+    self->id = atomic_fetch_add(&ring->state->streams_opened, 1);
+    atomic_store(&me->stream, self->id);
+    return 0;
+}
+
+void stream_close(stream *self)
+{
+    seat_leave(self->ring, self->seat);
+}
+
+static peer *my_seat(const stream *self)
+{
+    return &self->ring->peers[self->seat];
+}
+
+int stream_block(stream *self, uint32_t reason)
+{
+    self->waiting = reason;
+    /* Pairs with queue_writers_blocked(), through the fences of the event. */
+    atomic_store(&my_seat(self)->waiting, reason);
+    if (reason != WAITING_REPLY)
+        event_signal(&self->ring->state->on_step, WAKE_ALL);
+    return -EAGAIN;
+}
+
+void stream_unblock(stream *self)
+{
+    if (self->waiting != WAITING_NOT)
+        poke(&my_seat(self)->waiting, WAITING_NOT);
+    self->waiting = WAITING_NOT;
+    self->self_wait_since = 0;
+}
+
+int stream_check_running(const stream *self, pxr_error *error)
+{
+    return ring_is_shut_down(self->ring) ? fail_shut_down(self->ring, error) : 0;
+}
+
+int stream_admit(stream *self, pxr_error *error)
+{
+    pxr_ring *ring = self->ring;
+    int status = stream_check_running(self, error);
+    if (status)
+        return status;
+    if (ring->config.mode == PXR_QUEUE && pxr_ring_length(ring) >= ring->config.slots)
+        return stream_block(self, WAITING_ROOM);
+    if (ring->config.replay_ratio > 0) {
+        seat_touch(ring, self->seat);
+        if (!limiter_admits_writer(ring))
+            return stream_block(self, WAITING_RATIO);
+    }
+    return 0;
+}
+
+static void open_block(stream *self, uint32_t number, uint32_t sequence)
+{
+    block *entry = &self->ring->blocks[number];
+    uint64_t word = peek(&entry->word);
+    backing_recycle(self->ring, number);
+    poke(&entry->committed, rows_pack((block_rows){.flushed = self->flushed}));
+    poke(&entry->next, 0);
+    poke(&entry->released, (uint64_t)word_generation(word) << 32);
+    poke(&entry->first_ticket, 0);
+    poke(&entry->end_ticket, 0);
+    poke(&entry->stream, self->id);
+    poke(&entry->sequence, sequence);
+    poke(&entry->data_bytes, 0);
+    /* Pairs with block_word(): whoever sees it open sees it empty. */
+    atomic_store(&entry->word, word_with_state(word, BLOCK_OPEN));
+    protocol_passed(CLAIM_5_OPENED);
+}
+
+static void link_and_seal(stream *self, uint32_t successor)
+{
+    block *entry = &self->ring->blocks[self->block];
+    uint64_t generation = word_generation(peek(&self->ring->blocks[successor].word));
+    /* Both pair with cursor_next(): a sealed block's rows and link are final. */
+    atomic_store(&entry->next, generation << 32 | (successor + 1));
+    protocol_passed(CLAIM_6_LINKED);
+    atomic_store(&entry->word, word_with_state(peek(&entry->word), BLOCK_SEALED));
+    protocol_passed(CLAIM_7_SEALED);
+}
+
+int stream_next_block(stream *self, pxr_error *error)
+{
+    pxr_ring *ring = self->ring;
+    uint32_t number;
+    int status = block_claim(ring, self->owner, &number, error);
+    if (status)
+        return status == -EAGAIN ? stream_block(self, WAITING_BLOCK) : status;
+    open_block(self, number, self->memory ? self->sequence + 1 : 0);
+    if (self->memory) {
+        link_and_seal(self, number);
+        self->sequence++;
+    } else {
+        atomic_fetch_add(&ring->state->chains_started, 1);
+    }
+    self->block = number;
+    self->memory = ring->base + block_offset(ring, number);
+    self->rows = self->step_end = self->data_bytes = self->committed_bytes = 0;
+    /* The sealed block may be the one that another writer is waiting for. */
+    event_signal(&ring->state->on_room, WAKE_ALL);
+    return 0;
+}
+
+static int fail_timed_out(const stream *self, pxr_error *error)
+{
+    const pxr_ring *ring = self->ring;
+    if (self->waiting == WAITING_REPLY)
+        return fail(error, -ETIMEDOUT,
+                    "stream %" PRIu64 " of ring \"%s\" is waiting for an action. Check that a "
+                    "server is running, and that it replies to every request.",
+                    self->id, ring->name);
+    if (self->waiting == WAITING_RATIO)
+        return fail(error, -ETIMEDOUT,
+                    "stream %" PRIu64 " of ring \"%s\" is waiting for the learner to catch up with "
+                    "replay_ratio=%g. Draw more batches, or lower the ratio.",
+                    self->id, ring->name, ring->config.replay_ratio);
+    return fail(error, -ETIMEDOUT,
+                "stream %" PRIu64 " is waiting for room in ring \"%s\", which is full with %" PRIu64
+                " steps. Read and release them, or raise %s.",
+                self->id, ring->name, pxr_ring_length(ring),
+                self->waiting == WAITING_ROOM && ring->config.capacity == ring->config.slots
+                    ? "capacity="
+                    : "memory=");
+}
+
+int stream_wait(stream *self, waiter *wait, pxr_error *error)
+{
+    static const char *const titles[] = {
+        [PEER_CONSUMER] = "queue consumer", [PEER_SERVER] = "server", [PEER_READER] = "learner"};
+    pxr_ring *ring = self->ring;
+    peer_kind awaited = self->waiting == WAITING_REPLY   ? PEER_SERVER
+                        : self->waiting == WAITING_RATIO ? PEER_READER
+                                                         : PEER_CONSUMER;
+    ring_reap_if_due(ring);
+    census others = peers_count(ring, awaited);
+    if (others.died_pid)
+        return fail(error, -ESHUTDOWN,
+                    "the %s of ring \"%s\" (pid %u) died while stream %" PRIu64
+                    " waited for it. Start another, then try again.",
+                    titles[awaited], ring->name, others.died_pid, self->id);
+    if (self_wait_confirmed(&self->self_wait_since,
+                            awaited == PEER_READER && others.live && others.mine == others.live))
+        return fail(error, -EDEADLK,
+                    "replay_ratio=%g makes this writer wait for batches that only its own thread "
+                    "draws. Draw some first, or drop replay_ratio.",
+                    ring->config.replay_ratio);
+    wait->slept_ns = &my_seat(self)->wait_ns;
+    event *watched = awaited == PEER_SERVER ? &ring->state->on_reply : &ring->state->on_room;
+    return waiter_pause(wait, watched, ANY_PROGRESS, WAIT_SLICE) ? 0 : fail_timed_out(self, error);
+}
+
+bool stream_append(stream *self, const void *data, size_t bytes, uint32_t *offset)
+{
+    uint64_t end = self->data_bytes + round_up(bytes, 8);
+    if (end + (uint64_t)(self->rows + 1) * self->row_bytes > self->block_bytes)
+        return false;
+    memset(self->memory + end - 8, 0, 8);
+    memcpy(self->memory + self->data_bytes, data, bytes);
+    *offset = self->data_bytes;
+    self->data_bytes = (uint32_t)end;
+    return true;
+}
+
+static void commit_rows(stream *self)
+{
+    block *entry = &self->ring->blocks[self->block];
+    self->committed_bytes = self->data_bytes;
+    /* Both pair with block_committed() and its callers: the row and its frames are written. */
+    atomic_store_explicit(&entry->data_bytes, self->data_bytes, memory_order_release);
+    atomic_store_explicit(&entry->committed,
+                          rows_pack((block_rows){self->rows, self->step_end, self->flushed}),
+                          memory_order_release);
+}
+
+void stream_commit_observation(stream *self, bool first)
+{
+    row_header header = {.flags = first ? ROW_FIRST : 0};
+    memcpy(stream_row(self), &header, sizeof header);
+    protocol_passed(CLAIM_8_WROTE_CONTEXT);
+    self->rows++;
+    commit_rows(self);
+    stream_withdraw_request(self);
+    stream_unblock(self);
+}
+
+static int take_ticket(stream *self, uint64_t *ticket, pxr_error *error)
+{
+    region_state *state = self->ring->state;
+    int status = stream_check_running(self, error);
+    if (status)
+        return status;
+    if (self->ring->config.mode == PXR_REPLAY) {
+        *ticket = atomic_fetch_add(&state->head, 1);
+        return 0;
+    }
+    *ticket = atomic_load(&state->head);
+    do {
+        if (excess(*ticket, atomic_load(&state->released)) >= self->ring->config.slots)
+            return stream_block(self, WAITING_ROOM);
+    } while (!atomic_compare_exchange_weak(&state->head, ticket, *ticket + 1));
+    return 0;
+}
+
+static void commit_step(stream *self, row_header header, const float *priority)
+{
+    pxr_ring *ring = self->ring;
+    block *entry = &ring->blocks[self->block];
+    bool indexed = ring->config.mode == PXR_REPLAY;
+    header.flags |= ROW_STEP | (self->flushed ? ROW_AFTER_FLUSH : 0);
+    memcpy(stream_row(self), &header, sizeof header);
+    if (self->step_end == 0)
+        poke(&entry->first_ticket, header.ticket);
+    poke(&entry->end_ticket, header.ticket + 1);
+    if (indexed)
+        priority_install(ring, header.ticket, priority);
+    protocol_passed(PUBLISH_3_STORED_TICKET);
+    self->flushed = false;
+    self->step_end = ++self->rows;
+    commit_rows(self);
+    protocol_passed(PUBLISH_4_COMMITTED);
+    if (indexed)
+        index_install(ring, header.ticket, self->block, self->rows - 1);
+    protocol_passed(PUBLISH_5_INDEXED);
+}
+
+int stream_publish(stream *self, row_header header, const float *priority, int64_t *ticket,
+                   pxr_error *error)
+{
+    peer *me = my_seat(self);
+    uint64_t publishing = peek(&me->publishing);
+    uint64_t taken = 0;
+    protocol_passed(PUBLISH_1_WROTE_DATA);
+    /* Pairs with peers_settle(): we see the shutdown, or the consumer waits for this step. */
+    atomic_store(&me->publishing, publishing + 1);
+    int status = take_ticket(self, &taken, error);
+    if (!status) {
+        protocol_passed(PUBLISH_2_TOOK_TICKET);
+        header.ticket = taken;
+        commit_step(self, header, priority);
+    }
+    atomic_store_explicit(&me->publishing, publishing + 2, memory_order_release);
+    if (status)
+        return status;
+    poke(&me->steps, peek(&me->steps) + 1);
+    poke(&me->end_ticket, taken + 1);
+    poke(&me->version, header.version);
+    stream_withdraw_request(self);
+    stream_unblock(self);
+    event_signal(&self->ring->state->on_step, peek(&self->ring->state->head));
+    *ticket = (int64_t)taken;
+    return 0;
+}
+
+void stream_flush(stream *self)
+{
+    if (!self->memory || self->ring->config.mode != PXR_QUEUE)
+        return;
+    self->flushed = true;
+    commit_rows(self);
+    event_signal(&self->ring->state->on_step, WAKE_ALL);
+}
+
+void stream_announce_episode(stream *self)
+{
+    tally(&self->ring->state->episodes, 1);
+    event_signal(&self->ring->state->on_step, WAKE_ALL);
+}
