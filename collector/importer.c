@@ -1,0 +1,299 @@
+/* Writing packets from another machine's queue into a ring. */
+#include "collector/writer.h"
+#include "lib/cpu.h"
+#include "lib/delta.h"
+#include "lib/error.h"
+#include "shm/packet.h"
+
+#define MAX_MIRROR_BYTES (1ULL << 31)
+
+/* A stream of the source, with a copy of its current block. */
+typedef struct mirror {
+    uint64_t stream;
+    pxr_writer *writer;
+    uint8_t *block;
+    uint32_t rows;
+} mirror;
+
+struct pxr_importer {
+    pxr_ring *ring;
+    const pxr_schema *schema;
+    const row_layout *layout;
+    uint32_t block_bytes; /* of the source, fixed by the first packet */
+    ARRAY(mirror) mirrors;
+
+    /* How far the current packet has got, so that repeating it writes nothing twice. */
+    uint64_t packets_done;
+    uint32_t records_done;
+    uint32_t rows_done;
+    uint64_t steps;
+
+    bool avx2;
+    inflater *zstd;
+    uint8_t *key;
+    uint8_t *delta;
+    uint8_t *frame;
+    uint8_t *step_memory;
+    const void *values[2][PXR_MAX_FIELDS]; /* where a step starts, and the step */
+};
+
+int pxr_importer_open(pxr_ring *ring, pxr_importer **importer, pxr_error *error)
+{
+    pxr_importer *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory(error, "an importer");
+    self->ring = ring_retain(ring);
+    self->schema = pxr_ring_schema(ring);
+    self->layout = ring_get_facts(ring).row;
+    self->avx2 = cpu_use_avx2();
+    size_t room = delta_padded_bytes(self->schema->step_bytes) + DELTA_SLACK;
+    self->zstd = inflater_create();
+    self->key = calloc(1, room);
+    self->delta = calloc(1, room);
+    self->frame = calloc(1, room);
+    self->step_memory = calloc(2, room);
+    if (!self->zstd || !self->key || !self->delta || !self->frame || !self->step_memory) {
+        pxr_importer_close(self);
+        return fail_no_memory(error, "an importer");
+    }
+    *importer = self;
+    return 0;
+}
+
+static void close_mirror(pxr_importer *self, size_t position)
+{
+    pxr_writer_close(self->mirrors.items[position].writer);
+    free(self->mirrors.items[position].block);
+    self->mirrors.items[position] = self->mirrors.items[--self->mirrors.count];
+}
+
+void pxr_importer_close(pxr_importer *self)
+{
+    if (!self)
+        return;
+    while (self->mirrors.count)
+        close_mirror(self, 0);
+    pxr_ring_close(self->ring);
+    inflater_free(self->zstd);
+    free(self->mirrors.items);
+    free(self->key);
+    free(self->delta);
+    free(self->frame);
+    free(self->step_memory);
+    free(self);
+}
+
+static int fail_packet(pxr_error *error, const char *problem)
+{
+    return fail(error, -EBADMSG,
+                "a packet is unusable: %s. Pass each exporter's packets unchanged and in order to "
+                "an importer of its own, with the same pixring at both ends.",
+                problem);
+}
+
+/* A key or a delta in the clear, or NULL. */
+static const uint8_t *unpack(pxr_importer *self, const block_view *view, extent piece,
+                             uint8_t *room, size_t limit, size_t *bytes)
+{
+    const uint8_t *stored = view->memory + piece.offset;
+    *bytes = extent_bytes(piece);
+    if (!(piece.length & EXTENT_COMPRESSED))
+        return stored;
+    *bytes = inflated_bytes(stored, extent_bytes(piece), limit);
+    return *bytes && inflate_piece(self->zstd, room, *bytes, stored, extent_bytes(piece)) ? room
+                                                                                          : NULL;
+}
+
+static bool decode_frames(pxr_importer *self, const block_view *view, uint32_t row, uint32_t index,
+                          uint8_t *observation)
+{
+    const field *of = &self->schema->fields.items[index];
+    size_t padded = delta_padded_bytes(of->frame_bytes);
+    frame_ref frames[PXR_MAX_STACK];
+    const uint8_t *key = NULL;
+    if (!view_frames(view, row, index, of, frames))
+        return false;
+    for (uint32_t i = 0; i < of->spec.stack; i++) {
+        size_t bytes = padded;
+        if (i == 0 || frames[i].key.offset != frames[i - 1].key.offset)
+            key = unpack(self, view, frames[i].key, self->key, padded, &bytes);
+        if (!key || bytes != padded)
+            return false;
+        const uint8_t *frame = key;
+        if (frames[i].delta.length) {
+            const uint8_t *delta = unpack(self, view, frames[i].delta, self->delta, padded, &bytes);
+            if (!delta || !delta_is_valid(delta, bytes, of->frame_bytes, self->avx2))
+                return false;
+            delta_decode(self->frame, key, delta, of->frame_bytes, self->avx2);
+            frame = self->frame;
+        }
+        field_put_frame(of, observation, i, frame);
+    }
+    return true;
+}
+
+static bool decode_row(pxr_importer *self, const block_view *view, uint32_t row, int side)
+{
+    uint8_t *room = self->step_memory + side * self->schema->step_bytes;
+    for (uint32_t i = 0; i < self->schema->fields.count; i++) {
+        const field *each = &self->schema->fields.items[i];
+        if (each->frame_bytes && !decode_frames(self, view, row, i, room))
+            return false;
+        self->values[side][i] =
+            each->frame_bytes ? room : view_row(view, row) + self->layout->offsets[i];
+        room += each->bytes;
+    }
+    return true;
+}
+
+static int write_step(pxr_importer *self, mirror *copy, uint32_t row, bool may_follow_gap,
+                      waiter *wait, pxr_error *error)
+{
+    block_view view = {copy->block, self->block_bytes, self->layout};
+    row_header header = view_header(&view, row);
+    pxr_writer *writer = copy->writer;
+    bool starts = header.flags & ROW_FIRST;
+    bool needs_start = starts || may_follow_gap || !writer_in_episode(writer);
+    if (row == 0 || !decode_row(self, &view, row, 1) ||
+        (needs_start && !decode_row(self, &view, row - 1, 0)))
+        return fail_packet(error, "a frame is damaged");
+    if (header.flags & ROW_AFTER_FLUSH)
+        stream_flush(&writer->out);
+    source start = {self->values[0], 0};
+    int status = starts && writer->episode != EPISODE_FRESH
+                     ? writer_reset(writer, start, wait, error)
+                 : needs_start ? writer_move_to(writer, start, wait, error)
+                               : 0;
+    step_input step = {.from = {self->values[1], 0},
+                       .observation = {self->values[1], 0},
+                       .reward = header.reward,
+                       .terminated = header.flags & ROW_TERMINATED,
+                       .truncated = header.flags & ROW_TRUNCATED,
+                       .version = header.version};
+    return status ? status : writer_step(writer, &step, wait, NULL, error);
+}
+
+static int find_mirror(pxr_importer *self, uint64_t id, mirror **found, pxr_error *error)
+{
+    for (size_t i = 0; i < self->mirrors.count; i++) {
+        *found = &self->mirrors.items[i];
+        if ((*found)->stream == id)
+            return writer_check_owner((*found)->writer, error);
+    }
+    mirror fresh = {.stream = id, .block = calloc(1, self->block_bytes + DELTA_SLACK)};
+    int status = fresh.block && array_reserve(&self->mirrors, self->mirrors.count + 1)
+                     ? pxr_writer_open(self->ring, &fresh.writer, error)
+                     : fail_no_memory(error, "an imported stream");
+    if (status) {
+        free(fresh.block);
+        return status;
+    }
+    *found = &self->mirrors.items[self->mirrors.count++];
+    **found = fresh;
+    return 0;
+}
+
+static int write_record(pxr_importer *self, const packet_record *record, const uint8_t *body,
+                        waiter *wait, pxr_error *error)
+{
+    mirror *copy;
+    int status = find_mirror(self, record->stream, &copy, error);
+    if (status)
+        return status;
+    if (record->row_begin && record->row_begin != copy->rows)
+        return fail_packet(error, "rows are missing before it");
+    size_t data_bytes = record->data_end - record->data_begin;
+    memcpy(copy->block + record->data_begin, body, data_bytes);
+    memcpy(copy->block + self->block_bytes - (size_t)record->row_end * self->layout->bytes,
+           body + data_bytes, (size_t)(record->row_end - record->row_begin) * self->layout->bytes);
+    block_view view = {copy->block, self->block_bytes, self->layout};
+    for (uint32_t row = (uint32_t)max_u64(record->first_new_row, self->rows_done), written = 0;
+         row < record->row_end; self->rows_done = ++row) {
+        if (!(view_header(&view, row).flags & ROW_STEP))
+            continue;
+        /* A clear at the source drops steps between two records, never within one. */
+        status = write_step(self, copy, row, written++ == 0, wait, error);
+        if (status)
+            return status;
+        self->steps++;
+    }
+    if (record->flushed)
+        stream_flush(&copy->writer->out);
+    copy->rows = record->row_end;
+    self->rows_done = 0;
+    return 0;
+}
+
+static int read_header(pxr_importer *self, const void *packet, size_t bytes, packet_header *header,
+                       pxr_error *error)
+{
+    if (bytes < sizeof *header)
+        return fail_packet(error, "it is cut short");
+    memcpy(header, packet, sizeof *header);
+    if (header->magic != PACKET_MAGIC || header->checksum != packet_checksum(packet, bytes) ||
+        header->open_streams > (bytes - sizeof *header) / sizeof(uint64_t) ||
+        header->block_bytes > MAX_MIRROR_BYTES)
+        return fail_packet(error, "it is damaged, or of another format");
+    if (header->fields != packet_fields_id(self->schema))
+        return fail(error, -EINVAL,
+                    "a packet's fields differ from those of ring \"%s\". Give both rings the same "
+                    "spaces, extras and frame_stack.",
+                    pxr_ring_name(self->ring));
+    if (header->number != self->packets_done ||
+        (self->block_bytes && self->block_bytes != header->block_bytes))
+        return fail_packet(error, "it is out of order");
+    self->block_bytes = header->block_bytes;
+    return 0;
+}
+
+static void close_ended_streams(pxr_importer *self, const packet_header *header,
+                                const uint8_t *open)
+{
+    for (size_t i = self->mirrors.count; i-- > 0;) {
+        const uint64_t *id = &self->mirrors.items[i].stream;
+        bool ended = *id < header->closed_below;
+        for (uint32_t k = 0; ended && k < header->open_streams; k++)
+            ended = memcmp(open + k * sizeof *id, id, sizeof *id) != 0;
+        if (ended)
+            close_mirror(self, i);
+    }
+}
+
+int pxr_importer_write(pxr_importer *self, const void *packet, size_t bytes, double timeout,
+                       uint64_t *steps, pxr_error *error)
+{
+    waiter wait = {.timeout = timeout};
+    packet_header header;
+    int status = read_header(self, packet, bytes, &header, error);
+    if (status)
+        return status;
+    const uint8_t *open = (const uint8_t *)packet + sizeof header;
+    size_t at = sizeof header + header.open_streams * sizeof(uint64_t);
+    for (uint32_t number = 0; number < header.records; number++) {
+        packet_record record;
+        if (bytes - at < sizeof record)
+            return fail_packet(error, "it is cut short");
+        memcpy(&record, (const uint8_t *)packet + at, sizeof record);
+        at += sizeof record;
+        uint64_t body = excess(record.data_end, record.data_begin) +
+                        excess(record.row_end, record.row_begin) * self->layout->bytes;
+        if (record.data_end < record.data_begin || record.row_end < record.row_begin ||
+            record.data_end + (uint64_t)record.row_end * self->layout->bytes > self->block_bytes ||
+            body > bytes - at)
+            return fail_packet(error, "a record is impossible");
+        if (number == self->records_done) {
+            status = write_record(self, &record, (const uint8_t *)packet + at, &wait, error);
+            if (status)
+                return status;
+            self->records_done++;
+        }
+        at += body;
+    }
+    close_ended_streams(self, &header, open);
+    if (steps)
+        *steps = self->steps;
+    self->packets_done++;
+    self->records_done = 0;
+    self->steps = 0;
+    return 0;
+}

@@ -1,0 +1,68 @@
+/* A writer, as the vector writer and the importer drive it. */
+#ifndef PXR_COLLECTOR_WRITER_H
+#define PXR_COLLECTOR_WRITER_H
+
+#include "collector/track.h"
+
+typedef enum episode_state {
+    EPISODE_NONE,
+    EPISODE_FRESH, /* reset, with no step yet */
+    EPISODE_RUNNING,
+    EPISODE_ENDED,
+} episode_state;
+
+struct pxr_writer {
+    stream out;
+    encoder tools;
+    const field *fields;
+    uint32_t field_count;
+    const row_layout *layout;
+    uint32_t forks;
+    episode_state episode;
+    track *tracks;     /* by field; unused for those stored in rows */
+    uint8_t *last_row; /* the last observation's small fields, and the extras of a reply */
+    bool *replied;     /* by field */
+    bool has_reply;
+};
+
+/* One pointer per field, each to an array of which entry `position` is meant. */
+typedef struct source {
+    const void *const *values;
+    size_t position;
+} source;
+
+typedef struct step_input {
+    source from;
+    source observation;
+    float reward;
+    bool terminated;
+    bool truncated;
+    const float *priority;
+    uint64_t version;
+} step_input;
+
+static inline bool writer_in_episode(const pxr_writer *self)
+{
+    return self->episode == EPISODE_FRESH || self->episode == EPISODE_RUNNING;
+}
+
+/* The checks come apart from the writes, so that a vector can check all before it writes any. */
+int writer_check_owner(const pxr_writer *self, pxr_error *error);
+int writer_check_observation(const pxr_writer *self, const void *const *values, pxr_error *error);
+int writer_check_step(const pxr_writer *self, const step_input *step, pxr_error *error);
+int writer_check_in_episode(const pxr_writer *self, pxr_error *error);
+
+int writer_reset(pxr_writer *self, source observation, waiter *wait, pxr_error *error);
+
+/* Reset, unless an episode is open at this very observation. */
+int writer_move_to(pxr_writer *self, source observation, waiter *wait, pxr_error *error);
+
+int writer_step(pxr_writer *self, const step_input *step, waiter *wait, int64_t *index,
+                pxr_error *error);
+
+/* Acting is ask, await and take, so that a vector has all its requests out at once. */
+int writer_ask(pxr_writer *self, pxr_error *error);
+int writer_await(pxr_writer *self, waiter *wait, pxr_error *error);
+void writer_take_reply(pxr_writer *self, void *const *values, size_t position);
+
+#endif
