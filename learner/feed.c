@@ -1,0 +1,82 @@
+#include "learner/feed.h"
+
+#include "lib/error.h"
+#include "lib/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#define RANGES_PER_TASK 16
+
+/* The hardware prefetcher follows a range once its first lines have been asked for. */
+#define PREFETCH_RANGES 2
+#define PREFETCH_BYTES 1024
+
+int feed_open(feed *self, uint32_t kind, const ring_facts *facts, pxr_error *error)
+{
+    *self = (feed){.kind = kind, .mapping = facts->base, .fd = -1};
+    if (kind == PXR_FEED_MAP)
+        return 0;
+    /* Without O_NONBLOCK, io_uring hands each read of shared memory to a kernel thread. */
+    self->fd = file_reopen(facts->fd, O_RDONLY | O_NOATIME | (facts->on_disk ? 0 : O_NONBLOCK));
+    if (self->fd < 0 && errno == EPERM)
+        self->fd = file_reopen(facts->fd, O_RDONLY | (facts->on_disk ? 0 : O_NONBLOCK));
+    if (self->fd < 0)
+        return fail_errno(error, "cannot open the ring for reading");
+    posix_fadvise(self->fd, 0, 0, POSIX_FADV_RANDOM);
+    /* On disk the mapping would fault page by page, where pread takes a range at a time. */
+    if (kind == PXR_FEED_URING && uring_open(self->fd, &self->queue, &self->refusal))
+        self->kind = facts->on_disk ? PXR_FEED_PREAD : PXR_FEED_MAP;
+    return 0;
+}
+
+void feed_close(feed *self, bool inherited)
+{
+    uring_close(self->queue, inherited);
+    if (self->kind && self->fd >= 0)
+        close(self->fd);
+}
+
+typedef struct copy_job {
+    const feed *source;
+    const range *ranges;
+    uint8_t *const *areas;
+    atomic_int failure; /* relaxed: workers_run() orders it */
+} copy_job;
+
+static void copy_from_mapping(void *context, size_t begin, size_t end, uint32_t worker)
+{
+    (void)worker;
+    const copy_job *job = context;
+    const uint8_t *mapping = job->source->mapping;
+    for (size_t i = begin; i < end; i++) {
+        const range *ahead = &job->ranges[min_u64(i + PREFETCH_RANGES, end - 1)];
+        for (size_t at = 0; at < min_u64(ahead->bytes, PREFETCH_BYTES); at += 64)
+            __builtin_prefetch(mapping + ahead->source + at);
+        const range *each = &job->ranges[i];
+        validated_copy(job->areas[each->area] + each->target, mapping + each->source, each->bytes);
+    }
+}
+
+static void read_one_by_one(void *context, size_t begin, size_t end, uint32_t worker)
+{
+    (void)worker;
+    copy_job *job = context;
+    for (const range *each = job->ranges + begin; each < job->ranges + end; each++) {
+        if (!file_read(job->source->fd, job->areas[each->area] + each->target, each->bytes,
+                       each->source))
+            atomic_store_explicit(&job->failure, errno, memory_order_relaxed);
+    }
+}
+
+int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8_t *const *areas,
+             pxr_error *error)
+{
+    if (self->kind == PXR_FEED_URING)
+        return uring_read(self->queue, ranges, count, areas, error);
+    copy_job job = {.source = self, .ranges = ranges, .areas = areas};
+    workers_run(pool, count, RANGES_PER_TASK,
+                self->kind == PXR_FEED_MAP ? copy_from_mapping : read_one_by_one, &job);
+    errno = atomic_load_explicit(&job.failure, memory_order_relaxed);
+    return errno ? fail_errno(error, "cannot read from the ring") : 0;
+}

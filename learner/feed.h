@@ -1,0 +1,38 @@
+/* Feed: copying byte ranges of the region to memory. It knows nothing of what they are. */
+#ifndef PXR_LEARNER_FEED_H
+#define PXR_LEARNER_FEED_H
+
+#include "learner/workers.h"
+#include "shm/ring.h"
+
+typedef struct range {
+    uint64_t source; /* in the region */
+    uint64_t target; /* in area `area` */
+    uint32_t bytes;
+    uint32_t area;
+} range;
+
+typedef struct uring uring;
+
+typedef struct feed {
+    uint32_t kind; /* enum pxr_feed, never AUTO */
+    const uint8_t *mapping;
+    int fd;
+    uring *queue;
+    pxr_error refusal; /* why io_uring is not used although it was wanted; else its code is 0 */
+} feed;
+
+int feed_open(feed *self, uint32_t kind, const ring_facts *facts, pxr_error *error);
+void feed_close(feed *self, bool inherited);
+int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8_t *const *areas,
+             pxr_error *error);
+
+/* ---- uring.c ---- */
+
+/* Succeeds only if a real read of `fd` does. */
+int uring_open(int fd, uring **out, pxr_error *error);
+void uring_close(uring *self, bool inherited);
+int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *areas,
+               pxr_error *error);
+
+#endif

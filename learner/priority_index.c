@@ -1,0 +1,94 @@
+#include "learner/priority_index.h"
+
+#include "shm/priorities.h"
+
+#include <math.h>
+
+/* Keeps a step of priority 0 possible, and its weight finite. */
+#define PRIORITY_FLOOR 1e-6
+
+/* Enough for the usual run, so that the list does not grow after warm-up. */
+#define PENDING_AT_FIRST 4096
+
+bool priority_index_init(priority_index *self, const pxr_ring *ring, double alpha)
+{
+    self->ring = ring;
+    self->alpha = alpha;
+    self->slots = ring_get_facts(ring).slots;
+    self->updates_seen = updates_logged(ring);
+    return array_reserve(&self->pending, PENDING_AT_FIRST) &&
+           sum_tree_init(&self->tree, self->slots);
+}
+
+void priority_index_free(priority_index *self)
+{
+    sum_tree_free(&self->tree);
+    free(self->pending.items);
+}
+
+uint64_t priority_index_ticket(const priority_index *self, uint64_t slot)
+{
+    uint64_t low = self->covered.low;
+    return low + (slot + self->slots - low % self->slots) % self->slots;
+}
+
+void priority_index_exclude(priority_index *self, uint64_t ticket, bool for_good)
+{
+    sum_tree_set(&self->tree, ticket % self->slots, 0);
+    if (for_good)
+        return;
+    uint64_t *item = array_push(&self->pending);
+    if (item)
+        *item = ticket;
+    else
+        self->pending_overflowed = true;
+}
+
+static void read_ticket(priority_index *self, uint64_t ticket)
+{
+    float priority;
+    if (ticket < self->covered.low || ticket >= self->covered.head)
+        return;
+    if (priority_read(self->ring, ticket, &priority))
+        sum_tree_set(&self->tree, ticket % self->slots,
+                     pow(priority + PRIORITY_FLOOR, self->alpha));
+    else
+        priority_index_exclude(self, ticket, false);
+}
+
+/* False if the log has moved on, or has a gap where an updater is slow or dead. */
+static bool read_updates(priority_index *self, uint64_t logged)
+{
+    for (uint64_t slot; self->updates_seen != logged; self->updates_seen++) {
+        if (!update_read(self->ring, self->updates_seen, &slot))
+            return false;
+        read_ticket(self, priority_index_ticket(self, slot));
+    }
+    return true;
+}
+
+void priority_index_catch_up(priority_index *self)
+{
+    /* Before the window, so that every update counted is of a ticket below its head. */
+    uint64_t logged = updates_logged(self->ring);
+    window was = self->covered;
+    window now = self->covered = ring_window(self->ring);
+    for (uint64_t ticket = was.low; ticket < min_u64(now.low, was.head); ticket++)
+        sum_tree_set(&self->tree, ticket % self->slots, 0);
+
+    /* Each is put back at or before where it was, so the list is rewritten in place. */
+    size_t pending = self->pending.count;
+    self->pending.count = 0;
+    for (size_t i = 0; i < pending; i++)
+        read_ticket(self, self->pending.items[i]);
+
+    uint64_t first_unread = max_u64(was.head, now.low);
+    if (self->pending_overflowed || !read_updates(self, logged)) {
+        first_unread = now.low;
+        self->updates_seen = logged;
+        self->pending.count = 0;
+        self->pending_overflowed = false;
+    }
+    for (uint64_t ticket = first_unread; ticket < now.head; ticket++)
+        read_ticket(self, ticket);
+}

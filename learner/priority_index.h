@@ -1,0 +1,30 @@
+/* A sum tree that follows a ring's window and its priorities, whoever changes them. */
+#ifndef PXR_LEARNER_PRIORITY_INDEX_H
+#define PXR_LEARNER_PRIORITY_INDEX_H
+
+#include "learner/sum_tree.h"
+#include "shm/ring.h"
+
+typedef struct priority_index {
+    const pxr_ring *ring;
+    double alpha;
+    uint64_t slots;
+    window covered;
+    uint64_t updates_seen;
+    /* Tickets left out for now, because they were not published or their run was not whole. */
+    ARRAY(uint64_t) pending;
+    bool pending_overflowed;
+    sum_tree tree;
+} priority_index;
+
+bool priority_index_init(priority_index *self, const pxr_ring *ring, double alpha);
+void priority_index_free(priority_index *self);
+void priority_index_catch_up(priority_index *self);
+
+/* The covered ticket in this slot. It is past the window if there is none. */
+uint64_t priority_index_ticket(const priority_index *self, uint64_t slot);
+
+/* Leave a ticket out until the next catch-up or, if `for_good`, until its priority is updated. */
+void priority_index_exclude(priority_index *self, uint64_t ticket, bool for_good);
+
+#endif

@@ -1,0 +1,71 @@
+#include "learner/select.h"
+
+#include "lib/error.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+void *selector_create(size_t bytes, selector base)
+{
+    selector *self = calloc(1, bytes);
+    if (self)
+        *self = base;
+    return self;
+}
+
+void selector_free(selector *self)
+{
+    if (self && self->cleanup)
+        self->cleanup(self);
+    free(self);
+}
+
+int selection_resize(selection *self, size_t runs, uint64_t stride, pxr_error *error)
+{
+    if (runs > PXR_MAX_BATCH || runs * stride > PXR_MAX_BATCH)
+        return fail(error, -EINVAL,
+                    "%zu rows of %" PRIu64 " steps are past the limit of %u steps in a batch. Read "
+                    "fewer at a time.",
+                    runs, stride, PXR_MAX_BATCH);
+    if (!array_reserve(&self->runs, runs) || !array_reserve(&self->steps, runs * stride))
+        return fail_no_memory(error, "a batch");
+    self->runs.count = runs;
+    self->stride = (uint32_t)stride;
+    for (size_t row = 0; row < runs; row++)
+        self->runs.items[row] = (run){.mass = 1};
+    return 0;
+}
+
+int select_later(occasion *now, uint64_t wake_at, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(now->waiting_for, sizeof now->waiting_for, format, arguments);
+    va_end(arguments);
+    now->wake_at = wake_at;
+    return -EAGAIN;
+}
+
+run_end run_walk(const pxr_ring *ring, step *steps, uint32_t limit, bool cross_episodes,
+                 uint32_t *count)
+{
+    for (*count = 1;; ++*count) {
+        step *current = &steps[*count - 1];
+        cursor next = current->at;
+        current->last = current->at.header.flags & (ROW_TERMINATED | ROW_TRUNCATED);
+        bool goes_on = *count < limit && cross_episodes;
+        walk moved =
+            current->last && !goes_on ? (walk){.outcome = WALK_END} : cursor_next(ring, &next);
+        current->last |= moved.new_episode;
+        if (moved.outcome == WALK_LOST)
+            return RUN_LOST;
+        if (*count == limit)
+            return RUN_FULL;
+        if (moved.outcome == WALK_END || (current->last && !cross_episodes))
+            return RUN_EPISODE_ENDED;
+        if (moved.outcome == WALK_PENDING)
+            return RUN_PENDING;
+        steps[*count].at = next;
+    }
+}
