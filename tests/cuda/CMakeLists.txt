@@ -2,8 +2,10 @@ set(batches ${PROJECT_SOURCE_DIR}/tests/expand/batches.c)
 
 # With no environment, these use a real GPU, and are skipped if there is none.
 pixring_add_test(test_cuda_streams test_streams.c ${batches})
+pixring_add_test(test_cuda_loader test_loader.c)
 add_test(NAME test_cuda_expand COMMAND test_expand cuda)
-set_tests_properties(test_cuda_streams test_cuda_expand PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 240)
+set_tests_properties(test_cuda_streams test_cuda_loader test_cuda_expand
+                     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 240)
 
 function(pixring_skip_test name reason)
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
@@ -36,6 +38,7 @@ endfunction()
 get_property(kernels GLOBAL PROPERTY PIXRING_KERNELS)
 foreach(kernel ${kernels} none)
   pixring_standin_test(test_standin_streams ${kernel} test_cuda_streams)
+  pixring_standin_test(test_standin_loader ${kernel} test_cuda_loader)
 endforeach()
 pixring_standin_test(test_standin_expand none test_expand cuda)
 if(NOT kernels)

@@ -1,0 +1,234 @@
+"""Batches of 4x84x84 stacks onto a GPU: pixring, beside plain arrays that torch uploads.
+
+Needs only NumPy and torch. `--device cpu` tries the program out, and measures nothing about a GPU.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import pixring
+
+STACK, SIDE = 4, 84
+ROUNDS = 5
+
+Frames = NDArray[np.uint8]
+Draw = Callable[[], tuple[torch.Tensor, torch.Tensor]]
+
+READS: dict[str, dict[str, Any]] = {
+    "uint8": {},
+    "uint8, feed=map": {"feed": "map"},
+    "uint8, threads=4": {"threads": 4},
+    "uint8, prefetch=0": {"prefetch": 0},
+    "float32": {"image_dtype": "float32"},
+    "float32, feed=map": {"image_dtype": "float32", "feed": "map"},
+    "float32, shift=4": {"image_dtype": "float32", "shift": 4},
+    "bfloat16": {"image_dtype": "bfloat16"},
+}
+
+
+def drawn_frames(count: int = 2000) -> Frames:
+    """Twelve sprites that cross a tiled background."""
+    random = np.random.default_rng(0)
+    tiles = random.integers(0, 128, (SIDE // 7, SIDE // 7), np.uint8)
+    frames = np.tile(tiles.repeat(7, 0).repeat(7, 1), (count, 1, 1))
+    starts, speeds = random.uniform(0, SIDE, (12, 2)), random.uniform(-2, 2, (12, 2))
+    for moment, frame in enumerate(frames):
+        for sprite, (y, x) in enumerate(((starts + moment * speeds) % (SIDE - 4)).astype(int)):
+            frame[y : y + 4, x : x + 4] = 255 - 8 * sprite
+    return frames
+
+
+class Arrays:
+    """The usual buffer: whole stacks in host memory, gathered and then uploaded."""
+
+    def __init__(self, stacks: Frames, batch: int, device: torch.device) -> None:
+        self.stacks = torch.from_numpy(stacks)
+        self.batch = batch
+        self.device = device
+
+    def upload(self, index: torch.Tensor, floats: bool) -> torch.Tensor:
+        # torch reuses pinned blocks once their copies are done, so gathering overlaps uploading.
+        shape = (len(index), STACK, SIDE, SIDE)
+        staged = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        torch.index_select(self.stacks, 0, index, out=staged)
+        uploaded = staged.to(self.device, non_blocking=True)
+        return uploaded.float().div_(255) if floats else uploaded
+
+    def draw(self, floats: bool) -> Draw:
+        def pair() -> tuple[torch.Tensor, torch.Tensor]:
+            index = torch.randint(len(self.stacks) - 1, (self.batch,))
+            return self.upload(index, floats), self.upload(index + 1, floats)
+
+        return pair
+
+
+def draw_from(loader: pixring.Loader) -> Draw:
+    def pair() -> tuple[torch.Tensor, torch.Tensor]:
+        batch = next(loader)
+        return batch.obs, batch.next_obs
+
+    return pair
+
+
+def finish(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def batches_per_second(draw: Draw, device: torch.device, seconds: float) -> float:
+    for _ in range(4):  # uses up what was prefetched while the others ran
+        draw()
+    finish(device)
+    count, start = 0, time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        draw()
+        count += 1
+    finish(device)
+    return count / (time.perf_counter() - start)
+
+
+def gpu_microseconds(work: Callable[[], object]) -> float:
+    """The median time that `work` takes of the current stream, without the host's share."""
+    cuda: Any = torch.cuda  # these parts have no annotations
+    times = []
+    for _ in range(15):
+        start, end = (cuda.Event(enable_timing=True) for _ in range(2))
+        time.sleep(0.01)  # lets the next upload finish
+        cuda._sleep(10_000_000)  # holds the stream while the work is queued
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        times.append(1000 * start.elapsed_time(end))
+    return float(statistics.median(times))
+
+
+def kernel_times(draw: Draw) -> dict[str, float]:
+    outputs = torch.cat(draw())
+    return {
+        "kernel_us": gpu_microseconds(draw),
+        "fill_us": gpu_microseconds(lambda: outputs.fill_(1)),
+    }
+
+
+def check_equal(ring: pixring.Ring, stacks: Frames, device: torch.device) -> None:
+    for dtype in (None, "float32"):
+        with ring.transitions(64, device=device, image_dtype=dtype) as loader:
+            batch = next(loader)
+        index = batch.index.cpu().numpy()
+        for got, stored in ((batch.obs, stacks[index]), (batch.next_obs, stacks[index + 1])):
+            expected = stored.astype(np.float32) / np.float32(255) if dtype else stored
+            if not np.array_equal(got.cpu().numpy(), expected):
+                sys.exit(f"a {dtype or 'uint8'} batch differs from what was written")
+
+
+def measure(stacks: Frames, options: argparse.Namespace) -> list[dict[str, Any]]:
+    device = options.device
+    spaces = pixring.Array((STACK, SIDE, SIDE), "uint8"), pixring.Array((), "int64")
+    with pixring.Ring(*spaces, capacity=len(stacks), frame_stack=STACK, streams=1) as ring:
+        writer = ring.writer()
+        writer.reset(stacks[0])
+        for stack in stacks[1:]:
+            writer.step(0, stack, 0.0)
+        check_equal(ring, stacks, device)
+
+        arrays = Arrays(stacks, options.batch, device)
+        loaders = {
+            f"pixring {name}": ring.transitions(options.batch, device=device, **read)
+            for name, read in READS.items()
+        }
+        draws = {"arrays uint8": arrays.draw(False), "arrays float32": arrays.draw(True)}
+        draws |= {name: draw_from(loader) for name, loader in loaders.items()}
+        rates: dict[str, list[float]] = {name: [] for name in draws}
+        for _ in range(ROUNDS):
+            for name, draw in draws.items():
+                rate = batches_per_second(draw, device, options.seconds / ROUNDS)
+                rates[name].append(options.batch * rate)
+
+        rows = []
+        for name, samples in rates.items():
+            row: dict[str, Any] = {
+                "name": name,
+                "samples_per_s": statistics.median(samples),
+                "slowest": min(samples),
+                "fastest": max(samples),
+                "staged_bytes_per_sample": 2 * stacks[0].nbytes,
+            }
+            if name in loaders:
+                stats = loaders[name].stats()
+                delivered = stats["batches"] * options.batch
+                row["staged_bytes_per_sample"] = stats["staged_bytes"] // delivered
+                row |= {key: stats[key] for key in ("feed", "expand", "fallback")}
+                if stats["expand"] == "cuda" and stats["prefetch"]:
+                    row |= kernel_times(draws[name])
+            rows.append(row)
+        return rows
+
+
+def show(rows: list[dict[str, Any]]) -> None:
+    print(f"{'':28}{'samples/s':>11}{'range':>22}{'B/sample':>10}{'kernel us':>11}{'fill us':>9}")
+    for row in rows:
+        spread = f"{row['slowest']:,.0f}-{row['fastest']:,.0f}"
+        kernel = f"{row['kernel_us']:11.0f}{row['fill_us']:9.0f}" if "kernel_us" in row else ""
+        print(
+            f"{row['name']:28}{row['samples_per_s']:11,.0f}{spread:>22}"
+            f"{row['staged_bytes_per_sample']:10,}{kernel}"
+        )
+    for fallback in sorted({row["fallback"] for row in rows if row.get("fallback")}):
+        print("fallback:", fallback)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cuda:0")
+    parser.add_argument("--steps", type=int, default=50_000, help="in each buffer")
+    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--seconds", type=float, default=3, help="for each row")
+    parser.add_argument("--frames", type=Path, help="a .npy file of uint8 [N, 84, 84] to replay")
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    options = parser.parse_args()
+    if min(options.steps, options.batch, options.seconds) <= 0:
+        parser.error("--steps, --batch and --seconds must be positive")
+    if options.device.type == "cuda" and not torch.cuda.is_available():
+        parser.error("torch finds no GPU. Run this on a machine with one, or pass --device cpu.")
+    return options
+
+
+def main() -> None:
+    options = parse()
+    frames = np.load(options.frames) if options.frames else drawn_frames()
+    if frames.dtype != np.uint8 or frames.shape[1:] != (SIDE, SIDE) or not len(frames):
+        sys.exit(f"--frames holds {frames.dtype}{list(frames.shape)}, not uint8 [N, 84, 84]")
+    stacks = frames[(np.arange(options.steps + 1)[:, None] + np.arange(STACK)) % len(frames)]
+
+    name = "CPU (not a GPU measurement)"
+    if options.device.type == "cuda":
+        torch.cuda.set_device(options.device.index or 0)
+        name = torch.cuda.get_device_name()
+    torch.set_num_threads(1)
+    setting = {
+        "device": name,
+        "torch": torch.__version__,
+        "frames": options.frames.name if options.frames else "drawn sprites",
+        "steps": options.steps,
+        "batch": options.batch,
+    }
+    print(", ".join(f"{key}: {value}" for key, value in setting.items()), flush=True)
+    rows = measure(stacks, options)
+    show(rows)
+    if options.json:
+        options.json.write_text(json.dumps({**setting, "rows": rows}, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,365 @@
+"""Batches on a GPU, compared with the same batches on the host.
+
+The tests that take `gpu` use a real one if torch finds one. One more test runs them again in a
+child process, against the stand-in driver in $PIXRING_STANDIN (default build/release/standin).
+This file needs only NumPy, torch and pytest, so that scripts/gpu-check can run it anywhere.
+"""
+
+import contextlib
+import ctypes
+import errno
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pixring
+
+torch = pytest.importorskip("torch", reason="device batches are torch tensors")
+
+BUILD = Path(__file__).parent / "../../build/release"
+STANDIN = Path(os.environ.get("PIXRING_STANDIN") or BUILD / "standin")
+ON_STANDIN = os.environ.get("PIXRING_TEST_DRIVER") == "standin"
+FALLS_BACK = os.environ.get("PIXRING_KERNEL") == "none"
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(expanded on the host|io_uring)")
+
+
+class RealGpu:
+    def read(self, tensor):
+        assert tensor.device == torch.device("cuda", 0)
+        return tensor.cpu()
+
+    def stall(self):
+        torch.cuda._sleep(200_000_000)
+
+    def side_stream(self):
+        return torch.cuda.stream(torch.cuda.Stream())
+
+
+class StandinGpu:
+    """CPU tensors play the GPU's. Only torch's allocation and stream look-up are replaced."""
+
+    def __init__(self):
+        self.driver = ctypes.CDLL("libcuda.so.1")
+        self.stream = ctypes.c_void_p()
+        self.tensors = []  # never freed, as queued work may still write to them
+        self.context = ctypes.c_void_p()
+        assert self.driver.cuInit(0) == 0
+        assert self.driver.cuDevicePrimaryCtxRetain(ctypes.byref(self.context), 0) == 0
+
+    def call(self, name, *arguments):
+        assert self.driver.cuCtxPushCurrent_v2(self.context) == 0
+        assert getattr(self.driver, name)(*arguments) == 0
+        assert self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p())) == 0
+
+    def allocate(self, device, specs):
+        tensors = [torch.full(shape, 99).to(dtype) for shape, dtype in specs]
+        for tensor in filter(torch.numel, tensors):
+            address, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
+            self.driver.standin_adopt(device.index, address, size)
+        self.tensors += tensors
+        return tensors, [tensor.data_ptr() for tensor in tensors], self.stream.value or 0
+
+    def read(self, tensor):
+        self.call("cuStreamSynchronize", self.stream)
+        return tensor.clone()
+
+    def stall(self):
+        """Its streams are always stalled."""
+
+    @contextlib.contextmanager
+    def side_stream(self):
+        previous, self.stream = self.stream, ctypes.c_void_p()
+        self.call("cuStreamCreate", ctypes.byref(self.stream), 1)
+        yield
+        self.stream = previous
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    if ON_STANDIN:
+        standin = StandinGpu()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("pixring._outputs.allocate_on_gpu", standin.allocate)
+            yield standin
+    elif torch.cuda.is_available():
+        yield RealGpu()
+    else:
+        pytest.skip("torch finds no GPU; this test runs on the stand-in driver instead")
+
+
+def observation(number):
+    """Two RGB frames in which a bar moves over a fixed texture, and a state vector."""
+    frames = np.stack([np.random.default_rng(0).integers(0, 256, (17, 19, 3), np.uint8)] * 2)
+    for age, frame in enumerate(frames):
+        frame[(number + age) % 17, 3:9] = (number + age) % 256
+    return {"image": frames, "state": np.arange(5, dtype=np.float32) * number}
+
+
+@contextlib.contextmanager
+def filled_ring(**options):
+    space = {
+        "image": pixring.Array((2, 17, 19, 3), "uint8"),
+        "state": pixring.Array((5,), "float32"),
+    }
+    action = pixring.Array((), "int64")
+    with pixring.Ring(space, action, capacity=1000, frame_stack=2, **options) as ring:
+        writer = ring.writer()
+        writer.reset(observation(0))
+        for step in range(120):
+            ended = step % 23 == 22
+            writer.step(step, observation(step + 1), step / 7, ended)
+            if ended:
+                writer.reset(observation(step + 1))
+        writer.close()
+        yield ring
+
+
+@pytest.fixture
+def ring():
+    with filled_ring() as ring:
+        yield ring
+
+
+def assert_same(gpu, got, expected):
+    if hasattr(expected, "keys"):
+        assert list(got) == list(expected)
+        for name in expected:
+            assert_same(gpu, got[name], expected[name])
+        return
+    got = gpu.read(got)
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    if got.dtype == torch.bfloat16:
+        got, expected = got.view(torch.int16), expected.view(torch.int16)
+    assert got.numpy().tobytes() == expected.numpy().tobytes()
+
+
+def assert_holds_its_steps(gpu, batch):
+    for row, index in enumerate(gpu.read(batch.index).tolist()):
+        for part, number in ((batch.obs, index), (batch.next_obs, index + 1)):
+            for name, expected in observation(number).items():
+                np.testing.assert_array_equal(gpu.read(part[name])[row].numpy(), expected)
+
+
+@pytest.mark.parametrize("codec", ["raw", "delta", "zstd"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"feed": "map", "threads": 2, "n_step": 3},
+        {"image_dtype": "float32"},
+        {"image_dtype": "float16", "shift": 4},
+        {"image_dtype": "bfloat16", "channels_first": True},
+        {"normalize": {"image": (MEAN, STD), "state": (1.0, 3.0)}, "shift": 2},
+    ],
+    ids=lambda options: "-".join(options) or "plain",
+)
+def test_device_transitions_have_the_same_bits_as_the_hosts(gpu, codec, options):
+    with filled_ring(codec=codec) as ring:
+        on_gpu = ring.transitions(9, device="cuda", seed=1, prefetch=0, **options)
+        on_host = ring.transitions(9, device="cpu", seed=1, **options)
+        for _ in range(3):
+            assert_same(gpu, next(on_gpu), next(on_host))
+
+
+def test_device_floats_equal_what_torch_computes_on_the_cpu(gpu, ring):
+    batch = ring.gather(np.arange(20), device="cuda", normalize=(MEAN, STD))
+    stored = torch.from_numpy(np.stack([observation(i)["image"] for i in range(20)]))
+    expected = (stored.float() / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
+    assert_same(gpu, batch.obs["image"], expected)
+
+
+def test_device_sequences_match_the_hosts(gpu, ring):
+    options = {"seed": 2, "prefetch": 0, "cross_episodes": True, "shift": 3}
+    on_gpu = ring.sequences(3, 5, device="cuda", **options)
+    assert_same(gpu, next(on_gpu), next(ring.sequences(3, 5, device="cpu", **options)))
+
+
+@pytest.mark.parametrize("read", [lambda r, **o: r.rollouts(2, 7, **o), pixring.Ring.episodes])
+def test_device_queue_reads_match_the_hosts_padding_included(gpu, read):
+    batches = {}
+    for device in ("cuda", "cpu"):
+        with filled_ring(mode="queue") as ring:
+            loader = read(ring, device=device, normalize=(MEAN, STD))
+            ring.shutdown()
+            batches[device] = list(loader)
+    assert len(batches["cpu"]) >= 5
+    for got, expected in zip(batches["cuda"], batches["cpu"], strict=True):
+        assert_same(gpu, got, expected)
+
+
+def test_device_gather_of_nothing_is_an_empty_batch(gpu, ring):
+    nothing = np.zeros(0, np.int64)
+    assert_same(gpu, ring.gather(nothing, device="cuda"), ring.gather(nothing, device="cpu"))
+
+
+@pytest.mark.parametrize("prefetch", [0, 1, 2])
+def test_device_batches_held_on_a_stalled_stream_stay_intact(gpu, ring, prefetch):
+    with gpu.side_stream():
+        with ring.transitions(6, device="cuda", prefetch=prefetch) as loader:
+            next(loader)
+            gpu.stall()
+            batches = [next(loader) for _ in range(7)]
+        for batch in batches:
+            assert_holds_its_steps(gpu, batch)
+
+
+def test_device_batches_follow_the_stream_that_is_current_at_each_call(gpu, ring):
+    loader = ring.transitions(6, device="cuda")
+    for _ in range(3):
+        gpu.stall()
+        on_default = next(loader)
+        with gpu.side_stream():
+            assert_holds_its_steps(gpu, next(loader))
+        assert_holds_its_steps(gpu, on_default)
+
+
+def test_device_loader_reports_how_it_expands(gpu, ring):
+    loader = ring.transitions(6, device="cuda")
+    next(loader)
+    stats = loader.stats()
+    assert (stats["expand"] == "cuda") != FALLS_BACK
+    assert ("expanded on the host" in (stats["fallback"] or "")) == FALLS_BACK
+    assert (stats["device_bytes"] > 0) != FALLS_BACK
+
+
+def test_device_that_does_not_exist_is_refused_by_number(gpu, ring):
+    with pytest.raises(OSError, match="no GPU 99") as caught:
+        ring.transitions(6, device="cuda:99")
+    assert caught.value.errno == errno.ENODEV
+
+
+def test_device_loader_in_a_forked_child_says_to_spawn(gpu, ring):
+    loader = ring.transitions(6, device="cuda:0")
+    next(loader)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+        child = os.fork()
+    if child == 0:
+        told = False
+        try:
+            next(loader)
+        except OSError as error:
+            told = "spawn" in str(error)
+        finally:
+            os._exit(not told)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_holds_its_steps(gpu, next(loader))
+
+
+@pytest.fixture
+def real_gpu(gpu):
+    if ON_STANDIN:
+        pytest.skip("needs torch's own CUDA allocator and graphs")
+    return gpu
+
+
+def test_device_memory_is_flat_and_dropped_batches_are_safe_to_reuse(real_gpu, ring):
+    loader = ring.transitions(32, device="cuda")
+    first_pixel = int(observation(5)["image"][0, 0, 0, 0])
+    wrong = torch.zeros((), dtype=torch.int64, device="cuda")
+    reserved = []
+    for _ in range(3):
+        real_gpu.stall()
+        for _ in range(200):
+            batch = next(loader)
+            wrong += (batch.obs["state"][:, 1] != batch.index).sum()
+            wrong += (batch.obs["image"][:, 0, 0, 0, 0] != first_pixel).sum()
+        reserved.append(torch.cuda.memory_reserved())
+    assert wrong.item() == 0
+    assert reserved[2] == reserved[1]
+
+
+def test_device_prefetch_does_not_break_a_graph_capture(real_gpu, ring):
+    counter = torch.zeros(1, device="cuda")
+    counter += 1
+    # The prefetch thread has too little to read until the capture has begun.
+    late = ring.transitions(6, device="cuda", prefetch=2, min_steps=121, timeout=1)
+    with pytest.raises(TimeoutError):
+        next(late)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        writer = ring.writer()
+        writer.reset(observation(120))
+        writer.step(120, observation(121), 0.0, True)
+        time.sleep(0.5)
+        counter += 1
+    graph.replay()
+    assert counter.item() == 2
+    assert_holds_its_steps(real_gpu, next(late))
+
+
+def run_on_standin(arguments, **environment):
+    if not (STANDIN / "libcuda.so.1").exists():
+        pytest.skip("no stand-in driver: build the tests with the CUDA Toolkit's cuda.h at hand")
+    path = os.pathsep.join(filter(None, [str(STANDIN), os.environ.get("LD_LIBRARY_PATH")]))
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        env={**os.environ, "LD_LIBRARY_PATH": path, "OMP_NUM_THREADS": "1", **environment},
+        capture_output=True,
+        text=True,
+        timeout=100,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("kernel", ["auto", "none"])
+def test_the_same_tests_pass_on_the_standin_driver(kernel):
+    arguments = ["-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "test_device_"]
+    output = run_on_standin(arguments, PIXRING_TEST_DRIVER="standin", PIXRING_KERNEL=kernel)
+    assert "passed, 2 skipped" in output
+
+
+def test_import_ring_and_fork_never_touch_cuda():
+    script = """
+        import os, sys, numpy, pixring
+
+        def untouched():
+            return "libcuda" not in open("/proc/self/maps").read() and "torch" not in sys.modules
+
+        frame = numpy.ones((16, 16), "uint8")
+        spaces = pixring.Array((16, 16), "uint8"), pixring.Array((), "int64")
+        with pixring.Ring(*spaces, capacity=9) as ring:
+            if os.fork() == 0:
+                ring.writer().add(frame, 0, 0.0, frame, False, False)
+                os._exit(not untouched())
+            assert os.wait()[1] == 0
+            assert next(ring.transitions(2, image_dtype="float32", timeout=10)).obs.all()
+            print(untouched())
+    """
+    assert run_on_standin(["-c", textwrap.dedent(script)]) == "True\n"
+
+
+def test_a_failed_self_check_warns_and_names_the_cause():
+    script = """
+        import warnings, pixring, pixring._outputs
+
+        pixring._outputs.allocate_on_gpu = lambda device, specs: ([], [], 0)
+        spaces = pixring.Array((4,), "uint8"), pixring.Array((), "int64")
+        with pixring.Ring(*spaces, capacity=9) as ring:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                print(ring.transitions(2, device="cuda").stats()["fallback"])
+            print(*(warning.message for warning in caught))
+    """
+    output = run_on_standin(["-c", textwrap.dedent(script)], STANDIN_WRONG="1", PIXRING_KERNEL="")
+    assert output.count("failed its self-check") == 2
+
+
+def test_no_gpu_is_an_error_with_the_remedy(ring):
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        pytest.skip("this machine has an NVIDIA driver")
+    with pytest.raises(OSError, match=r"no GPU.*device=None") as caught:
+        ring.transitions(6, device="cuda")
+    assert caught.value.errno == errno.ENODEV
