@@ -1,0 +1,156 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034  # the scripts that source this file use its variables
+# What the scripts share: installing missing system packages, and the Python environment.
+#
+#   PIXRING_BUILD   the folder that holds the builds (default: build)
+#   PIXRING_VENV    a Python environment to use as it is, in place of the cached one
+#   PYTHON          the interpreter to make the cached environment with
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+builds=$(realpath -m "${PIXRING_BUILD:-$root/build}")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/pixring
+requirements=$root/requirements-dev.txt
+cores=$(nproc)
+
+build_packages=(build-essential cmake ninja-build liburing-dev libzstd-dev libxxhash-dev
+    libjansson-dev libstb-dev)
+test_packages=("${build_packages[@]}" clang libclang-rt-dev libcmocka-dev libseccomp-dev spin)
+
+say() {
+    printf '== %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+# Prints the comment that opens the calling script.
+usage() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$0"
+}
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+    local package missing=() offered=() sudo=()
+    if ! command -v apt-get >/dev/null; then
+        say "this is not Debian or Ubuntu, so make sure of having the equivalents of: $*"
+        return
+    fi
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null ||
+            die "packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}"
+        sudo=(sudo)
+    fi
+    local apt=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    say "installing ${missing[*]}"
+    "${apt[@]}" update || say "apt-get update failed; going on with the package lists at hand"
+    for package in "${missing[@]}"; do
+        # Before clang 14.0.6, the sanitizer runtimes came with clang itself.
+        if [[ $package != libclang-rt-dev ]] || apt-cache show "$package" &>/dev/null; then
+            offered+=("$package")
+        fi
+    done
+    "${apt[@]}" install -y --no-install-recommends "${offered[@]}" >/dev/null ||
+        die "could not install packages. As root, run: apt-get install ${offered[*]}"
+}
+
+is_new_enough() {
+    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' &>/dev/null
+}
+
+# Sets `python` to an interpreter that has its headers and can make a venv.
+need_python() {
+    local candidate candidates=(python3 python3.11 python3.12 python3.13)
+    if [[ -n ${PIXRING_VENV:-} ]]; then
+        python=$(realpath -m "$PIXRING_VENV")/bin/python
+        is_new_enough "$python" ||
+            die "PIXRING_VENV must name an environment of Python 3.11 or newer; $python is none."
+        return
+    fi
+    if [[ -n ${PYTHON:-} ]]; then
+        candidates=("$PYTHON")
+    elif ! command -v python3 >/dev/null; then
+        need_packages python3
+    fi
+    for candidate in "${candidates[@]}"; do
+        is_new_enough "$candidate" || continue
+        python=$("$candidate" -c 'import os, sys; print(os.path.realpath(sys.executable))')
+        if [[ $python == /usr/bin/* ]]; then
+            need_packages "${python##*/}-venv" "${python##*/}-dev"
+        fi
+        return
+    done
+    die "Python 3.11 or newer is needed, and ${candidates[0]} is" \
+        "$("${candidates[0]}" --version 2>/dev/null || echo missing)." \
+        "Install a newer one, and name it with PYTHON=/path/to/python3."
+}
+
+# Runs `COMMAND... FOLDER` to fill a folder of the cache, unless an earlier run completed it.
+fill_once() {
+    local folder=$1
+    shift
+    mkdir -p "$cache"
+    (
+        flock 9
+        if [[ ! -e $folder/.complete ]]; then
+            rm -rf "$folder"
+            "$@" "$folder" && touch "$folder/.complete"
+        fi
+    ) 9>"$folder.lock" || die "could not set up $folder; the reason is above."
+}
+
+install_requirements() {
+    local pip=("$1/bin/python" -m pip install --quiet --disable-pip-version-check)
+    say "installing ${requirements##*/} into $1 (once; about 7 GB)"
+    "$python" -m venv "$1" && "${pip[@]}" --constraint "$requirements" uv || return
+    # uv downloads and unpacks in parallel, but does not read pip's settings.
+    UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=300 "$1/bin/uv" pip install --quiet --python "$1/bin/python" \
+        --requirement "$requirements" && return
+    say "uv failed, so pip takes over"
+    "${pip[@]}" --no-compile --requirement "$requirements"
+}
+
+# Sets `venv` to an environment that holds the pinned requirements.
+need_venv() {
+    need_python
+    if [[ -n ${PIXRING_VENV:-} ]]; then
+        venv=${python%/bin/python}
+        return
+    fi
+    venv=$cache/venv-$({ echo "$python" && cat "$requirements"; } | sha256sum | cut -c1-12)
+    fill_once "$venv" install_requirements
+}
+
+install_cuda_headers() {
+    say "there is no CUDA Toolkit, so cuda.h comes from NVIDIA's wheel"
+    "$python" -m venv "$1" &&
+        "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps \
+            --constraint "$requirements" --target "$1/wheel" nvidia-cuda-runtime
+}
+
+# Prints the folder of the cuda.h that the stand-in driver needs, if CMake would not find one.
+cuda_headers() {
+    if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then
+        return
+    fi
+    need_python
+    local folder
+    folder=$cache/$(grep '^nvidia-cuda-runtime==' "$requirements" | tr -s = -)
+    fill_once "$folder" install_cuda_headers
+    find "$folder/wheel" -name cuda.h -printf %h -quit
+}
+
+# configure PRESET FOLDER [CMAKE OPTION...]
+configure() {
+    local preset=$1 folder=$builds/$2 headers
+    shift 2
+    headers=$(cuda_headers) || say "without cuda.h, the tests on the stand-in driver are skipped"
+    cmake -S "$root" --preset "$preset" -B "$folder" --log-level=WARNING \
+        ${headers:+"-DPIXRING_CUDA_INCLUDE=$headers"} "$@" >/dev/null
+}
