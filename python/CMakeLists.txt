@@ -17,7 +17,7 @@ set_target_properties(pixring_python PROPERTIES OUTPUT_NAME _core PREFIX "" SUFF
 
 if(SKBUILD)
   install(TARGETS pixring_python LIBRARY DESTINATION pixring)
-else()
+elseif(NOT PIXRING_SANITIZE) # a plain Python cannot load a sanitized module
   # For PYTHONPATH=python. A rename leaves the old file to the processes that have it mapped.
   string(MD5 build_id ${PROJECT_BINARY_DIR})
   set(package ${CMAKE_CURRENT_SOURCE_DIR}/pixring)

@@ -26,7 +26,7 @@ typedef union cell {
 } cell;
 
 struct values {
-    PyObject *converter;
+    PyObject *convert, *children; /* the converter's methods */
     /* A plan is a field's number, or (label, keys or None, plans). `extras` maps names to plans. */
     PyObject *observation, *action, *extras;
     size_t count;  /* of the schema's fields */
@@ -45,7 +45,6 @@ static values *values_create(const pxr_schema *schema, PyObject *converter)
     values *self = PyMem_Calloc(1, sizeof *self);
     if (!self)
         return (values *)PyErr_NoMemory();
-    self->converter = Py_NewRef(converter);
     self->count = pxr_schema_count(schema);
     self->stride = self->count + SCALAR_COUNT;
     self->fields = PyMem_Calloc(self->stride, sizeof *self->fields);
@@ -64,7 +63,9 @@ static values *values_create(const pxr_schema *schema, PyObject *converter)
         self->fields[self->count + i].dtype = scalar_dtypes[i];
         self->fields[self->count + i].bytes = pxr_dtype_size(scalar_dtypes[i]);
     }
-    self->observation = PyObject_GetAttrString(converter, "observation");
+    self->convert = PyObject_GetAttrString(converter, "convert");
+    self->children = self->convert ? PyObject_GetAttrString(converter, "children") : NULL;
+    self->observation = self->children ? PyObject_GetAttrString(converter, "observation") : NULL;
     self->action = self->observation ? PyObject_GetAttrString(converter, "action") : NULL;
     self->extras = self->action ? PyObject_GetAttrString(converter, "extras") : NULL;
     if (self->extras)
@@ -87,7 +88,8 @@ void values_free(values *self)
 {
     if (!self)
         return;
-    Py_XDECREF(self->converter);
+    Py_XDECREF(self->convert);
+    Py_XDECREF(self->children);
     Py_XDECREF(self->observation);
     Py_XDECREF(self->action);
     Py_XDECREF(self->extras);
@@ -295,8 +297,7 @@ static int load_field(values *self, enum bank bank, size_t index, PyObject *valu
         }
     }
 
-    PyObject *array =
-        PyObject_CallMethod(self->converter, "convert", "nOn", (Py_ssize_t)index, value, rows);
+    PyObject *array = PyObject_CallFunction(self->convert, "nOn", (Py_ssize_t)index, value, rows);
     int code = array ? PyObject_GetBuffer(array, view, PyBUF_SIMPLE) : -1;
     Py_XDECREF(array);
     return code < 0 ? -1 : hold_view(self, entry, field, rows);
@@ -331,7 +332,7 @@ static int load_nest(values *self, enum bank bank, PyObject *plan, PyObject *val
         return -1;
     PyObject *children = plain_children(PyTuple_GetItem(plan, 1), count, value);
     if (!children && !PyErr_Occurred())
-        children = PyObject_CallMethod(self->converter, "children", "OO", plan, value);
+        children = PyObject_CallFunction(self->children, "OO", plan, value);
     int code = children ? 0 : -1;
     for (Py_ssize_t i = 0; code == 0 && i < count; i++) {
         PyObject *child = PyTuple_GetItem(children, i);

@@ -40,8 +40,8 @@ _SCALARS = (
 
 
 def is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    """Without importing torch, which another thread may also be halfway through."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def as_numpy(value: Any, name: str) -> AnyArray:
@@ -55,6 +55,8 @@ def as_numpy(value: Any, name: str) -> AnyArray:
         if array.dtype.kind == "O" and array.size and not _holds_numbers(array):
             array = np.array(array.tolist())
     except (ValueError, TypeError, RuntimeError) as error:
+        if isinstance(value, tuple) and isinstance(value[-1], dict):
+            raise ValueError(f"{name} looks like (obs, info). Pass env.reset()[0].") from None
         raise ValueError(f"{name} is not an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf" and not _holds_numbers(array):
         raise TypeError(
@@ -100,6 +102,12 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
 def _cast(array: AnyArray, target: _Target) -> AnyArray:
     if array.dtype == target.dtype:
         return array.astype(target.dtype, order="C", copy=not array.flags.aligned)
+    if array.dtype.kind == target.dtype.kind == "f":
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                return array.astype(target.dtype, order="C")
+        except FloatingPointError:
+            pass  # the check below finds the value
     if target.dtype.kind == "f":
         cast, lost = _cast_to_float(array, target)
     else:

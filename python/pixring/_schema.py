@@ -241,6 +241,8 @@ def _plain_key(key: Any, label: str) -> Key:
 def _stack(field: Field, frames: Any, axis: Any) -> Field:
     frames = _options.count("frame_stack", frames)
     axis = _options.count("stack_axis", axis, low=-_options.INT32_MAX)
+    if frames == 1:
+        return field
     if axis not in (0, -1, len(field.shape) - 1):
         raise ValueError(
             f"stack_axis={axis} is neither the first nor the last axis of {field.name}, whose "
@@ -274,7 +276,7 @@ def from_spaces(
     if isinstance(stack_axis, Mapping):
         axes = plain.assign("stack_axis", stack_axis)
     else:
-        axes = dict.fromkeys(stacks or [0], stack_axis)
+        axes = dict.fromkeys(stacks, stack_axis)
     fields = list(plain.fields)
     for index in stacks.keys() | axes.keys():
         fields[index] = _stack(fields[index], stacks.get(index, 1), axes.get(index, 0))

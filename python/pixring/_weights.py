@@ -4,6 +4,7 @@ The bytes are an 8-byte little-endian length, a JSON header of that length, and 
 from the next multiple of 64. The header lists [name, "torch" or "numpy", dtype, shape].
 """
 
+import copy
 import json
 import math
 import weakref
@@ -97,7 +98,7 @@ def unpack(packed: AnyArray) -> dict[str, Any]:
 def is_module(model: Any) -> bool:
     if isinstance(model, MutableMapping):
         return False
-    if not hasattr(model, "load_state_dict"):
+    if not (hasattr(model, "state_dict") and hasattr(model, "load_state_dict")):
         raise TypeError(f"pull takes a torch module or a dict, not {model!r:.80}.")
     return True
 
@@ -135,11 +136,12 @@ def load(packed: AnyArray, model: Any) -> None:
     """Load into a module, or into a dict: in place where it has an array of that dtype."""
     state = unpack(packed)
     if is_module(model):
-        if hasattr(model, "state_dict"):
-            _check_fits(state, model.state_dict(), same_keys=True)
-        if any(kind.__module__.startswith("torch.") for kind in type(model).__mro__):
-            state = {name: _as_tensor(value) for name, value in state.items()}
-        model.load_state_dict(state)
+        # Its own dict carries the format versions that torch's layers look for.
+        current = copy.copy(model.state_dict())
+        _check_fits(state, current, same_keys=True)
+        for name, value in state.items():
+            current[name] = _as_tensor(value) if is_tensor(current[name]) else value
+        model.load_state_dict(current)
         return
     _check_fits(state, model, same_keys=False)
     for name, value in state.items():

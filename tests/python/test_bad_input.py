@@ -139,6 +139,8 @@ def test_a_step_needs_an_open_episode_and_its_arguments_once(make_ring):
     writer = make_ring().writer()
     with pytest.raises(ValueError, match="reset"):
         writer.step(0, frame(0), 0)
+    with pytest.raises(ValueError, match=r"env\.reset\(\)\[0\]"):
+        writer.reset((frame(0), {}))
     play(writer, range(2), truncated=True)
     with pytest.raises(ValueError, match="reset"):
         writer.step(0, frame(0), 0)

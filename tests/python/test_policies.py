@@ -33,6 +33,16 @@ def test_each_model_pulls_each_version_once_and_stamps_its_steps(make_ring):
     assert ring.gather([0, 1]).version.tolist() == [0, 2]
 
 
+def test_arrays_load_into_a_module_and_tensors_into_arrays(make_ring):
+    ring, learner, actor = make_ring(), network(), network()
+    ring.publish({name: tensor.numpy() for name, tensor in learner.state_dict().items()})
+    ring.pull(actor)
+    assert_same_weights(actor, learner)
+    ring.publish(learner.bfloat16())
+    ring.pull(arrays := {"0.bias": (bias := np.zeros(4, np.float32))})
+    assert arrays["0.bias"] is bias and bias.tolist() == learner[0].bias.tolist()
+
+
 def test_tensors_of_any_dtype_and_layout_arrive_exactly(make_ring):
     dtypes = [torch.bfloat16, torch.float16, torch.bool, torch.complex64, torch.float8_e4m3fn]
     state = {str(dtype): torch.randn(3, 5).to(dtype).T for dtype in dtypes}

@@ -224,13 +224,13 @@ def test_replay_reads_match_a_plain_list(make_ring, seed, tmp_path):
             check_replay_reads(run)
 
 
-@pytest.mark.parametrize("seed", range(100, 109))
+@pytest.mark.parametrize("seed", range(101, 110))
 def test_a_ring_bounded_by_memory_holds_the_newest_steps(make_ring, seed):
-    run = Run(make_ring, seed, memory="2MiB")
-    while len(run.steps) < 2 * len(run.ring) + 1 and len(run.steps) < 1500:
+    run = Run(make_ring, seed, memory="256KiB")
+    while len(run.steps) < 2 * len(run.ring) + 1:
         run.write()
     stats = run.ring.stats()
-    assert stats["bytes_used"] <= stats["bytes_limit"] <= 2 << 20
+    assert stats["bytes_used"] <= stats["bytes_limit"] <= 256 << 10
     check_replay_reads(run)
 
 

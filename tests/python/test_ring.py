@@ -55,6 +55,7 @@ def test_frame_stack_on_a_dict_means_its_images_or_the_keys_given(make_ring):
 
     assert stacks(frame_stack=4, stack_axis=2) == [(4, -1), (1, 0)]
     assert stacks(frame_stack={"more.v": 4}) == [(1, 0), (4, 0)]
+    assert stacks(frame_stack={"image": 1, "more": {"v": 2}}, stack_axis=1) == [(1, 0), (2, -1)]
 
 
 def test_any_keys_work_even_when_their_names_collide(make_ring):

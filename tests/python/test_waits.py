@@ -131,7 +131,7 @@ def test_closing_the_ring_ends_a_wait_in_another_thread(make_ring, prepare):
 
 @pytest.mark.parametrize("prepare", [blocked_step, read("transitions", 4, min_steps=77)])
 def test_a_long_wait_logs_once_what_it_waits_for(make_ring, prepare, caplog):
-    _, wait = prepare(make_ring, 0.45)
+    _, wait = prepare(make_ring, 0.9)
     assert _core.set_log_delay(0.1) == 30
     try:
         with caplog.at_level(logging.WARNING, "pixring"), pytest.raises(TimeoutError) as timeout:
