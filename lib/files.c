@@ -100,6 +100,9 @@ void path_folder(const char *path, char folder[PATH_MAX])
 
 bool path_resolve(const char *path, char resolved[PATH_MAX])
 {
+    errno = EINVAL;
+    if (!path)
+        return false;
     if (realpath(path, resolved))
         return true;
     char folder[PATH_MAX];
@@ -143,16 +146,33 @@ static bool link_descriptor(int fd, const char *path)
     return linkat(AT_FDCWD, fd_path(fd, source), AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }
 
-bool draft_publish(draft *file, const char *path, bool replace)
+static bool give_name(draft *file, const char *path, bool replace)
 {
+    /* Some file systems have no hard links, and others cannot rename without replacing. */
     if (!replace)
-        return link_descriptor(file->fd, path);
+        return link_descriptor(file->fd, path) ||
+               (errno != EEXIST && file->temporary[0] &&
+                renameat2(AT_FDCWD, file->temporary, AT_FDCWD, path, RENAME_NOREPLACE) == 0);
     if (!file->temporary[0]) {
         name_temporary(file, path);
         if (!link_descriptor(file->fd, file->temporary))
             return false;
     }
     return rename(file->temporary, path) == 0;
+}
+
+bool draft_publish(draft *file, const char *path, bool replace)
+{
+    if (!give_name(file, path, replace))
+        return false;
+    char folder[PATH_MAX];
+    path_folder(path, folder);
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+    return true;
 }
 
 void draft_close(draft *file)

@@ -37,7 +37,7 @@ typedef struct draft {
 
 bool draft_open(draft *file, const char *path);
 
-/* Give it the absolute `path` it was opened for. Without `replace`, EEXIST if that is taken. */
+/* Give it the absolute `path` it was opened for, durably. Without `replace`, EEXIST if taken. */
 bool draft_publish(draft *file, const char *path, bool replace);
 
 void draft_close(draft *file);

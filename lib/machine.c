@@ -5,8 +5,10 @@
 #include "lib/files.h"
 #include "lib/util.h"
 
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 
 #define TEXT_BYTES 4096
@@ -102,6 +104,14 @@ uint64_t machine_free_space(const char *folder)
         return 0;
     /* A tmpfs mounted with size=0 has no limit, and reports no blocks. */
     return space.f_blocks ? space.f_bavail * space.f_frsize : PXR_MAX_MEMORY;
+}
+
+uint64_t machine_room_in(const char *folder)
+{
+    struct statfs system;
+    bool in_memory = statfs(folder, &system) == 0 &&
+                     (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+    return min_u64(machine_free_space(folder), in_memory ? machine_available_memory() : UINT64_MAX);
 }
 
 uint64_t machine_boot_id(void)

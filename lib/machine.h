@@ -12,6 +12,9 @@ uint64_t machine_available_memory(void);
 /* Free bytes in the file system that holds `folder`; 0 if that cannot be told. */
 uint64_t machine_free_space(const char *folder);
 
+/* The same, but no more than the memory available if the file system is made of memory. */
+uint64_t machine_room_in(const char *folder);
+
 /* Differs after each reboot, and is never 0. */
 uint64_t machine_boot_id(void);
 

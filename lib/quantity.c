@@ -11,11 +11,16 @@
 
 __extension__ typedef unsigned __int128 wide;
 
+#define AMBIGUOUS_COMMA "a comma may be a decimal mark or a separator; use a point for decimals"
+#define AMBIGUOUS_POINT "a point may be a decimal mark or a separator; leave it out"
+
 /* digits * 10^exponent, then a unit. Exact, so that no size is off by a rounding. */
 typedef struct quantity {
     wide digits;
     int exponent;
-    bool one_point_three; /* written like 1.000, a thousand in much of the world */
+    /* Much of the world writes a thousand as 1.000, and one and a half as 1,500. */
+    bool point_may_separate;
+    bool comma_may_be_decimal;
     char unit[MAX_TEXT + 1];
 } quantity;
 
@@ -73,14 +78,14 @@ static const char *scan_exponent(const char *at, quantity *out)
 /* Returns NULL, or what is wrong with the text. */
 static const char *scan(const char *text, quantity *out)
 {
-    static const char *const comma =
-        "a comma may be a decimal mark or a separator; use a point for decimals";
     if (strnlen(text, MAX_TEXT + 1) > MAX_TEXT)
         return "it is too long";
     const char *at = skip_space(text);
     if (*at == '-')
         return "it is negative";
     at += *at == '+';
+    /* Only these can start a number that is written in groups of three. */
+    bool leads_groups = *at != '0' && digit_run(at) <= 3;
     int count = 0;
     int commas = 0;
     for (; is_digit(*at) || (count && separator_at(at)); at++, count++) {
@@ -88,8 +93,10 @@ static const char *scan(const char *text, quantity *out)
         at += separator_at(at);
         out->digits = out->digits * 10 + (wide)(*at - '0');
     }
+    out->comma_may_be_decimal = commas == 1 && *at != '.';
     if (*at == '.') {
-        out->one_point_three = count >= 1 && count <= 3 && digit_run(at + 1) == 3;
+        out->point_may_separate = leads_groups && count >= 1 && count <= 3 &&
+                                  digit_run(at + 1) == 3 && at[4] != 'e' && at[4] != 'E';
         for (at++; is_digit(*at); at++, count++, out->exponent--)
             out->digits = out->digits * 10 + (wide)(*at - '0');
     }
@@ -97,14 +104,15 @@ static const char *scan(const char *text, quantity *out)
         return "it does not start with a number";
     if (count > MAX_DIGITS)
         return "it has too many digits";
+    if (*at == ',' || (commas && !leads_groups) ||
+        (out->comma_may_be_decimal && (*at == 'e' || *at == 'E')))
+        return AMBIGUOUS_COMMA;
+    if (*at == '.')
+        return AMBIGUOUS_POINT;
     at = skip_space(scan_exponent(at, out));
     size_t length = 0;
     for (; *at && !space_at(at); at++)
         out->unit[length++] = *at;
-    if (out->unit[0] == ',' || (commas == 1 && length))
-        return comma;
-    if (out->one_point_three && !length)
-        return "its point may be a decimal mark or a separator; leave it out";
     return *skip_space(at) ? "there is text after it" : NULL;
 }
 
@@ -162,8 +170,14 @@ static const char *parse(const char *text, uint64_t (*scale_of)(const char *), b
     if (problem)
         return problem;
     uint64_t scale = scale_of(number.unit);
-    return scale ? evaluate(&number, scale, round_down && scale > 1, result)
-                 : "its unit is unknown";
+    if (scale == 0)
+        return "its unit is unknown";
+    /* A fraction makes sense only of a larger unit. */
+    if (scale > 1 && number.comma_may_be_decimal)
+        return AMBIGUOUS_COMMA;
+    if (scale == 1 && number.point_may_separate)
+        return AMBIGUOUS_POINT;
+    return evaluate(&number, scale, round_down && scale > 1, result);
 }
 
 int pxr_parse_size(const char *text, uint64_t *bytes, pxr_error *error)

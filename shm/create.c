@@ -17,6 +17,7 @@
 #define SPARED_SHARE 5
 
 #define RIVAL_PATIENCE (30 * SECOND)
+#define CREATION_ATTEMPTS 3
 
 struct unborn_ring {
     draft file;
@@ -65,15 +66,13 @@ static int room_for(const pxr_ring_options *options, uint64_t *room, pxr_error *
     char resolved[PATH_MAX];
     char folder[PATH_MAX];
     if (!options->path) {
-        *room = machine_available_memory();
-        if (!may_use_memfd(options))
-            *room = min_u64(*room, machine_free_space(SHM_FOLDER));
+        *room = may_use_memfd(options) ? machine_available_memory() : machine_room_in(SHM_FOLDER);
         return 0;
     }
     if (!path_resolve(options->path, resolved))
         return fail_errno(error, "cannot create a ring at \"%.300s\"", options->path);
     path_folder(resolved, folder);
-    *room = machine_free_space(folder);
+    *room = machine_room_in(folder);
     return 0;
 }
 
@@ -110,7 +109,7 @@ static int fail_no_room(const region_config *config, const char *path, uint64_t 
         return fail(error, -ENOSPC,
                     "cannot reserve %s for \"%.300s\": its disk has %s free. Lower memory=, or "
                     "choose another path=.",
-                    SIZE_TEXT(bytes), path, SIZE_TEXT(machine_free_space(folder)));
+                    SIZE_TEXT(bytes), path, SIZE_TEXT(machine_room_in(folder)));
     if (config->backing == PXR_BACKING_SHM && machine_free_space(SHM_FOLDER) < bytes)
         return fail(error, -ENOSPC,
                     "cannot reserve %s for ring \"%s\": " SHM_FOLDER " has %s free. Lower memory=, "
@@ -198,8 +197,8 @@ static bool has_room(const region_config *config, const char *path, uint64_t byt
 {
     char folder[PATH_MAX];
     path_folder(path, folder);
-    return (config->backing == PXR_BACKING_FILE || machine_available_memory() >= bytes) &&
-           (config->backing == PXR_BACKING_MEMFD || machine_free_space(folder) >= bytes);
+    return bytes <= (config->backing == PXR_BACKING_MEMFD ? machine_available_memory()
+                                                          : machine_room_in(folder));
 }
 
 static int build(unborn_ring *unborn, region_config *config, const pxr_schema *schema,
@@ -354,13 +353,19 @@ static int hold_creation_turn(void)
 static int create_or_join(const pxr_schema *schema, const pxr_ring_options *options,
                           pxr_ring **ring, pxr_error *error)
 {
-    int turn = hold_creation_turn();
     pxr_reclaim();
     int status = join(schema, options, ring, error);
-    if (status == -ENOENT)
+    if (status != -ENOENT)
+        return status;
+    int turn = hold_creation_turn();
+    status = join(schema, options, ring, error);
+    /* A rival that took no turn may win the name, and may be gone again before we join it. */
+    for (int attempt = 0; status == -ENOENT && attempt < CREATION_ATTEMPTS; attempt++) {
         status = create(schema, options, ring, error);
-    if (status == -EEXIST && join(schema, options, ring, NULL) == 0)
-        status = 0;
+        if (status != -EEXIST || attempt == CREATION_ATTEMPTS - 1)
+            break;
+        status = join(schema, options, ring, error);
+    }
     if (turn >= 0) {
         flock(turn, LOCK_UN);
         close(turn);

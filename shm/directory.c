@@ -127,13 +127,13 @@ int entry_open(const char *name, char file[PATH_MAX])
     file[0] = '\0';
     if (lstat(path, &entry) != 0)
         return -1;
-    if (!S_ISLNK(entry.st_mode))
-        return open(path, OPEN_FLAGS | O_NOFOLLOW);
-    /* Anyone can put a link in /dev/shm, so follow only our own. */
-    if (entry.st_uid != geteuid()) {
+    /* Anyone can put an entry in /dev/shm. Root may open others' rings, but follows no link. */
+    if (entry.st_uid != geteuid() && (geteuid() != 0 || S_ISLNK(entry.st_mode))) {
         errno = EACCES;
         return -1;
     }
+    if (!S_ISLNK(entry.st_mode))
+        return open(path, OPEN_FLAGS | O_NOFOLLOW);
     if (!read_link(AT_FDCWD, path, target))
         return -1;
     if (target[0] != '/')
@@ -167,26 +167,34 @@ bool byte_is_locked(int fd, uint64_t byte)
     return fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
 }
 
-/* Remove the entry, unless it has come to mean another ring. */
-static void unlink_entry(const char *name, int fd)
+bool entry_means(const char *name, int fd)
 {
     char path[PATH_MAX];
     char title[PATH_MAX];
     char own[PATH_MAX];
     entry_path(name, path);
     snprintf(own, sizeof own, "/proc/self/fd/%d", fd);
-    if (file_is_at(fd, path) ||
-        (read_link(AT_FDCWD, path, title) && is_memfd_of(AT_FDCWD, own, title)))
+    return file_is_at(fd, path) ||
+           (read_link(AT_FDCWD, path, title) && is_memfd_of(AT_FDCWD, own, title));
+}
+
+/* Remove the entry, unless it has come to mean another ring. */
+static void unlink_entry(const char *name, int fd)
+{
+    char path[PATH_MAX];
+    entry_path(name, path);
+    if (entry_means(name, fd))
         unlink(path);
 }
 
-static int read_config(int fd, const char *label, region_config *config, pxr_error *error)
+/* Only the header has to be sound for a ring to say whether it is kept. */
+static bool read_config(int fd, region_config *config)
 {
     pxr_schema *schema = NULL;
     region_layout layout;
-    int status = header_read(fd, 0, SCHEMA_OFFSET, label, config, &schema, &layout, error);
+    int status = header_read(fd, 0, SCHEMA_OFFSET, "", config, &schema, &layout, NULL);
     pxr_schema_free(schema);
-    return status;
+    return status == 0;
 }
 
 static uint64_t read_state(int fd, size_t offset)
@@ -220,10 +228,10 @@ bool entry_retire(int fd, const char *name, const char *file)
     if (!byte_lock(fd, LOCK_USER, F_WRLCK))
         return false;
     region_config config;
-    bool ours = read_config(fd, "", &config, NULL) == 0;
+    bool ours = read_config(fd, &config);
     if (ours && !config.keep) {
         unlink_ring(fd, name, file);
-    } else if (ours && config.backing == PXR_BACKING_FILE) {
+    } else if (ours && file) {
         mark_clean(fd);
         if (name && strcmp(name, config.name) != 0)
             unlink_entry(name, fd);
@@ -283,7 +291,14 @@ int pxr_ring_remove(const char *name, int force, pxr_error *error)
     char magic[MAGIC_BYTES];
     entry_path(name, path);
     int fd = entry_open(name, file);
-    if (fd >= 0 && !byte_lock(fd, LOCK_USER, F_WRLCK) && !force)
+    if (fd < 0 && errno != ENOENT && !force)
+        status = errno != EXDEV
+                     ? fail_errno(error, "cannot tell whether ring \"%s\" is in use", name)
+                     : fail(error, -EBUSY,
+                            "ring \"%s\" is a memfd in another pid namespace, and may be in use "
+                            "there. Remove it from there, or by force.",
+                            name);
+    else if (fd >= 0 && !byte_lock(fd, LOCK_USER, F_WRLCK) && !force)
         status =
             fail(error, -EBUSY,
                  "ring \"%s\" is in use. Stop its processes first, or remove it by force.", name);
@@ -306,6 +321,8 @@ static void describe_entry(pxr_ring_entry *entry)
 {
     char file[PATH_MAX];
     region_config config;
+    region_layout layout;
+    pxr_schema *schema = NULL;
     struct stat facts;
     int fd = entry_open(entry->name, file);
     if (fd < 0) {
@@ -314,7 +331,8 @@ static void describe_entry(pxr_ring_entry *entry)
     }
     entry->in_use = byte_is_locked(fd, LOCK_USER);
     entry->bytes_reserved = fstat(fd, &facts) == 0 ? (uint64_t)facts.st_blocks * 512 : 0;
-    entry->status = read_config(fd, entry->name, &config, NULL);
+    entry->status = header_read_region(fd, entry->name, &config, &schema, &layout, NULL);
+    pxr_schema_free(schema);
     if (!entry->status) {
         size_t gone = config.mode == PXR_QUEUE ? offsetof(region_state, released)
                                                : offsetof(region_state, low);

@@ -6,6 +6,7 @@
 #define PXR_SHM_DIRECTORY_H
 
 #include "lib/files.h"
+#include "shm/layout.h"
 
 #include <pixring.h>
 
@@ -20,6 +21,13 @@ void memfd_title(char title[MEMFD_TITLE_BYTES]);
 
 /* Open the region of a name, or return -1 with errno. `file` gets its path if it is a file. */
 int entry_open(const char *name, char file[PATH_MAX]);
+
+/* Whether the name stands for the region open as `fd`. */
+bool entry_means(const char *name, int fd);
+
+/* Like header_read(), and check that the region is whole. Free `schema` even after a failure. */
+int header_read_region(int fd, const char *label, region_config *config, pxr_schema **schema,
+                       region_layout *layout, pxr_error *error);
 
 /* Make the entry of a file or a memfd. False with errno; EEXIST if the name is taken. */
 bool entry_link(const char *name, const char *target);

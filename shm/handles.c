@@ -135,38 +135,36 @@ static int map_region(pxr_ring *ring, const char *label, pxr_error *error)
     return 0;
 }
 
-/* Pages of a file reach the disk in any order, so a crash of the machine leaves a mixture. */
+/* A copy of a file may have holes, and filling one on a full disk would be SIGBUS. */
+static int fill_holes(pxr_ring *ring, const char *label, pxr_error *error)
+{
+    uint64_t bytes = block_offset(ring, ring->config.reserved_at_once ? ring->config.block_count
+                                                                      : blocks_touched(ring));
+    off_t hole = lseek(ring->fd, 0, SEEK_HOLE);
+    if ((hole >= 0 && (uint64_t)hole >= bytes) || file_allocate(ring->fd, 0, bytes))
+        return 0;
+    return fail_errno(error, "cannot reserve %s for \"%.300s\"", SIZE_TEXT(bytes), label);
+}
+
+/* The mark must reach the disk before any step does. */
 static int mark_in_use(pxr_ring *ring, const char *label, pxr_error *error)
 {
-    uint64_t boot = machine_boot_id();
-    uint64_t last = atomic_load(&ring->state->boot_id);
-    if (last && last != boot)
-        return fail_damaged(error, label, "it was still open when its machine went down");
-    /* A copy of the file may have holes, and filling one on a full disk would be SIGBUS. */
-    uint32_t blocks =
-        ring->config.reserved_at_once ? ring->config.block_count : blocks_touched(ring);
-    if (!last && !file_allocate(ring->fd, 0, block_offset(ring, blocks)))
-        return fail_errno(error, "cannot reserve %s for \"%.300s\"",
-                          SIZE_TEXT(block_offset(ring, blocks)), label);
-    atomic_store(&ring->state->boot_id, boot);
-    if (!last && msync(ring->base, PAGE_BYTES, MS_SYNC) != 0)
+    bool was_clean = atomic_exchange(&ring->state->boot_id, machine_boot_id()) == 0;
+    if (was_clean && msync(ring->base, PAGE_BYTES, MS_SYNC) != 0)
         return fail_errno(error, "cannot write \"%.300s\"", label);
     return 0;
 }
 
-static int handle_fill(pxr_ring *ring, const struct stat *facts, const char *label,
-                       pxr_error *error)
+static int handle_fill(pxr_ring *ring, const char *label, pxr_error *error)
 {
-    if (!S_ISREG(facts->st_mode))
-        return fail(error, -EBADMSG, "\"%.300s\" is not a pixring ring. Check the path.", label);
-    int status = header_read(ring->fd, 0, SCHEMA_OFFSET, label, &ring->config, &ring->schema,
-                             &ring->layout, error);
-    if (!status && (uint64_t)facts->st_size < ring->layout.total_bytes)
-        status = fail_damaged(error, label, "it is cut short");
+    int status =
+        header_read_region(ring->fd, label, &ring->config, &ring->schema, &ring->layout, error);
     if (!status)
         status = become_user(ring, label, error);
     if (!status)
         status = map_region(ring, label, error);
+    if (!status && ring->path)
+        status = fill_holes(ring, label, error);
     if (!status && ring->config.backing == PXR_BACKING_FILE)
         status = mark_in_use(ring, label, error);
     return status;
@@ -206,10 +204,7 @@ int handle_attach(int fd, const char *name, const char *path, pxr_ring **out, px
     ring->path = path ? strdup(path) : NULL;
     snprintf(ring->name, sizeof ring->name, "%s", name);
     int status = path && !ring->path ? fail_no_memory(error, "a ring")
-                                     : handle_fill(ring, &facts, path ? path : name, error);
-    struct stat now;
-    if (!status && facts.st_nlink && fstat(fd, &now) == 0 && !now.st_nlink)
-        status = fail(error, -ENOENT, "ring \"%s\" was removed by its last user just now.", name);
+                                     : handle_fill(ring, path ? path : name, error);
     if (!status)
         *out = share_handle(&facts, ring);
     if (*out != ring)

@@ -1,7 +1,11 @@
 /* Reading a configuration and schema that nobody has vouched for. */
 #include "lib/checksum.h"
 #include "lib/files.h"
+#include "lib/machine.h"
+#include "shm/directory.h"
 #include "shm/region.h"
+
+#include <sys/stat.h>
 
 static uint64_t header_checksum(const region_config *config, const uint8_t *stored_schema)
 {
@@ -70,9 +74,12 @@ static int read_schema(int fd, uint64_t offset, const char *label, const region_
 int header_read(int fd, uint64_t offset, uint64_t schema_offset, const char *label,
                 region_config *config, pxr_schema **schema, region_layout *layout, pxr_error *error)
 {
+    /* The magic first, so that a short file of another kind is not called damaged. */
+    *config = (region_config){0};
     int status = read_part(fd, config, sizeof *config, offset, label, error);
-    if (!status)
-        status = header_check_magic(config, REGION_MAGIC, "ring", label, error);
+    if ((!status || status == -EBADMSG) &&
+        header_check_magic(config, REGION_MAGIC, "ring", label, error))
+        return -EBADMSG;
     if (!status)
         status = read_schema(fd, schema_offset, label, config, schema, error);
     if (!status && !layout_derive(layout, config, *schema)) {
@@ -80,5 +87,28 @@ int header_read(int fd, uint64_t offset, uint64_t schema_offset, const char *lab
         *schema = NULL;
         return fail_damaged(error, label, "its geometry is impossible");
     }
+    return status;
+}
+
+int header_read_region(int fd, const char *label, region_config *config, pxr_schema **schema,
+                       region_layout *layout, pxr_error *error)
+{
+    struct stat facts;
+    if (fstat(fd, &facts) != 0 || !S_ISREG(facts.st_mode))
+        return fail(error, -EBADMSG, "\"%.300s\" is not a pixring ring. Check the path.", label);
+    int status = header_read(fd, 0, SCHEMA_OFFSET, label, config, schema, layout, error);
+    if (status)
+        return status;
+    if ((uint64_t)facts.st_size < layout->total_bytes)
+        return fail_damaged(error, label, "it is cut short");
+    if (config->backing != PXR_BACKING_FILE)
+        return 0;
+    /* Pages of a file reach the disk in any order, so a crash of the machine leaves a mixture. */
+    uint64_t boot = 0;
+    status = read_part(fd, &boot, sizeof boot, STATE_OFFSET + offsetof(region_state, boot_id),
+                       label, error);
+    if (!status && boot && boot != machine_boot_id())
+        return fail_damaged(error, label,
+                            "it was still open when its machine went down, or is open on another");
     return status;
 }

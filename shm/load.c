@@ -29,7 +29,8 @@ static int read_record(pxr_transfer *self, snapshot_record *record, pxr_error *e
     uint64_t bytes = record_bytes(ring, record);
     if (record->data_bytes + (uint64_t)record->rows * ring->layout.row.bytes >
             ring->config.block_bytes ||
-        record->released_rows > record->rows || record->stream >= self->trailer.streams_opened)
+        bytes > self->total_bytes || record->released_rows > record->rows ||
+        record->stream >= self->trailer.streams_opened)
         return damaged(self, "a block is impossible", error);
     status = read_at(self, self->record, bytes, self->offset, error);
     if (status)
@@ -215,7 +216,7 @@ int pxr_load_begin(const char *path, const pxr_ring_options *given, pxr_transfer
     if (!status)
         status = make_ring(self, &options, error);
     if (!status)
-        status = transfer_make_buffer(self, error);
+        status = transfer_make_buffer(self, self->total_bytes, error);
     if (status)
         pxr_transfer_end(self);
     else

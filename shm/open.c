@@ -9,7 +9,15 @@
 #define LAUNCHED_RING_MEMORY (512 * MIB)
 #define SUPERVISOR_PATIENCE (2 * SECOND)
 
-int pxr_ring_open(const char *name, pxr_ring **ring, pxr_error *error)
+static int fail_missing(const char *name, pxr_error *error)
+{
+    return fail(error, -ENOENT,
+                "there is no ring \"%s\". See pixring ls; a ring goes with its last user unless it "
+                "was made with keep=True.",
+                name);
+}
+
+int pxr_ring_open(const char *name, pxr_ring **out, pxr_error *error)
 {
     int status = name_check(name, error);
     if (status)
@@ -17,10 +25,7 @@ int pxr_ring_open(const char *name, pxr_ring **ring, pxr_error *error)
     char file[PATH_MAX];
     int fd = entry_open(name, file);
     if (fd < 0 && errno == ENOENT)
-        return fail(error, -ENOENT,
-                    "there is no ring \"%s\". See pixring ls; a ring goes with its last user "
-                    "unless it was made with keep=True.",
-                    name);
+        return fail_missing(name, error);
     if (fd < 0 && errno == EXDEV)
         return fail(error, -EXDEV,
                     "ring \"%s\" is a memfd in another pid namespace. Run in the same container, "
@@ -28,42 +33,62 @@ int pxr_ring_open(const char *name, pxr_ring **ring, pxr_error *error)
                     name);
     if (fd < 0)
         return fail_errno(error, "cannot open ring \"%s\"", name);
-    return handle_attach(fd, name, file[0] ? file : NULL, ring, error);
+    pxr_ring *ring;
+    status = handle_attach(fd, name, file[0] ? file : NULL, &ring, error);
+    if (status)
+        return status;
+    /* Its last user may have removed it before we became one. */
+    if (!entry_means(name, ring->fd)) {
+        pxr_ring_close(ring);
+        return fail_missing(name, error);
+    }
+    *out = ring;
+    return 0;
 }
 
 static bool register_file(const char *name, const char *path, int fd)
 {
-    char entry[PATH_MAX];
-    entry_path(name, entry);
-    return entry_link(name, path) || file_is_at(fd, entry);
+    return entry_link(name, path) || entry_means(name, fd);
 }
 
-int pxr_ring_open_path(const char *path, pxr_ring **ring, pxr_error *error)
+/* Other processes find a ring by its name, so a copy of a file needs one of its own. */
+static bool name_file(pxr_ring *ring, const char *path)
+{
+    if (ring->name[0])
+        return true;
+    if (name_check(ring->config.name, NULL) == 0) {
+        memcpy(ring->name, ring->config.name, sizeof ring->name);
+        if (register_file(ring->name, path, ring->fd))
+            return true;
+    }
+    name_generate(ring->name);
+    return register_file(ring->name, path, ring->fd);
+}
+
+int pxr_ring_open_path(const char *path, pxr_ring **out, pxr_error *error)
 {
     char resolved[PATH_MAX];
     int fd = path_resolve(path, resolved) ? open(resolved, O_RDWR | O_CLOEXEC | O_NONBLOCK) : -1;
     if (fd < 0)
         return fail_errno(error, "cannot open the ring at \"%.300s\"", path);
-    int status = handle_attach(fd, "", resolved, ring, error);
+    pxr_ring *ring;
+    int status = handle_attach(fd, "", resolved, &ring, error);
     if (status)
         return status;
-
-    /* Other processes find a ring by its name, so a copy of a file needs one of its own. */
-    pxr_ring *opened = *ring;
+    /* If the file was moved, its name still points to where it was. */
+    pxr_reclaim();
     handles_lock();
-    bool named = opened->name[0];
-    if (!named && name_check(opened->config.name, NULL) == 0) {
-        memcpy(opened->name, opened->config.name, sizeof opened->name);
-        named = register_file(opened->name, resolved, opened->fd);
-    }
-    if (!named) {
-        name_generate(opened->name);
-        if (!register_file(opened->name, resolved, opened->fd))
-            status = fail_errno(error, "cannot register \"%.300s\" in /dev/shm", path);
-    }
+    if (!file_is_at(ring->fd, resolved))
+        status =
+            fail(error, -ENOENT,
+                 "the ring at \"%.300s\" went with its last user. Make it with keep=True.", path);
+    else if (!name_file(ring, resolved))
+        status = fail_errno(error, "cannot register \"%.300s\" in /dev/shm", path);
     handles_unlock();
     if (status)
-        pxr_ring_close(opened);
+        pxr_ring_close(ring);
+    else
+        *out = ring;
     return status;
 }
 

@@ -64,7 +64,11 @@ static void fix_window(pxr_transfer *self)
     peers_settle(ring, SETTLE_PATIENCE);
 }
 
-/* Copy the block's rows before the fixed head into the record. False if it has been reused. */
+/*
+ * Copy the block's rows before the fixed head into the record, or fail with errno set. Through the
+ * mapping, a ring on disk would be read a page at a time, and all of any ring would become
+ * resident.
+ */
 static bool copy_block(pxr_transfer *self, const cursor *at, snapshot_record *record)
 {
     const pxr_ring *ring = self->ring;
@@ -84,9 +88,10 @@ static bool copy_block(pxr_transfer *self, const cursor *at, snapshot_record *re
         .released_rows = (uint32_t)min_u64((uint32_t)peek(&entry->released), rows),
         .data_bytes = (uint32_t)min_u64(data_bytes, view.bytes - row_bytes)};
     uint8_t *data = self->record + sizeof *record;
-    validated_copy(data, view.memory, record->data_bytes);
-    validated_copy(data + record->data_bytes, view.memory + view.bytes - row_bytes, row_bytes);
-    return block_unchanged(entry, at->generation);
+    uint64_t start = block_offset(ring, at->block);
+    return file_read(ring->fd, data, record->data_bytes, start) &&
+           file_read(ring->fd, data + record->data_bytes, row_bytes,
+                     start + view.bytes - row_bytes);
 }
 
 static void copy_priorities(pxr_transfer *self, const snapshot_record *record)
@@ -109,13 +114,24 @@ static void copy_priorities(pxr_transfer *self, const snapshot_record *record)
     }
 }
 
+static int fail_to_save(const pxr_transfer *self, pxr_error *error)
+{
+    return fail_errno(error, "cannot save to \"%.300s\", which is left as it was", self->path);
+}
+
+/* So that the final sync is short. The kernel reports a failed write once, and it may be here. */
+static bool start_writing_out(int fd)
+{
+    return sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) == 0 ||
+           errno == ENOSYS || errno == EPERM || errno == EINVAL || errno == EINTR;
+}
+
 static int append(pxr_transfer *self, const void *data, size_t bytes, pxr_error *error)
 {
-    if (!file_write(self->file.fd, data, bytes, self->offset))
-        return fail_errno(error, "cannot save to \"%.300s\", which is left as it was", self->path);
-    /* Start writing out now, so that the final sync is short. */
-    if (self->offset / TRANSFER_PIECE != (self->offset + bytes) / TRANSFER_PIECE)
-        sync_file_range(self->file.fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+    bool ends_piece = self->offset / TRANSFER_PIECE != (self->offset + bytes) / TRANSFER_PIECE;
+    if (!file_write(self->file.fd, data, bytes, self->offset) ||
+        (ends_piece && !start_writing_out(self->file.fd)))
+        return fail_to_save(self, error);
     self->offset += bytes;
     return 0;
 }
@@ -131,14 +147,7 @@ static int finish(pxr_transfer *self, pxr_error *error)
     if (status)
         return status;
     if (fsync(self->file.fd) != 0 || !draft_publish(&self->file, self->path, true))
-        return fail_errno(error, "cannot save to \"%.300s\", which is left as it was", self->path);
-    char folder[PATH_MAX];
-    path_folder(self->path, folder);
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
-    }
+        return fail_to_save(self, error);
     self->complete = true;
     return 0;
 }
@@ -151,7 +160,9 @@ static int save_step(pxr_transfer *self, pxr_error *error)
     snapshot_record record;
     if (at->header.ticket <= self->trailer.low)
         return 0;
-    if (!copy_block(self, at, &record)) {
+    if (!copy_block(self, at, &record))
+        return fail_errno(error, "cannot read ring \"%s\" to save it", self->ring->name);
+    if (!block_unchanged(&self->ring->blocks[at->block], at->generation)) {
         /* In a queue the block was consumed, which takes nothing from the others. */
         if (self->ring->config.mode == PXR_REPLAY)
             self->trailer.low = at->header.ticket;
@@ -166,6 +177,19 @@ static int save_step(pxr_transfer *self, pxr_error *error)
     memcpy(self->record, &self->checksum, sizeof self->checksum);
     self->trailer.records++;
     return append(self, self->record, bytes, error);
+}
+
+/* From this process's checked copy: a damaged one would make a snapshot that never loads. */
+static int append_schema(pxr_transfer *self, pxr_error *error)
+{
+    const pxr_ring *ring = self->ring;
+    uint8_t *stored = calloc(1, ring->config.schema_bytes);
+    if (!stored)
+        return fail_no_memory(error, "a snapshot");
+    schema_store(ring->schema, stored);
+    int status = append(self, stored, ring->config.schema_bytes, error);
+    free(stored);
+    return status;
 }
 
 static int open_file(pxr_transfer *self, pxr_error *error)
@@ -186,8 +210,7 @@ static int open_file(pxr_transfer *self, pxr_error *error)
     int status = append(self, &header, sizeof header, error);
     if (!status)
         status = append(self, &ring->config, sizeof ring->config, error);
-    return status ? status
-                  : append(self, ring->base + SCHEMA_OFFSET, ring->config.schema_bytes, error);
+    return status ? status : append_schema(self, error);
 }
 
 int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, pxr_error *error)
@@ -197,7 +220,7 @@ int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, px
     if (status)
         return status;
     self->ring = ring_retain(ring);
-    status = transfer_make_buffer(self, error);
+    status = transfer_make_buffer(self, UINT64_MAX, error);
     if (!status)
         status = open_file(self, error);
     if (!status) {

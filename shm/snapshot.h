@@ -78,8 +78,8 @@ struct pxr_transfer {
 int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,
                     pxr_error *error);
 
-/* Allocate `record`, once `ring` is set. */
-int transfer_make_buffer(pxr_transfer *self, pxr_error *error);
+/* Allocate `record`, of at most `limit` bytes, once `ring` is set. */
+int transfer_make_buffer(pxr_transfer *self, uint64_t limit, pxr_error *error);
 
 static inline uint64_t record_bytes(const pxr_ring *ring, const snapshot_record *record)
 {

@@ -22,11 +22,12 @@ int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), 
     return 0;
 }
 
-int transfer_make_buffer(pxr_transfer *self, pxr_error *error)
+int transfer_make_buffer(pxr_transfer *self, uint64_t limit, pxr_error *error)
 {
     const pxr_ring *ring = self->ring;
-    self->record = malloc(sizeof(snapshot_record) + ring->config.block_bytes +
-                          ring->layout.rows_per_block * sizeof(float));
+    uint64_t largest = sizeof(snapshot_record) + ring->config.block_bytes +
+                       ring->layout.rows_per_block * sizeof(float);
+    self->record = malloc(min_u64(largest, limit));
     return self->record ? 0 : fail_no_memory(error, "a snapshot's buffer");
 }
 
