@@ -44,13 +44,18 @@ static int spawn_keeper(child *process, char *const *command, char *const *envir
     if (!process->is_learner)
         posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 
-    /* In its own session it misses Ctrl-C, which lets the launcher stop things in order. */
+    /*
+     * In a group of its own it misses Ctrl-C, which lets the launcher stop things in order. The
+     * learner gets a session too, or reading the terminal from outside the foreground would stop
+     * it.
+     */
+    short apart = process->is_learner ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
     posix_spawnattr_t attributes;
     sigset_t all;
     sigfillset(&all);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+    posix_spawnattr_setflags(&attributes, apart | POSIX_SPAWN_SETSIGMASK);
 
     pid_t keeper = 0;
     int number = posix_spawn(&keeper, SELF_PATH, &files, &attributes, argv, environment);

@@ -179,8 +179,10 @@ void fleet_start_learner(fleet *self)
 {
     member *learner = &self->members[self->workers];
     char *command[] = {"/bin/sh", "-c", (char *)self->given->learner, NULL};
-    if (learner->started == 0)
-        start(self, learner, command, 0);
+    if (learner->started > 0)
+        return;
+    start(self, learner, command, 0);
+    child_signal(&learner->process, KEEPER_GO);
 }
 
 /* A collector that does not expect the run's end dies with a traceback, which is no news. */
@@ -278,7 +280,7 @@ static void signal_all(const fleet *self, int number)
         child_signal(&self->members[i].process, number);
 }
 
-/* Ctrl-Z does not reach the children's sessions by itself. */
+/* Ctrl-Z does not reach the children's groups by itself. */
 static void suspend(const fleet *self)
 {
     suspend_asked = 0;
@@ -324,13 +326,38 @@ static void relay_output(fleet *self, double timeout)
     }
 }
 
+/*
+ * Our own collectors never rest, so many of them would leave the learner almost no CPU time. They
+ * are made nicer until together they weigh as much as one process per CPU.
+ */
+static void share_cpus(const fleet *self, const child *process)
+{
+    const double weight_per_level = 1.25;
+    long levels = lround(log((double)self->workers / usable_cpus()) / log(weight_per_level));
+    if (!self->given->collector && levels > 0 && process->keeper)
+        setpriority(PRIO_PROCESS, (id_t)process->keeper,
+                    getpriority(PRIO_PROCESS, 0) + (int)levels);
+}
+
+static void start_due_collectors(fleet *self)
+{
+    double now = now_seconds();
+    const member *end = self->members + self->workers;
+    for (member *one = self->members; one < end; one++) {
+        if (one->due <= now && !self->retired && !self->status.failed && !stop_signal())
+            start(self, one, self->collector_command, (uint32_t)(one - self->members));
+    }
+    for (const member *one = self->members; one < end; one++) {
+        if (one->started < now)
+            continue;
+        share_cpus(self, &one->process);
+        child_signal(&one->process, KEEPER_GO);
+    }
+}
+
 void fleet_poll(fleet *self, double timeout)
 {
-    for (uint32_t rank = 0; rank < self->workers; rank++) {
-        member *one = &self->members[rank];
-        if (one->due <= now_seconds() && !self->retired && !self->status.failed && !stop_signal())
-            start(self, one, self->collector_command, rank);
-    }
+    start_due_collectors(self);
     relay_output(self, timeout);
     reap(self);
     if (suspend_asked)
@@ -361,9 +388,9 @@ void fleet_stop(fleet *self, double patience)
         signal_all(self, SIGCONT); /* in case someone stopped a keeper */
         fleet_poll(self, 0.02);
     }
-    /* A killed keeper leaves its processes to us. Any in our session were inherited at exec. */
+    /* A killed keeper leaves its processes to us. Any in our group were inherited at exec. */
     if (self->keeper_killed)
-        kill_descendants(getsid(0));
+        kill_descendants(getpgrp());
 }
 
 void fleet_free(fleet *self)

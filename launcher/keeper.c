@@ -11,14 +11,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define NO_SESSION (-1)
+#define NO_GROUP (-1)
 /* Helpers such as Python's resource tracker clean up once their parent is gone. */
 #define TIDY_SECONDS 0.3
 /* A process that belongs to another user, or sleeps in a driver, may never die. */
 #define KILL_SECONDS 10.0
 
 /* Only our own children are signalled, because their ids cannot be reused until we reap them. */
-static int signal_children(int number, pid_t spared_session)
+static int signal_children(int number, pid_t spared_group)
 {
     DIR *processes = opendir("/proc");
     if (!processes)
@@ -28,7 +28,7 @@ static int signal_children(int number, pid_t spared_session)
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         process_info info;
         if (pid > 0 && read_process_info(pid, &info) && info.parent == getpid() &&
-            info.session != spared_session)
+            info.group != spared_group)
             count += kill(pid, number) == 0;
     }
     closedir(processes);
@@ -45,22 +45,22 @@ static bool has_children(void)
     return pid == 0;
 }
 
-void kill_descendants(pid_t spared_session)
+void kill_descendants(pid_t spared_group)
 {
     /* Each round orphans the next generation, which then becomes ours. */
     double deadline = now_seconds() + KILL_SECONDS;
-    while (has_children() && signal_children(SIGKILL, spared_session) && now_seconds() < deadline)
+    while (has_children() && signal_children(SIGKILL, spared_group) && now_seconds() < deadline)
         sleep_seconds(0.005);
 }
 
 static void end_descendants(void)
 {
     if (has_children())
-        signal_children(SIGTERM, NO_SESSION);
+        signal_children(SIGTERM, NO_GROUP);
     for (double deadline = now_seconds() + TIDY_SECONDS;
          has_children() && now_seconds() < deadline;)
         sleep_seconds(0.01);
-    kill_descendants(NO_SESSION);
+    kill_descendants(NO_GROUP);
 }
 
 static _Noreturn void become(char **command, pid_t keeper)
@@ -105,16 +105,21 @@ static int watch(pid_t child)
     }
 }
 
-int keeper_main(const char *launcher_pid, char **command)
+static bool await_go(void)
 {
-    pid_t launcher = (pid_t)strtol(launcher_pid, NULL, 10);
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, KEEPER_GO);
+    sigaddset(&wanted, KEEPER_END_NOW);
+    int number = 0;
+    sigwait(&wanted, &number);
+    return number == KEEPER_GO;
+}
+
+/* Returns the status to exit with. */
+static int keep(char **command)
+{
     pid_t keeper = getpid();
-    /* Not "pixring", so that killing the launcher by name leaves the keepers to clean up. */
-    prctl(PR_SET_NAME, "pxr-keeper");
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_PDEATHSIG, KEEPER_END_NOW);
-    if (getppid() != launcher)
-        return EXIT_FAILURE;
     pid_t child = fork();
     if (child == 0)
         become(command, keeper);
@@ -125,6 +130,17 @@ int keeper_main(const char *launcher_pid, char **command)
     setpgid(child, child);
     int status = watch(child);
     end_descendants();
+    return status;
+}
+
+int keeper_main(const char *launcher_pid, char **command)
+{
+    pid_t launcher = (pid_t)strtol(launcher_pid, NULL, 10);
+    /* Not "pixring", so that killing the launcher by name leaves the keepers to clean up. */
+    prctl(PR_SET_NAME, "pxr-keeper");
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_PDEATHSIG, KEEPER_END_NOW);
+    int status = getppid() == launcher && await_go() ? keep(command) : 128 + SIGKILL;
     /* Every keeper tries. The last one finds the ring without users. */
     if (getppid() != launcher)
         pxr_reclaim();

@@ -13,11 +13,13 @@
 #define SELF_PATH "/proc/self/exe"
 #define KEEPER_WORD "_keep"
 #define KEEPER_END_NOW SIGUSR1
+/* It starts its child only on this, or the first children would slow the start of all the rest. */
+#define KEEPER_GO SIGUSR2
 
-/* `pixring _keep LAUNCHER_PID COMMAND...`, started in a new session with all signals blocked. */
+/* `pixring _keep LAUNCHER_PID COMMAND...`, started in a new group with all signals blocked. */
 int keeper_main(const char *launcher_pid, char **command);
 
-/* Kill and reap this subreaper's descendants, but not the children in `spared_session`. */
-void kill_descendants(pid_t spared_session);
+/* Kill and reap this subreaper's descendants, but not the children in `spared_group`. */
+void kill_descendants(pid_t spared_group);
 
 #endif

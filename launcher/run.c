@@ -11,19 +11,21 @@ static void print_summary(const session_plan *plan, const session_result *result
     const pxr_ring_stats *origin = &result->origin.stats;
     const pxr_ring_stats *last = &result->last.stats;
     const learner_report *report = &result->learner;
-    console_line("Measured %.1f s of %u x %s:", result->end.time - result->start.time,
-                 plan->workers, session_source(plan->given));
-    console_line("  collectors %11s steps/s    %s written, %s episodes, %u restarts",
+    console_line(
+        "Measured %.1f s of %u x %s, with %u restarts:", result->end.time - result->start.time,
+        plan->workers, session_source(plan->given), result->restarts);
+    console_line("  collectors %11s steps/s    %s written, %s episodes",
                  count_text(steps_per_second(&result->start, &result->end)).text,
                  count_text((double)(last->written - origin->written)).text,
-                 count_text((double)(last->episodes - origin->episodes)).text, result->restarts);
+                 count_text((double)(last->episodes - origin->episodes)).text);
     console_line("  learner    %11s samples/s  %s delivered",
                  count_text(samples_per_second(&result->start, &result->end)).text,
                  count_text((double)(last->delivered - origin->delivered)).text);
-    console_line("  ring       %11s bytes/step %s held in %s of %s, codec %s",
-                 count_text(result->bytes_per_step).text, count_text((double)last->steps).text,
-                 size_text(last->bytes_used).text, size_text(last->bytes_limit).text,
+    console_line("  held       %11s steps      %s bytes each, codec %s",
+                 count_text((double)last->steps).text, count_text(result->bytes_per_step).text,
                  name_of(codec_names, last->codec));
+    console_line("  memory     %11s of %s", size_text(last->bytes_used).text,
+                 size_text(last->bytes_limit).text);
     if (report->batch_size)
         console_line("  batches    %11u steps      feed %s, expand %s, device %s%s%s",
                      report->batch_size, name_of(feed_names, report->feed), report->expand,

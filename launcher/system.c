@@ -89,8 +89,7 @@ bool read_process_info(pid_t pid, process_info *info)
     fclose(file);
     /* The process's name comes first, and may itself hold parentheses. */
     const char *fields = strrchr(line, ')');
-    return fields &&
-           sscanf(fields, ") %c %d %*d %d", &info->state, &info->parent, &info->session) == 3;
+    return fields && sscanf(fields, ") %c %d %d", &info->state, &info->parent, &info->group) == 3;
 }
 
 static int cannot_write(const char *path, pxr_error *error)

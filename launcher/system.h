@@ -28,7 +28,7 @@ int shell_status(int wait_status);
 typedef struct process_info {
     char state;
     pid_t parent;
-    pid_t session;
+    pid_t group;
 } process_info;
 
 bool read_process_info(pid_t pid, process_info *info);

@@ -136,3 +136,18 @@ def test_output_of_many_children_is_kept_whole_by_line(job):
     chatter = 'for n in $(seq 300); do printf "$PIXRING_RANK:"; echo $n; done'
     lines = job.run("-n", 4, "--", "sh", "-c", chatter).stdout.splitlines()[1:]
     assert sorted(lines) == sorted(f"{rank}:{n}" for rank in range(4) for n in range(1, 301))
+
+
+def test_a_crowd_of_builtin_collectors_yields_to_the_learner(job):
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        process = job.start("-n", 3)
+    finally:
+        os.sched_setaffinity(0, cpus)
+    wait_until(lambda: job.writers() == 3)
+    levels = {os.getpriority(os.PRIO_PROCESS, pid) for pid in job.descendants("pxr-game")}
+    process.terminate()
+    process.communicate()
+    assert levels == {min(own + 5, 19)}  # 1.25 ** 5 is about 3

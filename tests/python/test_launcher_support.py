@@ -24,7 +24,11 @@ def binary():
 
 
 def environment(extra=None):
-    return {**os.environ, "PIXRING_PYTHON": sys.executable, "OMP_NUM_THREADS": "1", **(extra or {})}
+    ours = {"PIXRING_PYTHON": sys.executable, "OMP_NUM_THREADS": "1"}
+    if "PYTHONPATH" in os.environ:  # some tests run in another folder
+        folders = os.environ["PYTHONPATH"].split(os.pathsep)
+        ours["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
+    return {**os.environ, **ours, **(extra or {})}
 
 
 def cli(*words, env=None, status=0, **options):

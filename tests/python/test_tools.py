@@ -75,7 +75,7 @@ def test_chosen_names_stay_text(tmp_path):
         fill(ring, 2, lambda value: {key: frame(value)})
         assert listed(name)
         info = cli_json("info", "--", name)
-        assert info["name"] == name and key in info["fields"][0]["name"]
+        assert info["name"] == name and "]0;title" in info["fields"][0]["name"]
         shown = [
             cli("ls").stdout,
             cli("info", "--", name).stdout,
