@@ -188,6 +188,17 @@ static PyObject *ring_set_version(handle *self, PyObject *argument)
     return Py_NewRef(Py_None);
 }
 
+static PyObject *ring_supervise(handle *self, PyObject *argument)
+{
+    int restarting;
+    if (!PyArg_Parse(argument, "p", &restarting) || handle_enter(self) < 0)
+        return NULL;
+    pxr_error error;
+    int code = pxr_ring_supervise(self->pointer, restarting, &error);
+    handle_leave(self);
+    return none_or_raise(code, &error);
+}
+
 /* priorities(index, values, update): set them from `values`, or read them into it. */
 static PyObject *ring_priorities(handle *self, PyObject *arguments)
 {
@@ -285,7 +296,9 @@ static PyObject *ring_pull(handle *self, PyObject *array)
     uint64_t version;
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
+    uint64_t stamp = pxr_ring_version(self->pointer);
     int code = pxr_ring_pull(self->pointer, buffer, capacity, &bytes, &version, &error);
+    pxr_ring_set_version(self->pointer, stamp); /* Python sets it once the weights are loaded */
     PyEval_RestoreThread(state);
     handle_leave(self);
     if (code < 0)
@@ -306,6 +319,7 @@ int add_ring(PyObject *module)
         {"shutdown", AS_METHOD(ring_shutdown), METH_NOARGS, NULL},
         {"resume", AS_METHOD(ring_resume), METH_NOARGS, NULL},
         {"set_version", AS_METHOD(ring_set_version), METH_O, NULL},
+        {"supervise", AS_METHOD(ring_supervise), METH_O, NULL},
         {"priorities", AS_METHOD(ring_priorities), METH_VARARGS, NULL},
         {"publish", AS_METHOD(ring_publish), METH_O, NULL},
         {"await_weights", AS_METHOD(ring_await_weights), METH_VARARGS, NULL},

@@ -377,11 +377,7 @@ class Ring:
         if capacity is None:
             return None
         buffer = np.empty(capacity, np.uint8)
-        stamp = self._handle.version()
-        try:
-            version, size = self._handle.pull(buffer)
-        finally:
-            self._handle.set_version(stamp)
+        version, size = self._handle.pull(buffer)
         return version, buffer[:size]
 
     def _exporter(self) -> _core.Exporter:

@@ -240,6 +240,9 @@ def test_a_collector_that_ends_with_an_exception_has_died(make_ring, how):
         finish(start("fork", crash, ring), exit_code=1)
     with pytest.raises(pixring.WriterDied):
         next(ring.transitions(4, min_steps=100, timeout=20))
+    ring._handle.supervise(True)
+    with pytest.raises(TimeoutError):
+        next(ring.transitions(4, min_steps=100, timeout=0.01))
 
 
 def test_a_client_gets_closed_when_the_server_dies(make_ring):
