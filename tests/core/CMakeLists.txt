@@ -1,0 +1,19 @@
+add_library(script STATIC script.c)
+target_include_directories(script PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/lib/include)
+
+foreach(suite allocations property protocol races)
+  pixring_add_test(test_${suite} test_${suite}.c)
+  target_link_libraries(test_${suite} PRIVATE script)
+endforeach()
+
+if(TARGET standin)
+  add_test(NAME test_property_cuda COMMAND test_property cuda)
+  set_tests_properties(test_property_cuda PROPERTIES
+    TIMEOUT 240 ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin)
+endif()
+
+# A benchmark when run with no arguments, and a test in this short seeded form.
+add_executable(chaos chaos.c)
+target_link_libraries(chaos PRIVATE script pixring_objects)
+add_test(NAME chaos COMMAND chaos 400 1)
+set_tests_properties(chaos PROPERTIES TIMEOUT 240)

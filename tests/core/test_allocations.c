@@ -1,0 +1,146 @@
+/* Once warm, neither a step nor a batch allocates, in this library or in those it calls. */
+#include "tests/core/testing.h"
+
+#include <stdatomic.h>
+
+static atomic_size_t allocations;
+
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define SANITIZED
+#endif
+#endif
+
+#if defined(SANITIZED) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t),
+                                              void (*)(const volatile void *));
+
+static void count_allocation(const volatile void *memory, size_t bytes)
+{
+    (void)memory, (void)bytes;
+    allocations++;
+}
+
+static void ignore_free(const volatile void *memory)
+{
+    (void)memory;
+}
+
+__attribute__((constructor)) static void install_hooks(void)
+{
+    __sanitizer_install_malloc_and_free_hooks(count_allocation, ignore_free);
+}
+#else
+void *__libc_malloc(size_t bytes);
+void *__libc_calloc(size_t count, size_t bytes);
+void *__libc_realloc(void *memory, size_t bytes);
+void *__libc_memalign(size_t alignment, size_t bytes);
+
+PXR_API void *malloc(size_t bytes)
+{
+    allocations++;
+    return __libc_malloc(bytes);
+}
+
+PXR_API void *calloc(size_t count, size_t bytes)
+{
+    allocations++;
+    return __libc_calloc(count, bytes);
+}
+
+PXR_API void *realloc(void *memory, size_t bytes)
+{
+    allocations++;
+    return __libc_realloc(memory, bytes);
+}
+
+PXR_API void *aligned_alloc(size_t alignment, size_t bytes)
+{
+    allocations++;
+    return __libc_memalign(alignment, bytes);
+}
+#endif
+
+TEST(the_counter_sees_allocations_inside_the_library)
+{
+    pxr_schema *schema;
+    size_t before = allocations;
+    assert_ok(pxr_schema_create(&schema, &error));
+    assert_int_equal(allocations, before + 1);
+    pxr_schema_free(schema);
+}
+
+TEST(steps_allocate_nothing_from_the_first_on)
+{
+    for (uint32_t codec = PXR_CODEC_DELTA; codec <= PXR_CODEC_ZSTD; codec++) {
+        pxr_ring *ring = script_ring((pxr_ring_options){.capacity = 1000, .codec = codec});
+        player writer = player_open(ring);
+        size_t before = allocations;
+        player_run(&writer, 5000);
+        assert_int_equal(allocations, before);
+        pxr_writer_close(writer.writer);
+        pxr_ring_close(ring);
+    }
+}
+
+static void take_batches(pxr_ring *ring, player *writer, viewer *reader, int count)
+{
+    static const float priorities[SCRIPT_MAX_STEPS] = {2};
+    const pxr_read_options *options = &reader->options;
+    for (int i = 0; i < count; i++) {
+        player_run(writer, options->read == PXR_READ_EPISODES ? 7 : 32);
+        int64_t newest = writer->steps - 1;
+        assert_ok(options->read == PXR_READ_GATHER ? viewer_gather(reader, &newest, 1, &error)
+                                                   : viewer_next(reader, 60, &error));
+        if (options->prioritized)
+            assert_ok(pxr_ring_update_priorities(ring, reader->index, priorities,
+                                                 viewer_items(reader), &error));
+    }
+}
+
+static void check_read(uint32_t codec, pxr_read_options options)
+{
+    bool queue = options.read == PXR_READ_ROLLOUTS || options.read == PXR_READ_EPISODES;
+    pxr_ring *ring =
+        script_ring((pxr_ring_options){.capacity = 500, .codec = codec, .mode = queue});
+    player writer = player_open(ring);
+    viewer reader;
+    pxr_loader_stats warm = {.size = sizeof warm};
+    pxr_loader_stats later = {.size = sizeof later};
+    assert_ok(viewer_open(&reader, ring, options, &error));
+    take_batches(ring, &writer, &reader, 40);
+    pxr_loader_get_stats(reader.loader, &warm);
+    size_t before = allocations;
+    take_batches(ring, &writer, &reader, 100);
+    assert_int_equal(allocations, before);
+    /* Staging is mapped rather than allocated, so it is watched through its size. */
+    pxr_loader_get_stats(reader.loader, &later);
+    assert_int_equal(later.host_bytes, warm.host_bytes);
+    viewer_close(&reader);
+    pxr_writer_close(writer.writer);
+    pxr_ring_close(ring);
+}
+
+TEST(batches_allocate_nothing_after_warm_up)
+{
+    for (uint32_t read = PXR_READ_TRANSITIONS; read <= PXR_READ_GATHER; read++) {
+        for (uint32_t variant = 0; variant < 6; variant++) {
+            pxr_read_options options = read_options(read, 8, 4);
+            options.feed = variant % 2 ? PXR_FEED_URING : PXR_FEED_MAP;
+            options.prefetch = variant >= 3 ? 2 : 0;
+            options.threads = 1 + variant / 4;
+            options.prioritized = read <= PXR_READ_SEQUENCES && variant % 2;
+            check_read(variant % 3, options);
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_counter_sees_allocations_inside_the_library),
+        cmocka_unit_test(steps_allocate_nothing_from_the_first_on),
+        cmocka_unit_test(batches_allocate_nothing_after_warm_up),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
