@@ -4,6 +4,7 @@
 #include "lib/delta.h"
 #include "lib/error.h"
 #include "shm/packet.h"
+#include "shm/priorities.h"
 
 #define MAX_MIRROR_BYTES (1ULL << 31)
 
@@ -146,8 +147,8 @@ static bool decode_row(pxr_importer *self, const block_view *view, uint32_t row,
     return true;
 }
 
-static int write_step(pxr_importer *self, mirror *copy, uint32_t row, bool may_follow_gap,
-                      waiter *wait, pxr_error *error)
+static int write_step(pxr_importer *self, mirror *copy, uint32_t row, float priority,
+                      bool may_follow_gap, waiter *wait, pxr_error *error)
 {
     block_view view = {copy->block, self->block_bytes, self->layout};
     row_header header = view_header(&view, row);
@@ -169,6 +170,7 @@ static int write_step(pxr_importer *self, mirror *copy, uint32_t row, bool may_f
                        .reward = header.reward,
                        .terminated = header.flags & ROW_TERMINATED,
                        .truncated = header.flags & ROW_TRUNCATED,
+                       .priority = priority_check(priority, 0, NULL) ? NULL : &priority,
                        .version = header.version};
     return status ? status : writer_step(writer, &step, wait, NULL, error);
 }
@@ -203,16 +205,22 @@ static int write_record(pxr_importer *self, const packet_record *record, const u
     if (record->row_begin && record->row_begin != copy->rows)
         return fail_packet(error, "rows are missing before it");
     size_t data_bytes = record->data_end - record->data_begin;
+    size_t row_bytes = (size_t)(record->row_end - record->row_begin) * self->layout->bytes;
     memcpy(copy->block + record->data_begin, body, data_bytes);
     memcpy(copy->block + self->block_bytes - (size_t)record->row_end * self->layout->bytes,
-           body + data_bytes, (size_t)(record->row_end - record->row_begin) * self->layout->bytes);
+           body + data_bytes, row_bytes);
     block_view view = {copy->block, self->block_bytes, self->layout};
-    for (uint32_t row = (uint32_t)max_u64(record->first_new_row, self->rows_done), written = 0;
-         row < record->row_end; self->rows_done = ++row) {
+    uint64_t first = max_u64(max_u64(record->first_new_row, record->row_begin), self->rows_done);
+    for (uint32_t row = (uint32_t)first, written = 0; row < record->row_end;
+         self->rows_done = ++row) {
         if (!(view_header(&view, row).flags & ROW_STEP))
             continue;
+        float priority;
+        memcpy(&priority,
+               body + data_bytes + row_bytes + (row - record->row_begin) * sizeof priority,
+               sizeof priority);
         /* A clear at the source drops steps between two records, never within one. */
-        status = write_step(self, copy, row, written++ == 0, wait, error);
+        status = write_step(self, copy, row, priority, written++ == 0, wait, error);
         if (status)
             return status;
         self->steps++;
@@ -275,8 +283,9 @@ int pxr_importer_write(pxr_importer *self, const void *packet, size_t bytes, dou
             return fail_packet(error, "it is cut short");
         memcpy(&record, (const uint8_t *)packet + at, sizeof record);
         at += sizeof record;
-        uint64_t body = excess(record.data_end, record.data_begin) +
-                        excess(record.row_end, record.row_begin) * self->layout->bytes;
+        uint64_t body =
+            excess(record.data_end, record.data_begin) +
+            excess(record.row_end, record.row_begin) * (self->layout->bytes + sizeof(float));
         if (record.data_end < record.data_begin || record.row_end < record.row_begin ||
             record.data_end + (uint64_t)record.row_end * self->layout->bytes > self->block_bytes ||
             body > bytes - at)

@@ -133,7 +133,7 @@ static int stage_rows(pipeline *self, slot *into, const uint32_t *rows, size_t c
             return fail_no_memory(error, "a batch");
     }
     if (self->packed.count > self->packed.capacity &&
-        !array_reserve(&self->packed, 2 * self->packed.count))
+        !array_reserve(&self->packed, max_u64(2 * self->packed.count, self->staging_bytes)))
         return fail_no_memory(error, "a batch");
     int status = pipeline_reserve(self, into, kept, error);
     uint8_t *areas[AREAS] = {into->memory.host, self->packed.items};

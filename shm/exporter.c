@@ -1,6 +1,7 @@
 /* Consuming a queue as packets. */
 #include "lib/checksum.h"
 #include "shm/packet.h"
+#include "shm/priorities.h"
 #include "shm/queue.h"
 #include "shm/reader.h"
 #include "shm/region.h"
@@ -121,6 +122,13 @@ static bool put_block(pxr_exporter *self, cursor at, uint64_t head)
     put(self, view.memory + record.data_begin, record.data_end - record.data_begin);
     put(self, view.memory + view.bytes - record.row_end * view.layout->bytes,
         (size_t)excess(record.row_end, record.row_begin) * view.layout->bytes);
+    for (uint32_t row = record.row_begin; row < record.row_end; row++) {
+        row_header header = view_header(&view, row);
+        float priority;
+        if (!(header.flags & ROW_STEP) || !priority_read(ring, header.ticket, &priority))
+            priority = -1;
+        put(self, &priority, sizeof priority);
+    }
     if (!block_unchanged(entry, at.generation)) {
         self->packet.count = start;
         return false;
@@ -165,10 +173,10 @@ static int build_packet(pxr_exporter *self, pxr_error *error)
     uint64_t streams_id = checksum(header.closed_below, self->packet.items + sizeof header,
                                    self->packet.count - sizeof header);
     uint64_t head = ring_window(ring).head;
+    size_t largest_record =
+        sizeof(packet_record) + header.block_bytes + ring->layout.rows_per_block * sizeof(float);
     if (!list_blocks(self) ||
-        !array_reserve(&self->packet,
-                       self->packet.count +
-                           self->blocks.count * (sizeof(packet_record) + header.block_bytes)))
+        !array_reserve(&self->packet, self->packet.count + self->blocks.count * largest_record))
         return fail_no_memory(error, "a packet");
     for (size_t i = 0; i < self->blocks.count; i++)
         header.records += put_block(self, self->blocks.items[i], head);

@@ -1,7 +1,8 @@
 /*
  * A packet carries what has been added to each block since the last one, so the receiver can keep
  * a copy of each stream's current block, and no key frame crosses twice. It is a header, the ids
- * of the open streams, then records that are each followed by their data and their rows.
+ * of the open streams, then records that are each followed by their data, their rows, and a
+ * float32 priority for each of those rows, which is -1 where none was given.
  */
 #ifndef PXR_SHM_PACKET_H
 #define PXR_SHM_PACKET_H

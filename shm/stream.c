@@ -254,7 +254,8 @@ static void commit_step(stream *self, row_header header, const float *priority)
     if (self->step_end == 0)
         poke(&entry->first_ticket, header.ticket);
     poke(&entry->end_ticket, header.ticket + 1);
-    if (indexed)
+    /* A queue keeps those that were given, for an exporter to pass on. */
+    if (indexed || priority)
         priority_install(ring, header.ticket, priority);
     protocol_passed(PUBLISH_3_STORED_TICKET);
     self->flushed = false;

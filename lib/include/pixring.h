@@ -328,11 +328,11 @@ PXR_API int pxr_ring_publish(pxr_ring *ring, const void *const *parts, const siz
 PXR_API int pxr_ring_await_weights(pxr_ring *ring, uint64_t after, double timeout, size_t *capacity,
                                    pxr_error *error);
 
-/** Copy the newest weights, never torn, and stamp this process's next steps with their version. */
+/** Copy the newest weights, never torn. Call pxr_ring_set_version() once they are loaded. */
 PXR_API int pxr_ring_pull(pxr_ring *ring, void *buffer, size_t capacity, size_t *bytes,
                           uint64_t *version, pxr_error *error);
 
-/** The version stamped on this process's steps, and a way to set it for weights got elsewhere. */
+/** The version of the weights that this process acts with, which its steps are stamped with. */
 PXR_API uint64_t pxr_ring_version(const pxr_ring *ring);
 PXR_API void pxr_ring_set_version(pxr_ring *ring, uint64_t version);
 
