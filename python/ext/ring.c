@@ -296,9 +296,7 @@ static PyObject *ring_pull(handle *self, PyObject *array)
     uint64_t version;
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
-    uint64_t stamp = pxr_ring_version(self->pointer);
     int code = pxr_ring_pull(self->pointer, buffer, capacity, &bytes, &version, &error);
-    pxr_ring_set_version(self->pointer, stamp); /* Python sets it once the weights are loaded */
     PyEval_RestoreThread(state);
     handle_leave(self);
     if (code < 0)
