@@ -7,6 +7,7 @@
 #include "system.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,6 +104,20 @@ static int prepare_ring(session *self, pxr_error *error)
     return code;
 }
 
+/* Otherwise each refused collector would name the memory for just one writer more. */
+static int check_room_for_workers(const session *self, pxr_error *error)
+{
+    pxr_ring_stats stats = take_reading(self->ring).stats;
+    uint32_t workers = self->plan->workers;
+    if (self->given->collector || !stats.writers_max || workers <= stats.writers_max)
+        return 0;
+    uint64_t mebibytes = (stats.bytes_limit / stats.writers_max * workers >> 20) + 1;
+    return set_error(error, -ENOBUFS,
+                     "a ring of %s has room for %u collectors, not %u. Lower -n, or give "
+                     "--memory %" PRIu64 "MiB or more.",
+                     size_text(stats.bytes_limit).text, stats.writers_max, workers, mebibytes);
+}
+
 static int adopt_ring(session *self, pxr_error *error)
 {
     self->result->had_ring = true;
@@ -111,7 +126,9 @@ static int adopt_ring(session *self, pxr_error *error)
     fleet_watch(self->children, self->ring);
     monitor_update(&self->view, self->ring);
     self->next_progress = now_seconds() + (console_is_live() ? PANEL_SECONDS : 1);
-    int code = pxr_ring_supervise(self->ring, true, error);
+    int code = check_room_for_workers(self, error);
+    if (code == 0)
+        code = pxr_ring_supervise(self->ring, true, error);
     if (code || self->given->learner)
         return code;
     return learner_start(self->ring, self->given, self->plan->device.number, &self->builtin, error);

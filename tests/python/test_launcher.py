@@ -133,8 +133,9 @@ print(batch.obs.shape, (batch.obs[:, 1:] == batch.next_obs[:, :-1]).all())
 
 
 def test_too_little_memory_names_what_is_needed(job):
-    done = job.run("-n", 64, "--memory", "1MiB", status=1)
-    assert "memory" in done.stderr and "Restarting" not in done.stderr
+    errors = job.run("-n", 12, "--memory", "1MiB", status=1).stderr
+    advice = re.fullmatch(r"pixring: .* not 12\. .*--memory (\w+) or more\.\n", errors)
+    assert job.json("-n", 12, "--memory", advice[1], "--seconds", 0.05)["written"] > 0
 
 
 def test_name_in_use_is_refused_and_that_ring_is_untouched():
