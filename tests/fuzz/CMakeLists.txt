@@ -1,0 +1,15 @@
+# Built by scripts/fuzz, with clang. Other builds only make them known to the linters.
+
+add_library(fuzz_harness STATIC EXCLUDE_FROM_ALL harness.c)
+target_link_libraries(fuzz_harness PUBLIC storage_support)
+
+add_executable(fuzz_seeds EXCLUDE_FROM_ALL seeds.c)
+target_link_libraries(fuzz_seeds PRIVATE fuzz_harness pixring_objects)
+
+foreach(target delta options packet region snapshot)
+  add_executable(fuzz_${target} EXCLUDE_FROM_ALL fuzz_${target}.c)
+  target_link_libraries(fuzz_${target} PRIVATE fuzz_harness pixring_objects pixring_launcher_options)
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+endforeach()
+target_sources(fuzz_region PRIVATE mutator.c)
+target_sources(fuzz_snapshot PRIVATE mutator.c)

@@ -1,0 +1,25 @@
+/* What the fuzz targets share. */
+#ifndef TESTS_FUZZ_HARNESS_H
+#define TESTS_FUZZ_HARNESS_H
+
+#include <pixring.h>
+#include <stdbool.h>
+
+/* In the private /dev/shm. */
+#define INPUT_FILE "/dev/shm/input"
+
+/* The frames of the seeds, and so of the ring that packets are imported into. */
+#define SEED_SIDE 12
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* Abort, which libFuzzer reports with the input, unless a promise holds. */
+void require(bool holds, const char *promise, const pxr_error *error);
+
+/* Give the process a small /dev/shm of its own, once: damaged rings must touch no real one. */
+void isolate(void);
+
+/* Use a ring of unknown quality in every way. Any call may fail; none may crash or hang. */
+void exercise(pxr_ring *ring);
+
+#endif

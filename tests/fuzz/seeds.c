@@ -1,0 +1,123 @@
+/* Writes each fuzzer's first inputs into ./<target>/: real rings, snapshots, packets and deltas. */
+#include "lib/delta.h"
+#include "tests/fuzz/harness.h"
+#include "tests/storage/sample.h"
+#include "tests/storage/sandbox.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static pxr_error error;
+static uint8_t buffer[1 << 16];
+
+static const char *next_seed(const char *target)
+{
+    static char path[64];
+    static int number;
+    mkdir(target, 0700);
+    snprintf(path, sizeof path, "%s/seed-%d", target, number++);
+    return path;
+}
+
+static void put_seed(const char *target, const void *data, size_t bytes)
+{
+    require(put_bytes(next_seed(target), data, bytes), "a seed can be written", NULL);
+}
+
+static void copy_region(void)
+{
+    int fd = open("/dev/shm/pixring.seed", O_RDONLY | O_CLOEXEC);
+    ssize_t bytes = read(fd, buffer, sizeof buffer);
+    require(bytes > 0 && (size_t)bytes < sizeof buffer, "a region is small", NULL);
+    put_seed("region", buffer, (size_t)bytes);
+    close(fd);
+}
+
+static void export_packets(pxr_ring *ring, sample_writer *writer)
+{
+    pxr_exporter *exporter;
+    size_t used = 0;
+    require(!pxr_exporter_open(ring, &exporter, &error), "an exporter opens", &error);
+    for (int round = 0; round < 3; round++) {
+        const void *packet;
+        size_t bytes;
+        require(!pxr_exporter_next(exporter, 1, 0, &packet, &bytes, &error) &&
+                    !sample_step(writer, &error),
+                "steps are exported", &error);
+        buffer[used++] = (uint8_t)bytes;
+        buffer[used++] = (uint8_t)(bytes >> 8);
+        memcpy(buffer + used, packet, bytes);
+        used += bytes;
+    }
+    put_seed("packet", buffer, used);
+    pxr_exporter_close(exporter);
+}
+
+/* One writer is still open, and waits for an action, so that the seats are in use too. */
+static void seed_ring(uint32_t mode, uint32_t codec)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    options.name = "seed";
+    options.mode = mode;
+    options.codec = codec;
+    options.streams = 2;
+    options.capacity = 32;
+    options.memory = 24 << 10;
+    pxr_ring *ring;
+    sample_writer writer;
+    size_t weight_bytes = 8;
+    require(!sample_create(SEED_SIDE, &options, &ring, &error) &&
+                !sample_fill(ring, 2, mode == PXR_QUEUE ? 10 : 90, &error) &&
+                !sample_open(&writer, ring, &error) && !sample_step(&writer, &error) &&
+                !pxr_ring_save(ring, next_seed("snapshot"), &error),
+            "a ring is filled and saved", &error);
+    pxr_writer_act(writer.writer, (void *[SAMPLE_FIELDS]){0}, 0, NULL);
+    if (codec == PXR_CODEC_RAW)
+        pxr_ring_publish(ring, (const void *[]){"weights"}, &weight_bytes, 1, NULL, NULL);
+    copy_region();
+    if (mode == PXR_QUEUE)
+        export_packets(ring, &writer);
+    sample_close(&writer);
+    pxr_ring_close(ring);
+}
+
+static void seed_delta(size_t bytes, size_t stride)
+{
+    static uint8_t key[8192];
+    static uint8_t frame[8192];
+    memset(frame, 0, sizeof frame);
+    for (size_t i = 0; i < bytes; i += stride)
+        frame[i] = (uint8_t)(i | 1);
+    buffer[0] = (uint8_t)(bytes - 1);
+    buffer[1] = (uint8_t)((bytes - 1) >> 8);
+    put_seed("delta", buffer,
+             2 + delta_encode(buffer + 2, frame, key, delta_padded_bytes(bytes), false));
+}
+
+int main(void)
+{
+    static const size_t frames[] = {1, 8, 31, 144, 512, 520, 1000, 7056};
+    static const char *const lines[] = {
+        "run\n-n\n4\n--memory\n2 GiB\n--capacity=1e6\n--codec\nzstd\n--seconds\n1.5m\n--\nsh\n-c",
+        "run\n--env\nALE/Pong-v5\n--device\ncuda:1\n--feed\nuring\n--learner\ntrue\n--json",
+        "bench\n--workers\n1, 2, 4\n--plot\nout.svg\n--memory\n1,000,000.5e-2kb",
+        "peek\npong\n-o\nsheet.png\n--count\n1_6",
+        "save\npong\npong.snapshot",
+        "load\npong.snapshot\n--name\npong",
+        "rm\n--force\n1\u202f000\u00a0MB\n--help"};
+    isolate();
+    for (uint32_t codec = 0; codec <= PXR_CODEC_ZSTD; codec++) {
+        seed_ring(PXR_REPLAY, codec);
+        seed_ring(PXR_QUEUE, codec);
+    }
+    for (size_t i = 0; i < sizeof frames / sizeof *frames; i++) {
+        seed_delta(frames[i], 3);
+        seed_delta(frames[i], 61);
+    }
+    for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
+        put_seed("options", lines[i], strlen(lines[i]));
+    return 0;
+}
