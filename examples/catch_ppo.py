@@ -1,0 +1,164 @@
+"""Synchronous PPO learns Catch from pixels, through a queue.
+
+    python examples/catch_ppo.py --seed 1
+
+Collectors wait for new weights, play one rollout with them, and wait again. It stops once play is
+near perfect, and exits with 1 if it never is. Needs torch and gymnasium.
+"""
+
+import argparse
+import itertools
+import json
+import sys
+from collections.abc import Callable
+
+import catch
+import torch
+import torch.multiprocessing as mp
+from torch import nn
+
+import pixring
+
+ENVS, LENGTH = 16, 32
+GAMMA, LAMBDA, CLIP = 0.9, 0.8, 0.2
+EPOCHS, MINIBATCHES = 4, 4
+
+
+def make_network() -> nn.ModuleDict:
+    def mlp(outputs: int) -> nn.Module:
+        layers = nn.Linear(catch.STACK * catch.SIDE**2, 128), nn.ReLU(), nn.Linear(128, outputs)
+        return nn.Sequential(nn.Flatten(-3), *layers)
+
+    return nn.ModuleDict({"actor": mlp(3), "critic": mlp(1)})
+
+
+def collect(ring: pixring.Ring, seed: int) -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    network, envs = make_network().requires_grad_(False), catch.make_envs(ENVS)
+    try:
+        writer = ring.vector_writer(ENVS, envs.autoreset_mode)
+        obs, _ = envs.reset(seed=seed * ENVS)
+        writer.reset(obs)
+        while True:
+            ring.pull(network, wait=True)
+            for _ in range(LENGTH):
+                logps = network["actor"](torch.from_numpy(obs) / 255).log_softmax(1)
+                chosen = torch.multinomial(logps.exp(), 1)
+                actions = chosen[:, 0].numpy()
+                obs, reward, terminated, truncated, info = envs.step(actions)
+                logp = logps.gather(1, chosen)[:, 0]
+                writer.step(actions, obs, reward, terminated, truncated, info, logp=logp)
+    except pixring.Closed:
+        return  # the learner has ended the run
+
+
+@torch.no_grad()
+def advantages_and_returns(
+    batch: pixring.Batch, critic: Callable[[torch.Tensor], torch.Tensor]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """GAE over [B, T] rollouts that cross episodes.
+
+    At a truncation `next_obs` is the episode's real last frame and `discount` is gamma, so the step
+    bootstraps from it. At a terminal `discount` is 0. `last` stops the trace at either.
+    """
+    values = critic(batch.obs)[..., 0]
+    advantages = batch.reward + batch.discount * critic(batch.next_obs)[..., 0] - values
+    trace = LAMBDA * batch.discount * ~batch.last
+    for step in reversed(range(advantages.shape[1] - 1)):
+        advantages[:, step] += trace[:, step] * advantages[:, step + 1]
+    return advantages, advantages + values
+
+
+def improve(network: nn.ModuleDict, optimizer: torch.optim.Optimizer, batch: pixring.Batch) -> None:
+    advantages, returns = advantages_and_returns(batch, network["critic"])
+    advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    columns = [x[batch.mask] for x in (batch.obs, batch.action, batch.logp, advantages, returns)]
+    for _ in range(EPOCHS):
+        for rows in torch.randperm(len(columns[0])).chunk(MINIBATCHES):
+            obs, action, old_logp, advantage, target = (column[rows] for column in columns)
+            logps = network["actor"](obs).log_softmax(1)
+            ratio = (logps.gather(1, action[:, None])[:, 0] - old_logp).exp()
+            gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
+            entropy = -(logps.exp() * logps).sum(1)
+            error = network["critic"](obs)[:, 0] - target
+            optimizer.zero_grad()
+            (error.square() / 2 - gain - 0.01 * entropy).mean().backward()
+            optimizer.step()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Synchronous PPO learns Catch from pixels.")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--collectors", type=int, default=2)
+    parser.add_argument("--updates", type=int, default=500, help="rollouts to learn from, at most")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(args.seed)
+
+    game, streams = catch.Catch(), args.collectors * ENVS
+    ring = pixring.Ring(
+        game.observation_space,
+        game.action_space,
+        extras={"logp": pixring.Array((), "float32")},
+        frame_stack=catch.STACK,
+        mode="queue",
+        capacity=streams * LENGTH,
+        streams=streams,
+    )
+    spawn = mp.get_context("spawn")
+    collectors = [
+        spawn.Process(target=collect, args=(ring, args.seed * args.collectors + rank), daemon=True)
+        for rank in range(args.collectors)
+    ]
+    for collector in collectors:
+        collector.start()
+
+    network = make_network()
+    optimizer = torch.optim.Adam(network.parameters(), lr=3e-3)
+    fields = [
+        "obs",
+        "action",
+        "logp",
+        "reward",
+        "discount",
+        "next_obs",
+        "truncated",
+        "last",
+        "mask",
+        "version",
+    ]
+    rollouts = ring.rollouts(
+        streams,
+        LENGTH,
+        per_stream=True,
+        gamma=GAMMA,
+        fields=fields,
+        device="cpu",
+        image_dtype="float32",
+    )
+    steps = truncations = stale = 0
+    for update in itertools.count():
+        if update % 5 == 0:
+            score = catch.score(network["actor"], update)
+            progress = {"steps": steps, "truncations": truncations, "stale": stale}
+            print(json.dumps({"update": update, "score": score, **progress}), flush=True)
+            if score >= catch.NEAR_PERFECT or update >= args.updates:
+                break
+
+        version = ring.publish(network.state_dict())
+        batch = next(rollouts)
+        improve(network, optimizer, batch)
+        steps += int(batch.mask.sum())
+        truncations += int((batch.truncated & (batch.discount > 0)).sum())
+        stale += int((batch.version[batch.mask] != version).sum())
+
+    ring.shutdown()
+    for collector in collectors:
+        collector.join()
+    ring.close()
+    return 0 if score >= catch.NEAR_PERFECT else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

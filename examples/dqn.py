@@ -1,0 +1,163 @@
+"""Atari DQN with a million steps of replay in 2 GiB.
+
+    python examples/dqn.py                      # 4x84x84 uint8
+    python examples/dqn.py --frames float32     # 4x110x80 floats in [-1, 1], stored with zstd
+
+The ring keeps each frame once, as its difference from a key frame, and rebuilds the stacks of
+`obs` and `next_obs` in the batch. Needs torch, gymnasium, ale-py and opencv-python-headless.
+"""
+
+import argparse
+import copy
+import itertools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+import torch.multiprocessing as mp
+from torch import nn
+
+import pixring
+
+STACK = 4
+BATCH = 32
+MakeEnv = Callable[[argparse.Namespace], gym.Env[Any, Any]]
+
+parser = argparse.ArgumentParser(description="Atari DQN with a million steps of replay in 2 GiB.")
+parser.add_argument("--env", default="ALE/Pong-v5")
+parser.add_argument("--frames", choices=["uint8", "float32"], default="uint8")
+parser.add_argument("--steps", type=int, default=10_000_000, help="of all collectors together")
+parser.add_argument("--capacity", default="1_000_000")
+parser.add_argument("--memory", default="2GiB")
+parser.add_argument("--collectors", type=int, default=2)
+parser.add_argument("--min-steps", type=int, default=20_000, help="steps before the first update")
+parser.add_argument("--replay-ratio", type=float, default=8, help="samples for each step written")
+parser.add_argument("--epsilon", type=float, default=0.02, help="final share of random actions")
+parser.add_argument("--report-every", type=int, default=1000, help="updates")
+parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+
+
+def make_atari(args: argparse.Namespace) -> gym.Env[Any, Any]:
+    env = gym.make(f"ale_py:{args.env}", frameskip=1)
+    if args.frames == "uint8":
+        env = gym.wrappers.AtariPreprocessing(env)
+    else:
+        env = gym.wrappers.TransformObservation(
+            gym.wrappers.AtariPreprocessing(env, screen_size=(80, 110)),
+            lambda frame: frame.astype(np.float32) / 127.5 - 1,
+            gym.spaces.Box(-1, 1, (110, 80), np.float32),
+        )
+    return gym.wrappers.FrameStackObservation(gym.wrappers.ClipReward(env, -1, 1), STACK)
+
+
+def make_network(env: Any) -> nn.Module:
+    body = nn.Sequential(
+        nn.Conv2d(STACK, 16, 8, stride=4),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 4, stride=2),
+        nn.ReLU(),
+        nn.Flatten(),
+    )
+    features = body(torch.zeros(1, *env.observation_space.shape)).shape[1]
+    return nn.Sequential(
+        body, nn.Linear(features, 256), nn.ReLU(), nn.Linear(256, int(env.action_space.n))
+    )
+
+
+@torch.no_grad()
+def play(ring: pixring.Ring, args: argparse.Namespace, env: Any, rank: int) -> None:
+    q, writer, rng = make_network(env), ring.writer(), np.random.default_rng(rank)
+    scale = 255 if args.frames == "uint8" else 1
+    obs, _ = env.reset(seed=rank)
+    writer.reset(obs)
+    index = 0
+    for step in itertools.count():
+        if step % 1000 == 0:
+            ring.pull(q)
+        # A step's index counts the steps of all collectors, so they share one schedule.
+        if rng.random() < max(args.epsilon, 1 - 10 * index / args.steps):
+            action = int(rng.integers(env.action_space.n))
+        else:
+            action = int(q(torch.from_numpy(obs)[None] / scale).argmax())
+        obs, reward, terminated, truncated, _ = env.step(action)
+        index = writer.step(action, obs, reward, terminated, truncated)
+        if terminated or truncated:
+            obs, _ = env.reset()
+            writer.reset(obs)
+
+
+def collect(ring: pixring.Ring, args: argparse.Namespace, make_env: MakeEnv, rank: int) -> None:
+    torch.set_num_threads(1)
+    try:
+        play(ring, args, make_env(args), rank)
+    except pixring.Closed:
+        return  # the learner has ended the run
+
+
+def print_report(ring: pixring.Ring, **figures: float) -> None:
+    held = {key: ring.stats()[key] for key in ("written", "steps", "bytes_used")}
+    print(json.dumps(figures | held), flush=True)
+
+
+def train(
+    args: argparse.Namespace,
+    report: Callable[..., None] = print_report,
+    make_env: MakeEnv = make_atari,
+) -> None:
+    env = make_env(args)
+    ring = pixring.Ring(
+        env.observation_space,
+        env.action_space,
+        capacity=args.capacity,
+        memory=args.memory,
+        frame_stack=STACK,
+        codec="delta" if args.frames == "uint8" else "zstd",
+        replay_ratio=args.replay_ratio,
+        streams=args.collectors,
+    )
+    # The replay ratio counts from a loader's min_steps, so make it before the collectors start.
+    batches = ring.transitions(
+        BATCH, n_step=3, device=args.device, image_dtype="float32", min_steps=args.min_steps
+    )
+    spawn = mp.get_context("spawn")
+    collectors = [
+        spawn.Process(target=collect, args=(ring, args, make_env, rank), daemon=True)
+        for rank in range(args.collectors)
+    ]
+    for collector in collectors:
+        collector.start()
+
+    q = make_network(env).to(args.device)
+    q_target = copy.deepcopy(q).requires_grad_(False)
+    optimizer = torch.optim.Adam(q.parameters(), lr=1e-4, eps=1.5e-4)
+    ring.publish(q.state_dict())
+
+    for update, batch in enumerate(batches, 1):
+        target = batch.reward + batch.discount * q_target(batch.next_obs).amax(1)
+        chosen = q(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
+        loss = nn.functional.smooth_l1_loss(chosen, target)
+        optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        optimizer.step()
+
+        if update % 50 == 0:
+            ring.publish(q.state_dict())
+        if update % 2000 == 0:
+            q_target.load_state_dict(q.state_dict())
+        if update % args.report_every == 0:
+            low, high = batch.obs.aminmax()
+            report(ring, update=update, loss=loss.item(), low=low.item(), high=high.item())
+            if ring.stats()["written"] >= args.steps:
+                break
+
+    ring.shutdown()
+    for collector in collectors:
+        collector.join()
+    ring.close()
+
+
+if __name__ == "__main__":
+    train(parser.parse_args())
