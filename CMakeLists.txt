@@ -2,7 +2,19 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS lib/include/pixring.h version_line REGEX "define PXR_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
-project(pixring VERSION ${version} LANGUAGES C)
+project(pixring VERSION ${version} LANGUAGES NONE)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  message(FATAL_ERROR "pixring needs Linux, for futexes, OFD locks and io_uring.")
+endif()
+if(NOT CMAKE_C_COMPILER AND NOT DEFINED ENV{CC})
+  find_program(any_compiler NAMES cc gcc clang NO_CACHE)
+  if(NOT any_compiler)
+    message(FATAL_ERROR "pixring cannot find a C compiler. On Debian or Ubuntu, run:\n"
+                        "  sudo apt-get install build-essential")
+  endif()
+endif()
+enable_language(C)
 
 option(PIXRING_TESTS "Build the tests, examples and benchmarks" OFF)
 option(PIXRING_PYTHON "Build the Python extension" OFF)

@@ -105,15 +105,25 @@ fill_once() {
     ) 9>"$folder.lock" || die "could not set up $folder; the reason is above."
 }
 
+# Prints the name of a folder in the cache that changes with the interpreter and the pins.
+cached_folder() {
+    echo "$cache/$1-$({ echo "$python" && cat "$requirements"; } | sha256sum | cut -c1-12)"
+}
+
+# pip_install VENV ARGUMENT...
+pip_install() {
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check \
+        --constraint "$requirements" "${@:2}"
+}
+
 install_requirements() {
-    local pip=("$1/bin/python" -m pip install --quiet --disable-pip-version-check)
     say "installing ${requirements##*/} into $1 (once; about 7 GB)"
-    "$python" -m venv "$1" && "${pip[@]}" --constraint "$requirements" uv || return
+    "$python" -m venv "$1" && pip_install "$1" uv || return
     # uv downloads and unpacks in parallel, but does not read pip's settings.
-    UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=300 "$1/bin/uv" pip install --quiet --python "$1/bin/python" \
+    UV_HTTP_TIMEOUT=300 "$1/bin/uv" pip install --quiet --system-certs --python "$1/bin/python" \
         --requirement "$requirements" && return
     say "uv failed, so pip takes over"
-    "${pip[@]}" --no-compile --requirement "$requirements"
+    pip_install "$1" --no-compile --requirement "$requirements"
 }
 
 # Sets `venv` to an environment that holds the pinned requirements.
@@ -123,15 +133,13 @@ need_venv() {
         venv=${python%/bin/python}
         return
     fi
-    venv=$cache/venv-$({ echo "$python" && cat "$requirements"; } | sha256sum | cut -c1-12)
+    venv=$(cached_folder venv)
     fill_once "$venv" install_requirements
 }
 
 install_cuda_headers() {
     say "there is no CUDA Toolkit, so cuda.h comes from NVIDIA's wheel"
-    "$python" -m venv "$1" &&
-        "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps \
-            --constraint "$requirements" --target "$1/wheel" nvidia-cuda-runtime
+    "$python" -m venv "$1" && pip_install "$1" --no-deps nvidia-cuda-runtime
 }
 
 # Prints the folder of the cuda.h that the stand-in driver needs, if CMake would not find one.
@@ -141,9 +149,9 @@ cuda_headers() {
     fi
     need_python
     local folder
-    folder=$cache/$(grep '^nvidia-cuda-runtime==' "$requirements" | tr -s = -)
+    folder=$(cached_folder cuda-headers)
     fill_once "$folder" install_cuda_headers
-    find "$folder/wheel" -name cuda.h -printf %h -quit
+    find "$folder" -name cuda.h -printf %h -quit
 }
 
 # configure PRESET FOLDER [CMAKE OPTION...]

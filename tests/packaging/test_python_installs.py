@@ -1,0 +1,98 @@
+"""The wheel, and pip's build from a repository."""
+
+import json
+import re
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from installing import (
+    HERE,
+    ROOT,
+    VERSION,
+    check_built_in_game,
+    defined_symbols,
+    other_libraries,
+    run,
+    source_copy,
+)
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def install(venv, requirement):
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
+    pins = ROOT / "requirements-dev.txt"
+    run(*pip, "install", "--no-compile", "--constraint", pins, requirement)
+
+
+def check_main_job(venv):
+    check_built_in_game(venv / "bin/pixring")
+    script = shutil.copy(HERE / "main_job.py", venv)
+    checked, package = run(venv / "bin/python", script).split(maxsplit=1)
+    assert checked == "320"
+    assert Path(package).is_relative_to(venv)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    with source_copy(tmp_path_factory.mktemp("source")) as source:
+        output = tmp_path_factory.mktemp("dist")
+        built = run(source / "scripts/build-wheel", output, env={"PIXRING_VENV": sys.prefix})
+    return Path(built.strip())
+
+
+@pytest.fixture(scope="module")
+def unpacked(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(wheel.parent / "unpacked")
+    return wheel.parent / "unpacked"
+
+
+def test_the_wheel_is_abi3_and_auditwheel_confirms_its_platform(wheel):
+    assert wheel.name.startswith(f"pixring-{VERSION}-cp311-abi3-manylinux_")
+    verdict = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    platform = re.search(r'consistent with the following platform tag: "(\w+)"', verdict)[1]
+    assert platform.startswith("manylinux_") and platform in wheel.name
+
+
+def test_the_wheel_is_self_contained_with_the_launcher_and_the_portable_kernel(unpacked):
+    extension = unpacked / "pixring/_core.abi3.so"
+    for binary in (extension, unpacked / f"pixring-{VERSION}.data/scripts/pixring"):
+        assert other_libraries(binary) == set()
+        assert b".target sm_50" in binary.read_bytes()
+    assert defined_symbols(extension) == {"PyInit__core"}
+    assert list(unpacked.rglob("*.so*")) == [extension]
+
+
+def test_the_wheel_holds_every_module_its_types_and_the_notices_of_its_libraries(unpacked):
+    def modules(package):
+        return {path.relative_to(package) for path in package.rglob("*.py")}
+
+    assert modules(unpacked / "pixring") == modules(ROOT / "python/pixring")
+    assert (unpacked / "pixring/py.typed").exists() and (unpacked / "pixring/_core.pyi").exists()
+    notices = {path.name for path in unpacked.glob("*.dist-info/licenses/bundled/*")}
+    assert notices == {"jansson", "stb", "uring", "xxhash", "zstd"}
+
+
+def test_the_main_job_runs_from_the_wheel_with_only_numpy(wheel, tmp_path):
+    install(tmp_path, wheel)
+    installed = {path.name.split("-")[0] for path in tmp_path.glob("lib/*/*/*.dist-info")}
+    assert installed == {"numpy", "pixring"}
+    check_main_job(tmp_path)
+
+
+def test_the_wheels_launcher_runs_an_env_with_the_python_beside_it(wheel, tmp_path):
+    install(tmp_path, f"{wheel}[gymnasium]")
+    words = "run", "--env=CartPole-v1", "-n1", "--memory=16MiB", "--seconds=0.5", "--json"
+    report = json.loads(run(tmp_path / "bin/pixring", *words, env={"PATH": "/nowhere"}))
+    assert report["steps_per_s"] > 0 and report["samples_per_s"] > 0
+
+
+def test_the_main_job_runs_after_pip_installs_from_git(tmp_path):
+    with source_copy(tmp_path / "source") as source:
+        install(tmp_path / "venv", f"git+{source.as_uri()}")
+    check_main_job(tmp_path / "venv")
