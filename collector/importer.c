@@ -202,6 +202,10 @@ static int write_record(pxr_importer *self, const packet_record *record, const u
     int status = find_mirror(self, record->stream, &copy, error);
     if (status)
         return status;
+    if (record->row_begin == record->row_end) {
+        stream_flush(&copy->writer->out);
+        return 0;
+    }
     if (record->row_begin && record->row_begin != copy->rows)
         return fail_packet(error, "rows are missing before it");
     size_t data_bytes = record->data_end - record->data_begin;
@@ -240,7 +244,7 @@ static int read_header(pxr_importer *self, const void *packet, size_t bytes, pac
     memcpy(header, packet, sizeof *header);
     if (header->magic != PACKET_MAGIC || header->checksum != packet_checksum(packet, bytes) ||
         header->open_streams > (bytes - sizeof *header) / sizeof(uint64_t) ||
-        header->block_bytes > MAX_MIRROR_BYTES)
+        header->block_bytes > MAX_MIRROR_BYTES || header->block_bytes < self->layout->bytes)
         return fail_packet(error, "it is damaged, or of another format");
     if (header->fields != packet_fields_id(self->schema))
         return fail(error, -EINVAL,
@@ -254,12 +258,13 @@ static int read_header(pxr_importer *self, const void *packet, size_t bytes, pac
     return 0;
 }
 
+/* Records come in stream order, so the streams before `below` have no more in this packet. */
 static void close_ended_streams(pxr_importer *self, const packet_header *header,
-                                const uint8_t *open)
+                                const uint8_t *open, uint64_t below)
 {
     for (size_t i = self->mirrors.count; i-- > 0;) {
         const uint64_t *id = &self->mirrors.items[i].stream;
-        bool ended = *id < header->closed_below;
+        bool ended = *id < min_u64(header->closed_below, below);
         for (uint32_t k = 0; ended && k < header->open_streams; k++)
             ended = memcmp(open + k * sizeof *id, id, sizeof *id) != 0;
         if (ended)
@@ -291,6 +296,7 @@ int pxr_importer_write(pxr_importer *self, const void *packet, size_t bytes, dou
             body > bytes - at)
             return fail_packet(error, "a record is impossible");
         if (number == self->records_done) {
+            close_ended_streams(self, &header, open, record.stream);
             status = write_record(self, &record, (const uint8_t *)packet + at, &wait, error);
             if (status)
                 return status;
@@ -298,7 +304,7 @@ int pxr_importer_write(pxr_importer *self, const void *packet, size_t bytes, dou
         }
         at += body;
     }
-    close_ended_streams(self, &header, open);
+    close_ended_streams(self, &header, open, UINT64_MAX);
     if (steps)
         *steps = self->steps;
     self->packets_done++;

@@ -3,8 +3,16 @@
 #include "lib/cpu.h"
 #include "lib/delta.h"
 
-/* How quickly the recent cost follows the deltas. Slow enough to ignore a flash on the screen. */
-#define RECENT_WEIGHT 0.25
+#include <math.h>
+
+/* The usual cost of a frame is averaged over about this many. */
+#define COST_MEMORY 200
+
+/* It starts as if this many had been free, so that a poor first key does not set the standard. */
+#define COST_PRIOR 8
+
+/* A key is replaced once it has cost this share of a new one, over the usual cost. */
+#define KEY_REGRET 0.15
 
 static uint8_t *allocate_frames(size_t bytes)
 {
@@ -38,7 +46,8 @@ void encoder_free(encoder *self)
 
 bool track_init(track *self, const field *of)
 {
-    *self = (track){.of = of, .padded = delta_padded_bytes(of->frame_bytes)};
+    *self =
+        (track){.of = of, .padded = delta_padded_bytes(of->frame_bytes), .frames_seen = COST_PRIOR};
     bool usable_in_place = of->chunk_bytes == self->padded;
     self->history = allocate_frames(of->spec.stack * self->padded);
     self->key = allocate_frames(self->padded);
@@ -80,62 +89,49 @@ bool track_matches(const track *self, uint32_t by)
     return true;
 }
 
-/* A key frame or a delta, as it would be stored. */
-typedef struct piece {
-    const uint8_t *data;
-    uint32_t length; /* with EXTENT_COMPRESSED */
-    uint32_t bytes;
-} piece;
-
-static piece pack(encoder *tools, const uint8_t *data, size_t bytes)
+/* Store a key frame or a delta, compressed if that helps. */
+static bool append(stream *out, encoder *tools, const uint8_t *data, size_t bytes, extent *at)
 {
     size_t packed = tools->zstd ? compress_piece(tools->zstd, tools->packed, data, bytes) : 0;
-    return packed ? (piece){tools->packed, (uint32_t)packed | EXTENT_COMPRESSED, (uint32_t)packed}
-                  : (piece){data, (uint32_t)bytes, (uint32_t)bytes};
+    at->length = (uint32_t)(packed ? packed | EXTENT_COMPRESSED : bytes);
+    return stream_append(out, packed ? tools->packed : data, extent_bytes(*at), &at->offset);
 }
 
-static bool append(stream *out, piece stored, extent *at)
+/*
+ * Deltas grow as the picture drifts, jump when it changes, and are all large if the key was a
+ * flash. Adding up what they cost above the usual tells all three from a single odd frame.
+ */
+static bool key_still_pays(track *self, size_t delta_bytes)
 {
-    uint32_t offset;
-    if (!stream_append(out, stored.data, stored.bytes, &offset))
-        return false;
-    *at = (extent){offset, stored.length};
-    return true;
+    self->regret = fmax(0, self->regret + (double)delta_bytes - self->usual_cost);
+    return delta_bytes < self->padded && self->regret <= KEY_REGRET * (double)self->padded;
 }
 
-/* Deltas grow as the picture drifts. Past the mean cost since the key, they raise that mean. */
-static bool delta_pays(track *self, double cost)
+static void note_cost(track *self, size_t bytes)
 {
-    self->recent_cost += RECENT_WEIGHT * (cost - self->recent_cost);
-    double mean = self->key_cost / self->key_frames;
-    return cost <= mean || self->recent_cost <= mean;
+    self->frames_seen += self->frames_seen < COST_MEMORY;
+    self->usual_cost += ((double)bytes - self->usual_cost) / self->frames_seen;
 }
 
 static bool store_frame(track *self, encoder *tools, stream *out, const uint8_t *frame,
                         frame_ref *stored)
 {
-    size_t bytes = self->key_at.length
-                       ? delta_encode(tools->delta, frame, self->key, self->padded, tools->avx2)
-                       : self->padded;
-    if (bytes < self->padded) {
-        piece delta = pack(tools, tools->delta, bytes);
-        if (delta_pays(self, delta.bytes)) {
-            self->key_cost += delta.bytes;
-            self->key_frames++;
+    if (self->key_at.length) {
+        size_t bytes = delta_encode(tools->delta, frame, self->key, self->padded, tools->avx2);
+        if (key_still_pays(self, bytes)) {
+            note_cost(self, bytes);
             stored->key = self->key_at;
-            return append(out, delta, &stored->delta);
+            return append(out, tools, tools->delta, bytes, &stored->delta);
         }
     }
-    piece key = pack(tools, frame, self->padded);
     stored->delta = (extent){0};
-    if (!append(out, key, &stored->key))
+    if (!append(out, tools, frame, self->padded, &stored->key))
         return false;
     if (tools->codec != PXR_CODEC_RAW) {
         memcpy(self->key, frame, self->padded);
         self->key_at = stored->key;
-        self->key_cost = key.bytes;
-        self->key_frames = 1;
-        self->recent_cost = 0;
+        self->regret = 0;
+        note_cost(self, self->padded);
     }
     return true;
 }

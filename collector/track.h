@@ -29,9 +29,9 @@ typedef struct track {
 
     uint8_t *key;
     extent key_at;     /* empty if the open block has no key to refer to */
-    double key_cost;   /* bytes stored since the key, the key included */
-    double key_frames; /* and the frames that they hold */
-    double recent_cost;
+    double usual_cost; /* bytes per frame before zstd, keys included */
+    uint32_t frames_seen;
+    double regret;
 } track;
 
 bool track_init(track *self, const field *of);

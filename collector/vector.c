@@ -58,6 +58,14 @@ int pxr_vector_writer_reset(pxr_vector_writer *self, const void *const *values, 
     int status = writer_check_observation(self->lanes[0].writer, values, error);
     if (status)
         return status;
+    for (uint32_t env = self->lanes_done;
+         mask && (self->lanes_done || self->step_done) && env < self->count; env++) {
+        if (!mask[env])
+            return fail(error, -EINVAL,
+                        "the last step failed before environment %u was stored. Repeat it, or "
+                        "reset every environment.",
+                        env);
+    }
     self->lanes_done = 0;
     self->step_done = false;
     for (uint32_t env = 0; !status && env < self->count; env++) {

@@ -32,11 +32,13 @@ uint64_t priority_index_ticket(const priority_index *self, uint64_t slot)
     return low + (slot + self->slots - low % self->slots) % self->slots;
 }
 
-void priority_index_exclude(priority_index *self, uint64_t ticket, bool for_good)
+static bool covers(const priority_index *self, uint64_t ticket)
 {
-    sum_tree_set(&self->tree, ticket % self->slots, 0);
-    if (for_good)
-        return;
+    return ticket >= self->covered.low && ticket < self->covered.head;
+}
+
+static void look_again_later(priority_index *self, uint64_t ticket)
+{
     uint64_t *item = array_push(&self->pending);
     if (item)
         *item = ticket;
@@ -44,16 +46,25 @@ void priority_index_exclude(priority_index *self, uint64_t ticket, bool for_good
         self->pending_overflowed = true;
 }
 
+void priority_index_exclude(priority_index *self, uint64_t ticket, bool for_good)
+{
+    if (!covers(self, ticket) || sum_tree_mass(&self->tree, ticket % self->slots) == 0)
+        return;
+    sum_tree_set(&self->tree, ticket % self->slots, 0);
+    if (!for_good)
+        look_again_later(self, ticket);
+}
+
 static void read_ticket(priority_index *self, uint64_t ticket)
 {
     float priority;
-    if (ticket < self->covered.low || ticket >= self->covered.head)
+    if (!covers(self, ticket))
         return;
     if (priority_read(self->ring, ticket, &priority))
         sum_tree_set(&self->tree, ticket % self->slots,
                      pow(priority + PRIORITY_FLOOR, self->alpha));
     else
-        priority_index_exclude(self, ticket, false);
+        look_again_later(self, ticket);
 }
 
 /* False if the log has moved on, or has a gap where an updater is slow or dead. */

@@ -5,12 +5,10 @@ static int find_row(selector *self, selection *out, size_t row, occasion *now, p
 {
     int64_t ticket = now->index[row];
     step *steps = run_steps(out, row);
-    window held = ring_window(self->ring);
-    /* A queue may hold a slow stream's step from any time. */
-    uint64_t low = ring_get_mode(self->ring) == PXR_REPLAY ? held.low : 0;
-    if (ticket < (int64_t)low || ticket >= (int64_t)held.head ||
-        !cursor_find(self->ring, (uint64_t)ticket, &steps->at) ||
-        run_walk(self->ring, steps, out->stride, false, &out->runs.items[row].count) == RUN_LOST)
+    /* The window comes last, so that a clear in the middle of the walk is noticed. */
+    if (ticket < 0 || !cursor_find(self->ring, (uint64_t)ticket, &steps->at) ||
+        run_walk(self->ring, steps, out->stride, false, &out->runs.items[row].count) == RUN_LOST ||
+        (uint64_t)ticket < ring_window(self->ring).low)
         return fail_not_held(self->ring, ticket, row, error);
     return 0;
 }

@@ -23,8 +23,9 @@ typedef struct consumer {
     selector base;
     pthread_mutex_t *releasing;
     uint64_t chains_started;
-    uint64_t deaths_counted;
-    uint32_t clears;
+    uint64_t recounts_done;
+    uint64_t clears;
+    bool settled;
     bool warm; /* min_steps holds back only the first batch */
     cursor_list listed;
     ARRAY(chain) chains; /* in stream order */
@@ -46,9 +47,10 @@ static int discover_chains(consumer *self, uint32_t clears, pxr_error *error)
 {
     uint64_t started = queue_chains_started(self->base.ring);
     if (clears != self->clears) {
+        queue_finish_clear(self->base.ring);
         self->clears = clears;
         self->chains.count = 0;
-        self->chains_started = self->deaths_counted = UINT64_MAX;
+        self->chains_started = UINT64_MAX;
     }
     if (started == self->chains_started)
         return 0;
@@ -180,7 +182,10 @@ static int wait_for_runs(const consumer *self, size_t rows, uint64_t head, occas
     const pxr_read_options *options = self->base.options;
     if (options->read == PXR_READ_EPISODES)
         return select_later(now, WAKE_ALL, "an episode to end");
-    uint64_t missing = (options->batch_size - rows) * options->length;
+    /* per_stream does not wait for streams that have gone. */
+    uint64_t wanted =
+        options->per_stream ? min_u64(now->writers.live, options->batch_size) : options->batch_size;
+    uint64_t missing = excess(wanted, rows) * options->length;
     uint64_t nearest = options->length;
     for (size_t i = 0; i < self->chains.count; i++) {
         const prospect *next = &self->chains.items[i].next;
@@ -236,6 +241,7 @@ static int select_next(selector *base, selection *out, occasion *now, pxr_error 
     const pxr_read_options *options = base->options;
     bool episodes = options->read == PXR_READ_EPISODES;
     uint64_t head = ring_window(base->ring).head;
+    now->writers.shut_down = queue_is_final(base->ring, &self->settled);
     int status = discover_chains(self, now->clears, error);
     if (!status)
         status = check_stream_count(self, now, error);
@@ -244,7 +250,7 @@ static int select_next(selector *base, selection *out, occasion *now, pxr_error 
     if (status)
         return status;
     pthread_mutex_lock(self->releasing);
-    queue_recount_after_deaths(base->ring, &self->deaths_counted);
+    queue_recount_if_due(base->ring, &self->recounts_done);
     pthread_mutex_unlock(self->releasing);
 
     bool warm =
@@ -301,6 +307,6 @@ selector *consumer_create(pxr_ring *ring, const pxr_read_options *options,
     if (!self)
         return NULL;
     self->releasing = releasing;
-    self->chains_started = self->deaths_counted = UINT64_MAX;
+    self->clears = self->recounts_done = UINT64_MAX;
     return &self->base;
 }

@@ -21,6 +21,7 @@ typedef struct sampler {
 
     /* When whole runs are too rare to hit by chance, they are listed for the rest of the batch. */
     ARRAY(uint64_t) listed;
+    ARRAY(uint8_t) ruled_out; /* a bit per ticket held, while listing */
     bool use_list;
 
     priority_index priorities;
@@ -28,10 +29,12 @@ typedef struct sampler {
 
 typedef enum verdict { WHOLE, NOT_YET, NEVER } verdict;
 
+/* A run that falls short proves the same of a run from any of its steps, so it keeps them. */
 static verdict walk_from(sampler *self, selection *out, size_t row, uint64_t ticket)
 {
     const pxr_read_options *options = self->base.options;
     step *steps = run_steps(out, row);
+    out->runs.items[row].count = 0;
     if (!cursor_find(self->base.ring, ticket, &steps->at))
         return NOT_YET;
     switch (run_walk(self->base.ring, steps, out->stride, options->cross_episodes,
@@ -73,24 +76,45 @@ static bool draw(sampler *self, selection *out, size_t first, size_t count)
 
 static int list_whole_runs(sampler *self, selection *out, size_t row, pxr_error *error)
 {
+    uint64_t held = self->held.head - self->held.low;
+    if (!array_reserve(&self->ruled_out, held / 8 + 1))
+        return fail_no_memory(error, "a list of runs");
+    uint8_t *ruled_out = memset(self->ruled_out.items, 0, held / 8 + 1);
     self->listed.count = 0;
     self->use_list = true;
-    for (uint64_t ticket = self->held.low; ticket < self->held.head; ticket++) {
-        if (walk_from(self, out, row, ticket) != WHOLE)
+    for (uint64_t at = 0; at < held; at++) {
+        if (ruled_out[at / 8] >> at % 8 & 1)
             continue;
-        uint64_t *item = array_push(&self->listed);
-        if (!item)
-            return fail_no_memory(error, "a list of runs");
-        *item = ticket;
+        if (walk_from(self, out, row, self->held.low + at) == WHOLE) {
+            if (!array_reserve(&self->listed, self->listed.count + 1))
+                return fail_no_memory(error, "a list of runs");
+            self->listed.items[self->listed.count++] = self->held.low + at;
+            continue;
+        }
+        for (uint32_t i = 1; i < out->runs.items[row].count; i++) {
+            uint64_t later =
+                min_u64(run_steps(out, row)[i].at.header.ticket - self->held.low, held);
+            ruled_out[later / 8] |= (uint8_t)(1 << later % 8);
+        }
     }
     return 0;
+}
+
+static void exclude_run(sampler *self, const selection *out, size_t row, verdict found)
+{
+    uint64_t ticket = self->draws.items[row].node;
+    priority_index_exclude(&self->priorities, ticket, found == NEVER || ticket < self->held.low);
+    for (uint32_t i = 1; i < out->runs.items[row].count; i++)
+        priority_index_exclude(&self->priorities, run_steps(out, row)[i].at.header.ticket,
+                               found == NEVER);
 }
 
 static int wait_for_whole_run(const sampler *self, const selection *out, occasion *now)
 {
     uint64_t held = self->held.head - self->held.low;
-    /* Looking again costs as much as the ring is long, so a long ring looks less often. */
-    return select_later(now, self->held.head + 1 + held / 64,
+    /* Looking again costs as much as the ring is long, so a long ring looks less often. Each
+     * writer may have a step below `head` that is not visible yet. */
+    return select_later(now, excess(self->held.head + 1 + held / 64, now->writers.live),
                         "a run of %u steps%s, among the %" PRIu64 " held", out->stride,
                         self->base.options->cross_episodes ? "" : " in one episode", held);
 }
@@ -98,17 +122,17 @@ static int wait_for_whole_run(const sampler *self, const selection *out, occasio
 /* Walk the row's draw, and draw again until its run is whole. */
 static int settle_row(sampler *self, selection *out, size_t row, occasion *now, pxr_error *error)
 {
-    for (uint64_t misses = 1;; misses++) {
-        uint64_t ticket = self->draws.items[row].node;
-        verdict found = walk_from(self, out, row, ticket);
+    for (uint64_t misses = 1, effort = 0;; misses++) {
+        verdict found = walk_from(self, out, row, self->draws.items[row].node);
         if (found == WHOLE)
             return 0;
         self->held = ring_window(self->base.ring);
+        /* In steps walked, which a random look-up costs about eight of. */
+        effort += 8 + out->runs.items[row].count;
         if (self->base.options->prioritized) {
-            priority_index_exclude(&self->priorities, ticket,
-                                   found == NEVER || ticket < self->held.low);
+            exclude_run(self, out, row, found);
         } else if (misses % 64 == 0 &&
-                   (self->use_list || misses > (self->held.head - self->held.low) / 16)) {
+                   (self->use_list || effort > (self->held.head - self->held.low) / 2)) {
             int status = list_whole_runs(self, out, row, error);
             if (status)
                 return status;
@@ -193,6 +217,7 @@ static void sampler_cleanup(selector *base)
     priority_index_free(&self->priorities);
     free(self->draws.items);
     free(self->listed.items);
+    free(self->ruled_out.items);
 }
 
 selector *sampler_create(pxr_ring *ring, const pxr_read_options *options)

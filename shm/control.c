@@ -45,7 +45,10 @@ window ring_window(const pxr_ring *ring)
     /* `low` first, so that it is never above `head`. Pairs with try_claim(). */
     uint64_t low = atomic_load(&ring->state->low);
     uint64_t head = min_u64(atomic_load(&ring->state->head), INT64_MAX);
-    return (window){min_u64(max_u64(low, excess(head, ring->config.slots)), head), head};
+    /* A queue may hold a slow stream's step from any time since it was cleared. */
+    if (ring->config.mode == PXR_REPLAY)
+        low = max_u64(low, excess(head, ring->config.slots));
+    return (window){min_u64(low, head), head};
 }
 
 uint64_t pxr_ring_length(const pxr_ring *ring)
@@ -68,11 +71,6 @@ int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_erro
                 "index %" PRId64 " at position %zu is not held: the ring has steps from %" PRIu64
                 " to below %" PRIu64 ", less any that a dying writer left unfinished.",
                 index, position, now.low, now.head);
-}
-
-uint32_t ring_get_mode(const pxr_ring *ring)
-{
-    return ring->config.mode;
 }
 
 bool ring_is_shut_down(const pxr_ring *ring)
@@ -105,30 +103,14 @@ void ring_wake_everyone(pxr_ring *ring)
         event_signal(events[i], WAKE_ALL);
 }
 
-/* By ticket, so that what is left of each stream has no gap, though writers go on meanwhile. */
-static void release_below(pxr_ring *ring, uint64_t head)
-{
-    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
-        cursor at;
-        if (!cursor_enter(ring, number, &at))
-            continue;
-        block_view view = block_contents(ring, number);
-        uint32_t end = block_committed(ring, &ring->blocks[number]).step_end;
-        while (at.row + 1 < end && view_header(&view, at.row + 1).ticket < head)
-            at.row++;
-        queue_release(ring, &at);
-    }
-}
-
 void pxr_ring_clear(pxr_ring *ring)
 {
     uint64_t head = atomic_load(&ring->state->head);
+    raise_to(&ring->state->low, uint64_t, head);
+    /* Before any release, so that a consumer that meets one knows why. */
     atomic_fetch_add(&ring->state->clears, 1);
     if (ring->config.mode == PXR_QUEUE)
-        release_below(ring, head);
-    else
-        raise_to(&ring->state->low, uint64_t, head);
-    atomic_fetch_add(&ring->state->clears, 1);
+        queue_finish_clear(ring);
     ring_wake_everyone(ring);
 }
 

@@ -19,7 +19,10 @@ struct pxr_exporter {
     uint32_t forks;
     uint64_t packets;
     uint64_t open_streams_id; /* as of the last packet */
-    uint64_t deaths_counted;
+    uint64_t recounts_done;
+    uint64_t clears;
+    bool settled;
+    uint64_t held_back; /* 1 + the last stream that had steps left for the next packet */
     sent_block *sent;
     cursor_list blocks;
     ARRAY(uint8_t) packet;
@@ -46,7 +49,7 @@ int pxr_exporter_open(pxr_ring *ring, pxr_exporter **exporter, pxr_error *error)
     if (!self)
         return fail_no_memory(error, "an exporter");
     self->forks = fork_generation;
-    self->deaths_counted = UINT64_MAX;
+    self->clears = self->recounts_done = UINT64_MAX;
     self->sent = calloc(ring->config.block_count, sizeof *self->sent);
     int status = reader_open(&self->seat, ring_retain(ring), READER_CONSUMER, error);
     if (!status && !self->sent)
@@ -110,13 +113,16 @@ static bool put_block(pxr_exporter *self, cursor at, uint64_t head)
         if (header.flags & ROW_STEP && header.ticket < head)
             record.row_end = row + 1;
     }
-    record.flushed = rows.flushed && record.row_end >= rows.step_end && !peek(&entry->next);
+    if (max_u64(record.row_end, at.row + 1) < rows.step_end)
+        self->held_back = at.stream + 1;
+    record.flushed = rows.flushed && self->held_back != at.stream + 1 && !peek(&entry->next);
     if (record.row_end <= record.row_begin && (!record.flushed || sent->flushed))
         return false;
-    /* Pairs with commit_rows(). */
-    record.data_end = (uint32_t)max_u64(
-        record.data_begin,
-        min_u64(atomic_load(&entry->data_bytes), view.bytes - record.row_end * view.layout->bytes));
+    /* Pairs with commit_rows(). A record that only flushes carries no data. */
+    uint64_t data_end =
+        min_u64(atomic_load(&entry->data_bytes), view.bytes - record.row_end * view.layout->bytes);
+    record.data_end =
+        (uint32_t)max_u64(record.data_begin, record.row_end > record.row_begin ? data_end : 0);
     size_t start = self->packet.count;
     put(self, &record, sizeof record);
     put(self, view.memory + record.data_begin, record.data_end - record.data_begin);
@@ -172,6 +178,11 @@ static int build_packet(pxr_exporter *self, pxr_error *error)
     put_open_streams(self, &header);
     uint64_t streams_id = checksum(header.closed_below, self->packet.items + sizeof header,
                                    self->packet.count - sizeof header);
+    self->held_back = 0;
+    if (self->clears != ring_clears(ring)) {
+        self->clears = ring_clears(ring);
+        queue_finish_clear(ring);
+    }
     uint64_t head = ring_window(ring).head;
     size_t largest_record =
         sizeof(packet_record) + header.block_bytes + ring->layout.rows_per_block * sizeof(float);
@@ -201,7 +212,8 @@ int pxr_exporter_next(pxr_exporter *self, uint64_t min_steps, double timeout, co
     min_steps = min_u64(max_u64(min_steps, 1), ring->config.slots);
     for (bool in_time = true;;) {
         writers_state writers = reader_survey(ring);
-        queue_recount_after_deaths(ring, &self->deaths_counted);
+        writers.shut_down = queue_is_final(ring, &self->settled);
+        queue_recount_if_due(ring, &self->recounts_done);
         uint64_t head = ring_window(ring).head;
         uint64_t missing = excess(min_steps, pxr_ring_length(ring));
         bool due = !missing || !in_time || writers.shut_down || queue_writers_blocked(ring);

@@ -67,7 +67,7 @@ typedef struct region_state {
     _Atomic uint32_t blocks_touched;
     _Atomic uint32_t seats_touched;
     _Atomic uint32_t memory_limited;
-    _Atomic uint32_t clears; /* bumped before and after each clear */
+    _Atomic uint32_t clears; /* counts them */
     _Atomic uint64_t ratio_start;
     _Atomic uint64_t ratio_slack; /* 0 until a loader starts the limiter */
     _Atomic uint64_t streams_opened;
@@ -80,7 +80,7 @@ typedef struct region_state {
     _Atomic uint64_t updates; /* entries ever appended to the update log */
     _Atomic uint64_t stale_updates;
     _Atomic uint64_t reader_wait_ns;
-    _Atomic uint64_t writers_gone; /* bumped by every reaper, so that no death goes unseen */
+    _Atomic uint64_t recounts_due; /* bumped by whatever may have left `released` wrong */
     _Atomic uint64_t weights_base; /* the last version before the snapshot this came from */
 
     _Alignas(64) _Atomic uint64_t episodes;

@@ -25,7 +25,7 @@ typedef struct packet_header {
 
 typedef struct packet_record {
     uint64_t stream;
-    uint32_t row_begin; /* 0 starts a new block */
+    uint32_t row_begin; /* 0 starts a new block. A record with no rows only flushes */
     uint32_t row_end;
     uint32_t first_new_row; /* earlier rows are only context */
     uint32_t data_begin;

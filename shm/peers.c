@@ -75,7 +75,7 @@ static void reap_seat(pxr_ring *ring, uint32_t seat)
     if (seat_kind(seat) == PEER_WRITER)
         poke(&ring->state->last_died_stream, stream);
     atomic_store(&ring->state->last_died[seat_kind(seat)], max_u64(pid, 1));
-    atomic_fetch_add(&ring->state->writers_gone, 1);
+    atomic_fetch_add(&ring->state->recounts_due, 1);
     vacate(ring, seat, dead);
 }
 

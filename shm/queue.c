@@ -6,7 +6,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* How long a full queue, and one that is shut down, wait for a writer in the middle of a step. */
 #define SETTLE_PATIENCE (50 * MILLISECOND)
+#define DRAIN_PATIENCE (500 * MILLISECOND)
 
 uint64_t queue_chains_started(const pxr_ring *ring)
 {
@@ -112,6 +114,26 @@ void queue_release(pxr_ring *ring, const cursor *last)
     }
 }
 
+void queue_finish_clear(pxr_ring *ring)
+{
+    /* By ticket, so that what is left of each stream has no gap, though writers go on meanwhile. */
+    uint64_t low = ring_window(ring).low;
+    for (uint32_t number = 0, count = blocks_touched(ring); low && number < count; number++) {
+        cursor at;
+        if (!cursor_enter(ring, number, &at))
+            continue;
+        block_view view = block_contents(ring, number);
+        uint32_t end = block_committed(ring, &ring->blocks[number]).step_end;
+        for (uint32_t row = at.row + 1; row < end; row++) {
+            row_header header = view_header(&view, row);
+            if (header.flags & ROW_STEP && header.ticket < low)
+                at.row = row;
+        }
+        queue_release(ring, &at);
+    }
+    atomic_fetch_add(&ring->state->recounts_due, 1);
+}
+
 void queue_announce_room(pxr_ring *ring)
 {
     event_signal(&ring->state->on_room, WAKE_ALL);
@@ -144,11 +166,20 @@ bool queue_recount(pxr_ring *ring)
     return counted;
 }
 
-void queue_recount_after_deaths(pxr_ring *ring, uint64_t *deaths_counted)
+void queue_recount_if_due(pxr_ring *ring, uint64_t *recounts_done)
 {
-    uint64_t deaths = atomic_load(&ring->state->writers_gone);
-    if (deaths != *deaths_counted && queue_recount(ring))
-        *deaths_counted = deaths;
+    uint64_t due = atomic_load(&ring->state->recounts_due);
+    if (due != *recounts_done && queue_recount(ring))
+        *recounts_done = due;
+}
+
+bool queue_is_final(pxr_ring *ring, bool *settled)
+{
+    bool shut_down = ring_is_shut_down(ring);
+    if (shut_down && !*settled)
+        peers_settle(ring, DRAIN_PATIENCE);
+    *settled = shut_down;
+    return shut_down;
 }
 
 bool queue_writers_blocked(pxr_ring *ring)

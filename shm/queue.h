@@ -33,8 +33,15 @@ void queue_announce_room(pxr_ring *ring);
  */
 bool queue_recount(pxr_ring *ring);
 
-/* Recount if a writer has died since `deaths_counted`, which starts as UINT64_MAX. */
-void queue_recount_after_deaths(pxr_ring *ring, uint64_t *deaths_counted);
+/* Recount if a death or a clear calls for it. `recounts_done` starts as UINT64_MAX. */
+void queue_recount_if_due(pxr_ring *ring, uint64_t *recounts_done);
+
+/* Release what the last clear dropped. Consumers call it too, as the clearer may be slow or dead.
+ */
+void queue_finish_clear(pxr_ring *ring);
+
+/* Whether it is shut down, after waiting once for the last steps. `settled` starts as false. */
+bool queue_is_final(pxr_ring *ring, bool *settled);
 
 /* Whether some writer cannot go on until steps are released. */
 bool queue_writers_blocked(pxr_ring *ring);

@@ -5,9 +5,6 @@
 
 #include <inttypes.h>
 
-/* How long a draining queue waits for a writer that is stopped in the middle of its last step. */
-#define DRAIN_PATIENCE (500 * MILLISECOND)
-
 int reader_open(reader *self, pxr_ring *ring, reader_role role, pxr_error *error)
 {
     static const peer_kind kinds[] = {[READER_SAMPLER] = PEER_READER,
@@ -41,8 +38,7 @@ writers_state reader_survey(pxr_ring *ring)
     ring_reap_if_due(ring);
     census writers = peers_count(ring, PEER_WRITER);
     writers_state state = {.live = writers.live, .shut_down = ring_is_shut_down(ring)};
-    if (state.shut_down && ring->config.mode == PXR_QUEUE)
-        peers_settle(ring, DRAIN_PATIENCE);
+
     if (writers.died_pid && !byte_is_locked(ring->fd, LOCK_SUPERVISOR))
         state.died_pid = writers.died_pid;
     return state;

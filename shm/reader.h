@@ -18,7 +18,7 @@ void reader_close(reader *self);
 
 typedef struct writers_state {
     uint32_t live;
-    bool shut_down;    /* and the last steps are visible */
+    bool shut_down;
     uint32_t died_pid; /* the last writer died, and nobody is going to replace it */
 } writers_state;
 

@@ -31,7 +31,7 @@ pxr_ring *ring_retain(pxr_ring *ring);
 extern uint32_t fork_generation;
 int fail_inherited(pxr_error *error, const char *what);
 
-/* Replay mode holds the tickets in [low, head). */
+/* Replay mode holds the tickets in [low, head), and a queue those of them not yet released. */
 typedef struct window {
     uint64_t low;
     uint64_t head;
@@ -41,7 +41,6 @@ window ring_window(const pxr_ring *ring);
 
 int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_error *error);
 
-uint32_t ring_get_mode(const pxr_ring *ring);
 bool ring_is_shut_down(const pxr_ring *ring);
 
 /* Changes when the ring is cleared. Whatever was read before is void then. */

@@ -460,7 +460,7 @@ PXR_API int pxr_vector_writer_reset(pxr_vector_writer *writer, const void *const
 /**
  * Store one step per environment. `index`, unless NULL, gets the tickets, or -1 where the call
  * was an automatic reset. Bad input writes nothing. After a failed wait some environments may be
- * written already: repeat the same call to finish it, or reset.
+ * written already: repeat the same call to finish it, or reset all.
  */
 PXR_API int pxr_vector_writer_step(pxr_vector_writer *writer, const pxr_vector_step *step,
                                    double timeout, int64_t *index, pxr_error *error);
