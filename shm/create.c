@@ -105,6 +105,8 @@ static int fail_no_room(const region_config *config, const char *path, uint64_t 
 {
     char folder[PATH_MAX];
     path_folder(path, folder);
+    /* The size that was asked for, rather than the whole blocks that fit in it. */
+    bytes = config->reserved_at_once ? config->memory : bytes;
     if (config->backing == PXR_BACKING_FILE)
         return fail(error, -ENOSPC,
                     "cannot reserve %s for \"%.300s\": its disk has %s free. Lower memory=, or "

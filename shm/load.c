@@ -134,8 +134,10 @@ static int finish(pxr_transfer *self, pxr_error *error)
     poke(&state->ratio_forgiven, trailer->ratio_forgiven);
     poke(&state->weights_base, trailer->weights_version);
     poke(&state->memory_limited, trailer->memory_limited);
-    if (self->ring->config.mode == PXR_QUEUE)
+    if (self->ring->config.mode == PXR_QUEUE) {
+        queue_finish_clear(self->ring);
         queue_recount(self->ring);
+    }
     int status = ring_announce(self->unborn, self->ring, error);
     self->unborn = NULL;
     self->offset = trailer->file_bytes;

@@ -9,7 +9,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SETTLE_PATIENCE (200 * MILLISECOND)
+/* For a writer in the middle of a step. Once `head` is fixed, waiting costs the oldest steps. */
+#define PATIENCE_BEFORE (200 * MILLISECOND)
+#define PATIENCE_AFTER (5 * MILLISECOND)
+
+/* Writers can lap a small ring whenever the saver loses the processor. */
+#define SAVE_ATTEMPTS 16
 
 /* In the list of blocks, a cursor's ticket is the block's end ticket. */
 static int newest_first(const void *left, const void *right)
@@ -48,10 +53,11 @@ static void fix_window(pxr_transfer *self)
 {
     pxr_ring *ring = self->ring;
     const region_state *state = ring->state;
+    bool settled = peers_settle(ring, PATIENCE_BEFORE);
     window now = ring_window(ring);
     uint32_t max_priority = peek(&state->max_priority);
     self->trailer = (snapshot_trailer){
-        .low = ring->config.mode == PXR_REPLAY ? now.low : 0,
+        .low = now.low,
         .head = now.head,
         .streams_opened = streams_opened(ring),
         .episodes = peek(&state->episodes),
@@ -61,13 +67,33 @@ static void fix_window(pxr_transfer *self)
         .weights_version = max_u64(peek(&state->weights_version), peek(&state->weights_base)),
         .memory_limited = ring_is_memory_limited(ring)};
     memcpy(&self->trailer.max_priority, &max_priority, sizeof max_priority);
-    peers_settle(ring, SETTLE_PATIENCE);
+    self->had_steps = now.low < now.head;
+    /* A step that is still unfinished is the last of its stream, so it leaves a hole but no gap. */
+    peers_settle(ring, settled ? PATIENCE_AFTER : 0);
+}
+
+static void catch_up_with_low(pxr_transfer *self)
+{
+    self->trailer.low = min_u64(ring_window(self->ring).low, self->trailer.head);
+}
+
+static int begin_attempt(pxr_transfer *self, pxr_error *error)
+{
+    self->attempts++;
+    self->checksum = self->ring->config.checksum;
+    self->offset = SNAPSHOT_SCHEMA_OFFSET + self->ring->config.schema_bytes;
+    self->total_bytes = self->offset + sizeof(snapshot_trailer);
+    self->blocks.count = self->blocks_done = 0;
+    fix_window(self);
+    int status = list_blocks(self, error);
+    /* A block evicted before the scan reached it raised `low` first. */
+    catch_up_with_low(self);
+    return status;
 }
 
 /*
  * Copy the block's rows before the fixed head into the record, or fail with errno set. Through the
- * mapping, a ring on disk would be read a page at a time, and all of any ring would become
- * resident.
+ * mapping, a file would be read a page at a time, and all of any ring would become resident.
  */
 static bool copy_block(pxr_transfer *self, const cursor *at, snapshot_record *record)
 {
@@ -136,9 +162,28 @@ static int append(pxr_transfer *self, const void *data, size_t bytes, pxr_error 
     return 0;
 }
 
+/* An empty snapshot of a full ring must not take the place of a good one. */
+static int try_again(pxr_transfer *self, pxr_error *error)
+{
+    if (self->attempts == SAVE_ATTEMPTS)
+        return fail(error, -ENOBUFS,
+                    "the writers of ring \"%s\" overwrite all of it before any can be saved, so "
+                    "\"%.300s\" is left as it was. Pause them, or make the ring larger.",
+                    self->ring->name, self->path);
+    int status = begin_attempt(self, error);
+    if (!status && ftruncate(self->file.fd, (off_t)self->offset) != 0)
+        return fail_to_save(self, error);
+    return status;
+}
+
 static int finish(pxr_transfer *self, pxr_error *error)
 {
     snapshot_trailer *trailer = &self->trailer;
+    /* A clear releases a queue's blocks in any order, so the load has to finish it. */
+    if (self->ring->config.mode == PXR_QUEUE)
+        catch_up_with_low(self);
+    else if (self->had_steps && trailer->low == trailer->head)
+        return try_again(self, error);
     memcpy(trailer->magic, TRAILER_MAGIC, MAGIC_BYTES);
     trailer->file_bytes = self->offset + sizeof *trailer;
     trailer->last_checksum = self->checksum;
@@ -206,7 +251,6 @@ static int open_file(pxr_transfer *self, pxr_error *error)
         return fail_errno(error, "cannot save to \"%.300s\"", self->path);
     snapshot_header header = {.format_version = FORMAT_VERSION};
     memcpy(header.magic, SNAPSHOT_MAGIC, MAGIC_BYTES);
-    self->checksum = ring->config.checksum;
     int status = append(self, &header, sizeof header, error);
     if (!status)
         status = append(self, &ring->config, sizeof ring->config, error);
@@ -223,18 +267,11 @@ int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, px
     status = transfer_make_buffer(self, UINT64_MAX, error);
     if (!status)
         status = open_file(self, error);
-    if (!status) {
-        fix_window(self);
-        self->total_bytes = self->offset + sizeof(snapshot_trailer);
-        status = list_blocks(self, error);
-    }
-    if (status) {
+    if (!status)
+        status = begin_attempt(self, error);
+    if (status)
         pxr_transfer_end(self);
-        return status;
-    }
-    /* A block evicted before the scan reached it raised `low` first. */
-    if (ring->config.mode == PXR_REPLAY)
-        self->trailer.low = min_u64(ring_window(ring).low, self->trailer.head);
-    *transfer = self;
-    return 0;
+    else
+        *transfer = self;
+    return status;
 }

@@ -72,7 +72,9 @@ struct pxr_transfer {
 
     cursor_list blocks;
     size_t blocks_done;
-    uint8_t *record; /* room for the largest */
+    uint32_t attempts; /* of a save */
+    bool had_steps;    /* when this attempt began */
+    uint8_t *record;   /* room for the largest */
 };
 
 int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,

@@ -2,3 +2,14 @@
 add_library(storage_support STATIC sample.c sandbox.c)
 target_include_directories(storage_support
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/lib/include)
+
+add_library(storage_fixture STATIC fixture.c)
+target_link_libraries(storage_fixture PUBLIC storage_support deps::cmocka)
+
+foreach(suite cgroups containers damage files limits names quantities snapshots)
+  pixring_add_test(storage_${suite} test_${suite}.c)
+  target_link_libraries(storage_${suite} PRIVATE storage_fixture)
+endforeach()
+if(PIXRING_SANITIZE)
+  target_compile_definitions(storage_cgroups PRIVATE SANITIZED)
+endif()
