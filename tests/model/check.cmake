@@ -1,0 +1,37 @@
+# Verify ring.pml once. Takes SPIN, COMPILER, FOLDER, DEFINES and, for a mutant, VIOLATES.
+
+function(run)
+  execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${FOLDER} RESULT_VARIABLE failed
+                  OUTPUT_VARIABLE output ERROR_VARIABLE output)
+  if(failed)
+    message(FATAL_ERROR "${ARGV0} failed: ${failed}\n${output}")
+  endif()
+  set(output "${output}" PARENT_SCOPE)
+endfunction()
+
+# Spin writes its verifier and any trail beside the model.
+file(REMOVE_RECURSE ${FOLDER})
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/ring.pml DESTINATION ${FOLDER})
+separate_arguments(DEFINES)
+list(TRANSFORM DEFINES PREPEND -D)
+run(${SPIN} "-P${COMPILER} -E -x c" ${DEFINES} -a ring.pml)
+
+# A mutant fails sooner than the optimiser would finish.
+set(optimise -O1)
+if(VIOLATES)
+  set(optimise -O0)
+endif()
+# Partial-order reduction is unsound with `provided`, which is how a writer is killed.
+run(${COMPILER} -w ${optimise} -DSAFETY -DNOFAIR -DNOREDUCE -DMEMLIM=1024 pan.c -o pan)
+# -E: a stopped process may stay anywhere. -n: no list of the code that a scenario leaves out.
+run(./pan -E -n -w22)
+
+if(VIOLATES)
+  if(NOT output MATCHES "assertion violated ${VIOLATES} ")
+    message(FATAL_ERROR "This mutant must violate ${VIOLATES}.\n${output}")
+  endif()
+elseif(NOT output MATCHES "errors: 0\n" OR output MATCHES "too small|not completed|MEMLIM")
+  message(FATAL_ERROR "The search found an error, or was not exhaustive.\n${output}")
+endif()
+string(REGEX MATCH "[0-9]+ states, stored" states "${output}")
+message(STATUS "${states}")
