@@ -1,0 +1,1 @@
+"""pixring beside Stable-Baselines3, TorchRL and cpprb, on the same recorded frames."""
