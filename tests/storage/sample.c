@@ -239,9 +239,7 @@ int64_t sample_check_all(pxr_ring *ring, uint32_t feed, int64_t *actions, pxr_er
     pxr_read_options options = PXR_READ_OPTIONS_INIT;
     options.read = PXR_READ_GATHER;
     options.feed = feed;
-    options.parts = PXR_PART_OBS | PXR_PART_ACTION | PXR_PART_EXTRAS | PXR_PART_NEXT_OBS |
-                    PXR_PART_REWARD | PXR_PART_TERMINATED | PXR_PART_TRUNCATED | PXR_PART_INDEX |
-                    PXR_PART_FIRST | PXR_PART_STREAM;
+    options.parts = SAMPLE_PARTS;
     if (stats.mode == PXR_QUEUE) {
         options.read = PXR_READ_ROLLOUTS;
         options.batch_size = 1;

@@ -12,6 +12,11 @@
 #define SAMPLE_STACK 4
 #define SAMPLE_METADATA "{\"sample\": true}"
 
+/* What a loader must give for its batches to be checked. */
+#define SAMPLE_PARTS                                                                               \
+    (PXR_PART_OBS | PXR_PART_ACTION | PXR_PART_EXTRAS | PXR_PART_NEXT_OBS | PXR_PART_REWARD |      \
+     PXR_PART_TERMINATED | PXR_PART_TRUNCATED | PXR_PART_INDEX | PXR_PART_FIRST | PXR_PART_STREAM)
+
 enum sample_field { SAMPLE_PIXELS, SAMPLE_VELOCITY, SAMPLE_ACTION, SAMPLE_LOGP, SAMPLE_FIELDS };
 
 /* Stacks of side x side pixels. */
