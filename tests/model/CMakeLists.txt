@@ -25,7 +25,7 @@ set(evicting "SLOTS=32 STEPS_0=4 STEPS_1=4")
 set(reading "SLOTS=32 STEPS_0=2 STEPS_1=1 READER EMPTY_BLOCK")
 set(lapping "SLOTS=2 STEPS_0=2 STEPS_1=2 READER")
 set(reaping "SLOTS=3 STEPS_0=3 STEPS_1=2 REAPER")
-set(reading_the_dead "SLOTS=32 STEPS_0=0 STEPS_1=1 READER REAPER")
+set(reading_the_dead "SLOTS=32 STEPS_0=2 STEPS_1=1 READER REAPER")
 
 foreach(scenario evicting reading lapping reaping reading_the_dead)
   pixring_add_model(${scenario} "${${scenario}}")

@@ -419,6 +419,10 @@ proctype reader()
     byte found_at, found_generation, found_row;
     byte link, link_generation, link_sequence, scan;
     bool sealed, live, improved, right;
+#ifdef REAPER
+    /* To keep the search small, only from the last step that writer 1 wrote while warming up. */
+    wanted = WARM_UP - 2;
+#else
     atomic {
         WINDOW_LOW < head -> wanted = WINDOW_LOW;
         do
@@ -426,6 +430,7 @@ proctype reader()
         :: break
         od
     }
+#endif
     cursor_find();
     cursor_next();
     right = blocks[found_at].frame[found_row - 1] == frame_of[wanted] - 1 &&
