@@ -1,0 +1,16 @@
+"""What the adapters share."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def needs(extra: str) -> Iterator[None]:
+    """Around an adapter's imports: a missing library says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"pixring.{extra} needs {error.name}. Run: pip install 'pixring[{extra}]'",
+            name=error.name,
+        ) from error

@@ -1,0 +1,177 @@
+"""Record: wrap a Gymnasium env or vector env, and its steps go into a ring."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from . import _adapter, _options, _schema
+from ._ring import Ring
+from ._writer import VectorWriter, Writer
+
+with _adapter.needs("gymnasium"):
+    import gymnasium
+    from gymnasium.vector import VectorEnv, VectorWrapper
+
+__all__ = ["Record"]
+
+
+def _check_fits(has: Any, wants: Any, label: str) -> None:
+    """Nesting and shapes must agree. Whether a dtype holds a value is checked as it is written."""
+    if isinstance(has, dict) and isinstance(wants, dict) and has.keys() == wants.keys():
+        for key in has:
+            _check_fits(has[key], wants[key], f"{label}.{key}")
+    elif isinstance(has, tuple) and isinstance(wants, tuple) and len(has) == len(wants):
+        for position, pair in enumerate(zip(has, wants, strict=True)):
+            _check_fits(pair[0], pair[1], f"{label}.{position}")
+    elif not (
+        hasattr(has, "shape")
+        and hasattr(wants, "shape")
+        and (has.shape == wants.shape or {*has.shape, *wants.shape} == {1})
+    ):
+        raise ValueError(
+            f"{label} is {wants} in the environment, but {has} in the ring. Make the ring from "
+            "the spaces of the environment that Record wraps."
+        )
+
+
+class Record:
+    """A wrapper that writes every step of `env` to `ring`, and changes nothing else.
+
+    It is a gymnasium.Wrapper, or for a vector env a VectorWrapper with a stream per environment.
+    With no `ring`, it makes one from the env's spaces and Ring's `options`. `timeout` bounds each
+    wait for room. `autoreset` is needed only for a vector env that does not state its mode.
+    """
+
+    env: Any
+    _writer: Any = None
+
+    def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Self:
+        kind: Any = cls
+        if cls is Record:
+            kind = _RecordVector if isinstance(env, VectorEnv) else _RecordSingle
+        made: Self = object.__new__(kind)
+        return made
+
+    def __init__(
+        self,
+        env: Any,
+        ring: Ring | None = None,
+        *,
+        timeout: float | None = None,
+        autoreset: str | enum.Enum | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise TypeError(f"Record wraps a Gymnasium Env or VectorEnv, not {env!r:.80}.")
+        super().__init__(env)  # type: ignore[call-arg]
+        _options.seconds(timeout)
+        self._timeout = timeout
+        self._autoreset = _autoreset_of(env, autoreset)
+        spaces = env.observation_space, env.action_space
+        if isinstance(env, VectorEnv):
+            spaces = env.single_observation_space, env.single_action_space
+            if ring is None:
+                options.setdefault("streams", env.num_envs)
+        if ring is None:
+            ring = Ring(*spaces, **options)
+        elif not isinstance(ring, Ring):
+            raise TypeError(f"ring must be a pixring.Ring, not {ring!r:.80}.")
+        elif options:
+            raise TypeError(
+                f"{', '.join(options)} cannot be set on a ring that exists. Give Record a ring, "
+                "or the options to make one."
+            )
+        wanted = _schema.from_spaces(*spaces, None, 1, 0)
+        _check_fits(ring.observation_space, wanted.spaces(wanted.observation), "obs")
+        _check_fits(ring.action_space, wanted.spaces(wanted.action), "action")
+        self._ring = ring
+        self._extras = tuple(ring.extras)
+        self._in_step = False  # with the env: no reset or step has gone unrecorded
+
+    @property
+    def ring(self) -> Ring:
+        """It stays open after close()."""
+        return self._ring
+
+    @property
+    def writer(self) -> Writer | VectorWriter:
+        """For flush() and act(). It opens at first use, in the process that steps the env."""
+        if self._writer is None:
+            if self._autoreset is None:
+                self._writer = self._ring.writer(self._timeout)
+            else:
+                count = self.env.num_envs
+                self._writer = self._ring.vector_writer(count, self._autoreset, self._timeout)
+        writer: Writer | VectorWriter = self._writer
+        return writer
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        writer = self.writer
+        # Read first, because Gymnasium takes the mask out of the options.
+        mask = options.get("reset_mask") if options and self._autoreset else None
+        whole = mask is None or bool(np.all(mask))
+        in_step, self._in_step = whole or self._in_step, False
+        obs, info = self.env.reset(seed=seed, options=options)
+        if isinstance(writer, VectorWriter):
+            writer.reset(obs, mask)
+        else:
+            writer.reset(obs)
+        self._in_step = in_step
+        return obs, info
+
+    def step(self, action: Any, **extras: Any) -> tuple[Any, Any, Any, Any, Any]:
+        """`extras` are the ring's, and `priority`. Those not given are looked for in the info."""
+        if not self._in_step:
+            raise gymnasium.error.ResetNeeded(
+                "Record has no episode to continue: none was started, or its last step could not "
+                "be stored. Call reset()."
+            )
+        self._in_step = False
+        # Some environments clip the action in place.
+        taken = action.copy() if isinstance(action, np.ndarray) else action
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if isinstance(info, Mapping):
+            extras = {name: info[name] for name in self._extras if name in info} | extras
+        self._writer.step(taken, obs, reward, terminated, truncated, info, **extras)
+        self._in_step = True
+        return obs, reward, terminated, truncated, info
+
+    def close(self, **options: Any) -> None:
+        writer, self._writer, self._in_step = self._writer, None, False
+        try:
+            if writer is not None:
+                writer.close()
+        finally:
+            self.env.close(**options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy writes to the same ring, through streams of its own."""
+        return vars(self) | {"_writer": None, "_in_step": False}
+
+
+def _autoreset_of(env: Any, given: str | enum.Enum | None) -> str | None:
+    if not isinstance(env, VectorEnv):
+        if given is not None:
+            raise TypeError("autoreset is for vector envs. Leave it out.")
+        return None
+    # In some versions of Gymnasium all vector envs of a kind share one metadata dict.
+    mode = given or getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+    if mode is None:
+        raise ValueError(
+            f"{env} does not state its autoreset mode. Pass autoreset='next_step', 'same_step' "
+            "or 'disabled'."
+        )
+    name = mode.name.lower() if isinstance(mode, enum.Enum) else mode
+    modes = ("next_step", "same_step", "disabled")
+    return modes[_options.choice("autoreset", name, modes)]
+
+
+class _RecordSingle(Record, gymnasium.Wrapper[Any, Any, Any, Any]):
+    """What Record gives for an Env."""
+
+
+# VectorEnv.step calls its parameter "actions".
+class _RecordVector(Record, VectorWrapper):  # type: ignore[misc]
+    """What Record gives for a VectorEnv."""

@@ -1,0 +1,328 @@
+"""pixring.torchrl.ReplayBuffer, beside TorchRL's own."""
+
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from tensordict import TensorDict, lazy_stack
+from test_record_support import stacking
+from test_torchrl_support import assert_same, chase, chases, head
+from torchrl.collectors import Collector
+from torchrl.data import (
+    LazyTensorStorage,
+    ListStorage,
+    PrioritizedSampler,
+    SamplerWithoutReplacement,
+    SliceSampler,
+    TensorDictReplayBuffer,
+)
+from torchrl.data.replay_buffers.scheduler import LinearScheduler
+from torchrl.envs import MultiStepTransform
+from torchrl.modules import QValueActor
+from torchrl.objectives import DQNLoss, SoftUpdate
+
+from pixring.torchrl import ReplayBuffer
+
+
+@pytest.fixture(scope="module")
+def rollout():
+    """[3, 100] steps, with terminations and truncations."""
+    torch.manual_seed(0)
+    env = chases()
+    env.set_seed(0)
+    collector = Collector(env, frames_per_batch=300, total_frames=300)
+    [data] = collector
+    collector.shutdown()
+    assert data["next", "terminated"].any() and data["next", "truncated"].any()
+    data.names = None
+    return data
+
+
+@pytest.fixture
+def steps(rollout):
+    return rollout.reshape(-1).clone()
+
+
+def numbered(numbers):
+    numbers = torch.as_tensor(numbers).float()
+    return TensorDict({"x": numbers, ("next", "x"): numbers + 1}, numbers.shape)
+
+
+def test_it_holds_and_samples_what_torchrls_buffer_does(steps):
+    ours, theirs = (
+        kind(storage=LazyTensorStorage(170), generator=torch.Generator().manual_seed(1))
+        for kind in (ReplayBuffer, TensorDictReplayBuffer)
+    )
+    for part in steps.split(70):
+        assert ours.extend(part.clone()).tolist() == theirs.extend(part.clone()).tolist()
+        assert ours.add(part[0].clone()) == theirs.add(part[0].clone())
+        assert (len(ours), ours.write_count) == (len(theirs), theirs.write_count)
+        assert_same(ours.sample(64), theirs.sample(64))
+    for index in (slice(None), slice(5, 50, 7), 3, -1, torch.tensor([9, 2])):
+        assert_same(ours[index], theirs[index].exclude("index"))
+    with pytest.raises(IndexError, match="170"):
+        ours[170]
+    assert stacking(ours.ring) == [(4, 0)]
+
+
+ORDERS = {
+    "[B, T]": lambda data: data.split(10, dim=1),
+    "flattened": lambda data: [part.reshape(-1) for part in data.split(10, dim=1)],
+    "step by step": lambda data: data.unbind(1),
+    "[T, B]": lambda data: [data.permute(1, 0)],
+    "lazy stack": lambda data: [lazy_stack(data.unbind(1), 1)],
+}
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+@pytest.mark.parametrize("order", ORDERS)
+def test_frames_are_stored_once_however_environments_are_interleaved(rollout, order, with_ids):
+    data = rollout.clone() if with_ids else rollout.exclude("collector").clone()
+    buffer = ReplayBuffer(1000)
+    for part in ORDERS[order](data):
+        index = buffer.extend(part)
+        assert_same(buffer[index], part.exclude("index"))
+    episodes = rollout["collector", "traj_ids"].unique().numel()
+    assert buffer.ring.gather(np.arange(300)).first.sum() <= episodes
+    assert stacking(buffer.ring) == [(4, 0)]
+
+
+@pytest.mark.parametrize("make_env", [chase, chases])
+def test_torchrls_own_collector_can_fill_it(make_env):
+    buffer = ReplayBuffer(100)
+    collector = Collector(make_env, frames_per_batch=30, total_frames=60, replay_buffer=buffer)
+    assert list(collector) == [None, None]
+    held = buffer[:]
+    assert len(held) == 60
+    assert torch.equal(held["next", "image"][:, :3], held["image"][:, 1:])
+
+
+def test_shuffled_steps_come_back_exact_through_few_streams(steps):
+    shuffled = steps[torch.randperm(300)].exclude("collector")
+    buffer = ReplayBuffer(1000, streams=4, codec="zstd")
+    buffer.extend(shuffled.clone())
+    assert_same(buffer[:], shuffled)
+    assert buffer.ring.stats()["writers"] <= 4
+
+
+def test_any_keys_nesting_and_dtypes_come_back_exact():
+    def image():
+        return torch.rand(6, 20, 20, 3)
+
+    data = TensorDict(
+        {
+            ("camera", "left"): image(),
+            ("next", "camera", "left"): image(),
+            "camera.left": torch.arange(6) + 2**53,
+            "goal": image(),
+            "hidden": torch.rand(6, 5, dtype=torch.bfloat16),
+            ("next", "hidden"): torch.rand(6, 2, dtype=torch.float64),
+            ("next", "reward"): torch.rand(6, 3, dtype=torch.float64),
+            "agents": TensorDict({"action": torch.rand(6, 2, 4, requires_grad=True)}, [6, 2]),
+            "obs": torch.ones(6, dtype=torch.bool),
+            "empty": TensorDict({}, [6]),
+        },
+        [6],
+    )
+    for wanted in (data, data.exclude("next"), data.select(("next", "reward"))):
+        buffer = ReplayBuffer(10)
+        buffer.extend(wanted.copy())
+        assert_same(buffer[:], wanted)
+
+
+def test_dqn_loss_learns_from_prioritized_samples(steps):
+    torch.manual_seed(0)
+    actor = QValueActor(head(2, "action_value"), in_keys=["image"], spec=chase().action_spec)
+    loss = DQNLoss(actor, action_space="categorical")
+    loss.make_value_estimator(gamma=0.1)
+    SoftUpdate(loss, tau=0.1)
+    optimizer = torch.optim.Adam(loss.parameters(), 1e-3)
+    buffer = ReplayBuffer(1000, alpha=0.7, beta=0.5, batch_size=32)
+    buffer.extend(steps)
+    before = loss(buffer[:])["loss"].item()
+    for _ in range(150):
+        batch = buffer.sample()
+        optimizer.zero_grad()
+        loss(batch)["loss"].backward()
+        optimizer.step()
+        buffer.update_tensordict_priority(batch)
+    assert loss(buffer[:])["loss"].item() < 0.8 * before
+    held = buffer.ring.priorities(batch["index"])
+    np.testing.assert_allclose(held, batch["td_error"].ravel(), rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("given", ["options", "sampler"])
+def test_sampling_follows_priorities_and_a_scheduler(given):
+    torch.manual_seed(0)
+    sampler = PrioritizedSampler(4, alpha=1, beta=0.5)
+    options = {"sampler": sampler} if given == "sampler" else {"alpha": 1, "beta": 0.5}
+    buffer = ReplayBuffer(storage=ListStorage(4), **options)
+    index = buffer.extend(numbered(range(6)))[2:]
+    buffer.update_priority(index, torch.tensor([1.0, 0, 4, 0]))
+    batch, info = buffer.sample(4000, return_info=True)
+    assert set(batch["x"].tolist()) == {2, 4}
+    assert (batch["x"] == 4).float().mean() == pytest.approx(0.8, abs=0.03)
+    assert torch.equal(buffer[info["index"]]["x"], batch["x"])
+    assert batch["priority_weight"].min() == pytest.approx(0.5, rel=1e-4)
+    LinearScheduler(sampler if given == "sampler" else buffer, "beta", 1.0, 1).step()
+    assert buffer.sample(4000)["priority_weight"].min() == pytest.approx(0.25, rel=1e-4)
+
+
+def test_priorities_come_with_the_data_and_stale_or_bad_ones_change_nothing():
+    buffer = ReplayBuffer(4, prioritized=True)
+    buffer.extend(numbered(range(4)))
+    stale = buffer.sample(8).set("td_error", torch.full((8,), 50.0))
+    buffer.extend(numbered([[4, 5]]).set("td_error", torch.tensor([[[1.0, 2], [3, 0]]])))
+    buffer.add(numbered(6).set("td_error", 4.0))
+    buffer.add(numbered(7))
+    buffer.update_tensordict_priority(stale)
+    with pytest.raises(ValueError, match="priorit"):
+        buffer.update_priority([0, 1], [1.0, float("nan")])
+    assert buffer.ring.priorities([4, 5, 6, 7]).tolist() == [2, 3, 4, 4]
+
+
+def test_priorities_and_steps_survive_a_corrected_guess_at_stacking():
+    frames = torch.randint(0, 256, (20, 20, 20), dtype=torch.uint8)
+    frames[:5] = 0
+    stacks = frames.unfold(0, 3, 1).permute(0, 3, 1, 2)  # these would pass for RGB
+    data = TensorDict({"pixels": stacks[:-1], ("next", "pixels"): stacks[1:]}, [17])
+    buffer = ReplayBuffer(100, prioritized=True)
+    buffer.update_priority(buffer.extend(data[:2]), [0.25, 0.5])
+    buffer.sample(2)
+    buffer.extend(data[2:])
+    assert stacking(buffer.ring) == [(3, 0)]
+    assert buffer.ring.priorities([0, 1]).tolist() == [0.25, 0.5]
+    assert_same(buffer[:], data)
+    assert buffer.sample(200)["index"].max() == 16
+
+
+def test_ppos_minibatches_give_each_step_once_an_epoch():
+    storage, sampler = LazyTensorStorage(12), SamplerWithoutReplacement()
+    buffer = ReplayBuffer(storage=storage, sampler=sampler, batch_size=4)
+    for first in (0, 100):
+        data = numbered(range(first, first + 12))
+        for _ in range(2):
+            buffer.extend(data)
+            assert sorted(torch.cat([batch["x"] for batch in buffer])) == data["x"].tolist()
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_empty_drops_every_step(prioritized):
+    buffer = ReplayBuffer(10, prioritized=prioritized)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="empty"):
+            buffer.sample(1)
+        buffer.extend(numbered(range(7)))
+        buffer.sample(1)
+        buffer.empty()
+        assert (len(buffer), buffer.write_count) == (0, 0)
+    assert buffer.extend(numbered([50, 51])).tolist() == [0, 1]
+    assert set(buffer.sample(99)["x"].tolist()) == {50, 51}
+
+
+def test_transforms_prefetch_and_image_options_apply(steps):
+    buffer = ReplayBuffer(1000, image_dtype="float32", batch_size=8, prefetch=2, device="cpu")
+    buffer.append_transform(lambda data: data.set("twice", 2 * data["observation"]))
+    buffer.extend(steps)
+    for _ in range(4):
+        batch = buffer.sample()
+        wanted = steps[batch["index"]]
+        assert batch.device == torch.device("cpu")
+        assert torch.equal(batch["next", "image"], wanted["next", "image"] / 255)
+        assert torch.equal(batch["twice"], 2 * wanted["observation"])
+
+
+def test_n_step_transform_gives_what_it_gives_in_torchrls_buffer(steps):
+    ours, theirs = (
+        kind(storage=LazyTensorStorage(99), transform=MultiStepTransform(3, 0.9))
+        for kind in (ReplayBuffer, TensorDictReplayBuffer)
+    )
+    for part in steps[:60].split(20):
+        ours.extend(part.clone())
+        theirs.extend(part.clone())
+    assert_same(ours[:], theirs[:].exclude("index"))
+
+
+@pytest.mark.parametrize("way", ["state_dict", "dumps", "pickle"])
+def test_a_checkpoint_holds_the_steps_and_priorities(steps, tmp_path, way):
+    first, second = (ReplayBuffer(200, prioritized=True) for _ in range(2))
+    first.extend(steps[:250])
+    first.update_priority(7, 1e12)
+    first.sample(1)
+    if way == "state_dict":
+        file = io.BytesIO()
+        torch.save(first.state_dict(), file)
+        second.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    elif way == "dumps":
+        first.dumps(tmp_path)
+        second.loads(tmp_path)
+    else:
+        second = pickle.loads(pickle.dumps(first))
+    assert second.sample(5)["index"].tolist() == [7] * 5
+    assert second.extend(steps[250:]).tolist() == list(range(50, 100))
+    assert (first.write_count, second.write_count) == (250, 300)
+    assert_same(second[:], torch.cat([steps[200:], steps[100:200]]).exclude("index"))
+
+
+def test_a_buffer_short_of_memory_says_so_and_samples_its_newest_steps():
+    data = numbered(range(2000))
+    data["pixels"] = data["next", "pixels"] = torch.randint(0, 256, (2000, 32, 32)).byte()
+    buffer = ReplayBuffer(2000, memory="512KiB")
+    with pytest.warns(RuntimeWarning, match="memory"):
+        buffer.extend(data)
+    assert 0 < len(buffer) < 500
+    assert sorted(buffer[:]["x"].tolist()) == list(range(2000 - len(buffer), 2000))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda data: data.exclude(("next", "x")), r"\('next', 'x'\) is missing"),
+        (lambda data: data.set("y", data["x"]), "'y' is new"),
+        (lambda data: data.set("x", data["x"].double()), "'x' is float64"),
+        (lambda data: data.set("x", torch.zeros(2, 3)), r"'x' is float32\[3\]"),
+        (lambda data: data[0], "add"),
+        (lambda data: data.reshape(1, 2), "ndim=1"),
+    ],
+)
+def test_a_bad_batch_is_refused_by_name_and_changes_nothing(spoil, named):
+    buffer = ReplayBuffer(storage=LazyTensorStorage(10))
+    buffer.extend(numbered([1, 2]))
+    with pytest.raises(ValueError, match=named):
+        buffer.extend(spoil(numbered([3, 4])))
+    assert (buffer[:]["x"].tolist(), buffer.write_count) == ([1, 2], 2)
+
+
+@pytest.mark.parametrize("value", ["text", torch.zeros(2, dtype=torch.cfloat), torch.zeros(2, 0)])
+def test_an_entry_that_a_ring_cannot_hold_is_refused_by_name(value):
+    data = numbered([1, 2])
+    data["odd"] = value
+    with pytest.raises(TypeError, match="'odd'"):
+        ReplayBuffer(10).extend(data)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"capacity": None}, "capacity"),
+        ({"capacity": None, "storage": ListStorage()}, "max_size"),
+        ({"sampler": SliceSampler(slice_len=4)}, "SliceSampler"),
+        ({"shared": True}, "shared"),
+        ({"dim_extend": 1}, "dim_extend"),
+        ({"alpha": -1}, "alpha"),
+        ({"codec": "jpeg"}, "codec"),
+        ({"level": 99}, "level"),
+        ({"memory": "lots"}, "memory"),
+        ({"image_dtype": "int8"}, "image_dtype"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_at_construction(options, named):
+    with pytest.raises((TypeError, ValueError), match=named):
+        ReplayBuffer(**{"capacity": 10, **options})
+
+
+def test_sharing_with_other_processes_is_refused_rather_than_losing_their_steps():
+    with pytest.raises(TypeError, match="one process"):
+        ReplayBuffer(10).share()
