@@ -140,8 +140,8 @@ static bool compare_feeds(const char *title, uint32_t codec, uint64_t memory, ui
 
 int main(int argc, char **argv)
 {
-    uint64_t memory;
-    uint64_t rounds;
+    uint64_t memory = 0;
+    uint64_t rounds = 0;
     check(argc >= 2 && argc <= 4, "usage: cold_file FOLDER [SIZE [ROUNDS]]");
     check(!pxr_parse_size(argc > 2 ? argv[2] : "1GiB", &memory, &error) &&
               !pxr_parse_count(argc > 3 ? argv[3] : "9", &rounds, &error),

@@ -302,13 +302,13 @@ static int create(const pxr_schema *schema, const pxr_ring_options *options, pxr
                   pxr_error *error)
 {
     region_config config;
-    unborn_ring *unborn;
-    pxr_ring *ring;
+    unborn_ring *unborn = NULL;
+    pxr_ring *ring = NULL;
     pxr_reclaim();
     int status = plan(&config, schema, options, error);
     if (!status)
         status = ring_prepare(&config, schema, options, &unborn, &ring, error);
-    if (status)
+    if (status || !ring)
         return status;
     status = ring_announce(unborn, ring, error);
     if (status)

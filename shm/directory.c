@@ -240,21 +240,39 @@ bool entry_retire(int fd, const char *name, const char *file)
     return ours && !config.keep;
 }
 
-static bool reclaim_entry(const char *name)
+static bool stat_own_entry(const char *name, struct stat *facts)
 {
     char path[PATH_MAX];
-    char file[PATH_MAX];
+    entry_path(name, path);
+    return lstat(path, facts) == 0 && facts->st_uid == geteuid();
+}
+
+bool entry_drop_dangling(const char *name)
+{
+    char path[PATH_MAX];
     struct stat before;
     struct stat after;
+    if (!stat_own_entry(name, &before) || !S_ISLNK(before.st_mode))
+        return false;
+    int fd = entry_open(name, path);
+    if (fd >= 0)
+        close(fd);
+    if (fd >= 0 || errno != ENOENT)
+        return false;
     entry_path(name, path);
-    if (lstat(path, &before) != 0 || before.st_uid != geteuid())
+    return lstat(path, &after) == 0 && after.st_ino == before.st_ino && unlink(path) == 0;
+}
+
+static bool reclaim_entry(const char *name)
+{
+    char file[PATH_MAX];
+    struct stat facts;
+    if (!stat_own_entry(name, &facts))
         return false;
     int fd = entry_open(name, file);
-    if (fd < 0) {
-        bool dangling = errno == ENOENT && S_ISLNK(before.st_mode);
-        return dangling && lstat(path, &after) == 0 && after.st_ino == before.st_ino &&
-               unlink(path) == 0;
-    }
+    /* That looks a second time, as a memfd may have changed hands behind the first search. */
+    if (fd < 0)
+        return errno == ENOENT && entry_drop_dangling(name);
     bool removed = entry_retire(fd, name, file[0] ? file : NULL);
     close(fd);
     return removed;

@@ -32,6 +32,9 @@ int header_read_region(int fd, const char *label, region_config *config, pxr_sch
 /* Make the entry of a file or a memfd. False with errno; EEXIST if the name is taken. */
 bool entry_link(const char *name, const char *target);
 
+/* Remove this user's link if the file or memfd behind it is gone. True if it was removed. */
+bool entry_drop_dangling(const char *name);
+
 /* Set or clear an OFD lock on one byte, without waiting. */
 bool byte_lock(int fd, uint64_t byte, short type);
 

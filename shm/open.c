@@ -48,7 +48,9 @@ int pxr_ring_open(const char *name, pxr_ring **out, pxr_error *error)
 
 static bool register_file(const char *name, const char *path, int fd)
 {
-    return entry_link(name, path) || entry_means(name, fd);
+    /* If the file was moved, its name still points to where it was. */
+    return entry_link(name, path) || entry_means(name, fd) ||
+           (entry_drop_dangling(name) && entry_link(name, path));
 }
 
 /* Other processes find a ring by its name, so a copy of a file needs one of its own. */
@@ -75,8 +77,6 @@ int pxr_ring_open_path(const char *path, pxr_ring **out, pxr_error *error)
     int status = handle_attach(fd, "", resolved, &ring, error);
     if (status)
         return status;
-    /* If the file was moved, its name still points to where it was. */
-    pxr_reclaim();
     handles_lock();
     if (!file_is_at(ring->fd, resolved))
         status =

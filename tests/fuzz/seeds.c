@@ -42,8 +42,8 @@ static void export_packets(pxr_ring *ring, sample_writer *writer)
     size_t used = 0;
     require(!pxr_exporter_open(ring, &exporter, &error), "an exporter opens", &error);
     for (int round = 0; round < 3; round++) {
-        const void *packet;
-        size_t bytes;
+        const void *packet = "";
+        size_t bytes = 0;
         require(!pxr_exporter_next(exporter, 1, 0, &packet, &bytes, &error) &&
                     !sample_step(writer, &error),
                 "steps are exported", &error);
@@ -66,8 +66,8 @@ static void seed_ring(uint32_t mode, uint32_t codec)
     options.streams = 2;
     options.capacity = 32;
     options.memory = 24 << 10;
-    pxr_ring *ring;
-    sample_writer writer;
+    pxr_ring *ring = NULL;
+    sample_writer writer = {0};
     size_t weight_bytes = 8;
     require(!sample_create(SEED_SIDE, &options, &ring, &error) &&
                 !sample_fill(ring, 2, mode == PXR_QUEUE ? 10 : 90, &error) &&

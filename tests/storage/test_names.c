@@ -129,6 +129,15 @@ static void creating_reclaims_stale_rings_and_no_others(void)
     child_finish(&alive);
 }
 
+static void the_rings_of_a_killed_process_can_all_be_reopened(void)
+{
+    child doomed = child_start(hold_stale_rings);
+    child_resume(&doomed);
+    child_kill(&doomed);
+    expect_steps_and_close(open_file("stale2"), 5);
+    expect_steps_and_close(open_ring("stale0"), 5);
+}
+
 static void opening_and_exiting_leaves_a_ring_intact(void)
 {
     child owner = child_start(hold_live_rings);
@@ -279,6 +288,7 @@ int main(void)
         TEST(odd_names_work_and_are_listed_in_order),
         TEST(things_that_are_no_rings_are_left_alone),
         TEST(creating_reclaims_stale_rings_and_no_others),
+        TEST(the_rings_of_a_killed_process_can_all_be_reopened),
         TEST(opening_and_exiting_leaves_a_ring_intact),
         TEST(a_forked_child_is_a_user_like_any_other),
         TEST(a_ring_in_use_is_removed_only_by_force),

@@ -1,5 +1,6 @@
-#include "shm/layout.h"
 #include "shm/protocol.h"
+#include "shm/snapshot.h"
+#undef fail
 #include "tests/storage/fixture.h"
 
 #include <fcntl.h>
@@ -345,6 +346,22 @@ static void expect_only_the_earlier_snapshot(const char *folder, const char *pat
     expect_steps_and_close(load_ring(path), 20);
 }
 
+static void a_save_that_is_always_lapped_leaves_the_earlier_snapshot(void)
+{
+    save_small_ring(FILE_NAME, 20);
+    pxr_ring *ring = make_ring(OPTIONS(.capacity = 20, .memory = 48 * KIB), 20);
+    pxr_transfer *save;
+    int status = pxr_save_begin(ring, FILE_NAME, &save, &error);
+    while (!status && !save->complete) {
+        expect_ok(sample_fill(ring, 1, 100, &error));
+        status = save->step(save, &error);
+    }
+    expect_error(status, -ENOBUFS, "left as it was", "Pause them");
+    pxr_transfer_end(save);
+    pxr_ring_close(ring);
+    expect_only_the_earlier_snapshot(".", FILE_NAME);
+}
+
 static void pause_in_mid_save(void)
 {
     pxr_transfer *save;
@@ -462,6 +479,7 @@ int main(void)
         TEST(a_queue_saved_in_mid_clear_loads_cleared),
         TEST(snapshots_taken_while_writers_run_are_whole),
         TEST(transfers_move_in_pieces_and_appear_only_when_complete),
+        TEST(a_save_that_is_always_lapped_leaves_the_earlier_snapshot),
         TEST(a_killed_save_leaves_the_earlier_snapshot),
         TEST(a_save_onto_a_full_disk_leaves_the_earlier_snapshot),
         TEST(a_late_write_error_leaves_the_earlier_snapshot),
