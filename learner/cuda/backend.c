@@ -274,9 +274,9 @@ static int refuse_capture(cuda_stream stream, pxr_error *error)
     int status = driver_check(driver.stream_capturing(stream, &capturing), "use the stream", error);
     if (status || !capturing)
         return status;
-    return fail(error, -EINVAL,
-                "a batch cannot be read while its stream is capturing a CUDA graph. Read it before "
-                "the capture, and copy it into the graph's inputs.");
+    return fail(
+        error, -EINVAL,
+        "a batch cannot be read while its stream is capturing a CUDA graph. " CAPTURE_ADVICE);
 }
 
 static int cuda_expand(backend *base, staging *slot, const staged_output *outputs, uint32_t count,

@@ -105,7 +105,7 @@ bool driver_inherited(void)
 const char *driver_error_name(cuda_result result)
 {
     const char *name = NULL;
-    return driver.error_name(result, &name) == 0 && name ? name : "an unknown CUDA error";
+    return driver.error_name && driver.error_name(result, &name) == 0 && name ? name : "an unknown CUDA error";
 }
 
 int driver_check(cuda_result result, const char *action, pxr_error *error)
@@ -118,6 +118,16 @@ int driver_check(cuda_result result, const char *action, pxr_error *error)
                     "cannot %s: %s. Lower batch_size or prefetch, or free some memory "
                     "(torch.cuda.empty_cache() returns what torch holds).",
                     action, name);
+    if (result == DRIVER_NOT_SUPPORTED)
+        return fail(error, -ENODEV,
+                    "cannot %s: %s on this GPU. Read to the host with device=\"cpu\", and move "
+                    "each batch yourself.",
+                    action, name);
+    if (result >= DRIVER_STREAM_CAPTURE_UNSUPPORTED && result <= DRIVER_STREAM_CAPTURE_WRONG_THREAD)
+        return fail(
+            error, -EINVAL,
+            "a batch cannot be read while a CUDA graph is being captured (%s). " CAPTURE_ADVICE,
+            name);
     if (result == DRIVER_INVALID_HANDLE)
         return fail(error, -EINVAL,
                     "cannot %s: %s. Pass a live stream of the same device's primary context.",

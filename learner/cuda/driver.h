@@ -18,6 +18,9 @@ typedef struct CUevent_st *cuda_event;
     X(OUT_OF_MEMORY, CUDA_ERROR_, 2)                                                               \
     X(NOT_INITIALIZED, CUDA_ERROR_, 3)                                                             \
     X(INVALID_HANDLE, CUDA_ERROR_, 400)                                                            \
+    X(NOT_SUPPORTED, CUDA_ERROR_, 801)                                                             \
+    X(STREAM_CAPTURE_UNSUPPORTED, CUDA_ERROR_, 900)                                                \
+    X(STREAM_CAPTURE_WRONG_THREAD, CUDA_ERROR_, 908)                                               \
     X(STREAM_NON_BLOCKING, CU_, 1)                                                                 \
     X(EVENT_BLOCKING_SYNC, CU_, 1)                                                                 \
     X(EVENT_DISABLE_TIMING, CU_, 2)                                                                \
@@ -92,5 +95,7 @@ const char *driver_error_name(cuda_result result);
 /* Make `context` current on this thread. After success, driver_leave() restores the caller's. */
 int driver_enter(cuda_context context, pxr_error *error);
 void driver_leave(void);
+
+#define CAPTURE_ADVICE "Read it before the capture, and copy it into the graph's inputs."
 
 #endif

@@ -129,6 +129,16 @@ static void any_call_can_run_out_of_memory(void **state)
     fail_each_call(CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+static void unsupported_calls_and_captures_get_their_own_remedy(void **state)
+{
+    (void)state;
+    pxr_error refusal;
+    assert_int_equal(driver_check(CUDA_ERROR_NOT_SUPPORTED, "pin host memory", &refusal), -ENODEV);
+    assert_non_null(strstr(refusal.message, "device=\"cpu\""));
+    assert_int_equal(driver_check(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "wait", &refusal), -EINVAL);
+    assert_non_null(strstr(refusal.message, "before the capture"));
+}
+
 static void any_call_can_fail_without_kernels(void **state)
 {
     (void)state;
@@ -309,6 +319,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_call_can_run_out_of_memory),
         cmocka_unit_test(any_call_can_fail_without_kernels),
+        cmocka_unit_test(unsupported_calls_and_captures_get_their_own_remedy),
         IN_CHILD(a_wrong_kernel_falls_back_and_says_so),
         IN_CHILD(a_module_that_does_not_load_falls_back_and_says_so),
         IN_CHILD(a_kernel_that_does_not_launch_falls_back_and_says_so),
