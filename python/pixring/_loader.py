@@ -166,13 +166,9 @@ class Gatherer:
         try:
             return loader._gather(tickets)
         finally:
-            # A loader's shifts differ from batch to batch, so only a new one repeats a seed's.
-            if loader._native.get("has_seed") and loader._native.get("shift"):
-                loader.close()
-            else:
-                self._idle[read] = loader
-                if len(self._idle) > _CACHED_GATHERS:
-                    self._idle.popitem(last=False)
+            self._idle[read] = loader
+            if len(self._idle) > _CACHED_GATHERS:
+                self._idle.popitem(last=False)
 
     def close(self) -> None:
         self._idle.clear()
