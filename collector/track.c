@@ -14,6 +14,8 @@
 /* A key is replaced once it has cost this share of a new one, over the usual cost. */
 #define KEY_REGRET 0.15
 
+#define PREFETCH_BYTES (8 * KIB)
+
 static uint8_t *allocate_frames(size_t bytes)
 {
     bytes = round_up(bytes + DELTA_SLACK, 64);
@@ -76,6 +78,9 @@ void track_receive(track *self, const uint8_t *observation)
 {
     self->incoming = self->split ? self->split : observation;
     self->shifted = false;
+    /* The newest frame is fetched while the older ones are compared. */
+    prefetch_bytes(observation + self->of->bytes - self->of->frame_bytes,
+                   min_u64(self->of->frame_bytes, PREFETCH_BYTES));
     for (uint32_t i = 0; self->split && i < self->of->spec.stack; i++)
         field_take_frame(self->of, observation, i, self->split + i * self->padded);
 }

@@ -8,9 +8,7 @@
 
 #define RANGES_PER_TASK 16
 
-/* The hardware prefetcher follows a range once its first lines have been asked for. */
 #define PREFETCH_RANGES 2
-#define PREFETCH_BYTES 1024
 
 int feed_open(feed *self, uint32_t kind, const ring_facts *facts, pxr_error *error)
 {
@@ -25,7 +23,8 @@ int feed_open(feed *self, uint32_t kind, const ring_facts *facts, pxr_error *err
         return fail_errno(error, "cannot open the ring for reading");
     posix_fadvise(self->fd, 0, 0, POSIX_FADV_RANDOM);
     /* On disk the mapping would fault page by page, where pread takes a range at a time. */
-    if (kind == PXR_FEED_URING && uring_open(self->fd, &self->queue, &self->refusal))
+    if (kind == PXR_FEED_URING &&
+        uring_open(self->fd, facts->on_disk ? NULL : facts->base, &self->queue, &self->refusal))
         self->kind = facts->on_disk ? PXR_FEED_PREAD : PXR_FEED_MAP;
     return 0;
 }
@@ -50,9 +49,7 @@ static void copy_from_mapping(void *context, size_t begin, size_t end, uint32_t 
     const copy_job *job = context;
     const uint8_t *mapping = job->source->mapping;
     for (size_t i = begin; i < end; i++) {
-        const range *ahead = &job->ranges[min_u64(i + PREFETCH_RANGES, end - 1)];
-        for (size_t at = 0; at < min_u64(ahead->bytes, PREFETCH_BYTES); at += 64)
-            __builtin_prefetch(mapping + ahead->source + at);
+        range_prefetch(mapping, &job->ranges[min_u64(i + PREFETCH_RANGES, end - 1)]);
         const range *each = &job->ranges[i];
         validated_copy(job->areas[each->area] + each->target, mapping + each->source, each->bytes);
     }

@@ -12,6 +12,12 @@ typedef struct range {
     uint32_t area;
 } range;
 
+/* The hardware prefetcher follows a range once its first lines have been asked for. */
+static inline void range_prefetch(const uint8_t *mapping, const range *each)
+{
+    prefetch_bytes(mapping + each->source, min_u64(each->bytes, KIB));
+}
+
 typedef struct uring uring;
 
 typedef struct feed {
@@ -29,8 +35,8 @@ int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8
 
 /* ---- uring.c ---- */
 
-/* Succeeds only if a real read of `fd` does. */
-int uring_open(int fd, uring **out, pxr_error *error);
+/* Succeeds only if a real read of `fd` does. `mapping` is NULL for a file on disk. */
+int uring_open(int fd, const uint8_t *mapping, uring **out, pxr_error *error);
 void uring_close(uring *self, bool inherited);
 int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *areas,
                pxr_error *error);

@@ -273,20 +273,19 @@ int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_
 int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *stream, pxr_error *error)
 {
     uint32_t count = pxr_loader_output_count(self);
-    int status =
-        check_call(self, self->current && outputs,
-                   "there is no batch to expand, or nowhere to put it. Stage one first.", error);
-    for (uint32_t i = 0; !status && i < count; i++) {
+    if (self->forks != fork_generation)
+        return fail_inherited(error, "loader");
+    if (!self->current || !outputs)
+        return fail(error, -EINVAL,
+                    "there is no batch to expand, or nowhere to put it. Stage one first.");
+    for (uint32_t i = 0; i < count; i++) {
         uint32_t dtype = self->how.outputs.items[i].info.dtype;
         if ((uintptr_t)outputs[i] % pxr_dtype_size(dtype))
-            status =
-                fail(error, -EINVAL, "output %u is not aligned for %s. Use memory from malloc.", i,
-                     pxr_dtype_name(dtype));
+            return fail(error, -EINVAL, "output %u is not aligned for %s. Use memory from malloc.",
+                        i, pxr_dtype_name(dtype));
     }
-    return status
-               ? status
-               : self->device->ops->expand(self->device, &self->current->memory,
-                                           self->current->outputs, count, outputs, stream, error);
+    return self->device->ops->expand(self->device, &self->current->memory, self->current->outputs,
+                                     count, outputs, stream, error);
 }
 
 int pxr_loader_release(pxr_loader *self, pxr_error *error)

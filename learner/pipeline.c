@@ -155,9 +155,9 @@ static int stage_all_rows(pipeline *self, slot *into, occasion *now, pxr_error *
         size_t count = min_u64(left, at_once);
         uint32_t *rows = self->unstaged.items + left - count;
         uint64_t kept = into->bytes;
-        int status = round && (!chooser->redraw || futile == MAX_ROUNDS)
-                         ? select_later(now, ANY_PROGRESS, "steps that last long enough to be read")
-                         : 0;
+        int status = 0;
+        if (round && (!chooser->redraw || futile == MAX_ROUNDS))
+            return select_later(now, ANY_PROGRESS, "steps that last long enough to be read");
         for (size_t i = 0; round && !status && i < count; i++)
             status = chooser->redraw(chooser, &self->chosen, rows[i], now, error);
         if (!status)

@@ -39,7 +39,13 @@ typedef struct piece {
     uint64_t ranks;
 } piece;
 
-#define RECENT_PIECES 4096
+/* The tag, which is part of the source, saves looking at a piece that is not the one. */
+typedef struct recent_piece {
+    uint32_t tag;
+    uint32_t number;
+} recent_piece;
+
+#define RECENT_PIECES 1024
 
 typedef struct pipeline {
     pxr_ring *ring;
@@ -60,7 +66,7 @@ typedef struct pipeline {
     ARRAY(piece) pieces;
     ARRAY(range) ranges;
     ARRAY(uint8_t) packed;
-    uint32_t recent[RECENT_PIECES]; /* piece numbers by a hash of their source */
+    recent_piece recent[RECENT_PIECES]; /* by a hash of their source */
 
     /* Shared with the user's thread. Relaxed: none of them orders anything. */
     _Atomic double beta;

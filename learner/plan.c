@@ -22,33 +22,54 @@ static bool add_range(pipeline *self, range new)
     return last;
 }
 
-/* 1 + the number of the piece, which is added unless it was seen lately. 0 if memory ran out. */
-static uint32_t need_piece(pipeline *self, slot *into, piece wanted)
+/* What the pieces of one observation have in common. */
+typedef struct origin {
+    uint64_t block_offset;
+    uint32_t generation;
+    uint32_t frame_bytes;
+} origin;
+
+static bool add_piece(pipeline *self, slot *into, const origin *from, extent wanted, bool is_delta)
 {
-    uint32_t *recent =
-        &self->recent[random_below(wanted.source * 0x9e3779b97f4a7c15ULL, RECENT_PIECES)];
-    if (*recent < self->pieces.count) {
-        const piece *seen = &self->pieces.items[*recent];
-        if (seen->source == wanted.source && seen->generation == wanted.generation &&
-            seen->length == wanted.length && seen->frame_bytes == wanted.frame_bytes &&
-            seen->is_delta == wanted.is_delta)
-            return *recent + 1;
-    }
-    wanted.bytes = wanted.length & ~EXTENT_COMPRESSED;
-    range read = {.source = wanted.source, .bytes = (uint32_t)round_up(wanted.bytes, 8)};
+    piece *added = array_push(&self->pieces);
+    if (!added)
+        return false;
+    range read = {.source = from->block_offset + wanted.offset,
+                  .bytes = (uint32_t)round_up(extent_bytes(wanted), 8)};
     if (wanted.length & EXTENT_COMPRESSED) {
         read.area = AREA_PACKED;
-        read.target = wanted.packed = self->packed.count;
+        read.target = self->packed.count;
         self->packed.count += read.bytes;
     } else {
-        read.target = wanted.offset = slot_take(into, read.bytes);
+        read.target = slot_take(into, read.bytes);
     }
-    piece *added = add_range(self, read) ? array_push(&self->pieces) : NULL;
-    if (!added)
-        return 0;
-    *added = wanted;
-    *recent = (uint32_t)self->pieces.count - 1;
-    return *recent + 1;
+    *added = (piece){.source = read.source,
+                     .generation = from->generation,
+                     .length = wanted.length,
+                     .frame_bytes = from->frame_bytes,
+                     .is_delta = is_delta,
+                     .bytes = extent_bytes(wanted),
+                     .packed = read.target,
+                     .offset = read.target};
+    return add_range(self, read);
+}
+
+/* 1 + the number of the piece, which is added unless it was seen lately. 0 if memory ran out. */
+static inline uint32_t need_piece(pipeline *self, slot *into, const origin *from, extent wanted,
+                                  bool is_delta)
+{
+    uint64_t source = from->block_offset + wanted.offset;
+    uint64_t hash = source * 0x9e3779b97f4a7c15ULL;
+    recent_piece *recent = &self->recent[random_below(hash, RECENT_PIECES)];
+    if (recent->tag == (uint32_t)(source / 8) && recent->number < self->pieces.count) {
+        const piece *seen = &self->pieces.items[recent->number];
+        if (seen->source == source && seen->generation == from->generation &&
+            seen->length == wanted.length && seen->frame_bytes == from->frame_bytes &&
+            seen->is_delta == is_delta)
+            return recent->number + 1;
+    }
+    *recent = (recent_piece){(uint32_t)(source / 8), (uint32_t)self->pieces.count};
+    return add_piece(self, into, from, wanted, is_delta) ? recent->number + 1 : 0;
 }
 
 static frame_descriptor draw_shift(const pipeline *self, const output *out, size_t row)
@@ -78,21 +99,19 @@ static bool plan_observation(pipeline *self, slot *into, const output *out, size
         self->row_states.items[row] = ROW_UNREADABLE;
         return true;
     }
-    uint64_t start = (uint64_t)(view.memory - self->how->facts.base);
-    frame_descriptor frame = draw_shift(self, out, row);
+    origin from = {(uint64_t)(view.memory - self->how->facts.base), stored.at->generation,
+                   (uint32_t)out->of->frame_bytes};
+    frame_descriptor shift = draw_shift(self, out, row);
+    uint32_t key = 0;
     for (uint32_t i = 0; i < out->shape.stack; i++) {
-        piece wanted = {.source = start + frames[i].key.offset,
-                        .generation = stored.at->generation,
-                        .length = frames[i].key.length,
-                        .frame_bytes = (uint32_t)out->of->frame_bytes};
-        frame.key = need_piece(self, into, wanted);
-        wanted.source = start + frames[i].delta.offset;
-        wanted.length = frames[i].delta.length;
-        wanted.is_delta = true;
-        frame.delta = wanted.length ? need_piece(self, into, wanted) : 0;
-        if (!frame.key || (wanted.length && !frame.delta))
+        const frame_ref *frame = &frames[i];
+        if (i == 0 || memcmp(&frame->key, &frame[-1].key, sizeof frame->key) != 0)
+            key = need_piece(self, into, &from, frame->key, false);
+        uint32_t delta =
+            frame->delta.length ? need_piece(self, into, &from, frame->delta, true) : 0;
+        if (!key || (frame->delta.length && !delta))
             return false;
-        descriptors[i] = frame;
+        descriptors[i] = (frame_descriptor){key, delta, 0, shift.shift_y, shift.shift_x};
     }
     return true;
 }

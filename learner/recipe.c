@@ -48,19 +48,19 @@ static void drop_unused_options(pxr_read_options *options, bool over_time)
 
 static int check_ranges(const pxr_read_options *options, pxr_error *error)
 {
-    bool wrong =
-        check_range("batch_size", options->batch_size, 1, PXR_MAX_BATCH, error) ||
-        check_range("length", options->length, 1, PXR_MAX_BATCH / options->batch_size, error) ||
-        check_range("n_step", options->n_step, 1, PXR_MAX_BATCH / options->batch_size, error) ||
-        check_range("gamma", options->gamma, 0, 1, error) ||
-        check_range("alpha", options->alpha, 0, MAX_ALPHA, error) ||
-        check_beta(options->beta, error) ||
-        check_range("max_wait", options->max_wait, 0, 3600, error) ||
-        check_range("device", options->device, PXR_HOST, 1023, error) ||
-        check_range("prefetch", options->prefetch, 0, PXR_MAX_PREFETCH, error) ||
-        check_range("threads", options->threads, 1, PXR_MAX_THREADS, error) ||
-        check_range("feed", options->feed, 0, PXR_FEED_PREAD, error) ||
-        check_range("shift", options->shift, 0, INT16_MAX, error);
+    uint32_t longest = PXR_MAX_BATCH / (uint32_t)max_u64(options->batch_size, 1);
+    bool wrong = check_range("batch_size", options->batch_size, 1, PXR_MAX_BATCH, error) ||
+                 check_range("length", options->length, 1, longest, error) ||
+                 check_range("n_step", options->n_step, 1, longest, error) ||
+                 check_range("gamma", options->gamma, 0, 1, error) ||
+                 check_range("alpha", options->alpha, 0, MAX_ALPHA, error) ||
+                 check_beta(options->beta, error) ||
+                 check_range("max_wait", options->max_wait, 0, 3600, error) ||
+                 check_range("device", options->device, PXR_HOST, 1023, error) ||
+                 check_range("prefetch", options->prefetch, 0, PXR_MAX_PREFETCH, error) ||
+                 check_range("threads", options->threads, 1, PXR_MAX_THREADS, error) ||
+                 check_range("feed", options->feed, 0, PXR_FEED_PREAD, error) ||
+                 check_range("shift", options->shift, 0, INT16_MAX, error);
     return wrong ? -EINVAL : 0;
 }
 

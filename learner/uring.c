@@ -11,8 +11,12 @@
 /* Deep enough for any disk, and small enough for a memlock limit of 64 KiB. */
 #define QUEUE_DEPTH 256
 
+/* In memory the kernel copies as we submit, so a short queue finds its prefetches still cached. */
+#define MEMORY_DEPTH 32
+
 struct uring {
     struct io_uring ring;
+    const uint8_t *mapping;
     int fd;
     int broken; /* the errno after which the queue's contents are unknown */
 };
@@ -34,6 +38,8 @@ static int fail_refused(int number, pxr_error *error)
 static void prepare(uring *self, void *target, const range *each, size_t number)
 {
     struct io_uring_sqe *entry = io_uring_get_sqe(&self->ring);
+    if (self->mapping)
+        range_prefetch(self->mapping, each);
     io_uring_prep_read(entry, self->fd, target, each->bytes, each->source);
     entry->user_data = number;
 }
@@ -60,12 +66,13 @@ static int try_one_read(uring *self)
     return number;
 }
 
-int uring_open(int fd, uring **out, pxr_error *error)
+int uring_open(int fd, const uint8_t *mapping, uring **out, pxr_error *error)
 {
     uring *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory(error, "io_uring");
     self->fd = fd;
+    self->mapping = mapping;
     int number = -io_uring_queue_init(QUEUE_DEPTH, &self->ring, 0);
     if (number) {
         free(self);
@@ -115,8 +122,9 @@ int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *a
 {
     int failure = 0;
     size_t prepared = 0;
+    size_t depth = self->mapping ? MEMORY_DEPTH : QUEUE_DEPTH;
     for (size_t completed = 0; !self->broken && completed < count;) {
-        for (; prepared < count && prepared - completed < QUEUE_DEPTH; prepared++)
+        for (; prepared < count && prepared - completed < depth; prepared++)
             prepare(self, areas[ranges[prepared].area] + ranges[prepared].target, &ranges[prepared],
                     prepared);
         /* While more are to come, wait for only some, so that the disk is never left idle. */
@@ -134,7 +142,7 @@ int pxr_probe_uring(pxr_error *error)
 {
     uring *probe = NULL;
     int fd = memfd_create("pixring-probe", MFD_CLOEXEC);
-    int status = fd >= 0 && ftruncate(fd, 1) == 0 ? uring_open(fd, &probe, error)
+    int status = fd >= 0 && ftruncate(fd, 1) == 0 ? uring_open(fd, NULL, &probe, error)
                                                   : fail_errno(error, "cannot create a memfd");
     uring_close(probe, false);
     if (fd >= 0)

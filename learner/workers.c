@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -66,14 +67,35 @@ static void *help(void *argument)
     return NULL;
 }
 
+typedef struct launch {
+    void *(*body)(void *);
+    void *argument;
+    sem_t running;
+} launch;
+
+static void *announce_and_run(void *argument)
+{
+    launch *given = argument;
+    void *(*body)(void *) = given->body;
+    argument = given->argument;
+    sem_post(&given->running);
+    return body(argument);
+}
+
 int thread_start(pthread_t *thread, void *(*body)(void *), void *argument, pxr_error *error)
 {
+    launch order = {.body = body, .argument = argument};
     sigset_t all;
     sigset_t previous;
+    sem_init(&order.running, 0, 0);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int number = pthread_create(thread, NULL, body, argument);
+    int number = pthread_create(thread, NULL, announce_and_run, &order);
+    /* Waited for, so that what starting it costs never falls on a later batch. */
+    while (!number && sem_wait(&order.running) != 0) {
+    }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    sem_destroy(&order.running);
     if (number)
         return fail(error, -ENOMEM,
                     "cannot start a thread. Lower threads= and prefetch=, or raise ulimit -u.");

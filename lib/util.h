@@ -32,6 +32,13 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
     return (value + unit - 1) / unit * unit;
 }
 
+/* Prefetching never faults, so the bytes need not be valid. */
+static inline void prefetch_bytes(const void *start, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += 64)
+        __builtin_prefetch((const char *)start + at);
+}
+
 bool array_grow(void *array, size_t *capacity, size_t count, size_t item_bytes);
 
 #define ARRAY(type)                                                                                \

@@ -164,11 +164,11 @@ walk cursor_next(const pxr_ring *ring, cursor *at)
 static void prefetch_range(const pxr_ring *ring, const uint8_t *start, size_t bytes)
 {
     if (ring->config.backing == PXR_BACKING_FILE) {
-        size_t skew = (uintptr_t)start % PAGE_BYTES;
-        madvise((void *)(start - skew), bytes + skew, MADV_WILLNEED);
+        size_t into_page = (uintptr_t)start % PAGE_BYTES;
+        madvise((void *)(start - into_page), bytes + into_page, MADV_WILLNEED);
     }
-    for (size_t at = 0; at < min_u64(bytes + 63, 1024); at += 64)
-        __builtin_prefetch(start + at);
+    size_t skew = (uintptr_t)start % 64;
+    prefetch_bytes(start - skew, min_u64(bytes + skew, KIB));
 }
 
 void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket)

@@ -7,7 +7,7 @@
 
 /* A log entry is the low bits of 1 + its number, above the slot. */
 #define SLOT_BITS 36
-_Static_assert(PXR_MAX_CAPACITY <= 1ULL << SLOT_BITS, "a slot fits in a log entry");
+_Static_assert((PXR_MAX_CAPACITY - 1) >> SLOT_BITS == 0, "a slot fits in a log entry");
 
 static uint64_t lap_tag(const pxr_ring *ring, uint64_t ticket)
 {

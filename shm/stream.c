@@ -6,6 +6,8 @@
 
 #include <inttypes.h>
 
+#define PREFETCH_AHEAD (2 * KIB)
+
 static int fail_too_many_writers(const pxr_ring *ring, uint32_t wanted, pxr_error *error)
 {
     if (wanted > PXR_MAX_STREAMS)
@@ -201,6 +203,8 @@ bool stream_append(stream *self, const void *data, size_t bytes, uint32_t *offse
     memcpy(self->memory + self->data_bytes, data, bytes);
     *offset = self->data_bytes;
     self->data_bytes = (uint32_t)end;
+    /* The next frame is likely as large, and committing it must wait for these lines. */
+    prefetch_bytes(self->memory + end, min_u64(bytes + 64, PREFETCH_AHEAD));
     return true;
 }
 
@@ -265,6 +269,9 @@ static void commit_step(stream *self, row_header header, const float *priority)
     if (indexed)
         index_install(ring, header.ticket, self->block, self->rows - 1);
     protocol_passed(PUBLISH_5_INDEXED);
+    __builtin_prefetch(index_slot(ring, header.ticket) + 8);
+    __builtin_prefetch(self->memory +
+                       excess(self->block_bytes, (uint64_t)(self->rows + 2) * self->row_bytes));
 }
 
 int stream_publish(stream *self, row_header header, const float *priority, int64_t *ticket,

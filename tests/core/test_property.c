@@ -104,13 +104,13 @@ static void change_value(const pxr_field *field, uint8_t *value)
                          : field->bytes;
     size_t chunk = stacked / field->frame_stack;
     uint32_t style = below(10);
-    for (size_t at = 0; at < field->bytes; at += stacked)
+    uint32_t groups = 0;
+    for (size_t at = 0; at < field->bytes; at += stacked, groups++)
         memmove(value + at, value + at + chunk, stacked - chunk);
     for (size_t i = 0; style == 0 && i < field->bytes; i++)
         value[i] = (uint8_t)below(256);
     for (uint32_t i = 0; i + 2 < style; i++)
-        value[below((uint32_t)(field->bytes / stacked)) * stacked + stacked - 1 -
-              below((uint32_t)chunk)] = (uint8_t)below(256);
+        value[below(groups) * stacked + stacked - 1 - below((uint32_t)chunk)] = (uint8_t)below(256);
 }
 
 static void change_values(values *now, const void **pointers)

@@ -121,8 +121,8 @@ static void check_invariants(trial *self, uint32_t paused)
 
 static trial *trial_begin(pxr_ring_options kind)
 {
-    trial *self = calloc(1, sizeof *self);
-    must(!self, NULL);
+    static trial only;
+    trial *self = memset(&only, 0, sizeof only);
     self->ring = script_ring(kind);
     self->queue = kind.mode == PXR_QUEUE;
     self->acknowledged = shared_memory(TICKETS * sizeof(int64_t));
@@ -138,7 +138,6 @@ static void trial_end(trial *self)
         viewer_close(&self->consumer);
     pxr_ring_close(self->ring);
     munmap(self->acknowledged, TICKETS * sizeof(int64_t));
-    free(self);
 }
 
 /* Returns once it has stopped, died or finished. */
