@@ -25,8 +25,8 @@ void row_layout_init(row_layout *layout, const pxr_schema *schema)
 /* No stored piece is larger than a raw frame. */
 static bool extent_fits(const block_view *view, extent piece, size_t padded)
 {
-    return extent_bytes(piece) <= padded && piece.offset % 8 == 0 &&
-           piece.offset + round_up(extent_bytes(piece), 8) <= view->bytes;
+    return piece.length != EXTENT_COMPRESSED && extent_bytes(piece) <= padded &&
+           piece.offset % 8 == 0 && piece.offset + round_up(extent_bytes(piece), 8) <= view->bytes;
 }
 
 bool view_frames(const block_view *view, uint32_t row, uint32_t index, const field *of,

@@ -1,5 +1,6 @@
 /* Rare meetings of two features, each forced to happen. */
 #include "shm/protocol.h"
+#include "shm/rows.h"
 #include "tests/core/testing.h"
 
 #include <signal.h>
@@ -193,6 +194,21 @@ TEST(a_key_that_was_a_flash_is_replaced)
     pxr_ring_close(ring);
 }
 
+TEST(an_empty_compressed_delta_is_not_a_frame)
+{
+    uint8_t memory[128] = {0};
+    const field of = {.spec.stack = 1, .frame_bytes = 8};
+    const row_layout layout = {.bytes = sizeof(row_frames)};
+    const block_view view = {memory, sizeof memory, &layout};
+    frame_ref frame;
+    for (uint32_t compressed = 0; compressed < 2; compressed++) {
+        row_frames stored = {
+            .newest = {.key.length = 8, .delta.length = compressed * EXTENT_COMPRESSED}};
+        memcpy(memory + sizeof memory - sizeof stored, &stored, sizeof stored);
+        assert_int_equal(view_frames(&view, 0, 0, &of, &frame), !compressed);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -203,6 +219,7 @@ int main(void)
         cmocka_unit_test(the_one_whole_run_among_many_steps_is_found),
         cmocka_unit_test(a_half_stored_vector_step_cannot_be_skipped_by_a_masked_reset),
         cmocka_unit_test(a_key_that_was_a_flash_is_replaced),
+        cmocka_unit_test(an_empty_compressed_delta_is_not_a_frame),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
