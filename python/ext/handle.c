@@ -9,6 +9,7 @@
 
 PyTypeObject *handle_type;
 static handle *open_handles;
+static PyObject *crash_probe;
 
 static const char *const nouns[] = {
     [HANDLE_RING] = "ring",
@@ -151,8 +152,33 @@ int handle_warn(handle *self, int stack_level)
     return notice ? PyErr_WarnFormat(PyExc_RuntimeWarning, stack_level, "%s", notice) : 0;
 }
 
+static bool has_peers(const handle *self)
+{
+    return self->kind == HANDLE_WRITER || self->kind == HANDLE_LOADER;
+}
+
+static bool process_is_crashing(void)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *answer = crash_probe ? PyObject_CallNoArgs(crash_probe) : NULL;
+    bool crashing = answer == Py_True;
+    Py_XDECREF(answer);
+    PyErr_Restore(type, value, traceback);
+    return crashing;
+}
+
+static PyObject *set_crash_probe(PyObject *Py_UNUSED(module), PyObject *probe)
+{
+    Py_XDECREF(crash_probe);
+    crash_probe = Py_NewRef(probe);
+    return Py_NewRef(Py_None);
+}
+
 static void handle_dealloc(handle *self)
 {
+    if (self->open && has_peers(self) && process_is_crashing())
+        handle_detach(self);
     destroy_if_unused(self);
     values_free(self->values);
     Py_XDECREF((PyObject *)self->ring);
@@ -205,7 +231,7 @@ static PyObject *close_all(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(igno
 static PyObject *abandon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     for (handle *each = open_handles; each; each = each->next) {
-        if ((each->kind == HANDLE_WRITER || each->kind == HANDLE_LOADER) && !each->users)
+        if (has_peers(each) && !each->users)
             handle_detach(each);
     }
     return Py_NewRef(Py_None);
@@ -245,6 +271,7 @@ int add_handle(PyObject *module)
     static PyMethodDef functions[] = {
         {"close_all", close_all, METH_NOARGS, NULL},
         {"abandon", abandon, METH_NOARGS, NULL},
+        {"set_crash_probe", set_crash_probe, METH_O, NULL},
         {NULL, NULL, 0, NULL},
     };
     Py_AtExit(close_leftovers);

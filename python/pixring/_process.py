@@ -28,6 +28,8 @@ def watch_exit() -> None:
     _watching = True
     from multiprocessing import util
 
+    _core.set_crash_probe(_child_has_failed)
+
     def arm(_: object = None) -> None:
         util.Finalize(None, _leave_child, exitpriority=-100)
 
@@ -43,6 +45,18 @@ def _report_crash(error: BaseException | None) -> None:
         error = error.__context__  # torch.multiprocessing.spawn turns exceptions into exits
     if isinstance(error, Exception) and not isinstance(error, Closed) and not hasattr(sys, "ps1"):
         _core.abandon()
+
+
+def _child_has_failed() -> bool:
+    """Asked when a writer or loader is freed while open.
+
+    Newer versions of multiprocessing free a failed child's objects before any exit hook runs, from
+    the one frame that knows of the failure.
+    """
+    frame = sys._getframe().f_back
+    if frame is None or frame.f_globals.get("__name__") != "multiprocessing.process":
+        return False
+    return bool(frame.f_locals.get("exitcode"))
 
 
 def _leave_child() -> None:

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import pickle
 import subprocess
-import sys
 import time
 
 import numpy as np
@@ -231,8 +230,6 @@ def crash(ring):
 @pytest.mark.parametrize("how", ["script", "fork"])
 def test_a_collector_that_ends_with_an_exception_has_died(make_ring, how):
     ring = make_ring()
-    if how == "fork" and sys.version_info >= (3, 12, 4):
-        pytest.skip("this multiprocessing frees the writer before any exit hook sees the exception")
     if how == "script":
         with python(WRITE_THREE + "1 / 0", ring.name, stderr=subprocess.DEVNULL) as process:
             assert process.wait() == 1
