@@ -53,7 +53,7 @@ class Both(ReplayBuffer):
         super().__init__(*arguments, **options)
         self.theirs = buffers.ReplayBuffer(*arguments, **options)
 
-    def add(self, *step: Any) -> None:  # type: ignore[override]
+    def add(self, *step: Any) -> None:
         super().add(*step)
         self.theirs.add(*step)
 

@@ -1,11 +1,12 @@
 """The ring behind an adapter's replay buffer."""
 
 import copy
+import functools
 import os
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -13,7 +14,10 @@ import numpy.typing as npt
 from . import _options, _stacking
 from ._batch import Batch
 from ._convert import as_numpy
+from ._loader import GATHER
+from ._read_options import Read, ReadOptions, resolve
 from ._ring import Ring
+from ._schema import Schema
 
 # How much is kept, at most, for writing again into a ring with other stacking.
 _JOURNAL_BYTES = 32 << 20
@@ -38,6 +42,12 @@ Write: TypeAlias = Callable[[Steps], object]
 def choose_device(device: Any) -> Any:
     """What to read with, for tensors on `device`. Other kinds of device go by way of the CPU."""
     return device if device.type == "cuda" else "cpu"
+
+
+@functools.lru_cache(maxsize=32)
+def _checked_read(schema: Schema, n_step: int = 1, gamma: float = 0.99, **options: Any) -> Read:
+    """Checking options anew each time would be a large part of the cost of a small batch."""
+    return resolve(schema, GATHER, {"n_step": n_step, "gamma": gamma}, cast(ReadOptions, options))
 
 
 class Store:
@@ -136,7 +146,9 @@ class Store:
         self.current.update_priorities(held, priorities)
 
     def gather(self, tickets: Any, **options: Any) -> Batch:
-        return self.current.gather(tickets, **options)
+        """As Ring.gather, but options must be hashable."""
+        ring = self.current
+        return ring._gatherer.gather(tickets, _checked_read(ring._schema, **options))
 
     def clear(self) -> None:
         if self.head:

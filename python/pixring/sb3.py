@@ -230,13 +230,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _observation_columns(self, field: str) -> Any:
         def column(key: str) -> _Column:
-            return _Column(self, self._parts[key], [f"{field}.{key}"], lambda b: b[field][key])
+            return _Column(self, self._parts[key], (f"{field}.{key}",), lambda b: b[field][key])
 
         return self._nest({key: column(key) for key in self._parts})
 
     def _float_column(self, *fields: str) -> "_Column":
         scalar = _spaces.Array((), np.float32)
-        return _Column(self, scalar, list(fields), lambda batch: sum(batch[f] for f in fields))
+        return _Column(self, scalar, fields, lambda batch: sum(batch[f] for f in fields))
 
     @property
     def observations(self) -> Any:  # type: ignore[override]
@@ -248,7 +248,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     @property
     def actions(self) -> Any:  # type: ignore[override]
-        return _Column(self, self._action, ["action"], lambda batch: batch.action)
+        return _Column(self, self._action, ("action",), lambda batch: batch.action)
 
     @property
     def rewards(self) -> Any:  # type: ignore[override]
@@ -275,7 +275,7 @@ class _Column:
         self,
         buffer: ReplayBuffer,
         item: _spaces.Array,
-        fields: list[str],
+        fields: tuple[str, ...],
         pick: Callable[[Batch], Any],
     ) -> None:
         self._buffer, self._fields, self._pick = buffer, fields, pick

@@ -282,6 +282,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
             self._pool.replies()
         self._frames += self.frames_per_batch
         self._iter += 1
+        self._record_stepped_frames(self.frames_per_batch)
         shape = self._shape if self._has_worker_axis else self._shape[1:]
         return layout.join(batch, shape, self.storing_device)
 
