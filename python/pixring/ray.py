@@ -5,7 +5,8 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent import futures
 from typing import Any, Self
 
 try:
@@ -15,7 +16,7 @@ except ImportError as error:
 
 from . import _options, _ray_actor
 from ._create import CODECS
-from ._errors import Closed, WriterDied
+from ._errors import WriterDied
 from ._ring import Ring
 
 __all__ = ["Collectors"]
@@ -172,7 +173,8 @@ class _Run:
         """Each version goes into the object store once, and from there once to each node."""
         with self._lock:
             if pulled := self.ring._pull_bytes(self._weights[0]):
-                self._weights = pulled[0], ray.put(pulled[1])
+                with _ray_running():
+                    self._weights = pulled[0], ray.put(pulled[1])
             return self._weights
 
     def leave(self, failed: bool) -> None:
@@ -195,6 +197,23 @@ class _Run:
 
 class _Over(Exception):
     """The run ended while a member waited."""
+
+
+@contextlib.contextmanager
+def _ray_running() -> Iterator[None]:
+    """Holds off ray.shutdown(). A call into Ray during it ends the process, and one after it
+    starts a new cluster. Ray has no public way to prevent that, so this takes its lock."""
+    with getattr(ray._private.worker, "_connect_or_shutdown_lock", contextlib.nullcontext()):
+        if not ray.is_initialized():
+            raise _Over
+        yield
+
+
+def _call(actor: Any, method: str, *arguments: Any) -> futures.Future[Any]:
+    """A future, because waiting for one makes no call into Ray."""
+    with _ray_running():
+        future: futures.Future[Any] = getattr(actor, method).remote(*arguments).future()
+    return future
 
 
 class _Member(threading.Thread):
@@ -231,12 +250,13 @@ class _Member(threading.Thread):
     def _attempt(self) -> Exception | None:
         actor = running = None
         try:
-            actor = self._factory.remote()
-            relayed = self._get(actor.open.remote(self._run.plan, self.rank))
+            with _ray_running():
+                actor = self._factory.remote()
+            relayed = self._get(_call(actor, "open", self._run.plan, self.rank))
             self.stats["relayed"] = relayed
             # Weights that are already published must be there for the first pull.
             version = self._send_weights(actor) if relayed else 0
-            running = actor.run.remote(self._run.job)
+            running = _call(actor, "run", self._run.job)
             self.stats["state"] = "running"
             if relayed:
                 self._relay(actor, version)
@@ -244,34 +264,36 @@ class _Member(threading.Thread):
             if shut_down:
                 self._run.ring.shutdown()
         except Exception as error:
-            # A RayTaskError is also of the class that `collect` raised, which may be Closed.
-            if not isinstance(error, _Over | Closed) or not self._run.is_over():
+            # Once the run is over, Closed and the loss of Ray are expected.
+            if isinstance(error, ray.exceptions.RayTaskError) or not self._run.is_over():
                 return error
         finally:
-            if actor is not None and ray.is_initialized():
-                self._dismiss(actor, running)
+            if actor is not None:
+                with contextlib.suppress(_Over):
+                    self._dismiss(actor, running)
         return None
 
     def _dismiss(self, actor: Any, running: Any) -> None:
         # The actor may be dead already, and a failure after the end of the run harms nothing.
-        with contextlib.suppress(ray.exceptions.RayError):
+        with contextlib.suppress(ray.exceptions.RayError, TimeoutError):
             if self.stats["relayed"] is not None:
-                ray.get(actor.stop.remote(), timeout=_GRACE)
+                _call(actor, "stop").result(_GRACE)
             if running is not None:
-                self.result, _ = ray.get(running, timeout=_GRACE)
-        ray.kill(actor)
+                self.result, _ = running.result(_GRACE)
+        with _ray_running():
+            ray.kill(actor)
 
-    def _get(self, reference: Any, check: Callable[[], None] = lambda: None) -> Any:
+    def _get(self, future: futures.Future[Any], check: Callable[[], None] = lambda: None) -> Any:
         while not self._run.is_over():
             check()
-            if ray.wait([reference], timeout=_SLICE)[0]:
-                return ray.get(reference)
+            if futures.wait([future], _SLICE).done:
+                return future.result()
         raise _Over
 
     def _send_weights(self, actor: Any) -> int:
         version, weights = self._run.newest_weights()
         if version:
-            self._get(actor.give.remote(version, weights))
+            self._get(_call(actor, "give", version, weights))
         return version
 
     def _relay(self, actor: Any, version: int) -> None:
@@ -303,12 +325,12 @@ class _Member(threading.Thread):
     def _relay_steps(self, actor: Any, check: Callable[[], None]) -> None:
         """One packet is written while the next one travels. Nothing more is asked for."""
         with self._run.ring._importer() as importer:
-            coming = actor.take.remote()
+            coming = _call(actor, "take")
             while (packet := self._get(coming, check)) is not None:
-                coming = actor.take.remote()
+                coming = _call(actor, "take")
                 steps = None
                 while steps is None:
-                    if self._run.closing.is_set():
+                    if self._run.is_over():
                         raise _Over
                     with contextlib.suppress(TimeoutError):
                         steps = importer.write(packet, _SLICE)
