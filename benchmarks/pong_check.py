@@ -85,7 +85,7 @@ def check(workers: int, steps: int, codec: str) -> dict[str, Any]:
 
         loader = ring.transitions(BATCH, device="cpu", feed="uring", timeout=120)
         read = []
-        while not any(pipe.poll(0.05) for pipe in pipes):
+        while not any(pipe.poll(0.1) for pipe in pipes):
             read += checksums_of(next(loader))
         sampled = len(read)
         written = {index: value for pipe in pipes for index, value in pipe.recv().items()}

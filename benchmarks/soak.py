@@ -149,8 +149,9 @@ def plot(runs: dict[str, Samples], lists: dict[str, Samples], path: Path) -> Non
         panel.plot(steps[capped], sizes[capped], "X", color="#d55e00", label="stopped at 2 GiB")
         panel.plot(written, with_ring, "--", color="#0072b2", label="pixring: learner + steps held")
         panel.plot(written, learner, color="#0072b2", label="pixring: learner")
-        panel.plot(written, others, ":", color="#555555", label="pixring: largest other process")
-        panel.set(title=name, xlabel="steps written", ylabel="MiB", ylim=(0, None))
+        if any(others):
+            panel.plot(written, others, ":", color="#555555", label="pixring: largest other")
+        panel.set(title=name, xlabel="steps written", ylabel="MiB", ylim=(0, 2200))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)
     for panel in panels[len(names) :]:
