@@ -105,7 +105,9 @@ bool driver_inherited(void)
 const char *driver_error_name(cuda_result result)
 {
     const char *name = NULL;
-    return driver.error_name && driver.error_name(result, &name) == 0 && name ? name : "an unknown CUDA error";
+    return driver.error_name && driver.error_name(result, &name) == 0 && name
+               ? name
+               : "an unknown CUDA error";
 }
 
 int driver_check(cuda_result result, const char *action, pxr_error *error)
