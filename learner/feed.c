@@ -69,6 +69,9 @@ static void read_one_by_one(void *context, size_t begin, size_t end, uint32_t wo
 int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8_t *const *areas,
              pxr_error *error)
 {
+    /* A batch with no frames may have no list of ranges either. */
+    if (count == 0)
+        return 0;
     if (self->kind == PXR_FEED_URING)
         return uring_read(self->queue, ranges, count, areas, error);
     copy_job job = {.source = self, .ranges = ranges, .areas = areas};
