@@ -42,7 +42,7 @@ static void after_fork_in_child(void)
     fork_generation++;
     for (pxr_ring *ring = handles; ring; ring = ring->next) {
         close_descriptor(&ring->seat_fd);
-        ring->publishing = false;
+        ring->publishing = ring->has_published = false;
     }
     handles_unlock();
 }
@@ -231,6 +231,7 @@ void pxr_ring_close(pxr_ring *ring)
         while (*link != ring)
             link = &(*link)->next;
         *link = ring->next;
+        publisher_leave(ring);
         close_descriptor(&ring->seat_fd);
     }
     handles_unlock();

@@ -98,6 +98,8 @@ typedef struct region_state {
     _Alignas(64) _Atomic uint64_t weights_version; /* in slot version % WEIGHT_SLOTS */
     _Atomic uint64_t weights_capacity;
     weight_slot weights[WEIGHT_SLOTS];
+
+    _Alignas(64) _Atomic uint32_t publisher_pid; /* 0 once it has closed the ring */
 } region_state;
 
 enum peer_state { PEER_FREE, PEER_LIVE, PEER_DEAD };
@@ -148,7 +150,8 @@ _Static_assert(offsetof(region_config, slots) == 64 && offsetof(region_config, n
 _Static_assert(offsetof(region_state, low) == 64 && offsetof(region_state, released) == 128 &&
                    offsetof(region_state, episodes) == 192 &&
                    offsetof(region_state, on_step) == 256 &&
-                   offsetof(region_state, weights_version) == 576 && sizeof(region_state) == 640,
+                   offsetof(region_state, weights_version) == 576 &&
+                   offsetof(region_state, publisher_pid) == 640,
                "part of the format");
 _Static_assert(sizeof(peer) == 128 && offsetof(peer, publishing) == 64, "part of the format");
 _Static_assert(sizeof(block) == 64 && sizeof(index_entry) == 16, "part of the format");

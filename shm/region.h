@@ -9,7 +9,7 @@
 #include <sys/types.h>
 
 /* Bytes of the file that carry OFD locks. They guard nothing in the data. */
-enum lock_byte { LOCK_USER, LOCK_SUPERVISOR, LOCK_PUBLISHER, LOCK_FIRST_SEAT };
+enum lock_byte { LOCK_USER, LOCK_SUPERVISOR, LOCK_PUBLISHING, LOCK_PUBLISHER, LOCK_FIRST_SEAT };
 
 enum notice { NOTICE_MEMFD, NOTICE_MEMORY, NOTICE_KINDS };
 #define NOTICE_BYTES 512
@@ -38,6 +38,7 @@ struct pxr_ring {
     pxr_ring *next;
     uint32_t references;
     bool publishing;
+    bool has_published;
     _Atomic uint64_t version;
     _Atomic int64_t next_reap;
     _Atomic uint32_t notices;
@@ -269,6 +270,11 @@ void peers_reap(pxr_ring *ring);
 
 /* Wait until the steps that are being published are visible. False if `patience` ran out. */
 bool peers_settle(pxr_ring *ring, int64_t patience);
+
+/* ---- weights.c ---- */
+
+/* Call before this process lets go of LOCK_PUBLISHER, or it will count as having died. */
+void publisher_leave(pxr_ring *ring);
 
 /* ---- limiter.c ---- */
 

@@ -4,12 +4,14 @@
  */
 #include "lib/files.h"
 #include "lib/machine.h"
+#include "shm/directory.h"
 #include "shm/protocol.h"
 #include "shm/region.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define GROWTH_ALLOWED (4 * KIB)
 #define PUBLISHER_PATIENCE (10 * SECOND)
@@ -25,8 +27,13 @@ static int begin_publishing(pxr_ring *ring, pxr_error *error)
     for (int64_t deadline = clock_now() + PUBLISHER_PATIENCE; clock_now() < deadline;
          clock_sleep(MILLISECOND)) {
         handles_lock();
-        bool ours = !ring->publishing && handle_lock_byte(ring, LOCK_PUBLISHER, F_WRLCK);
+        bool ours = !ring->publishing && handle_lock_byte(ring, LOCK_PUBLISHING, F_WRLCK);
         ring->publishing |= ours;
+        /* The lock before the pid: pairs with dead_learner(). */
+        if (ours && handle_lock_byte(ring, LOCK_PUBLISHER, F_RDLCK)) {
+            ring->has_published = true;
+            atomic_store(&ring->state->publisher_pid, (uint32_t)getpid());
+        }
         handles_unlock();
         if (ours)
             return 0;
@@ -40,9 +47,30 @@ static int begin_publishing(pxr_ring *ring, pxr_error *error)
 static void end_publishing(pxr_ring *ring)
 {
     handles_lock();
-    handle_lock_byte(ring, LOCK_PUBLISHER, F_UNLCK);
+    handle_lock_byte(ring, LOCK_PUBLISHING, F_UNLCK);
     ring->publishing = false;
     handles_unlock();
+}
+
+void publisher_leave(pxr_ring *ring)
+{
+    uint32_t pid = (uint32_t)getpid();
+    if (ring->has_published)
+        atomic_compare_exchange_strong(&ring->state->publisher_pid, &pid, 0);
+}
+
+/* The pid of the publisher if it died or, before there is one, of whoever the writers wait for. */
+static uint32_t dead_learner(pxr_ring *ring)
+{
+    uint32_t pid = atomic_load(&ring->state->publisher_pid);
+    if (pid) {
+        bool gone = !byte_is_locked(ring->fd, LOCK_PUBLISHER);
+        return gone && atomic_load(&ring->state->publisher_pid) == pid ? pid : 0;
+    }
+    ring_reap_if_due(ring);
+    for (peer_kind kind = PEER_CONSUMER; !pid && kind < PEER_WRITER; kind++)
+        pid = peers_count(ring, kind).died_pid;
+    return pid;
 }
 
 static int reserve_slots(pxr_ring *ring, uint64_t bytes, uint64_t *capacity, pxr_error *error)
@@ -130,17 +158,13 @@ int pxr_ring_await_weights(pxr_ring *ring, uint64_t after, double timeout, size_
     while (atomic_load(&ring->state->weights_version) <= after) {
         if (ring_is_shut_down(ring))
             return fail_shut_down(ring, error);
-        if (timeout != 0)
-            ring_reap_if_due(ring);
-        /* Whoever the writers wait for is the learner, and so the publisher. */
-        for (peer_kind kind = PEER_CONSUMER; timeout != 0 && kind < PEER_WRITER; kind++) {
-            uint32_t pid = peers_count(ring, kind).died_pid;
-            if (pid)
-                return fail(error, -ESHUTDOWN,
-                            "the learner of ring \"%s\" (pid %u) died while this process waited "
-                            "for weights. Start another, then try again.",
-                            ring->name, pid);
-        }
+        /* A poll is no wait, and a collector may well go on with the weights that it has. */
+        uint32_t pid = timeout == 0 ? 0 : dead_learner(ring);
+        if (pid)
+            return fail(error, -ESHUTDOWN,
+                        "the learner of ring \"%s\" (pid %u) died while this process waited for "
+                        "weights. Start another, then try again.",
+                        ring->name, pid);
         if (!waiter_pause(&wait, &ring->state->on_weights, ANY_PROGRESS, WAIT_SLICE))
             return fail(error, -ETIMEDOUT,
                         "waiting for weights newer than version %" PRIu64

@@ -324,7 +324,10 @@ PXR_API int pxr_ring_get_priorities(pxr_ring *ring, const int64_t *index, float 
 PXR_API int pxr_ring_publish(pxr_ring *ring, const void *const *parts, const size_t *part_bytes,
                              size_t count, uint64_t *version, pxr_error *error);
 
-/** Wait for a version above `after`, and give a buffer size that fits every version. */
+/**
+ * Wait for a version above `after`, and give a buffer size that fits every version. Fails with
+ * -ESHUTDOWN if the publisher ends without closing the ring.
+ */
 PXR_API int pxr_ring_await_weights(pxr_ring *ring, uint64_t after, double timeout, size_t *capacity,
                                    pxr_error *error);
 

@@ -298,8 +298,32 @@ TEST(a_publisher_killed_midway_leaves_the_last_weights)
         }
         assert_true(WIFSIGNALED(await_change(child)));
         assert_weights(ring, "first", 1);
+
         assert_ok(publish_text(ring, "second"));
         assert_weights(ring, "second", 2);
+        pxr_ring_close(ring);
+    }
+}
+
+TEST(waiting_for_weights_ends_only_if_their_publisher_died)
+{
+    for (int killed = 0; killed < 2; killed++) {
+        pxr_ring *ring = script_ring(kinds[0]);
+        size_t capacity;
+        pid_t child = fork_child();
+        if (child == 0) {
+            must(publish_text(ring, "first"), &error);
+            if (killed)
+                raise(SIGKILL);
+            pxr_ring_close(ring);
+            _exit(0);
+        }
+        await_change(child);
+        assert_status(pxr_ring_await_weights(ring, 1, 0, &capacity, &error), -ETIMEDOUT);
+        assert_status(pxr_ring_await_weights(ring, 1, 0.01, &capacity, &error),
+                      killed ? -ESHUTDOWN : -ETIMEDOUT);
+        assert_ok(publish_text(ring, "second"));
+        assert_status(pxr_ring_await_weights(ring, 2, 0.01, &capacity, &error), -ETIMEDOUT);
         pxr_ring_close(ring);
     }
 }
@@ -312,6 +336,7 @@ int main(void)
         cmocka_unit_test(a_late_writer_does_not_hide_the_step_that_took_its_slot),
         cmocka_unit_test(a_consumer_killed_while_releasing_leaves_the_queue_its_whole_capacity),
         cmocka_unit_test(a_publisher_killed_midway_leaves_the_last_weights),
+        cmocka_unit_test(waiting_for_weights_ends_only_if_their_publisher_died),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
