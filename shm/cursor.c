@@ -8,6 +8,9 @@
 /* Rows before a step that its frame stack usually reaches. */
 #define ROWS_BEHIND 4
 
+/* All of the index is needed soon, so it comes off a disk in fewer, larger reads. */
+#define INDEX_READ_BYTES (64 * KIB)
+
 bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation)
 {
     return block_unchanged(&ring->blocks[number], generation);
@@ -161,11 +164,13 @@ walk cursor_next(const pxr_ring *ring, cursor *at)
 }
 
 /* On disk a miss is a read, so start them all before waiting for the first. */
-static void prefetch_range(const pxr_ring *ring, const uint8_t *start, size_t bytes)
+static void prefetch_range(const pxr_ring *ring, const uint8_t *start, size_t bytes, size_t unit)
 {
     if (ring->config.backing == PXR_BACKING_FILE) {
-        size_t into_page = (uintptr_t)start % PAGE_BYTES;
-        madvise((void *)(start - into_page), bytes + into_page, MADV_WILLNEED);
+        size_t into_unit = (uintptr_t)start % unit;
+        uint64_t left = ring->layout.total_bytes - (uint64_t)(start - into_unit - ring->base);
+        madvise((void *)(start - into_unit), min_u64(round_up(into_unit + bytes, unit), left),
+                MADV_WILLNEED);
     }
     size_t skew = (uintptr_t)start % 64;
     prefetch_bytes(start - skew, min_u64(bytes + skew, KIB));
@@ -173,7 +178,7 @@ static void prefetch_range(const pxr_ring *ring, const uint8_t *start, size_t by
 
 void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket)
 {
-    prefetch_range(ring, (const uint8_t *)index_slot(ring, ticket), 1);
+    prefetch_range(ring, (const uint8_t *)index_slot(ring, ticket), 1, INDEX_READ_BYTES);
 }
 
 void cursor_prefetch_row(const pxr_ring *ring, uint64_t ticket)
@@ -186,5 +191,6 @@ void cursor_prefetch_row(const pxr_ring *ring, uint64_t ticket)
     block_view view = block_contents(ring, number);
     uint32_t after = (uint32_t)min_u64(row + 1, ring->layout.rows_per_block - 1);
     uint32_t before = (uint32_t)excess(row, ring->layout.row.bytes > 256 ? 1 : ROWS_BEHIND);
-    prefetch_range(ring, view_row(&view, after), (size_t)(after - before + 1) * view.layout->bytes);
+    prefetch_range(ring, view_row(&view, after), (size_t)(after - before + 1) * view.layout->bytes,
+                   PAGE_BYTES);
 }
