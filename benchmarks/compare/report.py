@@ -95,6 +95,7 @@ def _other_rows(results: Results) -> Iterator[Row]:
         ("84x84", 10**6, 10**5),
         ("16x16", 10**6, 10**5),
         ("16x16", 10**7, 10**6),
+        ("16x16", 10**7, 10**5),
     ):
         rates = results["scaling"][frames]
         pair = rates[str(more)]["median"], rates[str(fewer)]["median"]
