@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from support import FRAME, NUMBER
@@ -6,6 +7,9 @@ from support import FRAME, NUMBER
 import pixring
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell's background job ignores Ctrl-C, and so would every process that these tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -106,8 +106,6 @@ def test_ctrl_c_raises_one_keyboard_interrupt_within_a_second(make_ring, prepare
         sent.append(time.monotonic())
         os.kill(os.getpid(), signal.SIGINT)
 
-    # A shell starts background jobs with SIGINT ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.05, interrupt)  # it can only fire if the wait releases the GIL
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -115,7 +113,6 @@ def test_ctrl_c_raises_one_keyboard_interrupt_within_a_second(make_ring, prepare
             wait()
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
     assert time.monotonic() - sent[0] < 1
 
 
