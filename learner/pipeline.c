@@ -275,6 +275,7 @@ int pipeline_fill(pipeline *self, slot *into, waiter *wait, const int64_t *index
                         .clears = ring_clears(self->ring),
                         .index = index,
                         .index_count = count,
+                        .disk_queue = self->how->facts.on_disk ? self->source.queue : NULL,
                         .longest_sleep = WAIT_SLICE};
         now.writers = reader_survey(self->ring);
         status = stage(self, into, &now, error);

@@ -6,6 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#define ROWS_PER_READ 256
+
 void *selector_create(size_t bytes, selector base)
 {
     selector *self = calloc(1, bytes);
@@ -45,6 +47,30 @@ int select_later(occasion *now, uint64_t wake_at, const char *format, ...)
     va_end(arguments);
     now->wake_at = wake_at;
     return -EAGAIN;
+}
+
+void select_prefetch_rows(const pxr_ring *ring, const occasion *now, const void *tickets,
+                          size_t stride, size_t count)
+{
+    /* Read only to bring their pages into the cache: a disk takes one batch faster than many hints.
+     */
+    static uint8_t discarded[PAGE_BYTES];
+    range ranges[ROWS_PER_READ];
+    size_t listed = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t ticket;
+        uint64_t offset = 0;
+        memcpy(&ticket, (const uint8_t *)tickets + i * stride, sizeof ticket);
+        size_t bytes = now->disk_queue ? cursor_rows_around(ring, ticket, &offset) : 0;
+        if (bytes && bytes <= sizeof discarded)
+            ranges[listed++] = (range){.source = offset, .bytes = (uint32_t)bytes};
+        else
+            cursor_prefetch_row(ring, ticket);
+        if (listed == ROWS_PER_READ || (listed && i + 1 == count)) {
+            uring_read(now->disk_queue, ranges, listed, (uint8_t *[]){discarded}, NULL);
+            listed = 0;
+        }
+    }
 }
 
 run_end run_walk(const pxr_ring *ring, step *steps, uint32_t limit, bool cross_episodes,

@@ -2,6 +2,7 @@
 #ifndef PXR_LEARNER_SELECT_H
 #define PXR_LEARNER_SELECT_H
 
+#include "learner/feed.h"
 #include "shm/queue.h"
 #include "shm/reader.h"
 
@@ -48,6 +49,7 @@ typedef struct occasion {
     bool awaited; /* the user is waiting for this very batch, and has released all they will */
     const int64_t *index;
     size_t index_count;
+    uring *disk_queue; /* of a ring on disk, if its feed has one */
 
     uint64_t wake_at;      /* the head worth waking for */
     int64_t longest_sleep; /* of a server */
@@ -56,6 +58,10 @@ typedef struct occasion {
 
 __attribute__((format(printf, 3, 4))) int select_later(occasion *now, uint64_t wake_at,
                                                        const char *format, ...);
+
+/* Start fetching the rows of `count` tickets that lie `stride` bytes apart. */
+void select_prefetch_rows(const pxr_ring *ring, const occasion *now, const void *tickets,
+                          size_t stride, size_t count);
 
 typedef struct selector selector;
 

@@ -18,8 +18,8 @@ static int select_named(selector *self, selection *out, occasion *now, pxr_error
     int status = selection_resize(out, now->index_count, self->options->n_step, error);
     for (size_t row = 0; !status && row < now->index_count; row++)
         cursor_prefetch_entry(self->ring, (uint64_t)now->index[row]);
-    for (size_t row = 0; !status && row < now->index_count; row++)
-        cursor_prefetch_row(self->ring, (uint64_t)now->index[row]);
+    if (!status)
+        select_prefetch_rows(self->ring, now, now->index, sizeof *now->index, now->index_count);
     for (size_t row = 0; !status && row < now->index_count; row++)
         status = find_row(self, out, row, now, error);
     return status;

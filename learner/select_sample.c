@@ -193,9 +193,10 @@ static int select_random(selector *base, selection *out, occasion *now, pxr_erro
         return wait_for_whole_run(self, out, now);
     for (size_t row = 0; row < rows; row++)
         cursor_prefetch_entry(base->ring, self->draws.items[row].node);
-    size_t fetched = 0;
+    size_t fetched = self->on_disk ? rows : 0;
+    select_prefetch_rows(base->ring, now, &self->draws.items->node, sizeof(tree_draw), fetched);
     for (size_t row = 0; !status && row < rows; row++) {
-        for (; fetched < rows && (self->on_disk || fetched < row + PREFETCH_DISTANCE); fetched++)
+        for (; fetched < min_u64(rows, row + PREFETCH_DISTANCE); fetched++)
             cursor_prefetch_row(base->ring, self->draws.items[fetched].node);
         status = settle_row(self, out, row, now, error);
     }

@@ -181,16 +181,24 @@ void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket)
     prefetch_range(ring, (const uint8_t *)index_slot(ring, ticket), 1, INDEX_READ_BYTES);
 }
 
-void cursor_prefetch_row(const pxr_ring *ring, uint64_t ticket)
+size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset)
 {
     uint32_t number;
     uint32_t row;
     if (!index_lookup(ring, ticket, &number, &row))
-        return;
+        return 0;
     __builtin_prefetch(&ring->blocks[number]);
     block_view view = block_contents(ring, number);
     uint32_t after = (uint32_t)min_u64(row + 1, ring->layout.rows_per_block - 1);
     uint32_t before = (uint32_t)excess(row, ring->layout.row.bytes > 256 ? 1 : ROWS_BEHIND);
-    prefetch_range(ring, view_row(&view, after), (size_t)(after - before + 1) * view.layout->bytes,
-                   PAGE_BYTES);
+    *offset = (uint64_t)(view_row(&view, after) - ring->base);
+    return (size_t)(after - before + 1) * view.layout->bytes;
+}
+
+void cursor_prefetch_row(const pxr_ring *ring, uint64_t ticket)
+{
+    uint64_t offset;
+    size_t bytes = cursor_rows_around(ring, ticket, &offset);
+    if (bytes)
+        prefetch_range(ring, ring->base + offset, bytes, PAGE_BYTES);
 }

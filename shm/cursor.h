@@ -47,4 +47,7 @@ block_view cursor_view(const pxr_ring *ring, uint32_t number);
 void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket);
 void cursor_prefetch_row(const pxr_ring *ring, uint64_t ticket);
 
+/* The bytes of the region that cursor_prefetch_row() would fetch, or 0. */
+size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset);
+
 #endif
