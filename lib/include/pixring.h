@@ -550,6 +550,7 @@ typedef struct pxr_read_options {
     const uint8_t *field_mask; /* one flag per schema field, or NULL for all */
     const pxr_normalize *const *normalize;
     uint32_t normalize_count;
+    uint32_t reserved; /* 0. It fills the tail, so that a later field never lands in padding */
 } pxr_read_options;
 #define PXR_READ_OPTIONS_INIT                                                                      \
     {                                                                                              \
