@@ -33,6 +33,7 @@ def keep_ray_local(home):
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="",  # or it reports that reporting is off
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # 127.0.0.1, with no probe for the node's address
+        RAY_worker_niceness="0",  # or the tests that run beside these starve the actors
         RAY_health_check_period_ms="500",
         RAY_health_check_failure_threshold="3",
         RAY_health_check_initial_delay_ms="1000",
