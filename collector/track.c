@@ -35,7 +35,7 @@ bool encoder_init(encoder *self, const ring_facts *facts, const pxr_schema *sche
     if (facts->codec == PXR_CODEC_DELTA)
         return self->delta;
     self->packed = allocate_frames(delta_padded_bytes(largest));
-    self->zstd = compressor_create(facts->level);
+    self->zstd = compressor_create(facts->level, delta_padded_bytes(largest));
     return self->delta && self->packed && self->zstd;
 }
 

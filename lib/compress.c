@@ -1,7 +1,6 @@
 #include "lib/compress.h"
 
-#include <stdint.h>
-#include <stdlib.h>
+#include "lib/util.h"
 
 /* For the fixed workspace: zstd's own is resized as inputs change between keys and deltas. */
 #define ZSTD_STATIC_LINKING_ONLY
@@ -13,9 +12,18 @@ struct compressor {
     uint64_t workspace[];
 };
 
-compressor *compressor_create(int level)
+/* zstd picks its tables by the input's size. For any size at all, level 22 would take 650 MiB. */
+static size_t workspace_bytes(int level, size_t largest_piece)
 {
-    size_t bytes = ZSTD_estimateCCtxSize(level < 1 ? ZSTD_CLEVEL_DEFAULT : level);
+    size_t most = 0;
+    for (size_t size = 8; size < 2 * largest_piece; size *= 2)
+        most = max_u64(most, ZSTD_estimateCCtxSize_usingCParams(ZSTD_getCParams(level, size, 0)));
+    return most;
+}
+
+compressor *compressor_create(int level, size_t largest_piece)
+{
+    size_t bytes = workspace_bytes(level, largest_piece);
     compressor *context = malloc(sizeof *context + bytes);
     if (!context)
         return NULL;

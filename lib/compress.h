@@ -12,7 +12,7 @@ typedef struct compressor compressor;
 typedef struct inflater inflater;
 
 /* These return NULL if memory ran out. */
-compressor *compressor_create(int level);
+compressor *compressor_create(int level, size_t largest_piece);
 inflater *inflater_create(void);
 void compressor_free(compressor *context);
 void inflater_free(inflater *context);

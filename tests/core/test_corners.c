@@ -1,4 +1,5 @@
 /* Rare meetings of two features, each forced to happen. */
+#include "lib/compress.h"
 #include "shm/protocol.h"
 #include "shm/rows.h"
 #include "tests/core/testing.h"
@@ -209,6 +210,20 @@ TEST(an_empty_compressed_delta_is_not_a_frame)
     }
 }
 
+TEST(every_zstd_level_has_workspace_for_every_piece_up_to_the_largest)
+{
+    static const uint8_t piece[300000];
+    static uint8_t packed[sizeof piece];
+    for (int level = -2; level <= COMPRESS_MAX_LEVEL; level++) {
+        for (size_t largest = 72; largest <= sizeof piece; largest = largest * 8 - 8) {
+            compressor *context = compressor_create(level, largest);
+            for (size_t bytes = largest; bytes >= 64; bytes = bytes * 2 / 5)
+                assert_true(compress_piece(context, packed, piece, bytes) > 0);
+            compressor_free(context);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -219,6 +234,7 @@ int main(void)
         cmocka_unit_test(the_one_whole_run_among_many_steps_is_found),
         cmocka_unit_test(a_half_stored_vector_step_cannot_be_skipped_by_a_masked_reset),
         cmocka_unit_test(a_key_that_was_a_flash_is_replaced),
+        cmocka_unit_test(every_zstd_level_has_workspace_for_every_piece_up_to_the_largest),
         cmocka_unit_test(an_empty_compressed_delta_is_not_a_frame),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
