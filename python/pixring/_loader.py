@@ -1,7 +1,7 @@
 """Loaders: iterators of batches."""
 
+import contextlib
 import threading
-from collections import OrderedDict
 from typing import Any, NoReturn, Self
 
 from . import _core, _options, _process, _schema
@@ -156,19 +156,25 @@ class Gatherer:
         self._ring = ring
         self._schema = schema
         self._converter = converter
-        self._idle: OrderedDict[Read, Loader] = OrderedDict()
+        # Only atomic list operations touch it. A lock could be inherited, held, through fork.
+        self._idle: list[Loader] = []
+
+    def _take(self, read: Read) -> Loader:
+        for loader in self._idle.copy():
+            if loader._read == read and not loader.closed:
+                with contextlib.suppress(ValueError):  # another thread was first
+                    self._idle.remove(loader)
+                    return loader
+        return Loader(self._ring, self._schema, self._converter, read)
 
     def gather(self, index: Any, read: Read) -> Batch:
         tickets = as_index(index)
-        loader = self._idle.pop(read, None)
-        if loader is None or loader.closed:
-            loader = Loader(self._ring, self._schema, self._converter, read)
+        loader = self._take(read)
         try:
             return loader._gather(tickets)
         finally:
-            self._idle[read] = loader
-            if len(self._idle) > _CACHED_GATHERS:
-                self._idle.popitem(last=False)
+            self._idle.append(loader)
+            del self._idle[:-_CACHED_GATHERS]
 
     def close(self) -> None:
         self._idle.clear()
