@@ -204,8 +204,13 @@ def test_gather_is_safe_from_many_threads_with_many_options(make_ring):
             n_step = index[0] % 7 + 1
             assert numbers(ring.gather(index, n_step).next_obs) == (index + n_step).tolist()
 
-    for done in [in_thread(gather, seed) for seed in range(4)]:
-        done.result(60)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for done in [in_thread(gather, seed) for seed in range(4)]:
+            done.result(60)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
