@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 from . import _core, _options, _process, _schema
 from ._batch import Batch, Request
 from ._convert import Converter, as_index
-from ._outputs import Outputs
+from ._outputs import Outputs, retry_if_gpu_is_full
 from ._read_options import FEEDS, Read
 
 TRANSITIONS, SEQUENCES, ROLLOUTS, EPISODES, GATHER, REQUESTS = range(6)
@@ -34,7 +34,9 @@ class Loader:
         self._handle.warn(4)
 
     def _open(self) -> None:
-        handle = _core.Loader(self._ring, self._converter, **self._native)
+        handle = retry_if_gpu_is_full(
+            self._read.device, lambda: _core.Loader(self._ring, self._converter, **self._native)
+        )
         try:
             self._outputs = Outputs(handle, self._schema, self._read)
         except BaseException:
@@ -67,7 +69,9 @@ class Loader:
             )
         with self._turn:
             # A queue gives each step once, so a batch that found no memory is offered again.
-            self._staged = self._staged or handle.next(self._read.timeout)
+            self._staged = self._staged or retry_if_gpu_is_full(
+                self._read.device, handle.next, self._read.timeout
+            )
             handle.warn(2)
             batch = self._deliver(*self._staged)
             self._staged = None
@@ -82,7 +86,7 @@ class Loader:
 
     def _gather(self, index: Any) -> Batch:
         handle = self._own_handle()
-        handle.gather(index)
+        retry_if_gpu_is_full(self._read.device, handle.gather, index)
         handle.warn(4)
         return Batch(self._outputs.expand(index.shape, index.shape), index.shape)
 

@@ -2,8 +2,8 @@
 
 import errno
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ._spaces import DTYPE_CODES, DTYPES
 POOLED_BYTES = 32 << 10
 
 _BFLOAT16 = DTYPE_CODES["bfloat16"]
+_Result = TypeVar("_Result")
 
 
 def allocate_on_gpu(
@@ -28,6 +29,19 @@ def allocate_on_gpu(
     tensors = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in specs]
     addresses = [tensor.data_ptr() for tensor in tensors]
     return tensors, addresses, torch.cuda.current_stream(device).cuda_stream
+
+
+def retry_if_gpu_is_full(device: Any, stage: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Staging comes from the driver, which cannot give out what torch has freed but still keeps."""
+    try:
+        return stage(*arguments)
+    except OSError as error:
+        if error.errno != errno.ENOMEM or device is None or device.type != "cuda":
+            raise
+    import torch
+
+    torch.cuda.empty_cache()
+    return stage(*arguments)
 
 
 class _Output(NamedTuple):

@@ -255,6 +255,28 @@ def test_device_loader_in_a_forked_child_says_to_spawn(gpu, ring):
     assert_holds_its_steps(gpu, next(loader))
 
 
+@pytest.mark.parametrize("full_at", ["open", "next", "prefetch", "gather"])
+def test_device_memory_that_torch_keeps_is_asked_back(gpu, full_at, monkeypatch):
+    if not ON_STANDIN:
+        pytest.skip("only the stand-in driver runs out of memory on request")
+    emptied = []
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
+    out_of_memory = 2
+    with filled_ring(mode="queue") as ring:
+        if full_at == "open":
+            gpu.driver.standin_fail_call(ctypes.c_long(1), out_of_memory)
+        loader = ring.rollouts(1, 7, device="cuda", prefetch=int(full_at == "prefetch"))
+        if full_at == "gather":
+            ring.gather([0], device="cuda")
+        if full_at != "open":
+            # A prefetch thread makes three calls as it starts.
+            call = 4 if full_at == "prefetch" else 1
+            gpu.driver.standin_fail_call(ctypes.c_long(call), out_of_memory)
+        batch = ring.gather([range(7)], device="cuda") if full_at == "gather" else next(loader)
+        assert gpu.read(batch.index).tolist() == [list(range(7))]
+    assert emptied == [True]
+
+
 @pytest.fixture
 def real_gpu(gpu):
     if ON_STANDIN:
