@@ -115,9 +115,8 @@ static void check_cuda(finding *found)
                  info.fallback[0] ? info.fallback : "self-check passed");
         if (info.fallback[0]) {
             found->level = LEVEL_WARNING;
-            found->remedy =
-                "Batches are expanded on the host and then uploaded. Update the driver, "
-                "or build pixring with a Toolkit that supports this GPU.";
+            found->remedy = "Batches are still exact. If they are expanded on the host, update the "
+                            "driver, or build pixring with a Toolkit that supports this GPU.";
         }
     }
 }

@@ -43,7 +43,7 @@ typedef struct backend_ops {
 struct backend {
     const backend_ops *ops;
     const char *expand_name; /* "cuda", "avx2" or "portable" */
-    const char *fallback;    /* why a device's batches are expanded on the host, or NULL */
+    const char *fallback;    /* each fallback that the device takes and why, or NULL */
     bool wants_ranks;
 };
 

@@ -1,4 +1,6 @@
-target_sources(pixring_objects PRIVATE backend.c device.c driver.c launch.c public.c selfcheck.c)
+target_sources(pixring_objects PRIVATE
+  backend.c device.c driver.c launch.c pinned.c public.c selfcheck.c
+)
 
 set(PIXRING_KERNEL auto CACHE STRING "How to compile the GPU kernel: auto, nvcc, ptx or none")
 set_property(CACHE PIXRING_KERNEL PROPERTY STRINGS auto nvcc ptx none)

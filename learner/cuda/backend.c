@@ -18,11 +18,6 @@
 
 #define OUTPUT_ALIGNMENT 64
 
-typedef struct pinned {
-    uint8_t *pages;
-    size_t capacity;
-} pinned;
-
 typedef struct slot_state {
     cuda_address twin; /* the slot's bytes on the device */
     cuda_event uploaded;
@@ -47,27 +42,16 @@ static bool has_kernels(const cuda_backend *self)
 
 static int pin(cuda_backend *self, size_t capacity, pinned *out, pxr_error *error)
 {
-    uint8_t *pages = NULL;
-    int status = pages_map(&capacity, &pages, error);
-    if (status)
-        return status;
-    status = driver_check(driver.pin(pages, pages_bytes(capacity), 0), "pin host memory", error);
-    if (status) {
-        pages_unmap(pages, capacity);
-        return status;
-    }
-    self->host_bytes += pages_bytes(capacity);
-    *out = (pinned){pages, capacity};
-    return 0;
+    int status = pinned_create(self->device->pins, capacity, out, error);
+    if (!status)
+        self->host_bytes += pages_bytes(out->capacity);
+    return status;
 }
 
 static void unpin(cuda_backend *self, pinned memory)
 {
-    /* Pages that stay pinned must stay mapped, or the driver would refuse their address later. */
-    if (!memory.pages || driver.unpin(memory.pages))
-        return;
-    pages_unmap(memory.pages, memory.capacity);
-    self->host_bytes -= pages_bytes(memory.capacity);
+    if (pinned_free(self->device->pins, memory))
+        self->host_bytes -= pages_bytes(memory.capacity);
 }
 
 static void free_memory(cuda_backend *self, const staging *slot, cuda_address twin)
@@ -378,11 +362,11 @@ int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error 
     }
     self->device = device;
     expander_init(&self->expander, pool);
-    self->base = has_kernels(self)
-                     ? (backend){.ops = &cuda_ops, .expand_name = "cuda", .wants_ranks = true}
-                     : (backend){.ops = &cuda_ops,
-                                 .expand_name = expander_name(&self->expander),
-                                 .fallback = device->fallback};
+    self->base =
+        (backend){.ops = &cuda_ops,
+                  .expand_name = has_kernels(self) ? "cuda" : expander_name(&self->expander),
+                  .fallback = *device->fallback ? device->fallback : NULL,
+                  .wants_ranks = has_kernels(self)};
     *out = &self->base;
     return 0;
 }

@@ -133,6 +133,26 @@ static int choose_kernels(gpu *device, pxr_error *error)
     return 0;
 }
 
+static int check_device(gpu *device, pxr_error *error)
+{
+    cuda_result refusal = 0;
+    int status = driver_enter(device->context, error);
+    if (status)
+        return status;
+    status = pinned_probe(&refusal, error);
+    driver_leave();
+    device->pins = refusal ? PIN_BY_DRIVER : PIN_OUR_PAGES;
+    if (!status)
+        status = choose_kernels(device, error);
+    size_t used = strlen(device->fallback);
+    if (!status && refusal)
+        snprintf(device->fallback + used, sizeof device->fallback - used,
+                 "%sThis system cannot pin a program's own pages (%s), so the driver allocates "
+                 "staging. It is pinned all the same, and needs no action.",
+                 used ? " " : "", driver_error_name(refusal));
+    return status;
+}
+
 int gpu_get(int32_t device, bool with_kernels, const gpu **out, pxr_error *error)
 {
     /* First, because a forked child may have inherited the mutex locked. */
@@ -143,7 +163,7 @@ int gpu_get(int32_t device, bool with_kernels, const gpu **out, pxr_error *error
     if (device < 0 || device >= MAX_DEVICES || !devices[device].context)
         status = retain_context(device, error);
     if (!status && with_kernels && !devices[device].checked) {
-        status = choose_kernels(&devices[device], error);
+        status = check_device(&devices[device], error);
         devices[device].checked = !status;
     }
     pthread_mutex_unlock(&mutex);

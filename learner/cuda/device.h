@@ -7,13 +7,15 @@
 
 #include "learner/backend.h"
 #include "learner/cuda/launch.h"
+#include "learner/cuda/pinned.h"
 
 typedef struct gpu {
     cuda_context context;
     int handle;
     bool checked;
-    kernels code;       /* NULL if batches are expanded on the host, */
-    char fallback[512]; /* and then why */
+    pinning pins;
+    kernels code;       /* NULL if batches are expanded on the host */
+    char fallback[512]; /* each fallback taken and why, or "" */
 } gpu;
 
 /* Only `handle` and `context` may be read unless `with_kernels`, which runs the self-check. */

@@ -5,11 +5,16 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define USE_THE_HOST "read on the host (device=None, --device cpu or PXR_HOST)."
 #define FORK_REMEDY                                                                                \
     "Start this process with \"spawn\" or \"forkserver\", or fork before the first use of a GPU."
+
+/* A call that waits for a hung GPU must not keep the process from ending. */
+#define EXIT_PATIENCE_MS 1000
 
 #define DRIVER_SYMBOL(member, symbol, parameters) {#symbol, offsetof(driver_table, member)},
 static const struct {
@@ -23,6 +28,28 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pxr_error load_error;
 static atomic_bool in_use;
 static bool inherited;
+
+/* Sequentially consistent: either stop_other_threads() sees a thread inside, or it sees `exiting`.
+ */
+static atomic_bool exiting;
+static atomic_int entries; /* driver_enter() calls not yet left */
+static _Thread_local int own_entries;
+static _Thread_local bool is_exiting_thread;
+
+static void count_entries(int change)
+{
+    own_entries += change;
+    atomic_fetch_add(&entries, change);
+}
+
+/* A loader left open has a prefetch thread, which must be out before the driver shuts down. */
+static void stop_other_threads(void)
+{
+    is_exiting_thread = true;
+    atomic_store(&exiting, true);
+    for (int i = 0; !inherited && atomic_load(&entries) > own_entries && i < EXIT_PATIENCE_MS; i++)
+        usleep(1000);
+}
 
 static void note_fork(void)
 {
@@ -56,8 +83,9 @@ static int initialise(pxr_error *error)
         return fail_no_memory(error, "a fork handler");
     in_use = true;
     cuda_result result = driver.init(0);
+    /* After cuInit, so that it runs before the handlers that the driver has registered. */
     if (!result)
-        return 0;
+        return atexit(stop_other_threads) ? fail_no_memory(error, "an exit handler") : 0;
     in_use = false;
     /* What the driver answers when the parent used CUDA through another library. */
     if (result == DRIVER_NOT_INITIALIZED)
@@ -117,9 +145,8 @@ int driver_check(cuda_result result, const char *action, pxr_error *error)
     const char *name = driver_error_name(result);
     if (result == DRIVER_OUT_OF_MEMORY)
         return fail(error, -ENOMEM,
-                    "cannot %s: %s. Lower batch_size or prefetch, or free some memory "
-                    "(torch.cuda.empty_cache() returns what torch holds).",
-                    action, name);
+                    "cannot %s: %s. Lower batch_size or prefetch, or free some memory.", action,
+                    name);
     if (result == DRIVER_NOT_SUPPORTED)
         return fail(error, -ENODEV,
                     "cannot %s: %s on this GPU. Read to the host with device=\"cpu\", and move "
@@ -145,11 +172,18 @@ int driver_enter(cuda_context context, pxr_error *error)
     int status = refuse_if_inherited(error);
     if (status)
         return status;
-    return driver_check(driver.context_push(context), "use the GPU's context", error);
+    count_entries(1);
+    status = atomic_load(&exiting) && !is_exiting_thread
+                 ? fail(error, -ESHUTDOWN, "the process is exiting. Close its loaders first.")
+                 : driver_check(driver.context_push(context), "use the GPU's context", error);
+    if (status)
+        count_entries(-1);
+    return status;
 }
 
 void driver_leave(void)
 {
     cuda_context context;
     driver.context_pop(&context);
+    count_entries(-1);
 }

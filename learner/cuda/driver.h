@@ -52,6 +52,8 @@ typedef struct CUevent_st *cuda_event;
     X(deallocate, cuMemFree_v2, (cuda_address))                                                    \
     X(pin, cuMemHostRegister_v2, (void *, size_t, unsigned))                                       \
     X(unpin, cuMemHostUnregister, (void *))                                                        \
+    X(allocate_pinned, cuMemHostAlloc, (void **, size_t, unsigned))                                \
+    X(free_pinned, cuMemFreeHost, (void *))                                                        \
     X(upload, cuMemcpyHtoDAsync_v2, (cuda_address, const void *, size_t, cuda_stream))             \
     X(download, cuMemcpyDtoHAsync_v2, (void *, cuda_address, size_t, cuda_stream))                 \
     X(stream_create, cuStreamCreate, (cuda_stream *, unsigned))                                    \
@@ -92,7 +94,10 @@ int driver_check(cuda_result result, const char *action, pxr_error *error);
 /* Such as "CUDA_ERROR_INVALID_PTX". */
 const char *driver_error_name(cuda_result result);
 
-/* Make `context` current on this thread. After success, driver_leave() restores the caller's. */
+/*
+ * Make `context` current on this thread. After success, driver_leave() restores the caller's.
+ * Once a thread has begun exit(), it fails on every other.
+ */
 int driver_enter(cuda_context context, pxr_error *error);
 void driver_leave(void);
 

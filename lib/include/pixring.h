@@ -702,7 +702,7 @@ typedef struct pxr_device_info {
     uint32_t compute_capability; /* 90 for 9.0 */
     uint64_t memory;
     char name[128];
-    char fallback[512]; /* why batches would be expanded on the host, or "" */
+    char fallback[512]; /* each fallback that its loaders take and why, or "" */
 } pxr_device_info;
 
 /** Load the CUDA driver and run the self-check on `device`. Fails with -ENODEV. */

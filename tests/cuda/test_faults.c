@@ -99,14 +99,16 @@ static void fail_one_call(void)
     }
     /* After these a real context is lost, and what could not be given back stays. */
     if (is_one_of(name, "cuInit cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxSynchronize "
-                        "cuMemFree_v2 cuMemHostUnregister cuStreamDestroy_v2 cuEventDestroy_v2")) {
+                        "cuMemFree_v2 cuMemFreeHost cuMemHostUnregister cuStreamDestroy_v2 "
+                        "cuEventDestroy_v2")) {
         standin_take_breaches();
         return;
     }
     assert_int_equal(standin_live_objects(), 0);
     assert_int_equal(standin_context_depth(), 0);
     assert_int_equal(read_batches(0, 1, &fell_back, NULL), 0);
-    if (failing_result == CUDA_ERROR_OUT_OF_MEMORY && !getenv("PIXRING_KERNEL"))
+    if (failing_result == CUDA_ERROR_OUT_OF_MEMORY && !getenv("PIXRING_KERNEL") &&
+        !getenv("STANDIN_FAIL"))
         assert_false(fell_back);
 }
 
@@ -147,6 +149,14 @@ static void any_call_can_fail_without_kernels(void **state)
     unsetenv("PIXRING_KERNEL");
 }
 
+static void any_call_can_fail_when_the_driver_allocates_staging(void **state)
+{
+    (void)state;
+    setenv("STANDIN_FAIL", "cuMemHostRegister_v2", 1);
+    fail_each_call(CUDA_ERROR_OUT_OF_MEMORY);
+    unsetenv("STANDIN_FAIL");
+}
+
 static void expect_fallback(const char *variable, const char *value, const char *reason)
 {
     setenv(variable, value, 1);
@@ -173,6 +183,51 @@ static void a_module_that_does_not_load_falls_back_and_says_so(void)
 static void a_kernel_that_does_not_launch_falls_back_and_says_so(void)
 {
     expect_fallback("STANDIN_FAIL", "cuLaunchKernel", "would not launch");
+}
+
+static void a_system_that_pins_none_of_our_pages_keeps_its_kernels_and_says_so(void)
+{
+    setenv("STANDIN_FAIL", "cuMemHostRegister_v2", 1);
+    pxr_device_info info = {.size = sizeof info};
+    bool fell_back = false;
+    assert_ok(pxr_probe_device(0, &info, &error));
+    assert_non_null(strstr(info.fallback, "the driver allocates staging"));
+    assert_null(strstr(info.fallback, "expanded on the host"));
+    assert_ok(read_batches(0, 2, &fell_back, &error));
+    assert_true(fell_back);
+    assert_int_equal(standin_live_objects(), 0);
+}
+
+static void two_fallbacks_at_once_are_both_reported(void)
+{
+    setenv("STANDIN_FAIL", "cuMemHostRegister_v2", 1);
+    expect_fallback("STANDIN_WRONG", "1", "needs no action.");
+}
+
+static void *use_the_gpu_for_ever(void *unused)
+{
+    for (;; usleep(100))
+        pxr_device_read(0, NULL, NULL, 0, NULL, NULL);
+    return unused;
+}
+
+static void play_the_drivers_shutdown(void)
+{
+    long calls = standin_calls("cuCtxPopCurrent_v2");
+    usleep(100000);
+    bool others_are_out = standin_calls("cuCtxPopCurrent_v2") == calls;
+    bool fell_back;
+    _exit(others_are_out && read_batches(0, 1, &fell_back, NULL) == 0 ? 0 : 1);
+}
+
+static void only_the_exiting_thread_calls_a_driver_that_is_shutting_down(void)
+{
+    pthread_t thread;
+    atexit(play_the_drivers_shutdown);
+    assert_ok(pxr_probe_device(0, NULL, &error));
+    assert_int_equal(pthread_create(&thread, NULL, use_the_gpu_for_ever, NULL), 0);
+    usleep(20000);
+    exit(1);
 }
 
 static void an_unknown_kernel_choice_is_refused(void)
@@ -319,10 +374,14 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_call_can_run_out_of_memory),
         cmocka_unit_test(any_call_can_fail_without_kernels),
+        cmocka_unit_test(any_call_can_fail_when_the_driver_allocates_staging),
         cmocka_unit_test(unsupported_calls_and_captures_get_their_own_remedy),
         IN_CHILD(a_wrong_kernel_falls_back_and_says_so),
         IN_CHILD(a_module_that_does_not_load_falls_back_and_says_so),
         IN_CHILD(a_kernel_that_does_not_launch_falls_back_and_says_so),
+        IN_CHILD(a_system_that_pins_none_of_our_pages_keeps_its_kernels_and_says_so),
+        IN_CHILD(two_fallbacks_at_once_are_both_reported),
+        IN_CHILD(only_the_exiting_thread_calls_a_driver_that_is_shutting_down),
         IN_CHILD(an_unknown_kernel_choice_is_refused),
         IN_CHILD(a_driver_with_no_gpu_gives_the_remedy),
         IN_CHILD(a_child_of_a_parent_that_used_cuda_elsewhere_is_told_to_spawn),

@@ -20,6 +20,7 @@ typedef struct range {
 
 static range *allocations;
 static range *pinned;
+static range *host_allocations;
 static uint64_t next_address = FIRST_ADDRESS;
 
 static void add(range **list, range value)
@@ -136,6 +137,30 @@ CUresult cuMemHostUnregister(void *memory)
     return leave(result ? result : remove_range(&pinned, (uintptr_t)memory, __func__));
 }
 
+CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
+{
+    CUresult result = enter(__func__, NEEDS_CONTEXT);
+    if (result)
+        return leave(result);
+    if (!bytes || flags > CU_MEMHOSTALLOC_PORTABLE)
+        return leave(breach(CUDA_ERROR_INVALID_VALUE, "a bad pinned allocation"));
+    if (posix_memalign(memory, ALIGNMENT, bytes))
+        return leave(CUDA_ERROR_OUT_OF_MEMORY);
+    add(&host_allocations,
+        (range){NULL, (uintptr_t)*memory, bytes, memset(*memory, 0xDD, bytes), NULL});
+    return leave(CUDA_SUCCESS);
+}
+
+CUresult cuMemFreeHost(void *memory)
+{
+    CUresult result = enter(__func__, NEEDS_CONTEXT);
+    if (!result)
+        result = remove_range(&host_allocations, (uintptr_t)memory, __func__);
+    if (!result)
+        free(memory);
+    return leave(result);
+}
+
 static CUresult copy(const char *name, work item, CUstream stream)
 {
     CUresult result = enter(name, NEEDS_CONTEXT);
@@ -143,7 +168,8 @@ static CUresult copy(const char *name, work item, CUstream stream)
         return leave(result);
     if (!device_memory(current_context(), item.device, item.bytes))
         return leave(breach(CUDA_ERROR_INVALID_VALUE, "%s outside any device allocation", name));
-    bool is_pinned = find(pinned, (uintptr_t)item.host, item.bytes);
+    bool is_pinned = find(pinned, (uintptr_t)item.host, item.bytes) ||
+                     find(host_allocations, (uintptr_t)item.host, item.bytes);
     if (item.kind == WORK_UPLOAD && !is_pinned)
         return leave(breach(CUDA_ERROR_INVALID_VALUE, "%s from memory that is not pinned", name));
     result = enqueue(stream, &item);
