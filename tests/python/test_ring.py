@@ -200,7 +200,7 @@ def test_gather_is_safe_from_many_threads_with_many_options(make_ring):
     play(ring.writer(), range(100))
 
     def gather(seed):
-        for index in np.random.default_rng(seed).integers(0, 90, (100, 50)):
+        for index in np.random.default_rng(seed).integers(0, 90, (3000, 2)):
             n_step = index[0] % 7 + 1
             assert numbers(ring.gather(index, n_step).next_obs) == (index + n_step).tolist()
 
