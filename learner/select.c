@@ -52,11 +52,12 @@ int select_later(occasion *now, uint64_t wake_at, const char *format, ...)
 void select_prefetch_rows(const pxr_ring *ring, const occasion *now, const void *tickets,
                           size_t stride, size_t count)
 {
-    /* Read only to bring their pages into the cache: a disk takes one batch faster than many hints.
-     */
+    /* Read only to cache their pages: a disk takes one batch faster than many hints. */
     static uint8_t discarded[PAGE_BYTES];
     range ranges[ROWS_PER_READ];
+    uint64_t hinted[CURSOR_PREFETCH_GROUP];
     size_t listed = 0;
+    size_t hints = 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t ticket;
         uint64_t offset = 0;
@@ -65,7 +66,11 @@ void select_prefetch_rows(const pxr_ring *ring, const occasion *now, const void 
         if (bytes && bytes <= sizeof discarded)
             ranges[listed++] = (range){.source = offset, .bytes = (uint32_t)bytes};
         else
-            cursor_prefetch_row(ring, ticket);
+            hinted[hints++] = ticket;
+        if (hints == CURSOR_PREFETCH_GROUP || (hints && i + 1 == count)) {
+            cursor_prefetch_rows(ring, hinted, hints);
+            hints = 0;
+        }
         if (listed == ROWS_PER_READ || (listed && i + 1 == count)) {
             uring_read(now->disk_queue, ranges, listed, (uint8_t *[]){discarded}, NULL);
             listed = 0;

@@ -6,8 +6,8 @@
 
 #include <inttypes.h>
 
-/* Rows are fetched this many draws before they are walked. */
-#define PREFETCH_DISTANCE 16
+/* Rows are fetched at least this many draws before they are walked. */
+#define PREFETCH_DISTANCE 8
 
 typedef struct sampler {
     selector base;
@@ -193,11 +193,11 @@ static int select_random(selector *base, selection *out, occasion *now, pxr_erro
         return wait_for_whole_run(self, out, now);
     for (size_t row = 0; row < rows; row++)
         cursor_prefetch_entry(base->ring, self->draws.items[row].node);
-    size_t fetched = self->on_disk ? rows : 0;
-    select_prefetch_rows(base->ring, now, &self->draws.items->node, sizeof(tree_draw), fetched);
-    for (size_t row = 0; !status && row < rows; row++) {
-        for (; fetched < min_u64(rows, row + PREFETCH_DISTANCE); fetched++)
-            cursor_prefetch_row(base->ring, self->draws.items[fetched].node);
+    size_t group = self->on_disk ? rows : CURSOR_PREFETCH_GROUP;
+    for (size_t row = 0, fetched = 0; !status && row < rows; row++) {
+        for (; fetched < min_u64(rows, row + PREFETCH_DISTANCE); fetched += group)
+            select_prefetch_rows(base->ring, now, &self->draws.items[fetched].node,
+                                 sizeof(tree_draw), min_u64(group, rows - fetched));
         status = settle_row(self, out, row, now, error);
     }
     return status;

@@ -195,10 +195,17 @@ size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offse
     return (size_t)(after - before + 1) * view.layout->bytes;
 }
 
-void cursor_prefetch_row(const pxr_ring *ring, uint64_t ticket)
+void cursor_prefetch_rows(const pxr_ring *ring, const uint64_t *tickets, size_t count)
 {
-    uint64_t offset;
-    size_t bytes = cursor_rows_around(ring, ticket, &offset);
-    if (bytes)
-        prefetch_range(ring, ring->base + offset, bytes, PAGE_BYTES);
+    uint64_t offsets[CURSOR_PREFETCH_GROUP] = {0};
+    size_t bytes[CURSOR_PREFETCH_GROUP];
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = cursor_rows_around(ring, tickets[i], &offsets[i]);
+    /* A prefetch holds up the CPU until its page is looked up. Back to back, look-ups overlap. */
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(ring->base + offsets[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (bytes[i])
+            prefetch_range(ring, ring->base + offsets[i], bytes[i], PAGE_BYTES);
+    }
 }

@@ -43,11 +43,14 @@ bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation);
 
 block_view cursor_view(const pxr_ring *ring, uint32_t number);
 
+/* The most tickets for one cursor_prefetch_rows(). More than this only fill the CPU's queues. */
+#define CURSOR_PREFETCH_GROUP 16
+
 /* Start fetching what cursor_find() will need: first the index entry, and later the row. */
 void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket);
-void cursor_prefetch_row(const pxr_ring *ring, uint64_t ticket);
+void cursor_prefetch_rows(const pxr_ring *ring, const uint64_t *tickets, size_t count);
 
-/* The bytes of the region that cursor_prefetch_row() would fetch, or 0. */
+/* The bytes of the region that cursor_prefetch_rows() would fetch for a ticket, or 0. */
 size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset);
 
 #endif
