@@ -1,14 +1,23 @@
 /* The steps that the caller names. */
 #include "learner/select.h"
+#include "shm/protocol.h"
+
+static bool walk_if_held(pxr_ring *ring, uint64_t ticket, step *steps, uint32_t limit,
+                         uint32_t *count)
+{
+    if (!cursor_find(ring, ticket, &steps->at))
+        return false;
+    protocol_passed(GATHER_1_FOUND);
+    /* These come last: a walk passes over the steps that a release or a clear takes meanwhile. */
+    return run_walk(ring, steps, limit, false, count) != RUN_LOST &&
+           !cursor_was_released(ring, &steps->at) && ticket >= ring_window(ring).low;
+}
 
 static int find_row(selector *self, selection *out, size_t row, occasion *now, pxr_error *error)
 {
     int64_t ticket = now->index[row];
-    step *steps = run_steps(out, row);
-    /* The window comes last, so that a clear in the middle of the walk is noticed. */
-    if (ticket < 0 || !cursor_find(self->ring, (uint64_t)ticket, &steps->at) ||
-        run_walk(self->ring, steps, out->stride, false, &out->runs.items[row].count) == RUN_LOST ||
-        (uint64_t)ticket < ring_window(self->ring).low)
+    if (ticket < 0 || !walk_if_held(self->ring, (uint64_t)ticket, run_steps(out, row), out->stride,
+                                    &out->runs.items[row].count))
         return fail_not_held(self->ring, ticket, row, error);
     return 0;
 }

@@ -35,6 +35,16 @@ bool cursor_enter(const pxr_ring *ring, uint32_t number, cursor *at)
     return block_unchanged(entry, at->generation);
 }
 
+bool cursor_was_released(const pxr_ring *ring, const cursor *at)
+{
+    /* The fence in block_unchanged() pairs with queue_release(): a stream's marks move in order,
+     * so whoever saw a later block's mark move sees this one's. */
+    cursor now;
+    return ring->config.mode == PXR_QUEUE &&
+           (!cursor_enter(ring, at->block, &now) || now.generation != at->generation ||
+            at->row < now.row + 1);
+}
+
 /* Move `at`, which has just entered its block, to `row` if that is the held step `ticket`. */
 static bool settle_on(const pxr_ring *ring, uint32_t row, uint64_t ticket, cursor *at)
 {

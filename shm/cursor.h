@@ -41,6 +41,9 @@ walk cursor_next(const pxr_ring *ring, cursor *at);
 /* Call after copying from the cursor's block. False: discard the copy. */
 bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation);
 
+/* Whether a queue's consumer has by now released the step that the cursor stands on. */
+bool cursor_was_released(const pxr_ring *ring, const cursor *at);
+
 block_view cursor_view(const pxr_ring *ring, uint32_t number);
 
 /* The most tickets for one cursor_prefetch_rows(). More than this only fill the CPU's queues. */

@@ -22,6 +22,7 @@ typedef enum protocol_step {
     REAP_4_SEALED,
     REAP_5_FREED_SEAT,
     RELEASE_1_MARKED,
+    GATHER_1_FOUND,
     WEIGHTS_1_VOIDED,
     WEIGHTS_2_FILLED,
     PROTOCOL_STEPS,

@@ -42,6 +42,41 @@ TEST(a_clear_that_dies_halfway_is_finished_by_the_consumer)
     pxr_ring_close(ring);
 }
 
+static viewer *overtaking;
+
+static void release_more_steps(protocol_step step)
+{
+    if (step != GATHER_1_FOUND)
+        return;
+    for (int i = 0; i < 5; i++)
+        assert_ok(viewer_next(overtaking, 0, &error));
+    assert_ok(pxr_loader_release(overtaking->loader, &error));
+}
+
+TEST(a_gather_that_a_release_overtakes_is_refused)
+{
+    pxr_ring *ring =
+        script_ring((pxr_ring_options){.mode = PXR_QUEUE, .memory = 256 << 10, .streams = 32});
+    player writer = player_open(ring);
+    viewer consumer, gatherer;
+    pxr_read_options options = read_options(PXR_READ_GATHER, 1, 1);
+    options.n_step = 3;
+    assert_ok(viewer_open(&consumer, ring, read_options(PXR_READ_ROLLOUTS, 1, 1), &error));
+    assert_ok(viewer_open(&gatherer, ring, options, &error));
+    player_run(&writer, 200);
+    overtaking = &consumer;
+    for (int64_t index = 0; index < 200; index += 5) {
+        assert_ok(viewer_gather(&gatherer, &index, 1, &error));
+        protocol_observer = release_more_steps;
+        assert_status(viewer_gather(&gatherer, &index, 1, &error), -ERANGE);
+        protocol_observer = NULL;
+    }
+    viewer_close(&consumer);
+    viewer_close(&gatherer);
+    pxr_writer_close(writer.writer);
+    pxr_ring_close(ring);
+}
+
 typedef struct relay {
     pxr_ring *source, *target;
     pxr_exporter *exporter;
@@ -233,6 +268,7 @@ int main(void)
         cmocka_unit_test(priorities_cross_to_the_target),
         cmocka_unit_test(the_one_whole_run_among_many_steps_is_found),
         cmocka_unit_test(a_half_stored_vector_step_cannot_be_skipped_by_a_masked_reset),
+        cmocka_unit_test(a_gather_that_a_release_overtakes_is_refused),
         cmocka_unit_test(a_key_that_was_a_flash_is_replaced),
         cmocka_unit_test(every_zstd_level_has_workspace_for_every_piece_up_to_the_largest),
         cmocka_unit_test(an_empty_compressed_delta_is_not_a_frame),
