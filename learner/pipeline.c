@@ -71,8 +71,12 @@ int pipeline_reserve(pipeline *self, slot *into, size_t keep, pxr_error *error)
         self->staging_bytes = min_u64(into->bytes + into->bytes / 2, MAX_STAGING_BYTES);
     if (into->memory.capacity >= self->staging_bytes)
         return 0;
-    return self->device->ops->reserve(self->device, &into->memory, self->staging_bytes, keep,
-                                      error);
+    int status =
+        self->device->ops->reserve(self->device, &into->memory, self->staging_bytes, keep, error);
+    /* Otherwise every later batch, however small, would ask for as much. */
+    if (status)
+        self->staging_bytes = into->memory.capacity;
+    return status;
 }
 
 /* Sized once for every frame being a piece of its own, so that no batch has to allocate. */

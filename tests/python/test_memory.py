@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import NUMBER, exists, frame, play, unique_name
+from support import NUMBER, exists, frame, play, run_python, unique_name
 
 import pixring
 from pixring import Array
@@ -126,3 +126,24 @@ def test_dropping_the_last_reference_removes_the_ring_at_once():
     assert exists(name)
     del writer
     assert not exists(name)
+
+
+def test_a_small_gather_works_after_one_that_found_no_memory():
+    script = """if True:
+        import errno, resource, numpy as np, pixring
+
+        spaces = pixring.Array((256, 256), "uint8"), pixring.Array((), "int64")
+        with pixring.Ring(*spaces, capacity=1000, codec="raw") as ring:
+            writer = ring.writer()
+            writer.reset(np.zeros((256, 256), np.uint8))
+            for number in range(1000):
+                writer.step(0, np.full((256, 256), number % 256, np.uint8), 0)
+            ring.gather([0])
+            mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + (40 << 20), -1))
+            try:
+                ring.gather(np.arange(1000))
+            except OSError as error:
+                print(error.errno == errno.ENOMEM, ring.gather([7]).next_obs.max())
+    """
+    assert run_python(script) == "True 7\n"
