@@ -122,6 +122,7 @@ void pxr_ring_shutdown(pxr_ring *ring)
 
 void pxr_ring_resume(pxr_ring *ring)
 {
+    publisher_forget_if_dead(ring);
     atomic_store(&ring->state->shut_down, 0);
 }
 

@@ -99,7 +99,7 @@ typedef struct region_state {
     _Atomic uint64_t weights_capacity;
     weight_slot weights[WEIGHT_SLOTS];
 
-    _Alignas(64) _Atomic uint32_t publisher_pid; /* 0 once it has closed the ring */
+    _Alignas(64) _Atomic uint32_t publisher_pid; /* 0 once it has left, or been replaced */
 } region_state;
 
 enum peer_state { PEER_FREE, PEER_LIVE, PEER_DEAD };

@@ -15,6 +15,8 @@ int reader_open(reader *self, pxr_ring *ring, reader_role role, pxr_error *error
         return 0;
     int status = seat_take(ring, kinds[role], &self->seat, error);
     self->seated = status == 0;
+    if (self->seated)
+        publisher_forget_if_dead(ring);
     if (status != -EBUSY)
         return status;
     if (role == READER_SAMPLER)

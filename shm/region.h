@@ -276,6 +276,9 @@ bool peers_settle(pxr_ring *ring, int64_t patience);
 /* Call before this process lets go of LOCK_PUBLISHER, or it will count as having died. */
 void publisher_leave(pxr_ring *ring);
 
+/* A new learner has come, whose weights are worth waiting for. */
+void publisher_forget_if_dead(pxr_ring *ring);
+
 /* ---- limiter.c ---- */
 
 bool limiter_admits_writer(const pxr_ring *ring);

@@ -29,7 +29,7 @@ static int begin_publishing(pxr_ring *ring, pxr_error *error)
         handles_lock();
         bool ours = !ring->publishing && handle_lock_byte(ring, LOCK_PUBLISHING, F_WRLCK);
         ring->publishing |= ours;
-        /* The lock before the pid: pairs with dead_learner(). */
+        /* The lock before the pid: pairs with publisher_is_dead(). */
         if (ours && handle_lock_byte(ring, LOCK_PUBLISHER, F_RDLCK)) {
             ring->has_published = true;
             atomic_store(&ring->state->publisher_pid, (uint32_t)getpid());
@@ -59,14 +59,26 @@ void publisher_leave(pxr_ring *ring)
         atomic_compare_exchange_strong(&ring->state->publisher_pid, &pid, 0);
 }
 
+/* Whether the publisher `pid` has died, and nobody has taken its place. */
+static bool publisher_is_dead(const pxr_ring *ring, uint32_t pid)
+{
+    return !byte_is_locked(ring->fd, LOCK_PUBLISHER) &&
+           atomic_load(&ring->state->publisher_pid) == pid;
+}
+
+void publisher_forget_if_dead(pxr_ring *ring)
+{
+    uint32_t pid = atomic_load(&ring->state->publisher_pid);
+    if (pid && publisher_is_dead(ring, pid))
+        atomic_compare_exchange_strong(&ring->state->publisher_pid, &pid, 0);
+}
+
 /* The pid of the publisher if it died or, before there is one, of whoever the writers wait for. */
 static uint32_t dead_learner(pxr_ring *ring)
 {
     uint32_t pid = atomic_load(&ring->state->publisher_pid);
-    if (pid) {
-        bool gone = !byte_is_locked(ring->fd, LOCK_PUBLISHER);
-        return gone && atomic_load(&ring->state->publisher_pid) == pid ? pid : 0;
-    }
+    if (pid)
+        return publisher_is_dead(ring, pid) ? pid : 0;
     ring_reap_if_due(ring);
     for (peer_kind kind = PEER_CONSUMER; !pid && kind < PEER_WRITER; kind++)
         pid = peers_count(ring, kind).died_pid;
@@ -163,7 +175,7 @@ int pxr_ring_await_weights(pxr_ring *ring, uint64_t after, double timeout, size_
         if (pid)
             return fail(error, -ESHUTDOWN,
                         "the learner of ring \"%s\" (pid %u) died while this process waited for "
-                        "weights. Start another, then try again.",
+                        "weights. Start another and let it publish, then try again.",
                         ring->name, pid);
         if (!waiter_pause(&wait, &ring->state->on_weights, ANY_PROGRESS, WAIT_SLICE))
             return fail(error, -ETIMEDOUT,

@@ -52,6 +52,7 @@ typedef struct handle {
     unsigned users;       /* calls in progress */
     unsigned long thread; /* of the latest of them */
     pid_t pid;
+    pid_t publisher;       /* the process that published through this ring, or 0 */
     struct handle *ring;   /* that it was made from, or NULL */
     struct values *values; /* for handles that take steps or replies, or NULL */
     struct handle *previous, *next;

@@ -154,7 +154,8 @@ int handle_warn(handle *self, int stack_level)
 
 static bool has_peers(const handle *self)
 {
-    return self->kind == HANDLE_WRITER || self->kind == HANDLE_LOADER;
+    return self->kind == HANDLE_WRITER || self->kind == HANDLE_LOADER ||
+           self->publisher == getpid();
 }
 
 static bool process_is_crashing(void)
@@ -227,7 +228,7 @@ static PyObject *close_all(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(igno
     return Py_NewRef(Py_None);
 }
 
-/* Never close this process's writers and loaders, so that others see its exit as a death. */
+/* Never close what other processes wait on, so that they see this one's exit as a death. */
 static PyObject *abandon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     for (handle *each = open_handles; each; each = each->next) {
@@ -241,7 +242,7 @@ static PyObject *abandon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignore
 static void close_leftovers(void)
 {
     for (handle *each = open_handles; each; each = each->next) {
-        if (each->kind != HANDLE_RING && !each->users)
+        if ((each->kind != HANDLE_RING || has_peers(each)) && !each->users)
             each->destroy(handle_detach(each));
     }
 }

@@ -2,6 +2,7 @@
 #include "core.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 PyTypeObject *ring_type;
 
@@ -239,6 +240,7 @@ static PyObject *publish_parts(handle *self, PyObject *parts, void **memory, siz
     int code = pxr_ring_publish(self->pointer, (const void *const *)memory, bytes, (size_t)count,
                                 &version, &error);
     PyEval_RestoreThread(state);
+    self->publisher = getpid();
     handle_leave(self);
     return code < 0 ? raise_error(code, &error) : PyLong_FromUnsignedLongLong(version);
 }

@@ -48,7 +48,7 @@ def _report_crash(error: BaseException | None) -> None:
 
 
 def _child_has_failed() -> bool:
-    """Asked when a writer or loader is freed while open.
+    """Asked when a writer, a loader or a ring that published is freed while open.
 
     Newer versions of multiprocessing free a failed child's objects before any exit hook runs, from
     the one frame that knows of the failure.

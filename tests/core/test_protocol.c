@@ -328,6 +328,30 @@ TEST(waiting_for_weights_ends_only_if_their_publisher_died)
     }
 }
 
+TEST(a_new_consumer_or_a_new_run_replaces_a_dead_publisher)
+{
+    for (int resumed = 0; resumed < 2; resumed++) {
+        pxr_ring *ring = script_ring((pxr_ring_options){.mode = PXR_QUEUE, .capacity = 100});
+        size_t capacity;
+        viewer consumer;
+        pid_t child = fork_child();
+        if (child == 0) {
+            must(publish_text(ring, "first"), &error);
+            raise(SIGKILL);
+        }
+        await_change(child);
+        assert_status(pxr_ring_await_weights(ring, 1, 0.01, &capacity, &error), -ESHUTDOWN);
+        if (resumed)
+            pxr_ring_resume(ring);
+        else
+            assert_ok(viewer_open(&consumer, ring, read_options(PXR_READ_ROLLOUTS, 1, 8), &error));
+        assert_status(pxr_ring_await_weights(ring, 1, 0.01, &capacity, &error), -ETIMEDOUT);
+        if (!resumed)
+            viewer_close(&consumer);
+        pxr_ring_close(ring);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -337,6 +361,7 @@ int main(void)
         cmocka_unit_test(a_consumer_killed_while_releasing_leaves_the_queue_its_whole_capacity),
         cmocka_unit_test(a_publisher_killed_midway_leaves_the_last_weights),
         cmocka_unit_test(waiting_for_weights_ends_only_if_their_publisher_died),
+        cmocka_unit_test(a_new_consumer_or_a_new_run_replaces_a_dead_publisher),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

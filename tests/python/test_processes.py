@@ -242,6 +242,35 @@ def test_a_collector_that_ends_with_an_exception_has_died(make_ring, how):
         next(ring.transitions(4, min_steps=100, timeout=0.01))
 
 
+PUBLISH = f"""{PRELUDE}
+import multiprocessing, threading
+
+def publish(ending):
+    ring = pixring.Ring.open(sys.argv[1])
+    ring.publish(dict(w=np.ones(3)))
+    if ending == "raise":
+        raise RuntimeError("the loss is NaN")
+    if ending == "hold":
+        threading.Thread(target=lambda: (ring, time.sleep(99)), daemon=True).start()
+
+if sys.argv[2] == "script":
+    publish(sys.argv[3])
+else:
+    multiprocessing.get_context("fork").Process(target=publish, args=sys.argv[3:]).start()
+"""
+
+
+@pytest.mark.parametrize("how", ["script", "fork"])
+@pytest.mark.parametrize("ending", ["raise", "return", "hold"])
+def test_a_publisher_has_died_only_if_it_ends_with_an_exception(make_ring, how, ending):
+    ring, weights = make_ring(), {}
+    with python(PUBLISH, ring.name, how, ending, stderr=subprocess.DEVNULL) as process:
+        process.wait()
+    assert ring.pull(weights) == 1
+    with pytest.raises(pixring.Closed if ending == "raise" else TimeoutError):
+        ring.pull(weights, wait=True, timeout=0.3)
+
+
 def test_a_client_gets_closed_when_the_server_dies(make_ring):
     ring = make_ring()
     writer = ring.writer()
