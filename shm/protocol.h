@@ -29,12 +29,12 @@ typedef enum protocol_step {
 } protocol_step;
 
 /* NULL outside tests, which see it because they link the objects. The library hides it. */
-extern void (*protocol_observer)(protocol_step step);
+extern void (*protocol_observer)(protocol_step passed);
 
-static inline void protocol_passed(protocol_step step)
+static inline void protocol_passed(protocol_step passed)
 {
     if (__builtin_expect(protocol_observer != 0, 0))
-        protocol_observer(step);
+        protocol_observer(passed);
 }
 
 #endif
