@@ -1,7 +1,9 @@
 """Frames of random play, recorded once and kept in the user's cache folder."""
 
+import multiprocessing
 import os
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,19 +78,25 @@ def _play(make_env: Callable[[], Any], count: int) -> tuple[Frames, NDArray[np.b
     return np.stack(frames), np.array(resets)
 
 
+def _record(name: str, path: Path) -> None:
+    frames, resets = (
+        _play(lambda: make_atari(name), 8000) if name in GAMES else _play(_make_cheetah, 500)
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial.npz")
+    np.savez(partial, frames=frames, resets=resets)
+    partial.replace(path)
+
+
 def _frames(name: str) -> tuple[Frames, NDArray[np.bool_]]:
     if name == "noise":
         noise = np.random.default_rng(0).integers(0, 256, (8000, 84, 84), np.uint8)
         return noise, np.arange(len(noise)) % 1000 == 0
     path = CACHE / f"{name}.npz"
     if not path.exists():
-        frames, resets = (
-            _play(lambda: make_atari(name), 8000) if name in GAMES else _play(_make_cheetah, 500)
-        )
-        CACHE.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial.npz")
-        np.savez(partial, frames=frames, resets=resets)
-        partial.replace(path)
+        # OSMesa and torch each bring an LLVM, and a process that holds both may crash.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(_record, name, path).result()
     with np.load(path) as saved:
         return saved["frames"], saved["resets"]
 
