@@ -11,6 +11,9 @@
 /* Staging starts large enough for uncompressed frames, up to this, so that it rarely grows. */
 #define GENEROUS_STAGING (16 * MIB)
 
+/* Later frames may compress worse, so this many batches leave room for twice their size. */
+#define WARM_UP_BATCHES 8
+
 /* Rounds of redrawing after which a batch is given up, so that timeouts are kept. */
 #define MAX_ROUNDS 1000
 
@@ -67,8 +70,12 @@ int pipeline_reserve(pipeline *self, slot *into, size_t keep, pxr_error *error)
         return fail(error, -EINVAL,
                     "this batch needs %s of staging, past the limit of %s. Use smaller batches.",
                     SIZE_TEXT(into->bytes), SIZE_TEXT(MAX_STAGING_BYTES));
-    if (into->bytes > self->staging_bytes)
-        self->staging_bytes = min_u64(into->bytes + into->bytes / 2, MAX_STAGING_BYTES);
+    uint64_t wanted = into->bytes;
+    if (self->batches < WARM_UP_BATCHES)
+        wanted = max_u64(wanted, min_u64(2 * into->bytes, self->uncompressed_bytes));
+    if (wanted > self->staging_bytes)
+        self->staging_bytes =
+            min_u64(max_u64(wanted, into->bytes + into->bytes / 2), MAX_STAGING_BYTES);
     if (into->memory.capacity >= self->staging_bytes)
         return 0;
     int status =
@@ -113,8 +120,9 @@ static int lay_out(pipeline *self, slot *into, pxr_error *error)
     }
     if (!reserve_scratch(self, into, frames))
         return fail_no_memory(error, "a batch");
+    self->uncompressed_bytes = into->bytes + raw_bytes + raw_bytes / 8;
     if (self->staging_bytes == 0)
-        self->staging_bytes = into->bytes + min_u64(raw_bytes + raw_bytes / 8, GENEROUS_STAGING);
+        self->staging_bytes = min_u64(self->uncompressed_bytes, into->bytes + GENEROUS_STAGING);
     int status = pipeline_reserve(self, into, 0, error);
     for (size_t i = 0; !status && i < how->outputs.count; i++) {
         const output *out = &how->outputs.items[i];

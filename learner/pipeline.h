@@ -60,6 +60,8 @@ typedef struct pipeline {
     uint64_t seed;
     uint64_t batches;
     size_t staging_bytes; /* what every slot is grown to */
+    uint64_t
+        uncompressed_bytes; /* what this batch would stage if no frame were shared or encoded */
     selection chosen;
     ARRAY(uint32_t) unstaged; /* rows */
     ARRAY(uint8_t) row_states;

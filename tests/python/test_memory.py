@@ -147,3 +147,18 @@ def test_a_small_gather_works_after_one_that_found_no_memory():
                 print(error.errno == errno.ENOMEM, ring.gather([7]).next_obs.max())
     """
     assert run_python(script) == "True 7\n"
+
+
+def test_staging_does_not_grow_when_later_frames_compress_worse(make_ring):
+    ring = make_ring(Array((256, 256), "uint8"), capacity=1600)
+    random, screen = np.random.default_rng(0), np.zeros((256, 256), np.uint8)
+    writer = ring.writer()
+    writer.reset(screen)
+    for noisy_lines in [64] * 800 + [110] * 800:
+        screen[:noisy_lines] = random.integers(256, size=(noisy_lines, 256))
+        writer.step(0, screen, 0)
+    held = []
+    for start in [0] * 10 + [800]:
+        ring.gather(start + np.arange(800), fields=["obs"])
+        held.append(ring._gatherer._idle[-1].stats()["host_bytes"])
+    assert held[-1] == held[0] < 800 * screen.nbytes
