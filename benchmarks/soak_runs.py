@@ -1,7 +1,6 @@
 """The soak's runs of pixring: each is an example, as it stands, with a probe for its reports."""
 
 import argparse
-import ctypes
 import functools
 import importlib
 import json
@@ -152,22 +151,10 @@ class Recording(gym.Env[Any, Any]):
         return self.stack(), reward, terminated, False, {}
 
 
-def fix_mmap_threshold() -> None:
-    """Keep glibc's threshold at its first value, so that a freed tensor leaves RssAnon.
-
-    Left to adapt, it keeps some activations on the heap, and a DQN update moves RssAnon up and down
-    by 10 MiB with no ring in the process at all. Memory that is still in use counts either way.
-    """
-    m_mmap_threshold = -3
-    if not ctypes.CDLL(None).mallopt(m_mmap_threshold, 128 << 10):
-        raise OSError("mallopt() refused to fix the mmap threshold. The soak needs glibc.")
-
-
 def run_pixring(name: str, extra: list[str], scratch: Path, log: Path) -> None:
     example, args = load(name, extra)
     probe = Probe(log, os.getpid())
     if RUNS[name].example == "dqn":
-        fix_mmap_threshold()
         example.train(args, probe, functools.partial(Recording, scratch))
     else:
         example.train(args, probe)

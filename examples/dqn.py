@@ -9,6 +9,7 @@ The ring keeps each frame once, as its difference from a key frame, and rebuilds
 
 import argparse
 import copy
+import ctypes
 import itertools
 import json
 from collections.abc import Callable
@@ -24,6 +25,7 @@ import pixring
 
 STACK = 4
 BATCH = 32
+M_MMAP_THRESHOLD = -3
 MakeEnv = Callable[[argparse.Namespace], gym.Env[Any, Any]]
 
 parser = argparse.ArgumentParser(description="Atari DQN with a million steps of replay in 2 GiB.")
@@ -107,6 +109,8 @@ def train(
     report: Callable[..., None] = print_report,
     make_env: MakeEnv = make_atari,
 ) -> None:
+    # Left to adapt, glibc keeps some of torch's freed tensors, and memory swings by 10 MiB.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
     env = make_env(args)
     ring = pixring.Ring(
         env.observation_space,

@@ -9,6 +9,7 @@ clients back, and only one minibatch at a time is expanded to floats. Needs torc
 
 import argparse
 import copy
+import ctypes
 import json
 import multiprocessing
 from collections.abc import Callable
@@ -23,6 +24,7 @@ import pixring
 
 BUTTONS, HIDDEN = 9, 32
 GAMMA, CLIP = 0.9, 0.2
+M_MMAP_THRESHOLD = -3
 
 parser = argparse.ArgumentParser(description="A policy server with a recurrent PPO learner.")
 parser.add_argument("--iterations", type=int, default=100)
@@ -189,6 +191,8 @@ def print_report(ring: pixring.Ring, **figures: float) -> None:
 
 
 def train(args: argparse.Namespace, report: Callable[..., None] = print_report) -> None:
+    # Left to adapt, glibc keeps some of torch's freed tensors, and memory swings by 10 MiB.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
     number = pixring.Array((), "float32")
     ring = pixring.Ring(
         pixring.Array((args.height, args.width, 1), "float32"),
