@@ -8,6 +8,7 @@ libosmesa6 to render with no display.
 """
 
 import argparse
+import ctypes
 import json
 import math
 import os
@@ -27,6 +28,7 @@ GAMMA, LAMBDA, CLIP = 0.99, 0.95, 0.2
 # The cart's position, two sines, two cosines, three velocities and a force.
 STATE_MEAN = np.array([0, 0, 0, 1, 1, 0, 0, 0, 0], np.float32)
 STATE_STD = np.array([0.5, 0.3, 0.3, 0.1, 0.1, 2, 4, 4, 1], np.float32)
+M_MMAP_THRESHOLD = -3
 
 parser = argparse.ArgumentParser(description="PPO on MuJoCo from a state and renders.")
 parser.add_argument("--iterations", type=int, default=200)
@@ -128,6 +130,8 @@ def print_report(ring: pixring.Ring, **figures: float) -> None:
 
 
 def train(args: argparse.Namespace, report: Callable[..., None] = print_report) -> None:
+    # Left to adapt, glibc keeps some of torch's freed tensors, and memory swings by a few MiB.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
     # The spaces are spelled out so that the learner never loads OSMesa. Its LLVM can crash a
     # process that later loads Triton's, as torch's optimizers do.
     number = pixring.Array((), "float32")
