@@ -260,20 +260,20 @@ def test_device_memory_that_torch_keeps_is_asked_back(gpu, full_at, monkeypatch)
     if not ON_STANDIN:
         pytest.skip("only the stand-in driver runs out of memory on request")
     emptied = []
-    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(True))
-    out_of_memory = 2
+
+    def empty_cache():
+        emptied.append(True)
+        gpu.driver.standin_set_full(False)
+
+    monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache)
     with filled_ring(mode="queue") as ring:
-        if full_at == "open":
-            gpu.driver.standin_fail_call(ctypes.c_long(1), out_of_memory)
-        loader = ring.rollouts(1, 7, device="cuda", prefetch=int(full_at == "prefetch"))
-        if full_at == "gather":
-            ring.gather([0], device="cuda")
-        if full_at != "open":
-            # A prefetch thread makes three calls as it starts.
-            call = 4 if full_at == "prefetch" else 1
-            gpu.driver.standin_fail_call(ctypes.c_long(call), out_of_memory)
-        batch = ring.gather([range(7)], device="cuda") if full_at == "gather" else next(loader)
-        assert gpu.read(batch.index).tolist() == [list(range(7))]
+        ring.gather([0], device="cuda")
+        gpu.driver.standin_set_full(full_at == "open")
+        loader = ring.rollouts(1, 100, device="cuda", prefetch=int(full_at == "prefetch"))
+        gpu.driver.standin_set_full(full_at != "open")
+        batch = ring.gather([range(100)], device="cuda") if full_at == "gather" else next(loader)
+        assert gpu.read(batch.index).tolist() == [list(range(100))]
+    gpu.driver.standin_set_full(False)
     assert emptied == [True]
 
 

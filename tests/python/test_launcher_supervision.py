@@ -44,8 +44,11 @@ def test_killed_launcher_leaves_no_descendant_and_no_segment(job):
 
 def test_killed_keepers_leave_no_descendant(job):
     process = start_stubborn(job)
+    # Or the launcher, on seeing one die, could end the rest before they are killed.
+    process.send_signal(signal.SIGSTOP)
     for pid in job.descendants("pxr-keeper"):
         os.kill(pid, signal.SIGKILL)
+    process.send_signal(signal.SIGCONT)
     process.communicate()
     assert process.returncode == 137
 

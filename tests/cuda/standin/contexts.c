@@ -21,6 +21,7 @@ static _Thread_local int depth;
 static _Thread_local CUstreamCaptureMode capture_mode;
 static bool initialised;
 static bool inherited;
+static bool is_full;
 static int device_count;
 static long breaches;
 static long fail_countdown;
@@ -95,6 +96,11 @@ static bool may_wait(const char *name)
            strstr(name, "MemHost");
 }
 
+static bool takes_memory(const char *name)
+{
+    return strstr(name, "Alloc") || strstr(name, "Create") || strstr(name, "HostRegister");
+}
+
 CUresult enter(const char *name, enum needs needs)
 {
     lock();
@@ -109,6 +115,8 @@ CUresult enter(const char *name, enum needs needs)
         failed = name;
         return fail_result;
     }
+    if (is_full && takes_memory(name))
+        return CUDA_ERROR_OUT_OF_MEMORY;
     const char *always = getenv("STANDIN_FAIL");
     if (always && strcmp(always, name) == 0)
         return CUDA_ERROR_UNKNOWN;
@@ -123,6 +131,13 @@ CUcontext current_context(void)
 CUcontext context_of(int device)
 {
     return &contexts[device];
+}
+
+void standin_set_full(bool full)
+{
+    lock();
+    is_full = full;
+    leave(CUDA_SUCCESS);
 }
 
 void standin_fail_call(long countdown, unsigned result)

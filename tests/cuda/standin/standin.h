@@ -26,6 +26,9 @@ void standin_fail_call(long countdown, unsigned result);
 /* The name of the function that this failed, or NULL if it has not yet. */
 const char *standin_failed_call(void);
 
+/* While full, every call that takes memory fails for lack of it. */
+void standin_set_full(bool full);
+
 /* Breaches since the last time this was asked. */
 long standin_take_breaches(void);
 
