@@ -287,7 +287,8 @@ def learn(killed):
     global collector
     collector = Collector([PendulumEnv] * 2, frames_per_batch=4, start_method="fork")
     collector.next()
-    print(*collector.pids, flush=True)
+    # One write, as two learners share the pipe.
+    os.write(1, b"%d %d\\n" % tuple(collector.pids))
     if killed:
         os.kill(os.getpid(), signal.SIGKILL)
 multiprocessing.get_context("fork").Process(target=learn, args=(True,)).start()
