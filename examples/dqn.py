@@ -110,7 +110,8 @@ def train(
     make_env: MakeEnv = make_atari,
 ) -> None:
     # Left to adapt, glibc keeps some of torch's freed tensors, and memory swings by 10 MiB.
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
+    if not ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10):
+        raise OSError("mallopt() refused to fix the mmap threshold. Without glibc, drop the call.")
     env = make_env(args)
     ring = pixring.Ring(
         env.observation_space,

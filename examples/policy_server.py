@@ -192,7 +192,8 @@ def print_report(ring: pixring.Ring, **figures: float) -> None:
 
 def train(args: argparse.Namespace, report: Callable[..., None] = print_report) -> None:
     # Left to adapt, glibc keeps some of torch's freed tensors, and memory swings by 10 MiB.
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
+    if not ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10):
+        raise OSError("mallopt() refused to fix the mmap threshold. Without glibc, drop the call.")
     number = pixring.Array((), "float32")
     ring = pixring.Ring(
         pixring.Array((args.height, args.width, 1), "float32"),

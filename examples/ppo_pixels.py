@@ -131,7 +131,8 @@ def print_report(ring: pixring.Ring, **figures: float) -> None:
 
 def train(args: argparse.Namespace, report: Callable[..., None] = print_report) -> None:
     # Left to adapt, glibc keeps some of torch's freed tensors, and memory swings by a few MiB.
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
+    if not ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10):
+        raise OSError("mallopt() refused to fix the mmap threshold. Without glibc, drop the call.")
     # The spaces are spelled out so that the learner never loads OSMesa. Its LLVM can crash a
     # process that later loads Triton's, as torch's optimizers do.
     number = pixring.Array((), "float32")

@@ -195,12 +195,13 @@ def test_gather_has_the_shape_of_its_index(make_ring, index):
     assert numbers(batch.obs) == batch.index.tolist() == np.asarray(index).tolist()
 
 
-def test_gather_is_safe_from_many_threads_with_many_options(make_ring):
+@pytest.mark.parametrize(("calls", "rows"), [(100, 50), (3000, 2)])
+def test_gather_is_safe_from_many_threads_with_many_options(make_ring, calls, rows):
     ring = make_ring()
     play(ring.writer(), range(100))
 
     def gather(seed):
-        for index in np.random.default_rng(seed).integers(0, 90, (3000, 2)):
+        for index in np.random.default_rng(seed).integers(0, 90, (calls, rows)):
             n_step = index[0] % 7 + 1
             assert numbers(ring.gather(index, n_step).next_obs) == (index + n_step).tolist()
 
