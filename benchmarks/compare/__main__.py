@@ -2,18 +2,17 @@
 
 import argparse
 import json
-import multiprocessing
 import os
 import platform
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from . import buffers, plots, report, scaling, transport
+from .processes import in_new_process
 from .recordings import CORPORA
 
 PACKAGES = ("numpy", "torch", "stable-baselines3", "torchrl", "cpprb", "ale-py")
@@ -22,8 +21,7 @@ PACKAGES = ("numpy", "torch", "stable-baselines3", "torchrl", "cpprb", "ale-py")
 def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
     """In a new process, so that no part inherits another's heap."""
     print(f"measuring {function.__module__}.{function.__name__}{arguments}", file=sys.stderr)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    return in_new_process(function, *arguments)
 
 
 def _machine() -> dict[str, Any]:

@@ -1,15 +1,15 @@
 """Frames of random play, recorded once and kept in the user's cache folder."""
 
-import multiprocessing
 import os
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .processes import in_new_process
 
 Frames = NDArray[np.uint8]
 
@@ -95,8 +95,7 @@ def _frames(name: str) -> tuple[Frames, NDArray[np.bool_]]:
     path = CACHE / f"{name}.npz"
     if not path.exists():
         # OSMesa and torch each bring an LLVM, and a process that holds both may crash.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            pool.submit(_record, name, path).result()
+        in_new_process(_record, name, path)
     with np.load(path) as saved:
         return saved["frames"], saved["resets"]
 

@@ -1,13 +1,13 @@
 #include "learner/cuda/driver.h"
 
 #include "lib/error.h"
+#include "lib/wait.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define USE_THE_HOST "read on the host (device=None, --device cpu or PXR_HOST)."
 #define FORK_REMEDY                                                                                \
@@ -48,7 +48,7 @@ static void stop_other_threads(void)
     is_exiting_thread = true;
     atomic_store(&exiting, true);
     for (int i = 0; !inherited && atomic_load(&entries) > own_entries && i < EXIT_PATIENCE_MS; i++)
-        usleep(1000);
+        clock_sleep(MILLISECOND);
 }
 
 static void note_fork(void)
