@@ -33,8 +33,6 @@ typedef struct backend_ops {
                   void *const *destinations, void *stream, pxr_error *error);
     /* Wait for the slot's device work, and free its memory. */
     void (*release)(backend *self, staging *slot);
-    /* Called once by a prefetch thread before it uses the back end. */
-    void (*enter_thread)(backend *self);
     /* Memory held now, slots included. Callable from any thread. */
     void (*usage)(const backend *self, uint64_t *host_bytes, uint64_t *device_bytes);
     void (*close)(backend *self);

@@ -59,7 +59,6 @@ static bool has_failed(const prefetcher *self)
 static void *produce(void *argument)
 {
     prefetcher *self = argument;
-    self->stages->device->ops->enter_thread(self->stages->device);
     pthread_mutex_lock(&self->mutex);
     while (!atomic_load(&self->stages->stopping)) {
         if (self->filled - self->returned == self->count || has_failed(self))

@@ -15,10 +15,13 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #define OUTPUT_ALIGNMENT 64
 
 typedef struct slot_state {
+    LIST_ENTRY(slot_state) link;
+    const gpu *device;
     cuda_address twin; /* the slot's bytes on the device */
     cuda_event uploaded;
     cuda_event consumed;
@@ -34,6 +37,9 @@ typedef struct cuda_backend {
     atomic_size_t host_bytes;
     atomic_size_t device_bytes;
 } cuda_backend;
+
+static pthread_mutex_t slots_mutex = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, slot_state) all_slots;
 
 static bool has_kernels(const cuda_backend *self)
 {
@@ -95,8 +101,22 @@ static int make_state(cuda_backend *self, staging *slot, pxr_error *error)
         free(state);
         return status;
     }
+    state->device = self->device;
     slot->device_state = state;
+    pthread_mutex_lock(&slots_mutex);
+    LIST_INSERT_HEAD(&all_slots, state, link);
+    pthread_mutex_unlock(&slots_mutex);
     return 0;
+}
+
+void gpu_await_expansions(const gpu *device)
+{
+    pthread_mutex_lock(&slots_mutex);
+    for (const slot_state *each = LIST_FIRST(&all_slots); each; each = LIST_NEXT(each, link)) {
+        if (each->device == device && driver.event_wait(each->consumed))
+            driver.context_wait();
+    }
+    pthread_mutex_unlock(&slots_mutex);
 }
 
 /* An event that was never recorded counts as complete. */
@@ -252,17 +272,6 @@ static int expand_without_kernels(cuda_backend *self, const staging *slot,
     return status ? status : driver_check(result ? result : recorded, "upload a batch", error);
 }
 
-static int refuse_capture(cuda_stream stream, pxr_error *error)
-{
-    unsigned capturing = 0;
-    int status = driver_check(driver.stream_capturing(stream, &capturing), "use the stream", error);
-    if (status || !capturing)
-        return status;
-    return fail(
-        error, -EINVAL,
-        "a batch cannot be read while its stream is capturing a CUDA graph. " CAPTURE_ADVICE);
-}
-
 static int cuda_expand(backend *base, staging *slot, const staged_output *outputs, uint32_t count,
                        void *const *destinations, void *stream, pxr_error *error)
 {
@@ -272,7 +281,7 @@ static int cuda_expand(backend *base, staging *slot, const staged_output *output
     int status = driver_enter(self->device->context, error);
     if (status)
         return status;
-    status = refuse_capture(stream, error);
+    status = driver_refuse_capture(stream, error);
     if (!status) {
         status =
             has_kernels(self)
@@ -289,30 +298,22 @@ static void cuda_release(backend *base, staging *slot)
     cuda_backend *self = (cuda_backend *)base;
     slot_state *state = slot->device_state;
     /* In a forked child, or once the driver has shut down, there is nothing to give back. */
-    if (state && driver_enter(self->device->context, NULL) == 0) {
-        /* A garbage collector may close a loader in the midst of a graph capture. */
-        unsigned mode = DRIVER_STREAM_CAPTURE_MODE_RELAXED;
-        bool relaxed = driver.capture_mode(&mode) == 0;
-        if (wait_until_idle(state, NULL))
-            driver.context_wait();
+    bool entered = state && driver_enter(self->device->context, NULL) == 0;
+    if (entered && wait_until_idle(state, NULL))
+        driver.context_wait();
+    /* Only once it is idle. A forked child may have inherited the mutex locked. */
+    if (state && !driver_inherited()) {
+        pthread_mutex_lock(&slots_mutex);
+        LIST_REMOVE(state, link);
+        pthread_mutex_unlock(&slots_mutex);
+    }
+    if (entered) {
         free_memory(self, slot, state->twin);
         free_state(self, state);
-        if (relaxed)
-            driver.capture_mode(&mode);
         driver_leave();
     }
     free(state);
     *slot = (staging){0};
-}
-
-static void cuda_enter_thread(backend *base)
-{
-    /* Otherwise this thread's calls would fail, and break the graph, while another captures. */
-    unsigned mode = DRIVER_STREAM_CAPTURE_MODE_RELAXED;
-    if (driver_enter(((cuda_backend *)base)->device->context, NULL))
-        return;
-    driver.capture_mode(&mode);
-    driver_leave();
 }
 
 static void cuda_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)
@@ -339,7 +340,6 @@ static const backend_ops cuda_ops = {
     .upload = cuda_upload,
     .expand = cuda_expand,
     .release = cuda_release,
-    .enter_thread = cuda_enter_thread,
     .usage = cuda_usage,
     .close = cuda_close,
 };

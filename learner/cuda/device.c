@@ -51,8 +51,10 @@ static int retain_context(int32_t device, pxr_error *error)
     cuda_context context = NULL;
     if (!result)
         result = driver.device_get(&handle, device);
+    driver_relax();
     if (!result)
         result = driver.context_retain(&context, handle);
+    driver_unrelax();
     if (result)
         return fail(error, -ENODEV,
                     "cannot use GPU %d: %s. Check in nvidia-smi that it has free memory and that "
@@ -199,7 +201,7 @@ void gpu_free(const gpu *device, void *buffer)
     if (!buffer || driver_enter(device->context, NULL))
         return;
     /* Freeing is not promised to wait for work that still writes there. */
-    driver.context_wait();
+    gpu_await_expansions(device);
     driver.deallocate((uintptr_t)buffer);
     driver_leave();
 }
@@ -210,9 +212,12 @@ int gpu_read(const gpu *device, void *host, const void *buffer, size_t bytes, cu
     int status = driver_enter(device->context, error);
     if (status)
         return status;
-    cuda_result result = bytes ? driver.download(host, (uintptr_t)buffer, bytes, stream) : 0;
-    if (!result)
-        result = driver.stream_wait(stream);
+    status = driver_refuse_capture(stream, error);
+    if (!status) {
+        cuda_result result = bytes ? driver.download(host, (uintptr_t)buffer, bytes, stream) : 0;
+        status =
+            driver_check(result ? result : driver.stream_wait(stream), "read from the GPU", error);
+    }
     driver_leave();
-    return driver_check(result, "read from the GPU", error);
+    return status;
 }

@@ -24,6 +24,12 @@ int gpu_get(int32_t device, bool with_kernels, const gpu **out, pxr_error *error
 /* A back end that borrows `device`. */
 int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error *error);
 
+/*
+ * Wait for all that back ends have expanded on `device`, whose context must be current. Waiting for
+ * the whole context would ruin any graph that is being captured in it, whatever the capture mode.
+ */
+void gpu_await_expansions(const gpu *device);
+
 /* As pxr_device_alloc(), pxr_device_free() and pxr_device_read(). */
 int gpu_allocate(const gpu *device, size_t bytes, void **buffer, pxr_error *error);
 void gpu_free(const gpu *device, void *buffer);

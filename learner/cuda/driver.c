@@ -12,6 +12,7 @@
 #define USE_THE_HOST "read on the host (device=None, --device cpu or PXR_HOST)."
 #define FORK_REMEDY                                                                                \
     "Start this process with \"spawn\" or \"forkserver\", or fork before the first use of a GPU."
+#define CAPTURE_ADVICE "Read it before the capture, and copy it into the graph's inputs."
 
 /* A call that waits for a hung GPU must not keep the process from ending. */
 #define EXIT_PATIENCE_MS 1000
@@ -35,6 +36,9 @@ static atomic_bool exiting;
 static atomic_int entries; /* driver_enter() calls not yet left */
 static _Thread_local int own_entries;
 static _Thread_local bool is_exiting_thread;
+
+static _Thread_local int relaxations; /* driver_relax() calls not yet undone */
+static _Thread_local unsigned callers_mode;
 
 static void count_entries(int change)
 {
@@ -167,6 +171,32 @@ int driver_check(cuda_result result, const char *action, pxr_error *error)
                 action, name);
 }
 
+int driver_refuse_capture(cuda_stream stream, pxr_error *error)
+{
+    unsigned capturing = 0;
+    int status = driver_check(driver.stream_capturing(stream, &capturing), "use the stream", error);
+    if (status || !capturing)
+        return status;
+    return fail(
+        error, -EINVAL,
+        "a batch cannot be read while its stream is capturing a CUDA graph. " CAPTURE_ADVICE);
+}
+
+/* The exchange fails only in a driver that has shut down, which the next call will report. */
+void driver_relax(void)
+{
+    if (relaxations++ == 0) {
+        callers_mode = DRIVER_STREAM_CAPTURE_MODE_RELAXED;
+        driver.capture_mode(&callers_mode);
+    }
+}
+
+void driver_unrelax(void)
+{
+    if (--relaxations == 0 && callers_mode != DRIVER_STREAM_CAPTURE_MODE_RELAXED)
+        driver.capture_mode(&callers_mode);
+}
+
 int driver_enter(cuda_context context, pxr_error *error)
 {
     int status = refuse_if_inherited(error);
@@ -178,12 +208,15 @@ int driver_enter(cuda_context context, pxr_error *error)
                  : driver_check(driver.context_push(context), "use the GPU's context", error);
     if (status)
         count_entries(-1);
+    else
+        driver_relax();
     return status;
 }
 
 void driver_leave(void)
 {
     cuda_context context;
+    driver_unrelax();
     driver.context_pop(&context);
     count_entries(-1);
 }

@@ -95,12 +95,20 @@ int driver_check(cuda_result result, const char *action, pxr_error *error);
 const char *driver_error_name(cuda_result result);
 
 /*
- * Make `context` current on this thread. After success, driver_leave() restores the caller's.
+ * While any thread captures a CUDA graph, a call that waits or allocates fails and ruins the graph,
+ * unless its own thread is in the relaxed capture mode. These enter and leave that mode, and nest.
+ */
+void driver_relax(void);
+void driver_unrelax(void);
+
+/*
+ * Make `context` current on this thread, and relax. After success, driver_leave() undoes both.
  * Once a thread has begun exit(), it fails on every other.
  */
 int driver_enter(cuda_context context, pxr_error *error);
 void driver_leave(void);
 
-#define CAPTURE_ADVICE "Read it before the capture, and copy it into the graph's inputs."
+/* Fail if work queued on `stream` would join a CUDA graph instead of running. */
+int driver_refuse_capture(cuda_stream stream, pxr_error *error);
 
 #endif

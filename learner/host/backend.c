@@ -62,11 +62,6 @@ static int host_expand(backend *base, staging *slot, const staged_output *output
     return expander_run(&self->expander, slot->host, outputs, count, destinations, error);
 }
 
-static void host_enter_thread(backend *base)
-{
-    (void)base;
-}
-
 static void host_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)
 {
     const host_backend *self = (const host_backend *)base;
@@ -86,7 +81,6 @@ static const backend_ops host_ops = {
     .upload = host_upload,
     .expand = host_expand,
     .release = host_release,
-    .enter_thread = host_enter_thread,
     .usage = host_usage,
     .close = host_close,
 };

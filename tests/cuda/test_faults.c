@@ -56,7 +56,6 @@ static int read_batches(int32_t device, int count, bool *fell_back, pxr_error *e
     if (status)
         return status;
     *fell_back = end->fallback;
-    end->ops->enter_thread(end);
     staging slot = {0};
     test_batch batch;
     batch_init(&batch, 1, end);
@@ -302,28 +301,62 @@ static void a_second_gpu_works_and_the_callers_context_is_kept(void)
     assert_ptr_equal(after, mine);
 }
 
-static void a_graph_capture_refuses_expand_and_survives_the_rest(void)
+static void a_first_use_of_a_gpu_leaves_a_graph_capture_whole(void)
 {
     CUstream stream;
-    backend *end;
-    staging slot = {0};
-    pxr_error refusal;
+    CUgraph graph;
+    bool fell_back;
     make_current(0);
     assert_int_equal(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), 0);
-    assert_ok(cuda_backend_open(0, pool, &end, &error));
-    assert_ok(end->ops->reserve(end, &slot, 16, 0, &error));
-    standin_set_capturing(stream, true);
-    assert_int_equal(end->ops->expand(end, &slot, NULL, 0, NULL, stream, &refusal), -EINVAL);
-    assert_non_null(strstr(refusal.message, "CUDA graph"));
+    assert_int_equal(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), 0);
+    for (int32_t device = 0; device < 2; device++) {
+        assert_ok(read_batches(device, 2, &fell_back, &error));
+        assert_false(fell_back);
+    }
+    assert_int_equal(cuStreamEndCapture(stream, &graph), 0);
+}
 
-    end->ops->release(end, &slot);
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-    assert_int_equal(cuThreadExchangeStreamCaptureMode(&mode), 0);
-    assert_int_equal(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
+static CUcontext capturing_context;
 
-    end->ops->enter_thread(end);
-    assert_ok(end->ops->reserve(end, &slot, 16, 0, &error));
-    assert_ok(end->ops->acquire(end, &slot, &error));
+static void *allocate_in_mode(void *mode)
+{
+    CUdeviceptr buffer;
+    cuCtxPushCurrent(capturing_context);
+    cuThreadExchangeStreamCaptureMode(mode);
+    cuMemAlloc(&buffer, 1);
+    cuThreadExchangeStreamCaptureMode(mode);
+    cuCtxPopCurrent(&(CUcontext){0});
+    return NULL;
+}
+
+static void the_standin_follows_the_rules_of_each_capture_mode(void)
+{
+    /* By whether another thread captures, by the capture's mode, and by the caller's. */
+    static const bool ruins[2][3][3] = {{{1, 1, 0}, {1, 1, 0}, {0, 0, 0}},
+                                        {{1, 0, 0}, {0, 0, 0}, {0, 0, 0}}};
+    CUstream stream;
+    CUgraph graph;
+    capturing_context = make_current(0);
+    assert_int_equal(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), 0);
+    for (unsigned i = 0; i < 2 * 3 * 3; i++) {
+        unsigned elsewhere = i / 9;
+        CUstreamCaptureMode capture = i / 3 % 3;
+        CUstreamCaptureMode caller = i % 3;
+        pthread_t thread;
+        assert_int_equal(cuStreamBeginCapture(stream, capture), 0);
+        if (elsewhere) {
+            assert_int_equal(pthread_create(&thread, NULL, allocate_in_mode, &caller), 0);
+            pthread_join(thread, NULL);
+        } else {
+            allocate_in_mode(&caller);
+        }
+        assert_int_equal(cuStreamEndCapture(stream, &graph) != 0, ruins[elsewhere][capture][caller]);
+        assert_int_equal(standin_take_breaches(), ruins[elsewhere][capture][caller]);
+    }
+    assert_int_equal(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), 0);
+    assert_int_equal(cuCtxSynchronize(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    assert_int_equal(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    assert_int_equal(standin_take_breaches(), 1);
 }
 
 static void the_standin_rejects_what_a_gpu_would_punish(void)
@@ -387,7 +420,8 @@ int main(void)
         IN_CHILD(a_child_of_a_parent_that_used_cuda_elsewhere_is_told_to_spawn),
         IN_CHILD(a_batch_costs_one_upload_two_launches_and_no_allocation),
         IN_CHILD(a_second_gpu_works_and_the_callers_context_is_kept),
-        IN_CHILD(a_graph_capture_refuses_expand_and_survives_the_rest),
+        IN_CHILD(a_first_use_of_a_gpu_leaves_a_graph_capture_whole),
+        IN_CHILD(the_standin_follows_the_rules_of_each_capture_mode),
         IN_CHILD(the_standin_rejects_what_a_gpu_would_punish),
         IN_CHILD(the_standin_catches_a_kernel_that_writes_out_of_bounds),
     };

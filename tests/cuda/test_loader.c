@@ -1,6 +1,9 @@
 /* A GPU's batches through the public API, beside the host's. On the stand-in or a real GPU. */
 #include "tests/expand/check.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -136,14 +139,14 @@ static void a_seed_gives_the_same_bits_on_a_gpu_as_on_the_host(void **state)
     }
 }
 
-static void prefetched_batches_hold_the_steps_that_they_name(void **state)
+static void read_and_check_batches(int32_t prefetch)
 {
-    (void)state;
     pxr_ring *ring = filled_ring(PXR_CODEC_DELTA);
     pxr_read_options options = PXR_READ_OPTIONS_INIT;
     options.batch_size = ROWS;
     options.device = 0;
     options.threads = 2;
+    options.prefetch = prefetch;
     pxr_loader *loader = NULL;
     assert_ok(pxr_loader_open(ring, &options, &loader, &error));
     held_batch held[HELD];
@@ -167,12 +170,99 @@ static void prefetched_batches_hold_the_steps_that_they_name(void **state)
     bool falls_back = kernel && strcmp(kernel, "none") == 0;
     pxr_loader_stats stats = {.size = sizeof stats};
     pxr_loader_get_stats(loader, &stats);
-    assert_int_equal(stats.prefetch, 2);
+    assert_int_equal(stats.prefetch, prefetch < 0 ? 2 : prefetch);
     assert_int_equal(strcmp(stats.expand, "cuda") != 0, falls_back);
     assert_int_equal(strstr(stats.fallback, "expanded on the host") != NULL, falls_back);
     pxr_loader_close(loader);
     pxr_ring_close(ring);
 }
+
+static void prefetched_batches_hold_the_steps_that_they_name(void **state)
+{
+    (void)state;
+    read_and_check_batches(-1);
+}
+
+/* A capture in CUDA's default mode, on a thread of its own, as another part of a program has. */
+typedef struct capture {
+    pthread_t thread;
+    sem_t begun;
+    sem_t may_end;
+    void *stream;
+    unsigned failure;
+} capture;
+
+#define DRIVER(name, type) ((unsigned(*) type)dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))
+
+static void *hold_capture(void *argument)
+{
+    capture *self = argument;
+    void *context = NULL;
+    void *graph = NULL;
+    self->failure = DRIVER(cuDevicePrimaryCtxRetain, (void **, int))(&context, 0) ||
+                    DRIVER(cuCtxPushCurrent_v2, (void *))(context) ||
+                    DRIVER(cuStreamCreate, (void **, unsigned))(&self->stream, 1) ||
+                    DRIVER(cuStreamBeginCapture_v2, (void *, unsigned))(self->stream, 0);
+    sem_post(&self->begun);
+    sem_wait(&self->may_end);
+    self->failure |= DRIVER(cuStreamEndCapture, (void *, void **))(self->stream, &graph);
+    return NULL;
+}
+
+static int begin_capture(void **state)
+{
+    static capture active;
+    *state = &active;
+    sem_init(&active.begun, 0, 0);
+    sem_init(&active.may_end, 0, 0);
+    return pthread_create(&active.thread, NULL, hold_capture, &active) || sem_wait(&active.begun);
+}
+
+/* Fails the test if the graph was ruined, or if this thread's capture mode was left changed. */
+static int end_capture(void **state)
+{
+    capture *active = *state;
+    unsigned mode = 0;
+    sem_post(&active->may_end);
+    pthread_join(active->thread, NULL);
+    return active->failure || DRIVER(cuThreadExchangeStreamCaptureMode, (unsigned *))(&mode) ||
+           mode != 0;
+}
+
+static void a_loader_without_prefetch_leaves_another_threads_capture_whole(void **state)
+{
+    (void)state;
+    read_and_check_batches(0);
+}
+
+static void a_prefetching_loader_leaves_another_threads_capture_whole(void **state)
+{
+    (void)state;
+    read_and_check_batches(-1);
+}
+
+static void a_stream_that_is_capturing_is_refused_and_its_graph_stays_whole(void **state)
+{
+    const capture *active = *state;
+    pxr_ring *ring = filled_ring(PXR_CODEC_DELTA);
+    pxr_read_options options = PXR_READ_OPTIONS_INIT;
+    options.batch_size = ROWS;
+    options.device = 0;
+    pxr_loader *loader = NULL;
+    pxr_error refusal;
+    uint8_t byte;
+    assert_ok(pxr_loader_open(ring, &options, &loader, &error));
+    held_batch held = take(loader, 0);
+    assert_int_equal(pxr_loader_expand(loader, held.buffers, active->stream, &refusal), -EINVAL);
+    assert_non_null(strstr(refusal.message, "CUDA graph"));
+    assert_int_equal(pxr_device_read(0, &byte, held.buffers[0], 1, active->stream, NULL), -EINVAL);
+    /* The first expansion has not been waited for. */
+    drop(&held);
+    pxr_loader_close(loader);
+    pxr_ring_close(ring);
+}
+
+#define DURING_CAPTURE(name) cmocka_unit_test_setup_teardown(name, begin_capture, end_capture)
 
 int main(void)
 {
@@ -181,6 +271,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_seed_gives_the_same_bits_on_a_gpu_as_on_the_host),
         cmocka_unit_test(prefetched_batches_hold_the_steps_that_they_name),
+        DURING_CAPTURE(a_loader_without_prefetch_leaves_another_threads_capture_whole),
+        DURING_CAPTURE(a_prefetching_loader_leaves_another_threads_capture_whole),
+        DURING_CAPTURE(a_stream_that_is_capturing_is_refused_and_its_graph_stays_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

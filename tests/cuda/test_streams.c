@@ -132,7 +132,6 @@ static sem_t emptied;
 
 static void *produce(void *status)
 {
-    end->ops->enter_thread(end);
     for (size_t i = 0; i < BATCHES; i++) {
         sem_wait(&emptied);
         *(int *)status |= batch_stage(&batches[i], end, &slots[i % 2], NULL);

@@ -12,13 +12,11 @@
 #define FUNCTIONS 64
 
 long live_objects;
-int captures;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st contexts[DEVICES];
 static _Thread_local CUcontext stack[STACK_DEPTH];
 static _Thread_local int depth;
-static _Thread_local CUstreamCaptureMode capture_mode;
 static bool initialised;
 static bool inherited;
 static bool is_full;
@@ -90,12 +88,6 @@ static void count_call(const char *name)
     counters[i].calls++;
 }
 
-static bool may_wait(const char *name)
-{
-    return strstr(name, "Synchronize") || strstr(name, "MemAlloc") || strstr(name, "MemFree") ||
-           strstr(name, "MemHost");
-}
-
 static bool takes_memory(const char *name)
 {
     return strstr(name, "Alloc") || strstr(name, "Create") || strstr(name, "HostRegister");
@@ -109,7 +101,7 @@ CUresult enter(const char *name, enum needs needs)
         return breach(CUDA_ERROR_NOT_INITIALIZED, "%s before cuInit, or in a forked child", name);
     if (needs == NEEDS_CONTEXT && !depth)
         return breach(CUDA_ERROR_INVALID_CONTEXT, "%s with no current context", name);
-    if (captures && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED && may_wait(name))
+    if (call_ruins_capture(name))
         return breach(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "%s during a graph capture", name);
     if (fail_countdown && --fail_countdown == 0) {
         failed = name;
@@ -300,15 +292,4 @@ CUresult cuCtxPopCurrent(CUcontext *context)
         return leave(breach(CUDA_ERROR_INVALID_CONTEXT, "popping with no current context"));
     *context = stack[--depth];
     return leave(CUDA_SUCCESS);
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    CUresult result = enter(__func__, NEEDS_INIT);
-    if (!result) {
-        CUstreamCaptureMode previous = capture_mode;
-        capture_mode = *mode;
-        *mode = previous;
-    }
-    return leave(result);
 }

@@ -52,11 +52,16 @@ __attribute__((format(printf, 2, 3))) CUresult breach(CUresult result, const cha
 CUcontext current_context(void);
 CUcontext context_of(int device);
 extern long live_objects;
-extern int captures; /* streams that are capturing a graph, in the global mode */
+
+/* Whether a graph capture forbids this call now, or any use of this stream. If so it is ruined. */
+bool call_ruins_capture(const char *name);
+bool use_ruins_capture(CUstream stream);
 
 /* The host memory behind a range that lies within one allocation of `context`, or NULL. */
 uint8_t *device_memory(CUcontext context, CUdeviceptr address, size_t bytes);
 
+/* Check a handle, and replace that of the default stream by the stream itself. */
+CUresult find_stream(CUstream *stream);
 CUresult enqueue(CUstream handle, const work *item);
 CUresult finish_stream(CUstream handle);
 

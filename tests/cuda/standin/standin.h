@@ -41,8 +41,6 @@ long standin_calls(const char *name);
 /* Contexts that this thread has pushed and not popped. */
 int standin_context_depth(void);
 
-void standin_set_capturing(void *stream, bool capturing);
-
 /* Treat host memory as an allocation on a GPU, until cuMemFree. For tensors that play a GPU's. */
 void standin_adopt(int device, void *memory, size_t bytes);
 

@@ -10,7 +10,6 @@
 struct CUstream_st {
     CUcontext context;
     bool live;
-    bool capturing;
     uint64_t queued; /* these two only grow, so old marks stay true when the entry is reused */
     uint64_t finished;
     work *first;
@@ -49,7 +48,7 @@ static void run_until(mark goal) /* NOLINT(misc-no-recursion): marks lie in the 
     }
 }
 
-static CUresult find_stream(CUstream *stream)
+CUresult find_stream(CUstream *stream)
 {
     CUcontext context = current_context();
     if (!*stream || *stream == CU_STREAM_LEGACY) {
@@ -67,7 +66,7 @@ static CUresult find_stream(CUstream *stream)
 static CUresult find_stream_to_use(CUstream *stream)
 {
     CUresult result = find_stream(stream);
-    if (!result && (*stream)->capturing)
+    if (!result && use_ruins_capture(*stream))
         return breach(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "using a stream during its capture");
     return result;
 }
@@ -170,25 +169,6 @@ CUresult cuStreamSynchronize(CUstream stream)
 {
     CUresult result = enter(__func__, NEEDS_CONTEXT);
     return leave(result ? result : finish_stream(stream));
-}
-
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
-{
-    CUresult result = enter(__func__, NEEDS_CONTEXT);
-    if (!result)
-        result = find_stream(&stream);
-    if (!result)
-        *status =
-            stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-    return leave(result);
-}
-
-void standin_set_capturing(void *stream, bool capturing)
-{
-    lock();
-    captures += capturing - ((CUstream)stream)->capturing;
-    ((CUstream)stream)->capturing = capturing;
-    leave(CUDA_SUCCESS);
 }
 
 CUresult cuEventCreate(CUevent *out, unsigned flags)
