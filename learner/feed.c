@@ -10,9 +10,13 @@
 
 #define PREFETCH_RANGES 2
 
-int feed_open(feed *self, uint32_t kind, const ring_facts *facts, pxr_error *error)
+int feed_open(feed *self, const pxr_read_options *options, const ring_facts *facts,
+              pxr_error *error)
 {
-    *self = (feed){.kind = kind, .mapping = facts->base, .fd = -1};
+    uint32_t kind = options->feed;
+    if (kind == PXR_FEED_AUTO)
+        kind = options->device != PXR_HOST || facts->on_disk ? PXR_FEED_URING : PXR_FEED_MAP;
+    *self = (feed){.kind = kind, .on_disk = facts->on_disk, .mapping = facts->base, .fd = -1};
     if (kind == PXR_FEED_MAP)
         return 0;
     /* Without O_NONBLOCK, io_uring hands each read of shared memory to a kernel thread. */
@@ -34,6 +38,11 @@ void feed_close(feed *self, bool inherited)
     uring_close(self->queue, inherited);
     if (self->kind && self->fd >= 0)
         close(self->fd);
+}
+
+uring *feed_disk_queue(const feed *self)
+{
+    return self->on_disk ? self->queue : NULL;
 }
 
 typedef struct copy_job {

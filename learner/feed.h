@@ -22,16 +22,21 @@ typedef struct uring uring;
 
 typedef struct feed {
     uint32_t kind; /* enum pxr_feed, never AUTO */
+    bool on_disk;
     const uint8_t *mapping;
     int fd;
     uring *queue;
     pxr_error refusal; /* why io_uring is not used although it was wanted; else its code is 0 */
 } feed;
 
-int feed_open(feed *self, uint32_t kind, const ring_facts *facts, pxr_error *error);
+int feed_open(feed *self, const pxr_read_options *options, const ring_facts *facts,
+              pxr_error *error);
 void feed_close(feed *self, bool inherited);
 int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8_t *const *areas,
              pxr_error *error);
+
+/* For reads between batches, by the thread that calls feed_run(). NULL unless the ring is a file. */
+uring *feed_disk_queue(const feed *self);
 
 /* ---- uring.c ---- */
 

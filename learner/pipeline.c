@@ -35,10 +35,7 @@ int pipeline_init(pipeline *self, pxr_ring *ring, const recipe *how, selector *c
         if (!self->inflaters[i])
             return fail_no_memory(error, "zstd");
     }
-    uint32_t kind = options->feed;
-    if (kind == PXR_FEED_AUTO)
-        kind = options->device != PXR_HOST || how->facts.on_disk ? PXR_FEED_URING : PXR_FEED_MAP;
-    return feed_open(&self->source, kind, &how->facts, error);
+    return feed_open(&self->source, options, &how->facts, error);
 }
 
 void pipeline_free(pipeline *self, bool inherited)
@@ -287,7 +284,7 @@ int pipeline_fill(pipeline *self, slot *into, waiter *wait, const int64_t *index
                         .clears = ring_clears(self->ring),
                         .index = index,
                         .index_count = count,
-                        .disk_queue = self->how->facts.on_disk ? self->source.queue : NULL,
+                        .disk_queue = feed_disk_queue(&self->source),
                         .longest_sleep = WAIT_SLICE};
         now.writers = reader_survey(self->ring);
         status = stage(self, into, &now, error);
