@@ -60,7 +60,7 @@ bool file_allocate(int fd, uint64_t offset, uint64_t bytes)
 
 bool file_read_text(const char *path, char *text, size_t capacity)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = file_open(path, O_RDONLY);
     if (fd < 0)
         return false;
     ssize_t length = read(fd, text, capacity - 1);
@@ -78,7 +78,7 @@ static const char *fd_path(int fd, char path[FD_PATH_BYTES])
 int file_reopen(int fd, int flags)
 {
     char path[FD_PATH_BYTES];
-    return open(fd_path(fd, path), flags | O_CLOEXEC);
+    return file_open(fd_path(fd, path), flags);
 }
 
 bool file_is_at(int fd, const char *path)
@@ -129,10 +129,10 @@ bool draft_open(draft *file, const char *path)
     char folder[PATH_MAX];
     path_folder(path, folder);
     file->temporary[0] = '\0';
-    file->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    file->fd = file_open(folder, O_TMPFILE | O_RDWR);
     if (file->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR)) {
         name_temporary(file, path);
-        file->fd = open(file->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+        file->fd = file_open(file->temporary, O_CREAT | O_EXCL | O_RDWR);
     }
     /* A umask could have taken away the owner's own access. */
     if (file->fd >= 0)
@@ -167,7 +167,7 @@ bool draft_publish(draft *file, const char *path, bool replace)
         return false;
     char folder[PATH_MAX];
     path_folder(path, folder);
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = file_open(folder, O_RDONLY | O_DIRECTORY);
     if (fd >= 0) {
         fsync(fd);
         close(fd);

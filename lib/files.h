@@ -2,6 +2,8 @@
 #ifndef PXR_LIB_FILES_H
 #define PXR_LIB_FILES_H
 
+#include "lib/descriptors.h"
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>

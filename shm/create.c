@@ -150,7 +150,7 @@ static int check_unused(const char *name, const char *file, pxr_error *error)
     entry_path(name, entry);
     if (lstat(entry, &facts) == 0)
         return fail_taken("name", name, error);
-    int fd = file ? open(file, O_RDWR | O_CLOEXEC | O_NONBLOCK) : -1;
+    int fd = file ? file_open(file, O_RDWR | O_NONBLOCK) : -1;
     if (fd >= 0) {
         entry_retire(fd, NULL, file);
         close(fd);
@@ -168,7 +168,7 @@ static int open_backing(unborn_ring *unborn, const region_config *config, const 
         return status;
     if (config->backing == PXR_BACKING_MEMFD) {
         memfd_title(unborn->title);
-        unborn->file.fd = memfd_create(unborn->title, MFD_CLOEXEC);
+        unborn->file.fd = memfd_open(unborn->title);
         if (unborn->file.fd < 0 || fchmod(unborn->file.fd, 0600) != 0)
             return fail_errno(error, "cannot create a memfd");
         return 0;
@@ -344,7 +344,7 @@ static int join(const pxr_schema *schema, const pxr_ring_options *options, pxr_r
  */
 static int hold_creation_turn(void)
 {
-    int folder = open(SHM_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int folder = file_open(SHM_FOLDER, O_RDONLY | O_DIRECTORY);
     for (int64_t deadline = clock_now() + RIVAL_PATIENCE;
          folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
          clock_now() < deadline;)

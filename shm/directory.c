@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #define PREFIX "pixring."
-#define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
+#define OPEN_FLAGS (O_RDWR | O_NONBLOCK | O_NOCTTY)
 
 int name_check(const char *name, pxr_error *error)
 {
@@ -75,14 +75,14 @@ static int open_memfd_in(const char *process, const char *title)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "/proc/%s/fd", process);
-    DIR *descriptors = opendir(path);
+    DIR *descriptors = folder_open(path);
     if (!descriptors)
         return -1;
     int fd = -1;
     for (struct dirent *each; fd < 0 && (each = readdir(descriptors));) {
         if (!is_memfd_of(dirfd(descriptors), each->d_name, title))
             continue;
-        fd = openat(dirfd(descriptors), each->d_name, OPEN_FLAGS);
+        fd = file_open_in(dirfd(descriptors), each->d_name, OPEN_FLAGS);
         /* Its owner may have reused the number for another file meanwhile. */
         snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
         if (fd >= 0 && !is_memfd_of(AT_FDCWD, path, title)) {
@@ -102,7 +102,7 @@ static int open_memfd(const char *title)
         return -1;
     }
     int fd = open_memfd_in("self", title);
-    DIR *processes = fd < 0 ? opendir("/proc") : NULL;
+    DIR *processes = fd < 0 ? folder_open("/proc") : NULL;
     if (!processes)
         return fd;
     bool blind = false;
@@ -133,13 +133,13 @@ int entry_open(const char *name, char file[PATH_MAX])
         return -1;
     }
     if (!S_ISLNK(entry.st_mode))
-        return open(path, OPEN_FLAGS | O_NOFOLLOW);
+        return file_open(path, OPEN_FLAGS | O_NOFOLLOW);
     if (!read_link(AT_FDCWD, path, target))
         return -1;
     if (target[0] != '/')
         return open_memfd(target);
     memcpy(file, target, PATH_MAX);
-    return open(file, OPEN_FLAGS);
+    return file_open(file, OPEN_FLAGS);
 }
 
 bool entry_link(const char *name, const char *target)
@@ -289,7 +289,7 @@ static const char *next_name(DIR *folder)
 
 int pxr_reclaim(void)
 {
-    DIR *folder = opendir(SHM_FOLDER);
+    DIR *folder = folder_open(SHM_FOLDER);
     if (!folder)
         return 0;
     int count = 0;
@@ -365,7 +365,7 @@ static void describe_entry(pxr_ring_entry *entry)
 
 int pxr_ring_list(const char *after, pxr_ring_entry *entry, pxr_error *error)
 {
-    DIR *folder = opendir(SHM_FOLDER);
+    DIR *folder = folder_open(SHM_FOLDER);
     if (!folder)
         return fail_errno(error, "cannot list " SHM_FOLDER);
     pxr_ring_entry full = {0};

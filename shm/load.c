@@ -157,7 +157,7 @@ static int read_ends(pxr_transfer *self, pxr_error *error)
     struct stat facts;
     snapshot_header header = {0};
     snapshot_trailer *trailer = &self->trailer;
-    self->file.fd = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    self->file.fd = file_open(self->path, O_RDONLY | O_NONBLOCK);
     if (self->file.fd < 0 || fstat(self->file.fd, &facts) != 0)
         return fail_errno(error, "cannot open the snapshot \"%.300s\"", self->path);
     file_read(self->file.fd, &header, sizeof header, 0);

@@ -70,7 +70,7 @@ static bool name_file(pxr_ring *ring, const char *path)
 int pxr_ring_open_path(const char *path, pxr_ring **out, pxr_error *error)
 {
     char resolved[PATH_MAX];
-    int fd = path_resolve(path, resolved) ? open(resolved, O_RDWR | O_CLOEXEC | O_NONBLOCK) : -1;
+    int fd = path_resolve(path, resolved) ? file_open(resolved, O_RDWR | O_NONBLOCK) : -1;
     if (fd < 0)
         return fail_errno(error, "cannot open the ring at \"%.300s\"", path);
     pxr_ring *ring;
