@@ -10,6 +10,26 @@
 
 #define PREFETCH_RANGES 2
 
+static void close_queues(feed *self, bool inherited)
+{
+    for (size_t i = 0; i < PXR_MAX_THREADS; i++) {
+        uring_close(self->queues[i], inherited);
+        self->queues[i] = NULL;
+    }
+}
+
+static bool open_queues(feed *self, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (uring_open(self->fd, self->on_disk ? NULL : self->mapping, &self->queues[i],
+                       &self->refusal)) {
+            close_queues(self, false);
+            return false;
+        }
+    }
+    return true;
+}
+
 int feed_open(feed *self, const pxr_read_options *options, const ring_facts *facts,
               pxr_error *error)
 {
@@ -25,24 +45,26 @@ int feed_open(feed *self, const pxr_read_options *options, const ring_facts *fac
         self->fd = file_reopen(facts->fd, O_RDONLY | (facts->on_disk ? 0 : O_NONBLOCK));
     if (self->fd < 0)
         return fail_errno(error, "cannot open the ring for reading");
+    /* Only a hint: reading ahead wastes time, and changes no result. */
     posix_fadvise(self->fd, 0, 0, POSIX_FADV_RANDOM);
-    /* On disk the mapping would fault page by page, where pread takes a range at a time. */
-    if (kind == PXR_FEED_URING &&
-        uring_open(self->fd, facts->on_disk ? NULL : facts->base, &self->queue, &self->refusal))
+    if (kind == PXR_FEED_URING && !open_queues(self, options->threads)) {
+        /* On disk the mapping would fault page by page, where pread takes a range at a time. */
         self->kind = facts->on_disk ? PXR_FEED_PREAD : PXR_FEED_MAP;
+        self->harmless = options->feed == PXR_FEED_AUTO && !facts->on_disk;
+    }
     return 0;
 }
 
 void feed_close(feed *self, bool inherited)
 {
-    uring_close(self->queue, inherited);
+    close_queues(self, inherited);
     if (self->kind && self->fd >= 0)
         close(self->fd);
 }
 
 uring *feed_disk_queue(const feed *self)
 {
-    return self->on_disk ? self->queue : NULL;
+    return self->on_disk ? self->queues[0] : NULL;
 }
 
 typedef struct copy_job {
@@ -75,17 +97,31 @@ static void read_one_by_one(void *context, size_t begin, size_t end, uint32_t wo
     }
 }
 
+static void read_together(void *context, size_t begin, size_t end, uint32_t worker)
+{
+    copy_job *job = context;
+    int number = -uring_read(job->source->queues[worker], job->ranges + begin, end - begin,
+                             job->areas, NULL);
+    if (number)
+        atomic_store_explicit(&job->failure, number, memory_order_relaxed);
+}
+
 int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8_t *const *areas,
              pxr_error *error)
 {
     /* A batch with no frames may have no list of ranges either. */
     if (count == 0)
         return 0;
-    if (self->kind == PXR_FEED_URING)
-        return uring_read(self->queue, ranges, count, areas, error);
     copy_job job = {.source = self, .ranges = ranges, .areas = areas};
-    workers_run(pool, count, RANGES_PER_TASK,
-                self->kind == PXR_FEED_MAP ? copy_from_mapping : read_one_by_one, &job);
+    bool queued = self->kind == PXR_FEED_URING;
+    /* One share for each queue, as a disk idles at the end of every share. */
+    size_t share = queued ? (count - 1) / workers_count(pool) + 1 : 0;
+    workers_task *task = queued                       ? read_together
+                         : self->kind == PXR_FEED_MAP ? copy_from_mapping
+                                                      : read_one_by_one;
+    workers_run(pool, count, max_u64(share, RANGES_PER_TASK), task, &job);
     errno = atomic_load_explicit(&job.failure, memory_order_relaxed);
-    return errno ? fail_errno(error, "cannot read from the ring") : 0;
+    return errno ? fail_errno(error, "cannot read from the ring%s",
+                              queued ? " through io_uring (try feed=\"map\")" : "")
+                 : 0;
 }

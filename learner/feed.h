@@ -25,8 +25,9 @@ typedef struct feed {
     bool on_disk;
     const uint8_t *mapping;
     int fd;
-    uring *queue;
+    uring *queues[PXR_MAX_THREADS]; /* one for each worker */
     pxr_error refusal; /* why io_uring is not used although it was wanted; else its code is 0 */
+    bool harmless;     /* the user did not ask for io_uring, and loses no speed without it */
 } feed;
 
 int feed_open(feed *self, const pxr_read_options *options, const ring_facts *facts,

@@ -2,6 +2,7 @@
 #include "learner/feed.h"
 #include "lib/error.h"
 #include "lib/files.h"
+#include "lib/wait.h"
 
 #include <fcntl.h>
 #include <liburing.h>
@@ -16,6 +17,7 @@
 
 struct uring {
     struct io_uring ring;
+    unsigned depth;
     const uint8_t *mapping;
     int fd;
     int broken; /* the errno after which the queue's contents are unknown */
@@ -25,7 +27,7 @@ static int fail_refused(int number, pxr_error *error)
 {
     char reason[128];
     const char *remedy =
-        number == ENOMEM   ? "Raise the memlock limit (ulimit -l)"
+        number == ENOMEM   ? "Raise the memlock limit (ulimit -l), or lower threads="
         : number == EMFILE ? "Raise the limit on open files (ulimit -n)"
         : number == EPERM || number == EACCES
             ? "Allow the io_uring calls in the container's seccomp profile, and set "
@@ -73,13 +75,15 @@ int uring_open(int fd, const uint8_t *mapping, uring **out, pxr_error *error)
         return fail_no_memory(error, "io_uring");
     self->fd = fd;
     self->mapping = mapping;
-    int number = -io_uring_queue_init(QUEUE_DEPTH, &self->ring, 0);
+    self->depth = mapping ? MEMORY_DEPTH : QUEUE_DEPTH;
+    int number = -io_uring_queue_init(self->depth, &self->ring, 0);
     if (number) {
         free(self);
         return fail_refused(number, error);
     }
-    io_uring_ring_dontfork(&self->ring);
-    number = try_one_read(self);
+    number = -io_uring_ring_dontfork(&self->ring);
+    if (!number)
+        number = try_one_read(self);
     if (number) {
         uring_close(self, false);
         return fail_refused(number, error);
@@ -117,14 +121,21 @@ static unsigned reap(uring *self, const range *ranges, uint8_t *const *areas, in
     return count;
 }
 
+/* After a failure: the kernel still writes the targets of reads that it took, freed or not. */
+static void drain(uring *self, size_t unfinished)
+{
+    while (io_uring_sq_ready(&self->ring) + io_uring_cq_ready(&self->ring) < unfinished)
+        clock_sleep(MILLISECOND);
+}
+
 int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *areas,
                pxr_error *error)
 {
     int failure = 0;
     size_t prepared = 0;
-    size_t depth = self->mapping ? MEMORY_DEPTH : QUEUE_DEPTH;
-    for (size_t completed = 0; !self->broken && completed < count;) {
-        for (; prepared < count && prepared - completed < depth; prepared++)
+    size_t completed = 0;
+    while (!self->broken && completed < count) {
+        for (; prepared < count && prepared - completed < self->depth; prepared++)
             prepare(self, areas[ranges[prepared].area] + ranges[prepared].target, &ranges[prepared],
                     prepared);
         /* While more are to come, wait for only some, so that the disk is never left idle. */
@@ -132,10 +143,9 @@ int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *a
         self->broken = submit(self, (unsigned)(prepared < count ? in_flight / 4 : in_flight));
         completed += reap(self, ranges, areas, &failure);
     }
+    drain(self, prepared - completed);
     errno = self->broken ? self->broken : failure;
-    return errno
-               ? fail_errno(error, "cannot read from the ring through io_uring (try feed=\"map\")")
-               : 0;
+    return errno ? fail_errno(error, "cannot read through io_uring") : 0;
 }
 
 int pxr_probe_uring(pxr_error *error)

@@ -1,4 +1,5 @@
 /* A small /dev/shm, no io_uring, little locked memory and no root. */
+#include "lib/files.h"
 #include "tests/storage/fixture.h"
 
 #include <sched.h>
@@ -124,16 +125,24 @@ static void a_first_writer_in_a_full_dev_shm_gets_an_error(void)
     expect_steps_and_close(ring, 10);
 }
 
+static pxr_loader *open_uring_loader(pxr_ring *ring, uint32_t threads)
+{
+    pxr_read_options options = PXR_READ_OPTIONS_INIT;
+    pxr_loader *loader;
+    options.batch_size = 256;
+    options.feed = PXR_FEED_URING;
+    options.parts = SAMPLE_PARTS;
+    options.threads = threads;
+    expect_ok(pxr_loader_open(ring, &options, &loader, &error));
+    return loader;
+}
+
 /* Every step still reads right, through `feed`, and a fallback is reported with `remedy`. */
 static void expect_feed(const char *path, uint32_t feed, const char *remedy)
 {
     pxr_ring *ring = make_ring(OPTIONS(.memory = 2 * MIB, .path = path), 300);
-    pxr_read_options options = PXR_READ_OPTIONS_INIT;
     pxr_loader_stats stats = {.size = sizeof stats};
-    pxr_loader *loader;
-    options.batch_size = 256;
-    options.feed = PXR_FEED_URING;
-    expect_ok(pxr_loader_open(ring, &options, &loader, &error));
+    pxr_loader *loader = open_uring_loader(ring, 1);
     pxr_loader_get_stats(loader, &stats);
     assert_int_equal(stats.feed, feed);
     assert_true(*remedy ? strstr(stats.fallback, remedy) != NULL : !*stats.fallback);
@@ -173,6 +182,59 @@ static void io_uring_refused_by_seccomp_falls_back_and_says_why(void)
             need_uring();
         in_child(read_without_uring);
     }
+}
+
+/* This process's io_uring queues that have completed at least this many reads. */
+static int queues_with(unsigned long reads)
+{
+    int count = 0;
+    for (int fd = 0; fd < 64; fd++) {
+        char path[64];
+        char text[4096] = "";
+        snprintf(path, sizeof path, "/proc/self/fdinfo/%d", fd);
+        const char *tail = file_read_text(path, text, sizeof text) ? strstr(text, "CqTail:") : NULL;
+        count += tail && strtoul(tail + strlen("CqTail:"), NULL, 10) >= reads;
+    }
+    return count;
+}
+
+static void io_uring_reads_are_shared_among_the_threads(void)
+{
+    need_uring();
+    const char *const paths[] = {NULL, "ring"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        pxr_ring *ring = make_ring(OPTIONS(.memory = 2 * MIB, .path = paths[i]), 1000);
+        pxr_loader *loader = open_uring_loader(ring, 3);
+        pxr_batch batch = PXR_BATCH_INIT;
+        if (queues_with(0) == 0)
+            skip_because("this kernel does not show what an io_uring has completed");
+        assert_int_equal(queues_with(0), 3);
+        /* Opening a queue makes one read. Which thread takes a share is up to the scheduler. */
+        while (queues_with(2) < 2) {
+            expect_ok(pxr_loader_next(loader, 10, &batch, &error));
+            assert_int_equal(sample_check_batch(ring, loader, &batch, NULL, &error), 256);
+        }
+        pxr_loader_close(loader);
+        assert_int_equal(queues_with(0), 0);
+        pxr_ring_close(ring);
+    }
+}
+
+static void read_until_uring_fails(void)
+{
+    pxr_ring *ring = make_ring(OPTIONS(.memory = 2 * MIB, .path = "ring"), 1000);
+    pxr_loader *loader = open_uring_loader(ring, 1);
+    refuse_call(SYS_io_uring_enter, 0, ENOMEM);
+    for (int i = 0; i < 2; i++)
+        expect_error(pxr_loader_next(loader, 10, NULL, &error), -ENOMEM, "feed=\"map\"");
+    pxr_loader_close(loader);
+    pxr_ring_close(ring);
+}
+
+static void an_io_uring_that_fails_later_gives_an_error_with_the_remedy(void)
+{
+    need_uring();
+    in_child(read_until_uring_fails);
 }
 
 static void limit_locked_memory(rlim_t bytes)
@@ -274,6 +336,8 @@ int main(void)
         TEST(a_growing_ring_leaves_room_in_dev_shm_for_others),
         TEST(a_first_writer_in_a_full_dev_shm_gets_an_error),
         TEST(io_uring_refused_by_seccomp_falls_back_and_says_why),
+        TEST(io_uring_reads_are_shared_among_the_threads),
+        TEST(an_io_uring_that_fails_later_gives_an_error_with_the_remedy),
         TEST(a_small_memlock_limit_does_not_stop_reading),
         TEST(an_ordinary_user_can_use_every_backing),
         TEST(one_user_cannot_reach_anothers_rings),
