@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <liburing.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* Deep enough for any disk, and small enough for a memlock limit of 64 KiB. */
@@ -68,6 +67,19 @@ static int try_one_read(uring *self)
     return number;
 }
 
+static int create_queue(uring *self)
+{
+    for (;;) {
+        unsigned plugged = standard_descriptors_plug();
+        int number = -io_uring_queue_init(self->depth, &self->ring, 0);
+        standard_descriptors_unplug(plugged);
+        if (number || self->ring.ring_fd > STDERR_FILENO)
+            return number;
+        /* Another thread took its own plug out just then. */
+        io_uring_queue_exit(&self->ring);
+    }
+}
+
 int uring_open(int fd, const uint8_t *mapping, uring **out, pxr_error *error)
 {
     uring *self = calloc(1, sizeof *self);
@@ -76,7 +88,7 @@ int uring_open(int fd, const uint8_t *mapping, uring **out, pxr_error *error)
     self->fd = fd;
     self->mapping = mapping;
     self->depth = mapping ? MEMORY_DEPTH : QUEUE_DEPTH;
-    int number = -io_uring_queue_init(self->depth, &self->ring, 0);
+    int number = create_queue(self);
     if (number) {
         free(self);
         return fail_refused(number, error);
@@ -151,7 +163,7 @@ int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *a
 int pxr_probe_uring(pxr_error *error)
 {
     uring *probe = NULL;
-    int fd = memfd_create("pixring-probe", MFD_CLOEXEC);
+    int fd = memfd_open("pixring-probe");
     int status = fd >= 0 && ftruncate(fd, 1) == 0 ? uring_open(fd, NULL, &probe, error)
                                                   : fail_errno(error, "cannot create a memfd");
     uring_close(probe, false);

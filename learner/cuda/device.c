@@ -1,6 +1,7 @@
 #include "learner/cuda/device.h"
 
 #include "learner/cuda/arguments.h"
+#include "lib/descriptors.h"
 #include "lib/error.h"
 
 #include <stdio.h>
@@ -51,10 +52,8 @@ static int retain_context(int32_t device, pxr_error *error)
     cuda_context context = NULL;
     if (!result)
         result = driver.device_get(&handle, device);
-    driver_relax();
     if (!result)
         result = driver.context_retain(&context, handle);
-    driver_unrelax();
     if (result)
         return fail(error, -ENODEV,
                     "cannot use GPU %d: %s. Check in nvidia-smi that it has free memory and that "
@@ -155,6 +154,26 @@ static int check_device(gpu *device, pxr_error *error)
     return status;
 }
 
+static bool has_context(int32_t device)
+{
+    return device >= 0 && device < MAX_DEVICES && devices[device].context;
+}
+
+static int set_up(int32_t device, bool with_kernels, pxr_error *error)
+{
+    /* A new context opens descriptors of its own. */
+    unsigned plugged = standard_descriptors_plug();
+    driver_relax();
+    int status = has_context(device) ? 0 : retain_context(device, error);
+    if (!status && with_kernels) {
+        status = check_device(&devices[device], error);
+        devices[device].checked = !status;
+    }
+    driver_unrelax();
+    standard_descriptors_unplug(plugged);
+    return status;
+}
+
 int gpu_get(int32_t device, bool with_kernels, const gpu **out, pxr_error *error)
 {
     /* First, because a forked child may have inherited the mutex locked. */
@@ -162,12 +181,8 @@ int gpu_get(int32_t device, bool with_kernels, const gpu **out, pxr_error *error
     if (status)
         return status;
     pthread_mutex_lock(&mutex);
-    if (device < 0 || device >= MAX_DEVICES || !devices[device].context)
-        status = retain_context(device, error);
-    if (!status && with_kernels && !devices[device].checked) {
-        status = check_device(&devices[device], error);
-        devices[device].checked = !status;
-    }
+    if (!has_context(device) || (with_kernels && !devices[device].checked))
+        status = set_up(device, with_kernels, error);
     pthread_mutex_unlock(&mutex);
     if (!status)
         *out = &devices[device];

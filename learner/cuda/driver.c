@@ -1,5 +1,6 @@
 #include "learner/cuda/driver.h"
 
+#include "lib/descriptors.h"
 #include "lib/error.h"
 #include "lib/wait.h"
 
@@ -105,8 +106,11 @@ static int initialise(pxr_error *error)
 
 static void load_once(void)
 {
+    /* The driver opens device files, and keeps them. */
+    unsigned plugged = standard_descriptors_plug();
     if (open_library(&load_error) == 0)
         initialise(&load_error);
+    standard_descriptors_unplug(plugged);
 }
 
 static int refuse_if_inherited(pxr_error *error)

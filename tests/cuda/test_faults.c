@@ -8,6 +8,7 @@
 #include "tests/expand/check.h"
 
 #include <cuda.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -248,6 +249,17 @@ static void a_driver_with_no_gpu_gives_the_remedy(void)
     assert_non_null(strstr(error.message, "CUDA_VISIBLE_DEVICES"));
 }
 
+static void the_driver_never_gets_a_standard_descriptor(void)
+{
+    bool fell_back;
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    assert_ok(read_batches(0, 1, &fell_back, &error));
+    assert_ok(read_batches(1, 1, &fell_back, &error));
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        assert_int_equal(fcntl(fd, F_GETFD), -1);
+}
+
 static void expect_to_be_told_to_spawn(void)
 {
     pxr_error error;
@@ -417,6 +429,7 @@ int main(void)
         IN_CHILD(only_the_exiting_thread_calls_a_driver_that_is_shutting_down),
         IN_CHILD(an_unknown_kernel_choice_is_refused),
         IN_CHILD(a_driver_with_no_gpu_gives_the_remedy),
+        IN_CHILD(the_driver_never_gets_a_standard_descriptor),
         IN_CHILD(a_child_of_a_parent_that_used_cuda_elsewhere_is_told_to_spawn),
         IN_CHILD(a_batch_costs_one_upload_two_launches_and_no_allocation),
         IN_CHILD(a_second_gpu_works_and_the_callers_context_is_kept),

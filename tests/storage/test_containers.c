@@ -2,6 +2,7 @@
 #include "lib/files.h"
 #include "tests/storage/fixture.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -237,6 +238,25 @@ static void an_io_uring_that_fails_later_gives_an_error_with_the_remedy(void)
     in_child(read_until_uring_fails);
 }
 
+static void read_with_standard_descriptors_closed(void)
+{
+    pxr_ring *ring = make_ring(OPTIONS(.memory = 2 * MIB), 300);
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    pxr_loader *loader = open_uring_loader(ring, 2);
+    expect_ok(pxr_loader_next(loader, 10, NULL, &error));
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        assert_int_equal(fcntl(fd, F_GETFD), -1);
+    pxr_loader_close(loader);
+    pxr_ring_close(ring);
+}
+
+static void an_io_uring_never_takes_a_standard_descriptor(void)
+{
+    need_uring();
+    in_child(read_with_standard_descriptors_closed);
+}
+
 static void limit_locked_memory(rlim_t bytes)
 {
     need_uring();
@@ -338,6 +358,7 @@ int main(void)
         TEST(io_uring_refused_by_seccomp_falls_back_and_says_why),
         TEST(io_uring_reads_are_shared_among_the_threads),
         TEST(an_io_uring_that_fails_later_gives_an_error_with_the_remedy),
+        TEST(an_io_uring_never_takes_a_standard_descriptor),
         TEST(a_small_memlock_limit_does_not_stop_reading),
         TEST(an_ordinary_user_can_use_every_backing),
         TEST(one_user_cannot_reach_anothers_rings),

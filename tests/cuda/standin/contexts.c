@@ -1,6 +1,7 @@
 /* The lock, fault injection, devices and contexts. */
 #include "tests/cuda/standin/internal.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -179,6 +180,13 @@ int standin_context_depth(void)
     return depth;
 }
 
+/* A real driver opens its device files as it starts, and more for each context. */
+static void keep_a_descriptor(void)
+{
+    if (open("/dev/null", O_RDWR | O_CLOEXEC) < 0)
+        abort();
+}
+
 CUresult cuInit(unsigned flags)
 {
     CUresult result = enter(__func__, NEEDS_NOTHING);
@@ -188,6 +196,8 @@ CUresult cuInit(unsigned flags)
         return leave(breach(CUDA_ERROR_INVALID_VALUE, "cuInit with flags"));
     const char *count = getenv("STANDIN_DEVICES");
     device_count = count && atoi(count) < DEVICES ? atoi(count) : DEVICES;
+    if (!initialised)
+        keep_a_descriptor();
     initialised = device_count > 0;
     return leave(initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE);
 }
@@ -265,7 +275,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     CUresult result = enter_for_device(__func__, device);
     if (!result) {
         *context = &contexts[device];
-        contexts[device].retained++;
+        if (contexts[device].retained++ == 0)
+            keep_a_descriptor();
     }
     return leave(result);
 }
