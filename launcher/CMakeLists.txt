@@ -7,8 +7,9 @@ add_library(pixring_launcher_options STATIC options.c text.c values.c)
 target_include_directories(pixring_launcher_options PUBLIC . ${PROJECT_SOURCE_DIR}/lib/include)
 
 add_library(pixring_launcher_parts STATIC
-  bench.c child.c console.c doctor.c fleet.c game.c game_collector.c inspect.c keeper.c learner.c
-  monitor.c peek.c plot.c report.c run.c session.c sheet.c snapshot.c stb.c system.c top.c)
+  bench.c child.c console.c doctor.c files.c fleet.c game.c game_collector.c inspect.c keeper.c
+  learner.c monitor.c outlet.c peek.c plot.c processes.c report.c run.c session.c sheet.c snapshot.c
+  stb.c system.c top.c)
 target_link_libraries(pixring_launcher_parts
   PUBLIC pixring_launcher_options pixring::static deps::jansson Threads::Threads m
   PRIVATE deps::stb)

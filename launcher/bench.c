@@ -1,5 +1,6 @@
 #include "commands.h"
 #include "console.h"
+#include "outlet.h"
 #include "plot.h"
 #include "report.h"
 #include "session.h"
@@ -53,12 +54,11 @@ static void print_scaling(const plot *chart)
 
 int command_bench(const options *given)
 {
-    catch_stop_signals();
     session_plan plan = {.given = given, .quiet = true};
     plan.seconds = given->seconds > 0 ? given->seconds : DEFAULT_SECONDS;
     plan.warm_up = fmin(plan.seconds, MOST_WARM_UP_SECONDS);
     pxr_error error;
-    if ((given->file && check_writable(given->file, &error)) ||
+    if ((given->file && plot_check_path(given->file, &error)) ||
         learner_find_device(given->device, &plan.device, &error))
         return console_fail(&error);
 
@@ -92,6 +92,7 @@ int command_bench(const options *given)
         report_print(results);
     else
         json_decref(results);
+    outlet_drain(stdout, INFINITY); /* the plot may go there too */
     if (given->file && chart.count && plot_write(&chart, given->file, &error))
         return console_fail(&error);
     return result.status;

@@ -2,6 +2,7 @@
 
 #include "console.h"
 #include "keeper.h"
+#include "system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,9 +28,7 @@ static int spawn_keeper(child *process, char *const *command, char *const *envir
     size_t words = 0;
     while (command[words])
         words++;
-    char **argv = calloc(words + 4, sizeof *argv);
-    if (!argv)
-        return ENOMEM;
+    char **argv = allocated(calloc(words + 4, sizeof *argv));
     char launcher[16];
     snprintf(launcher, sizeof launcher, "%d", getpid());
     argv[0] = "pxr-keeper";
@@ -39,10 +38,11 @@ static int spawn_keeper(child *process, char *const *command, char *const *envir
 
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, outputs[CHILD_STDOUT], STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&files, outputs[CHILD_STDERR], STDERR_FILENO);
-    if (!process->is_learner)
-        posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    int number = posix_spawn_file_actions_adddup2(&files, outputs[CHILD_STDOUT], STDOUT_FILENO);
+    if (!number)
+        number = posix_spawn_file_actions_adddup2(&files, outputs[CHILD_STDERR], STDERR_FILENO);
+    if (!number && !process->is_learner)
+        number = posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 
     /*
      * In a group of its own it misses Ctrl-C, which lets the launcher stop things in order. The
@@ -58,7 +58,8 @@ static int spawn_keeper(child *process, char *const *command, char *const *envir
     posix_spawnattr_setflags(&attributes, apart | POSIX_SPAWN_SETSIGMASK);
 
     pid_t keeper = 0;
-    int number = posix_spawn(&keeper, SELF_PATH, &files, &attributes, argv, environment);
+    if (!number)
+        number = posix_spawn(&keeper, SELF_PATH, &files, &attributes, argv, environment);
     process->keeper = number ? 0 : keeper;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);

@@ -1,5 +1,9 @@
 #include "console.h"
 
+#include "outlet.h"
+#include "system.h"
+
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +17,8 @@
 
 static struct {
     FILE *out;
+    int fd; /* that `out` leads to */
+    bool json;
     bool live;
     char *panel;
     int rows_drawn;
@@ -23,13 +29,37 @@ static struct {
 void console_init(bool json)
 {
     console.out = json ? stderr : stdout;
-    int fd = fileno(console.out);
+    console.fd = json ? STDERR_FILENO : STDOUT_FILENO;
+    console.json = json;
     const char *terminal = getenv("TERM");
-    pid_t foreground = tcgetpgrp(fd);
-    console.live = isatty(fd) && !(terminal && strcmp(terminal, "dumb") == 0) &&
+    pid_t foreground = tcgetpgrp(console.fd);
+    console.live = isatty(console.fd) && !(terminal && strcmp(terminal, "dumb") == 0) &&
                    (foreground <= 0 || foreground == getpgrp());
     /* Whole buffers keep the panel from flickering. Every line is flushed by hand. */
     setvbuf(console.out, NULL, _IOFBF, BUFSIZ);
+}
+
+int console_close(int status)
+{
+    uint64_t missed = outlet_drain(stdout, INFINITY);
+    bool failed = outlet_has_failed(stdout) && !stop_signal();
+    if (failed)
+        console_warn(
+            "cannot write to standard output. Check where it leads, and free space there.");
+    if (missed)
+        console_warn("dropped %s of standard output, which was not being read. Send it to a file.",
+                     size_text(missed).text);
+    uint64_t missed_errors = stderr == stdout ? 0 : outlet_drain(stderr, INFINITY);
+    if (missed_errors)
+        console_warn("dropped %s of standard error, which was not being read. Send it to a file.",
+                     size_text(missed_errors).text);
+    outlet_drain(stderr, 0.1);
+    return status == 0 && (failed || (missed && console.json)) ? EXIT_FAILURE : status;
+}
+
+bool console_is_full(bool is_error)
+{
+    return outlet_is_full(is_error ? stderr : console.out);
 }
 
 bool console_is_live(void)
@@ -40,7 +70,7 @@ bool console_is_live(void)
 int console_panel_rows(void)
 {
     struct winsize size;
-    bool known = ioctl(fileno(console.out), TIOCGWINSZ, &size) == 0 && size.ws_row > 1;
+    bool known = ioctl(console.fd, TIOCGWINSZ, &size) == 0 && size.ws_row > 1;
     return known ? size.ws_row - 1 : 23;
 }
 
@@ -118,7 +148,7 @@ void console_relay(const void *source, bool is_error, const char *prefix, const 
 /* A child's unfinished line is a prompt or a progress bar, so the panel gives way to it. */
 static void draw_panel(void)
 {
-    if (!console.panel || console.line_owner)
+    if (!console.panel || console.line_owner || console_is_full(false))
         return;
     if (console.rows_drawn)
         fprintf(console.out, "\r\033[%dA", console.rows_drawn);
@@ -138,7 +168,7 @@ static void draw_panel(void)
 void console_set_panel(const char *text)
 {
     free(console.panel);
-    console.panel = console.live && *text ? strdup(text) : NULL;
+    console.panel = console.live && *text ? allocated(strdup(text)) : NULL;
     if (console.panel)
         draw_panel();
     else

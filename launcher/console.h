@@ -9,6 +9,12 @@
 /* With `json`, standard output is left to the JSON and everything else goes to standard error. */
 void console_init(bool json);
 
+/* Wait for the output to be read. Returns `status`, or a failure if a result was lost. */
+int console_close(int status);
+
+/* Whether to hold back reports, or with `is_error` messages, until their reader catches up. */
+bool console_is_full(bool is_error);
+
 /* Whether there is a terminal to hold a panel. */
 bool console_is_live(void);
 

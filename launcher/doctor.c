@@ -3,6 +3,7 @@
 #include "game_collector.h"
 #include "report.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -66,15 +67,16 @@ static void check_memory(finding *found)
     }
 }
 
+/* Most containers refuse io_uring, and a ring in memory loses nothing by that. */
 static void check_uring(finding *found)
 {
     pxr_error error = {.message = "a test read succeeded"};
-    if (pxr_probe_uring(&error)) {
-        found->level = LEVEL_WARNING;
-        found->remedy = "Loaders fall back to the map feed. To allow io_uring, set the sysctl "
-                        "kernel.io_uring_disabled to 0, and permit it in the seccomp profile.";
-    }
-    snprintf(found->detail, sizeof found->detail, "%s", error.message);
+    snprintf(found->detail, sizeof found->detail, "%s%s",
+             pxr_probe_uring(&error)
+                 ? "feed=\"auto\" falls back to map for a ring in memory, which "
+                   "needs no remedy, and to pread for a ring on disk, because "
+                 : "",
+             error.message);
 }
 
 static void check_memlock(finding *found)
@@ -127,14 +129,19 @@ static void check_rings(finding *found)
     unsigned useless = 0;
     uint64_t bytes = 0;
     pxr_ring_entry entry = {.size = sizeof entry};
-    for (const char *after = NULL; pxr_ring_list(after, &entry, NULL) == 0; after = entry.name) {
+    pxr_error error;
+    for (const char *after = NULL; pxr_ring_list(after, &entry, &error) == 0; after = entry.name) {
         count++;
         useless += entry.status || !(entry.in_use || entry.keep);
         bytes += entry.bytes_reserved;
     }
     snprintf(found->detail, sizeof found->detail, "%u, reserving %s; %u stale or damaged", count,
              size_text(bytes).text, useless);
-    if (useless) {
+    if (error.code != -ENOENT) {
+        found->level = LEVEL_WARNING;
+        snprintf(found->detail, sizeof found->detail, "%s", error.message);
+        found->remedy = "Mount a tmpfs with mode 1777 on /dev/shm.";
+    } else if (useless) {
         found->level = LEVEL_WARNING;
         found->remedy = "See them with `pixring ls`, and remove them with `pixring rm NAME`.";
     }

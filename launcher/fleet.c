@@ -4,8 +4,11 @@
 #include "console.h"
 #include "game_collector.h"
 #include "keeper.h"
+#include "outlet.h"
+#include "processes.h"
 #include "system.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
@@ -23,6 +26,8 @@
 #define FIRST_BACKOFF_SECONDS 0.1
 #define HEALTHY_SECONDS 10.0
 #define FLUSH_SECONDS 0.1
+#define FULL_OUTPUT_POLL_SECONDS 0.005
+#define QUIET_STOP_SECONDS 2.0
 
 typedef struct member {
     child process;
@@ -30,6 +35,7 @@ typedef struct member {
     double started;
     uint64_t written_at_start;
     uint32_t failures; /* in a row */
+    bool terminated;   /* we had to send it SIGTERM */
 } member;
 
 struct fleet {
@@ -42,9 +48,10 @@ struct fleet {
     char python[PATH_MAX + 16];
     pxr_ring *ring;
     uint64_t written;
+    uint64_t written_before; /* by earlier runs on a kept ring */
     double flushed;
     bool retired;
-    bool signalled;
+    bool told_nice;
     bool keeper_killed;
     fleet_status status;
 };
@@ -90,33 +97,35 @@ static void choose_collector(fleet *self)
     }
 }
 
-/* 0 removes the variable, so that one inherited from an outer run cannot apply. */
+/* NULL removes the variable, so that one inherited from an outer run cannot apply. */
+static void export_text(const char *name, const char *text)
+{
+    if (text ? setenv(name, text, 1) : unsetenv(name))
+        allocated(NULL);
+}
+
 static void export_count(const char *name, uint64_t count)
 {
     char text[24];
     snprintf(text, sizeof text, "%" PRIu64, count);
-    if (count)
-        setenv(name, text, 1);
-    else
-        unsetenv(name);
+    export_text(name, count ? text : NULL);
 }
 
 static void export_settings(const fleet *self, const char *ring_name)
 {
-    setenv("PIXRING_NAME", ring_name, 1);
-    unsetenv("PIXRING_RANK");
+    export_text("PIXRING_NAME", ring_name);
+    export_text("PIXRING_RANK", NULL);
     export_count("PIXRING_WORKERS", self->workers);
     export_count("PIXRING_SUPERVISED", 1);
     export_count("PIXRING_MEMORY", self->given->memory);
     export_count("PIXRING_CAPACITY", self->given->capacity);
-    if (self->given->codec_given)
-        setenv("PIXRING_CODEC", codec_names[self->given->codec], 1);
-    else
-        unsetenv("PIXRING_CODEC");
+    export_text("PIXRING_CODEC", self->given->codec_given ? codec_names[self->given->codec] : NULL);
     /* Behind a pipe, Python would hold its output back. */
-    setenv("PYTHONUNBUFFERED", "1", 0);
+    if (!getenv("PYTHONUNBUFFERED"))
+        export_text("PYTHONUNBUFFERED", "1");
 }
 
+/* If this fails, child_start() names the limit when it is reached. */
 static void allow_descriptors(rlim_t wanted)
 {
     struct rlimit limit;
@@ -128,15 +137,9 @@ static void allow_descriptors(rlim_t wanted)
 
 fleet *fleet_create(const options *given, uint32_t workers, const char *ring_name)
 {
-    fleet *self = calloc(1, sizeof *self);
-    member *members = calloc(workers + 1, sizeof *members);
-    struct pollfd *polled = calloc((size_t)(workers + 1) * CHILD_PIPES, sizeof *polled);
-    if (!self || !members || !polled) {
-        free(self);
-        free(members);
-        free(polled);
-        return NULL;
-    }
+    fleet *self = allocated(malloc(sizeof *self));
+    member *members = allocated(calloc(workers + 1, sizeof *members));
+    struct pollfd *polled = allocated(calloc((size_t)(workers + 1) * CHILD_PIPES, sizeof *polled));
     *self = (fleet){.given = given, .workers = workers, .members = members, .polled = polled};
     self->status.collectors_left = workers;
     for (uint32_t i = 0; i <= workers; i++)
@@ -159,13 +162,11 @@ static void start(fleet *self, member *one, char *const *command, uint32_t rank)
         count++;
     char variable[32];
     snprintf(variable, sizeof variable, "PIXRING_RANK=%u", rank);
-    char **environment = calloc(count + 2, sizeof *environment);
-    pxr_error error = {.message = "cannot start a process: out of memory. Lower -n."};
-    if (environment) {
-        memcpy(environment, environ, count * sizeof *environment);
-        environment[count] = variable;
-    }
-    if (environment && child_start(&one->process, command, environment, &error) == 0)
+    char **environment = allocated(calloc(count + 2, sizeof *environment));
+    memcpy(environment, environ, count * sizeof *environment);
+    environment[count] = variable;
+    pxr_error error;
+    if (child_start(&one->process, command, environment, &error) == 0)
         self->status.running++;
     else
         self->status.failed = console_fail(&error);
@@ -216,7 +217,7 @@ static void give_up(fleet *self, const member *one, int status)
                      process->tail_used ? "Its last error output:" : "It printed no error.");
         child_show_tail(process);
     }
-    if (self->given->env && status != EX_CONFIG && self->written == 0)
+    if (self->given->env && status != EX_CONFIG && self->written == self->written_before)
         console_warn("--env ran %s. Install pixring[gymnasium] there with pip, or set "
                      "PIXRING_PYTHON to a Python that has it.",
                      self->python);
@@ -245,12 +246,11 @@ static void handle_exit(fleet *self, member *one, int status)
     child_finish(&one->process);
     self->status.running--;
     if (one->process.is_learner) {
-        bool by_us = self->signalled && (status == 128 + SIGTERM || status == 128 + SIGKILL);
         self->status.learner_exited = true;
-        self->status.learner_status = by_us ? 0 : status;
-        if (by_us && !stop_signal() && !self->status.failed)
+        self->status.learner_status = one->terminated && !status ? 128 + SIGTERM : status;
+        if (one->terminated)
             console_warn("the learner was still running, and was ended. --grace gives it longer.");
-        else if (status && !by_us)
+        else if (status)
             console_warn("the learner: %s (exit status %d).", describe_status(status).text, status);
     } else if (status && !self->retired) {
         handle_crash(self, one, status);
@@ -286,15 +286,11 @@ static void suspend(const fleet *self)
     suspend_asked = 0;
     console_set_panel("");
     signal_all(self, SIGTSTP);
+    outlet_drain(console_out(), FLUSH_SECONDS);
     signal(SIGTSTP, SIG_DFL);
     raise(SIGTSTP);
     catch_signal(SIGTSTP);
     signal_all(self, SIGCONT);
-}
-
-void fleet_watch(fleet *self, pxr_ring *ring)
-{
-    self->ring = ring;
 }
 
 static void check_ring(fleet *self)
@@ -307,17 +303,34 @@ static void check_ring(fleet *self)
         retire(self);
 }
 
+void fleet_watch(fleet *self, pxr_ring *ring, uint64_t written_before)
+{
+    self->ring = ring;
+    self->written = self->written_before = written_before;
+}
+
+static child_pipe *pipe_at(const fleet *self, size_t i)
+{
+    return &self->members[i / CHILD_PIPES].process.pipes[i % CHILD_PIPES];
+}
+
+/* A pipe is left unread while its output has no room, so a slow reader slows only its child. */
 static void relay_output(fleet *self, double timeout)
 {
-    size_t count = (size_t)(self->workers + 1) * CHILD_PIPES;
-    for (size_t i = 0; i < count; i++) {
-        int fd = self->members[i / CHILD_PIPES].process.pipes[i % CHILD_PIPES].fd;
-        self->polled[i] = (struct pollfd){.fd = fd, .events = POLLIN};
+    bool is_full[CHILD_PIPES] = {console_is_full(false), console_is_full(true)};
+    if (is_full[CHILD_STDOUT] || is_full[CHILD_STDERR])
+        timeout = fmin(timeout, FULL_OUTPUT_POLL_SECONDS);
+    size_t pipes = (size_t)(self->workers + 1) * CHILD_PIPES;
+    /* Only open pipes are listed, because poll() refuses a list longer than ulimit -n. */
+    size_t count = 0;
+    for (size_t i = 0; i < pipes; i++) {
+        if (pipe_at(self, i)->fd >= 0 && !is_full[i % CHILD_PIPES])
+            self->polled[count++] = (struct pollfd){.fd = pipe_at(self, i)->fd, .events = POLLIN};
     }
     poll(self->polled, count, (int)ceil(fmax(timeout, 0) * 1000));
     check_ring(self);
-    for (size_t i = 0; i < count; i++) {
-        if (self->polled[i].revents)
+    for (size_t i = 0, listed = 0; listed < count; i++) {
+        if (pipe_at(self, i)->fd == self->polled[listed].fd && self->polled[listed++].revents)
             child_read(&self->members[i / CHILD_PIPES].process, (int)(i % CHILD_PIPES));
     }
     if (console_is_live() && now_seconds() - self->flushed >= FLUSH_SECONDS) {
@@ -330,13 +343,18 @@ static void relay_output(fleet *self, double timeout)
  * Our own collectors never rest, so many of them would leave the learner almost no CPU time. They
  * are made nicer until together they weigh as much as one process per CPU.
  */
-static void share_cpus(const fleet *self, const child *process)
+static void share_cpus(fleet *self, const child *process)
 {
     const double weight_per_level = 1.25;
     long levels = lround(log((double)self->workers / usable_cpus()) / log(weight_per_level));
-    if (!self->given->collector && levels > 0 && process->keeper)
-        setpriority(PRIO_PROCESS, (id_t)process->keeper,
-                    getpriority(PRIO_PROCESS, 0) + (int)levels);
+    if (self->given->collector || levels <= 0 || !process->keeper)
+        return;
+    int nice = getpriority(PRIO_PROCESS, 0) + (int)levels;
+    if (setpriority(PRIO_PROCESS, (id_t)process->keeper, nice) && !self->told_nice) {
+        console_warn("cannot make the collectors nicer (%s), so they may starve the learner.",
+                     strerror(errno));
+        self->told_nice = true;
+    }
 }
 
 static void start_due_collectors(fleet *self)
@@ -355,11 +373,22 @@ static void start_due_collectors(fleet *self)
     }
 }
 
+static void pass_on_warnings(const fleet *self)
+{
+    pid_t keeper = self->members[self->workers].process.keeper;
+    for (int number; (number = take_warning_signal());) {
+        if (!keeper || !signal_handlers(keeper, number))
+            console_warn("ignored signal %d (%s), as no learner has a handler for it.", number,
+                         strsignal(number));
+    }
+}
+
 void fleet_poll(fleet *self, double timeout)
 {
     start_due_collectors(self);
     relay_output(self, timeout);
     reap(self);
+    pass_on_warnings(self);
     if (suspend_asked)
         suspend(self);
 }
@@ -369,24 +398,37 @@ const fleet_status *fleet_get_status(const fleet *self)
     return &self->status;
 }
 
-static void await_exits(fleet *self, double seconds)
+/* `waited` counts from the start of the stop. */
+static void press(const fleet *self, member *one, double waited)
 {
-    double deadline = now_seconds() + seconds;
-    while (self->status.running && now_seconds() < deadline && !stop_is_urgent())
-        fleet_poll(self, 0.02);
+    double grace =
+        one->process.is_learner ? self->given->learner_grace : self->given->collector_grace;
+    double patience = self->ring ? grace : 0;
+    if (!one->terminated && (waited >= patience || stop_is_urgent())) {
+        child_signal(&one->process, SIGTERM);
+        one->terminated = true;
+    }
+    if (waited >= patience + grace || stop_is_urgent()) {
+        child_signal(&one->process, KEEPER_END_NOW);
+        child_signal(&one->process, SIGCONT); /* in case someone stopped the keeper */
+    }
 }
 
-void fleet_stop(fleet *self, double patience)
+void fleet_stop(fleet *self)
 {
     retire(self);
-    await_exits(self, patience);
-    self->signalled = true;
-    signal_all(self, SIGTERM);
-    await_exits(self, self->given->grace);
-    signal_all(self, KEEPER_END_NOW);
-    while (self->status.running) {
-        signal_all(self, SIGCONT); /* in case someone stopped a keeper */
-        fleet_poll(self, 0.02);
+    const member *learner = &self->members[self->workers];
+    bool told = false;
+    for (double began = now_seconds(); self->status.running; fleet_poll(self, 0.02)) {
+        double waited = now_seconds() - began;
+        for (member *one = self->members; one <= learner; one++)
+            press(self, one, waited);
+        if (!told && waited > QUIET_STOP_SECONDS && learner->process.keeper &&
+            !learner->terminated) {
+            console_warn("giving the learner up to %g s to finish. Ctrl-C twice ends it now.",
+                         self->given->learner_grace);
+            told = true;
+        }
     }
     /* A killed keeper leaves its processes to us. Any in our group were inherited at exec. */
     if (self->keeper_killed)

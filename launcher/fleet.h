@@ -15,7 +15,7 @@ typedef struct fleet_status {
     int learner_status;
 } fleet_status;
 
-/* Returns NULL if memory is short. `given` and `ring_name` must outlive the fleet. */
+/* `given` and `ring_name` must outlive the fleet. */
 fleet *fleet_create(const options *given, uint32_t workers, const char *ring_name);
 
 /* Call fleet_stop() first. */
@@ -25,14 +25,14 @@ void fleet_free(fleet *self);
 void fleet_start_learner(fleet *self);
 
 /* The ring tells a crash after real work from a crash loop, and either from the run's end. */
-void fleet_watch(fleet *self, pxr_ring *ring);
+void fleet_watch(fleet *self, pxr_ring *ring, uint64_t written_before);
 
 /* Start the collectors that are due, relay output for up to `timeout`, and handle exits. */
 void fleet_poll(fleet *self, double timeout);
 
 const fleet_status *fleet_get_status(const fleet *self);
 
-/* Wait `patience` for the children to exit by themselves, then end them. */
-void fleet_stop(fleet *self, double patience);
+/* End the children. If a ring's shutdown has told them, they first get their grace to exit. */
+void fleet_stop(fleet *self);
 
 #endif

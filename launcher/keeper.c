@@ -1,9 +1,10 @@
 #include "keeper.h"
 
 #include "console.h"
+#include "files.h"
+#include "processes.h"
 #include "system.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,29 +12,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define NO_GROUP (-1)
 /* Helpers such as Python's resource tracker clean up once their parent is gone. */
 #define TIDY_SECONDS 0.3
 /* A process that belongs to another user, or sleeps in a driver, may never die. */
 #define KILL_SECONDS 10.0
-
-/* Only our own children are signalled, because their ids cannot be reused until we reap them. */
-static int signal_children(int number, pid_t spared_group)
-{
-    DIR *processes = opendir("/proc");
-    if (!processes)
-        return 0;
-    int count = 0;
-    for (const struct dirent *entry; (entry = readdir(processes));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        process_info info;
-        if (pid > 0 && read_process_info(pid, &info) && info.parent == getpid() &&
-            info.group != spared_group)
-            count += kill(pid, number) == 0;
-    }
-    closedir(processes);
-    return count;
-}
 
 /* Reap the dead, and say whether any child is left. */
 static bool has_children(void)
@@ -47,7 +29,10 @@ static bool has_children(void)
 
 void kill_descendants(pid_t spared_group)
 {
-    /* Each round orphans the next generation, which then becomes ours. */
+    /*
+     * Only our own children are signalled, because their ids cannot be reused until we reap them.
+     * Each round orphans the next generation, which then becomes ours.
+     */
     double deadline = now_seconds() + KILL_SECONDS;
     while (has_children() && signal_children(SIGKILL, spared_group) && now_seconds() < deadline)
         sleep_seconds(0.005);
@@ -72,14 +57,22 @@ static _Noreturn void become(char **command, pid_t keeper)
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    const char *program = command[0];
-    if (strcmp(program, SELF_PATH) == 0)
+    path_text program = expand_home(command[0]);
+    if (strcmp(program.text, SELF_PATH) == 0)
         command[0] = "pixring";
-    execvp(program, command);
+    else
+        command[0] = program.text;
+    execvp(program.text, command);
     int number = errno;
-    console_warn("cannot run %s: %s. Check its name, its permissions and PATH.", program,
+    console_warn("cannot run %s: %s. Check its name, its permissions and PATH.", program.text,
                  strerror(number));
     _exit(number == ENOENT ? 127 : 126);
+}
+
+static bool has_child_in(pid_t group)
+{
+    siginfo_t unused;
+    return waitid(P_PGID, (id_t)group, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
 /* Returns the child's status when it exits, or at once if everything must end. */
@@ -87,7 +80,9 @@ static int watch(pid_t child)
 {
     sigset_t all;
     sigfillset(&all);
-    for (;;) {
+    int child_status = -1;
+    /* SIGTERM ends a shell at once, while the program that it started may need time to save. */
+    for (bool terminated = false; child_status < 0 || (terminated && has_child_in(child));) {
         int number = sigwaitinfo(&all, NULL);
         if (number == KEEPER_END_NOW)
             return 128 + SIGKILL;
@@ -97,12 +92,14 @@ static int watch(pid_t child)
             kill(-child, number);
         if (number == SIGTERM || number == SIGCONT)
             kill(-child, SIGCONT);
+        terminated |= number == SIGTERM;
         int status = 0;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
             if (pid == child)
-                return shell_status(status);
+                child_status = shell_status(status);
         }
     }
+    return child_status;
 }
 
 static bool await_go(void)
@@ -138,8 +135,9 @@ int keeper_main(const char *launcher_pid, char **command)
     pid_t launcher = (pid_t)strtol(launcher_pid, NULL, 10);
     /* Not "pixring", so that killing the launcher by name leaves the keepers to clean up. */
     prctl(PR_SET_NAME, "pxr-keeper");
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    prctl(PR_SET_PDEATHSIG, KEEPER_END_NOW);
+    if (prctl(PR_SET_PDEATHSIG, KEEPER_END_NOW) | prctl(PR_SET_CHILD_SUBREAPER, 1))
+        console_warn("prctl() is refused here (%s), so this child's processes may outlive the run.",
+                     strerror(errno));
     int status = getppid() == launcher && await_go() ? keep(command) : 128 + SIGKILL;
     /* Every keeper tries. The last one finds the ring without users. */
     if (getppid() != launcher)

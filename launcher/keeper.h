@@ -2,7 +2,7 @@
  * A keeper stands between the launcher and each child. It adopts all that the child starts, even
  * daemons, and ends them when the child exits or the launcher dies, by SIGKILL too.
  *
- * It passes on SIGTERM, SIGTSTP and SIGCONT, and exits with the child's status.
+ * It passes on SIGINT, SIGTERM, SIGTSTP and SIGCONT, and exits with the child's status.
  */
 #ifndef LAUNCHER_KEEPER_H
 #define LAUNCHER_KEEPER_H
@@ -12,9 +12,10 @@
 
 #define SELF_PATH "/proc/self/exe"
 #define KEEPER_WORD "_keep"
-#define KEEPER_END_NOW SIGUSR1
+/* Real-time signals, because a scheduler may send SIGUSR1 or SIGUSR2 to every process of a job. */
+#define KEEPER_END_NOW (SIGRTMIN + 1)
 /* It starts its child only on this, or the first children would slow the start of all the rest. */
-#define KEEPER_GO SIGUSR2
+#define KEEPER_GO (SIGRTMIN + 2)
 
 /* `pixring _keep LAUNCHER_PID COMMAND...`, started in a new group with all signals blocked. */
 int keeper_main(const char *launcher_pid, char **command);

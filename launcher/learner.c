@@ -1,13 +1,10 @@
 #include "learner.h"
 
-#include "text.h"
+#include "system.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define DEFAULT_BATCH 256
 #define DEFAULT_BATCH_BYTES (64U << 20)
@@ -115,8 +112,8 @@ static int draw_batches(learner *self, uint32_t batch_size, pxr_error *error)
     if (code)
         return code;
     uint32_t count = pxr_loader_output_count(loader);
-    void **buffers = calloc(count, sizeof *buffers);
-    code = buffers ? allocate_outputs(loader, &read, buffers, error) : out_of_memory(error);
+    void **buffers = allocated(calloc(count, sizeof *buffers));
+    code = allocate_outputs(loader, &read, buffers, error);
     /* Relaxed: the flag guards no data, and pthread_join() orders the rest. */
     for (uint64_t samples = 0; !code && !atomic_load_explicit(&self->stop, memory_order_relaxed);) {
         pxr_batch batch = PXR_BATCH_INIT;
@@ -130,7 +127,7 @@ static int draw_batches(learner *self, uint32_t batch_size, pxr_error *error)
         publish(self, loader, batch_size, samples);
     }
     pxr_loader_close(loader);
-    for (uint32_t i = 0; buffers && i < count; i++) {
+    for (uint32_t i = 0; i < count; i++) {
         if (buffers[i])
             pxr_device_free(read.device, buffers[i]);
     }
@@ -161,29 +158,15 @@ static void *learn(void *argument)
 int learner_start(pxr_ring *ring, const options *given, int32_t device, learner **started,
                   pxr_error *error)
 {
-    learner *self = calloc(1, sizeof *self);
-    int number = ENOMEM;
-    if (self) {
-        self->ring = ring;
-        self->given = given;
-        self->device = device;
-        pthread_mutex_init(&self->lock, NULL);
-        /* Signals must wake the supervising thread, not this one. */
-        sigset_t all;
-        sigset_t before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        number = pthread_create(&self->thread, NULL, learn, self);
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-    }
-    if (number) {
+    learner *self = allocated(malloc(sizeof *self));
+    *self = (learner){
+        .ring = ring, .given = given, .device = device, .lock = PTHREAD_MUTEX_INITIALIZER};
+    int code = start_thread(&self->thread, learn, self, error);
+    if (code)
         free(self);
-        return set_error(error, -number,
-                         "cannot start the built-in learner: %s. Lower -n, or raise ulimit -u.",
-                         strerror(number));
-    }
-    *started = self;
-    return 0;
+    else
+        *started = self;
+    return code;
 }
 
 void learner_get_report(learner *self, learner_report *report)

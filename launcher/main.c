@@ -1,32 +1,44 @@
 #include "commands.h"
 #include "console.h"
+#include "files.h"
 #include "game_collector.h"
 #include "keeper.h"
+#include "outlet.h"
 #include "system.h"
 
 #include <fcntl.h>
+#include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define EXIT_USAGE 2
 
-static int (*const handlers[])(const options *) = {
-    [COMMAND_RUN] = command_run,   [COMMAND_BENCH] = command_bench,
-    [COMMAND_LS] = command_ls,     [COMMAND_INFO] = command_info,
-    [COMMAND_TOP] = command_top,   [COMMAND_PEEK] = command_peek,
-    [COMMAND_SAVE] = command_save, [COMMAND_LOAD] = command_load,
-    [COMMAND_RM] = command_rm,     [COMMAND_DOCTOR] = command_doctor,
+static const struct {
+    int (*run)(const options *);
+    bool cleans_up; /* it must outlive a signal, so nothing may block it */
+} handlers[] = {
+    [COMMAND_RUN] = {command_run, true},   [COMMAND_BENCH] = {command_bench, true},
+    [COMMAND_LS] = {command_ls, false},    [COMMAND_INFO] = {command_info, false},
+    [COMMAND_TOP] = {command_top, true},   [COMMAND_PEEK] = {command_peek, false},
+    [COMMAND_SAVE] = {command_save, true}, [COMMAND_LOAD] = {command_load, true},
+    [COMMAND_RM] = {command_rm, false},    [COMMAND_DOCTOR] = {command_doctor, false},
 };
 
-/* Otherwise a ring could be opened as descriptor 1, and be printed over. */
-static void occupy_standard_descriptors(void)
+/* Otherwise a pipe or a file could be opened as descriptor 1, and be printed over. */
+static bool occupy_standard_descriptors(void)
 {
-    int fd = 0;
-    do
-        fd = open("/dev/null", O_RDWR);
-    while (fd >= 0 && fd <= STDERR_FILENO);
-    if (fd >= 0)
-        close(fd);
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    }
+    return true;
+}
+
+/* Jansson would leave out, unnoticed, what it cannot allocate. */
+static void *allocate_json(size_t size)
+{
+    return allocated(malloc(size));
 }
 
 static int dispatch(int argc, char **argv)
@@ -45,24 +57,29 @@ static int dispatch(int argc, char **argv)
         options_print_help(given.help ? stdout : stderr, given.command);
         return given.help ? 0 : EXIT_USAGE;
     }
+    if (handlers[given.command].cleans_up) {
+        if (outlets_open(&error))
+            return console_fail(&error);
+        catch_signals();
+    }
     console_init(given.json);
-    return handlers[given.command](&given);
+    path_text file = expand_home(given.file ? given.file : "");
+    given.file = given.file ? file.text : NULL;
+    return handlers[given.command].run(&given);
 }
 
 int main(int argc, char **argv)
 {
-    occupy_standard_descriptors();
+    if (!occupy_standard_descriptors()) {
+        console_warn("a standard stream is closed, and /dev/null cannot stand in. Redirect it.");
+        return EXIT_FAILURE;
+    }
     text_init();
     if (argc >= 4 && strcmp(argv[1], KEEPER_WORD) == 0)
         return keeper_main(argv[2], argv + 3);
     if (argc == 2 && strcmp(argv[1], GAME_WORD) == 0)
         return game_collector_main();
 
-    int status = dispatch(argc, argv);
-    if ((fflush(stdout) || ferror(stdout)) && status == 0 && !stop_signal()) {
-        console_warn(
-            "cannot write to standard output. Check where it leads, and free space there.");
-        return 1;
-    }
-    return status;
+    json_set_alloc_funcs(allocate_json, free);
+    return console_close(dispatch(argc, argv));
 }

@@ -1,6 +1,7 @@
 #include "monitor.h"
 
 #include "console.h"
+#include "processes.h"
 #include "report.h"
 #include "system.h"
 #include "values.h"
@@ -53,8 +54,7 @@ double bytes_per_step(const pxr_ring_stats *stats)
 
 static const char *state_of(const collector_view *view)
 {
-    process_info info;
-    if (view->rate == 0 && read_process_info((pid_t)view->stats.pid, &info) && info.state == 'T')
+    if (view->rate == 0 && process_is_stopped((pid_t)view->stats.pid))
         return "stopped";
     if (view->waited > 0.5 || (view->stats.waiting && view->rate == 0))
         return "waiting";
@@ -85,12 +85,11 @@ void monitor_update(monitor *self, pxr_ring *ring)
     self->after = now;
 
     uint32_t room = now.stats.writers < PXR_MAX_STREAMS ? now.stats.writers + 1 : PXR_MAX_STREAMS;
-    collector_view *views = calloc(room, sizeof *views);
+    collector_view *views = allocated(calloc(room, sizeof *views));
     const pxr_stream_stats fresh = {0};
     pxr_stream_stats stats = {.size = sizeof stats, .stream = -1};
     uint32_t count = 0;
-    for (uint32_t old = 0;
-         views && count < room && pxr_ring_next_stream(ring, stats.stream, &stats) == 0;) {
+    for (uint32_t old = 0; count < room && pxr_ring_next_stream(ring, stats.stream, &stats) == 0;) {
         while (old < self->count && self->collectors[old].stats.stream < stats.stream)
             old++;
         bool known = old < self->count && self->collectors[old].stats.stream == stats.stream;
@@ -205,9 +204,7 @@ void monitor_show(const monitor *self, const char *title)
 {
     char *text = NULL;
     size_t size = 0;
-    FILE *file = open_memstream(&text, &size);
-    if (!file)
-        return;
+    FILE *file = allocated(open_memstream(&text, &size));
     monitor_print(self, title, console_panel_rows(), file);
     if (fclose(file) == 0)
         console_set_panel(text);

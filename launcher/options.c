@@ -55,11 +55,12 @@ static const flag flags[] = {
     {FLAG_SECONDS, IN(RUN), 0, "seconds", "T", "stop after this long, such as 30 or 2h"},
     {FLAG_SECONDS, IN(BENCH), 0, "seconds", "T", "measure each count for this long (2)"},
     {FLAG_SECONDS, IN(TOP), 0, "seconds", "T", "watch for this long"},
-    {FLAG_GRACE, IN(RUN), 0, "grace", "T", "wait before SIGTERM, and again before SIGKILL (2)"},
+    {FLAG_GRACE, IN(RUN), 0, "grace", "T",
+     "wait before SIGTERM, and again before SIGKILL (learner 30, collectors 2)"},
     {FLAG_NAME, IN(RUN) | IN(LOAD), 0, "name", "NAME", "name of the ring"},
     {FLAG_LEARNER, IN(RUN), 0, "learner", "'CMD'", "run this shell command as the learner"},
     {FLAG_FILE, IN(BENCH), 0, "plot", "FILE.svg", "draw the result"},
-    {FLAG_FILE, IN(PEEK), 'o', "output", "FILE.png", "where to write the sheet"},
+    {FLAG_FILE, IN(PEEK), 'o', "output", "FILE.png", "where to write the sheet: PNG, JPEG or BMP"},
     {FLAG_FIELD, IN(PEEK), 0, "field", "FIELD", "the image to show (the first)"},
     {FLAG_COUNT, IN(PEEK), 0, "count", "N", "frames to show (32)"},
     {FLAG_FORCE, IN(RM), 'f', "force", NULL, "remove it even if it is in use"},
@@ -175,7 +176,9 @@ static int apply(flag_id id, const char *value, options *out, pxr_error *error)
     case FLAG_SECONDS:
         return parse_seconds(value, &out->seconds, error);
     case FLAG_GRACE:
-        return parse_seconds(value, &out->grace, error);
+        code = parse_seconds(value, &out->learner_grace, error);
+        out->collector_grace = out->learner_grace;
+        return code;
     case FLAG_NAME:
         return take_text(value, &out->name, error);
     case FLAG_LEARNER:
@@ -301,8 +304,11 @@ static int parse_command(const char *word, options *out, pxr_error *error)
 
 int options_parse(int argc, char *const *argv, options *out, pxr_error *error)
 {
-    *out = (options){
-        .command = COMMAND_NONE, .feed = PXR_FEED_URING, .device = DEVICE_AUTO, .grace = 2};
+    *out = (options){.command = COMMAND_NONE,
+                     .feed = PXR_FEED_URING,
+                     .device = DEVICE_AUTO,
+                     .collector_grace = 2,
+                     .learner_grace = 30};
     if (argc < 2)
         return 0;
     const char *first = argv[1];

@@ -45,7 +45,8 @@ typedef struct options {
     uint32_t feed;
     int32_t device;
     double seconds;
-    double grace;
+    double collector_grace;
+    double learner_grace;
 } options;
 
 /* Reads only its arguments, and never prints. argv[argc] is NULL. Returns 0 or -EINVAL. */

@@ -2,7 +2,6 @@
 #include "console.h"
 #include "monitor.h"
 #include "sheet.h"
-#include "system.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -113,11 +112,11 @@ int command_peek(const options *given)
     peek self = {.field = PXR_FIELD_INIT};
     sheet drawn = {0};
     pxr_error error;
-    if (check_writable(given->file, &error) || pxr_ring_open(given->name, &self.ring, &error))
+    if (sheet_check_path(given->file, &error) || pxr_ring_open(given->name, &self.ring, &error))
         return console_fail(&error);
     bool failed = collect(&self, given, &error) ||
                   sheet_draw(&self.field, self.values, self.count, &drawn, &error) ||
-                  sheet_write_png(&drawn, given->file, &error);
+                  sheet_write(&drawn, given->file, &error);
     if (!failed)
         console_warn("wrote %u frames of \"%s\", from step %" PRId64 " to %" PRId64 ", to %s.",
                      self.count, self.field.name, self.first_index, self.last_index, given->file);

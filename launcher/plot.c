@@ -1,8 +1,9 @@
 #include "plot.h"
 
-#include "system.h"
+#include "files.h"
 #include "text.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -124,6 +125,14 @@ static void draw(FILE *file, const plot *chart)
     draw_series(file, chart, &scale, true);
     draw_series(file, chart, &scale, false);
     fputs("</svg>\n", file);
+}
+
+int plot_check_path(const char *path, pxr_error *error)
+{
+    if (promised_format(path) && !has_extension(path, "svg"))
+        return set_error(error, -EINVAL, "--plot cannot write .%s files. End the name in .svg.",
+                         promised_format(path));
+    return check_writable(path, error);
 }
 
 int plot_write(const plot *chart, const char *path, pxr_error *error)

@@ -18,6 +18,9 @@ typedef struct plot {
     plot_point points[MAX_LIST];
 } plot;
 
+/* Refuse, before anything is measured, a path that is unwritable or promises another format. */
+int plot_check_path(const char *path, pxr_error *error);
+
 int plot_write(const plot *chart, const char *path, pxr_error *error);
 
 #endif

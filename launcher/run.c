@@ -2,7 +2,6 @@
 #include "console.h"
 #include "report.h"
 #include "session.h"
-#include "system.h"
 
 #define DEFAULT_WORKERS 2
 
@@ -34,7 +33,6 @@ static void print_summary(const session_plan *plan, const session_result *result
 
 int command_run(const options *given)
 {
-    catch_stop_signals();
     session_plan plan = {.given = given,
                          .workers =
                              given->workers.length ? given->workers.items[0] : DEFAULT_WORKERS,

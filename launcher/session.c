@@ -3,6 +3,7 @@
 #include "console.h"
 #include "fleet.h"
 #include "game_collector.h"
+#include "outlet.h"
 #include "report.h"
 #include "system.h"
 
@@ -11,13 +12,13 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define DEFAULT_MEMORY (512ULL << 20)
 #define START_UP_POLL_SECONDS 0.01
 #define POLL_SECONDS 0.1
 #define PANEL_SECONDS 0.5
 #define SLOW_START_SECONDS 30.0
+#define NAME_PATIENCE_SECONDS 5.0
 #define STARVED_NS 1000000000U
 
 typedef struct session {
@@ -51,17 +52,34 @@ static void fail(session *self, const pxr_error *error)
     self->failed = true;
 }
 
-/* A run ends with a shutdown, so it must not take over a ring that others are using. */
 static int check_name_is_free(const char *name, pxr_error *error)
 {
     pxr_ring_entry entry = {.size = sizeof entry};
-    for (const char *after = NULL; pxr_ring_list(after, &entry, NULL) == 0; after = entry.name) {
+    for (const char *after = NULL; pxr_ring_list(after, &entry, error) == 0; after = entry.name) {
         if (entry.in_use && strcmp(entry.name, name) == 0)
             return set_error(error, -EBUSY,
                              "the ring \"%s\" is in use. Choose another --name, or stop its users.",
                              name);
     }
-    return 0;
+    return error->code == -ENOENT ? 0 : error->code;
+}
+
+/*
+ * A run ends with a shutdown, so it must not take over a ring that others are using. But the
+ * processes of a job that was just killed take a moment to go.
+ */
+static int await_free_name(const char *name, pxr_error *error)
+{
+    double deadline = now_seconds() + NAME_PATIENCE_SECONDS;
+    int code = check_name_is_free(name, error);
+    if (code == -EBUSY)
+        console_warn("waiting up to %g s for the users of \"%s\" to exit.", NAME_PATIENCE_SECONDS,
+                     name);
+    while (code == -EBUSY && now_seconds() < deadline && !stop_signal()) {
+        sleep_seconds(POLL_SECONDS);
+        code = check_name_is_free(name, error);
+    }
+    return code;
 }
 
 static int create_game_ring(session *self, pxr_error *error)
@@ -88,20 +106,14 @@ static int prepare_ring(session *self, pxr_error *error)
     char *name = self->result->name;
     if (self->given->name)
         snprintf(name, sizeof self->result->name, "%s", self->given->name);
-    else /* The clock tells apart containers that share /dev/shm but not process ids. */
-        snprintf(name, sizeof self->result->name, "run-%d-%04x", getpid(),
-                 (unsigned)fmod(now_seconds() * 1e6, 0x10000));
-    pxr_reclaim();
-    int code = check_name_is_free(name, error);
+    else
+        snprintf(name, sizeof self->result->name, "run-%s", unique_text().text);
+    int code = self->given->name ? await_free_name(name, error) : 0;
     if (code)
         return code;
-    code = self->given->collector || self->given->env ? find_ring(self, error)
+    pxr_reclaim();
+    return self->given->collector || self->given->env ? find_ring(self, error)
                                                       : create_game_ring(self, error);
-    if (self->ring) {
-        pxr_ring_resume(self->ring);
-        self->result->origin = take_reading(self->ring);
-    }
-    return code;
 }
 
 /* Otherwise each refused collector would name the memory for just one writer more. */
@@ -120,10 +132,15 @@ static int check_room_for_workers(const session *self, pxr_error *error)
 
 static int adopt_ring(session *self, pxr_error *error)
 {
+    /* A kept ring has a past, even if it was a child that opened it, by its path. */
+    if (take_reading(self->ring).stats.keep) {
+        pxr_ring_resume(self->ring);
+        self->result->origin = take_reading(self->ring);
+    }
     self->result->had_ring = true;
     self->result->start = self->result->origin;
     self->result->start.time = now_seconds();
-    fleet_watch(self->children, self->ring);
+    fleet_watch(self->children, self->ring, self->result->origin.stats.written);
     monitor_update(&self->view, self->ring);
     self->next_progress = now_seconds() + (console_is_live() ? PANEL_SECONDS : 1);
     int code = check_room_for_workers(self, error);
@@ -244,7 +261,8 @@ static void show_progress(session *self)
                                 : "a child to call pixring.connect() or pxr_ring_connect()");
         self->told_slow = true;
     }
-    if (self->plan->quiet || !self->ring || now_seconds() < self->next_progress)
+    if (self->plan->quiet || !self->ring || now_seconds() < self->next_progress ||
+        console_is_full(false))
         return;
     monitor *view = &self->view;
     monitor_update(view, self->ring);
@@ -293,17 +311,18 @@ static void tick(session *self)
 static void finish(session *self)
 {
     session_result *result = self->result;
+    outlets_set_deadline(now_seconds() + seconds_left(self));
     console_set_panel("");
     if (self->ring) {
         observe(self);
         result->end = self->now;
         pxr_ring_shutdown(self->ring);
     }
-    fleet_stop(self->children, self->ring ? self->given->grace : 0);
+    fleet_stop(self->children);
     if (!self->ring)
         return;
     /* A queue is drained, so that every step written is counted as delivered. */
-    double deadline = now_seconds() + self->given->grace;
+    double deadline = now_seconds() + self->given->learner_grace;
     while (self->builtin && self->now.stats.mode == PXR_QUEUE && !result->learner.finished &&
            now_seconds() < deadline && !stop_is_urgent()) {
         sleep_seconds(START_UP_POLL_SECONDS);
@@ -336,10 +355,9 @@ void session_run(const session_plan *plan, session_result *result)
 {
     *result = (session_result){0};
     session self = {.plan = plan, .given = plan->given, .result = result};
-    pxr_error error = {.message = "out of memory. Lower -n."};
-    if (prepare_ring(&self, &error) == 0)
+    pxr_error error;
+    if (prepare_ring(&self, &error) == 0) {
         self.children = fleet_create(plan->given, plan->workers, result->name);
-    if (self.children) {
         if (!plan->quiet)
             console_line("Ring \"%s\": starting %u x %s.", result->name, plan->workers,
                          session_source(plan->given));
@@ -352,7 +370,8 @@ void session_run(const session_plan *plan, session_result *result)
         result->restarts = fleet_get_status(self.children)->restarts;
         fleet_free(self.children);
     } else {
-        result->status = console_fail(&error);
+        console_fail(&error);
+        result->status = stop_signal() ? 128 + stop_signal() : EXIT_FAILURE;
     }
     monitor_free(&self.view);
     if (self.ring)

@@ -1,6 +1,6 @@
 #include "sheet.h"
 
-#include "system.h"
+#include "files.h"
 #include "text.h"
 
 #include <errno.h>
@@ -13,6 +13,8 @@
 #define GAP_SHADE 128
 #define LEAST_TILE_SIDE 64
 #define MOST_SHEET_BYTES (512U << 20)
+#define JPEG_QUALITY 95
+#define JPEG_MOST_SIDE 65535
 
 /* Where the newest frame's elements lie in one observation. */
 typedef struct frame_layout {
@@ -161,23 +163,47 @@ int sheet_draw(const pxr_field *field, const void *values, uint32_t count, sheet
     return 0;
 }
 
-typedef struct destination {
-    const char *path;
-    pxr_error *error;
-    int code;
-} destination;
-
-/* stb calls this once, with the whole file. */
-static void store(void *context, void *bytes, int size)
+static bool is_jpeg(const char *path)
 {
-    destination *to = context;
-    to->code = replace_file(to->path, bytes, (size_t)size, to->error);
+    return has_extension(path, "jpg") || has_extension(path, "jpeg");
 }
 
-int sheet_write_png(const sheet *drawn, const char *path, pxr_error *error)
+int sheet_check_path(const char *path, pxr_error *error)
 {
-    destination to = {path, error, 0};
-    bool encoded = stbi_write_png_to_func(store, &to, drawn->width, drawn->height, drawn->channels,
-                                          drawn->pixels, 0);
-    return encoded ? to.code : out_of_memory(error);
+    bool is_ours = has_extension(path, "png") || has_extension(path, "bmp") || is_jpeg(path);
+    if (promised_format(path) && !is_ours)
+        return set_error(error, -EINVAL,
+                         "peek cannot write .%s files. End the name in .png, .jpg or .bmp.",
+                         promised_format(path));
+    return check_writable(path, error);
+}
+
+static void append(void *file, void *bytes, int size)
+{
+    fwrite(bytes, 1, (size_t)size, file);
+}
+
+static bool encode(const sheet *s, const char *path, FILE *file)
+{
+    if (is_jpeg(path))
+        return stbi_write_jpg_to_func(append, file, s->width, s->height, s->channels, s->pixels,
+                                      JPEG_QUALITY);
+    if (has_extension(path, "bmp"))
+        return stbi_write_bmp_to_func(append, file, s->width, s->height, s->channels, s->pixels);
+    return stbi_write_png_to_func(append, file, s->width, s->height, s->channels, s->pixels, 0);
+}
+
+int sheet_write(const sheet *drawn, const char *path, pxr_error *error)
+{
+    if (is_jpeg(path) && (drawn->width > JPEG_MOST_SIDE || drawn->height > JPEG_MOST_SIDE))
+        return set_error(error, -EINVAL, "%d x %d pixels are too many for a JPEG. Write a PNG.",
+                         drawn->width, drawn->height);
+    char *bytes = NULL;
+    size_t size = 0;
+    FILE *file = open_memstream(&bytes, &size);
+    bool encoded = file && encode(drawn, path, file) && !ferror(file);
+    int code = file && fclose(file) == 0 && encoded ? replace_file(path, bytes, size, error)
+                                                    : out_of_memory(error);
+    free(bytes);
+    return code;
 }

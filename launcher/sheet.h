@@ -17,6 +17,10 @@ typedef struct sheet {
 int sheet_draw(const pxr_field *field, const void *values, uint32_t count, sheet *out,
                pxr_error *error);
 
-int sheet_write_png(const sheet *drawn, const char *path, pxr_error *error);
+/* Refuse, before any work is done, a path that is unwritable or promises another format. */
+int sheet_check_path(const char *path, pxr_error *error);
+
+/* Write a JPEG or a BMP if the extension asks for one, and otherwise a PNG. */
+int sheet_write(const sheet *drawn, const char *path, pxr_error *error);
 
 #endif

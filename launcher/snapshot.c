@@ -1,6 +1,7 @@
 /* `save` and `load`. */
 #include "commands.h"
 #include "console.h"
+#include "files.h"
 #include "system.h"
 
 #include <stdlib.h>
@@ -45,7 +46,6 @@ static int complete(pxr_transfer *transfer, const char *verb, uint64_t *bytes)
 
 int command_save(const options *given)
 {
-    catch_stop_signals();
     pxr_ring *ring = NULL;
     pxr_transfer *transfer = NULL;
     pxr_error error;
@@ -60,12 +60,15 @@ int command_save(const options *given)
     pxr_ring_close(ring);
     if (status == 0)
         console_line("Saved \"%s\" to %s (%s).", given->name, given->file, size_text(bytes).text);
+    /* Not refused, because the snapshot is sound, and `load` takes it under any name. */
+    if (status == 0 && promised_format(given->file))
+        console_warn("that is a pixring snapshot, not a .%s file. Only pixring can load it.",
+                     promised_format(given->file));
     return status;
 }
 
 int command_load(const options *given)
 {
-    catch_stop_signals();
     pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
     wanted.name = given->name;
     wanted.keep = true;

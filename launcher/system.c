@@ -1,21 +1,17 @@
 #include "system.h"
 
-#include "text.h"
-
-#include <errno.h>
-#include <libgen.h>
-#include <limits.h>
+#include <math.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 static volatile sig_atomic_t first_signal;
 static volatile sig_atomic_t urgent;
+static atomic_uint warnings; /* a bit for each signal; it guards no other data */
 
 double now_seconds(void)
 {
@@ -38,6 +34,36 @@ unsigned usable_cpus(void)
     return (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
+short_text unique_text(void)
+{
+    short_text out;
+    snprintf(out.text, sizeof out.text, "%d-%04x", getpid(),
+             (unsigned)fmod(now_seconds() * 1e6, 0x10000));
+    return out;
+}
+
+void *allocated(void *pointer)
+{
+    if (pointer)
+        return pointer;
+    dprintf(STDERR_FILENO, "pixring: out of memory. Stop other programs, or lower -n.\n");
+    _exit(EXIT_FAILURE);
+}
+
+int start_thread(pthread_t *thread, void *(*work)(void *), void *argument, pxr_error *error)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int number = pthread_create(thread, NULL, work, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (number)
+        set_error(error, -number, "cannot start a thread: %s. Lower -n, or raise ulimit -u.",
+                  strerror(number));
+    return -number;
+}
+
 static void note_stop(int number)
 {
     static _Atomic double first_time;
@@ -50,17 +76,34 @@ static void note_stop(int number)
         urgent = 1;
 }
 
-void catch_stop_signals(void)
+static void note_warning(int number)
 {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        struct sigaction before;
-        sigaction(numbers[i], NULL, &before);
-        bool under_nohup = numbers[i] == SIGHUP && before.sa_handler == SIG_IGN;
-        /* No SA_RESTART: a write to a stalled pipe must not hold up the stop. */
-        if (!under_nohup)
-            sigaction(numbers[i], &(struct sigaction){.sa_handler = note_stop}, NULL);
-    }
+    atomic_fetch_or(&warnings, 1U << number);
+}
+
+static void catch_signal(int number, void (*handler)(int), int flags)
+{
+    sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL);
+    /* Whoever started us may have left it blocked. */
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+}
+
+void catch_signals(void)
+{
+    static const int stops[] = {SIGINT, SIGTERM, SIGPIPE};
+    static const int scheduler_warnings[] = {SIGUSR1, SIGUSR2, SIGURG, SIGXCPU};
+    /* No SA_RESTART: waiting to open a named pipe must not hold up the stop. */
+    for (size_t i = 0; i < COUNT_OF(stops); i++)
+        catch_signal(stops[i], note_stop, 0);
+    struct sigaction hang_up;
+    bool under_nohup = sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler == SIG_IGN;
+    if (!under_nohup)
+        catch_signal(SIGHUP, note_stop, 0);
+    for (size_t i = 0; i < COUNT_OF(scheduler_warnings); i++)
+        catch_signal(scheduler_warnings[i], note_warning, SA_RESTART);
 }
 
 int stop_signal(void)
@@ -73,68 +116,10 @@ bool stop_is_urgent(void)
     return urgent;
 }
 
-int shell_status(int wait_status)
+int take_warning_signal(void)
 {
-    return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
-}
-
-bool read_process_info(pid_t pid, process_info *info)
-{
-    char line[256];
-    snprintf(line, sizeof line, "/proc/%d/stat", pid);
-    FILE *file = fopen(line, "re");
-    if (!file)
-        return false;
-    line[fread(line, 1, sizeof line - 1, file)] = 0;
-    fclose(file);
-    /* The process's name comes first, and may itself hold parentheses. */
-    const char *fields = strrchr(line, ')');
-    return fields && sscanf(fields, ") %c %d %d", &info->state, &info->parent, &info->group) == 3;
-}
-
-static int cannot_write(const char *path, pxr_error *error)
-{
-    return set_error(error, errno ? -errno : -EIO,
-                     "cannot write %.512s: %s. Name a file in a writable folder with free space.",
-                     path, strerror(errno));
-}
-
-int check_writable(const char *path, pxr_error *error)
-{
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (exists && S_ISDIR(status.st_mode)) {
-        errno = EISDIR;
-        return cannot_write(path, error);
-    }
-    char copy[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", path);
-    bool in_place = exists && !S_ISREG(status.st_mode);
-    return access(in_place ? path : dirname(copy), W_OK) ? cannot_write(path, error) : 0;
-}
-
-static bool write_all(const char *path, const char *mode, const void *bytes, size_t size)
-{
-    FILE *file = fopen(path, mode);
-    if (!file)
-        return false;
-    bool written = fwrite(bytes, 1, size, file) == size;
-    return fclose(file) == 0 && written;
-}
-
-int replace_file(const char *path, const void *bytes, size_t size, pxr_error *error)
-{
-    /* A rename would replace a link, pipe or device itself. */
-    struct stat status;
-    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return write_all(path, "we", bytes, size) ? 0 : cannot_write(path, error);
-
-    char draft[PATH_MAX + 32];
-    snprintf(draft, sizeof draft, "%s.%d.tmp", path, getpid());
-    if (write_all(draft, "wxe", bytes, size) && rename(draft, path) == 0)
-        return 0;
-    int code = cannot_write(path, error);
-    if (code != -EEXIST)
-        unlink(draft);
-    return code;
+    unsigned waiting = atomic_load(&warnings);
+    int number = waiting ? __builtin_ctz(waiting) : 0;
+    atomic_fetch_and(&warnings, ~(1U << number));
+    return number;
 }

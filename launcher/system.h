@@ -1,10 +1,11 @@
-/* Clock, signals, processes and files. */
+/* The clock, memory, threads and signals. */
 #ifndef LAUNCHER_SYSTEM_H
 #define LAUNCHER_SYSTEM_H
 
-#include <pixring.h>
+#include "text.h"
+
+#include <pthread.h>
 #include <stdbool.h>
-#include <sys/types.h>
 
 double now_seconds(void);
 
@@ -13,30 +14,26 @@ void sleep_seconds(double seconds);
 
 unsigned usable_cpus(void);
 
-/* From now on, note SIGINT, SIGTERM, SIGHUP and SIGPIPE, so that the caller can clean up. */
-void catch_stop_signals(void);
+/* Tells this process from all others, even those with its id in another container or job. */
+short_text unique_text(void);
 
-/* The first such signal, or 0. */
+/* `pointer`, unless it is NULL: when even a small allocation fails, the launcher exits. */
+void *allocated(void *pointer) __attribute__((returns_nonnull));
+
+/* The thread blocks every signal, so that signals wake the main one. */
+int start_thread(pthread_t *thread, void *(*work)(void *), void *argument, pxr_error *error);
+
+/* From now on, note stop signals and warnings instead of dying of them. */
+void catch_signals(void);
+
+/* The first of SIGINT, SIGTERM, SIGHUP and SIGPIPE to arrive, or 0. */
 int stop_signal(void);
 
 /* Whether Ctrl-C came after it. */
 bool stop_is_urgent(void);
 
-/* A wait status as the shell gives it: the exit code, or 128 plus the signal. */
-int shell_status(int wait_status);
-
-typedef struct process_info {
-    char state;
-    pid_t parent;
-    pid_t group;
-} process_info;
-
-bool read_process_info(pid_t pid, process_info *info);
-
-/* Refuse, before any work is done, a path that replace_file() could not write. */
-int check_writable(const char *path, pxr_error *error);
-
-/* Write a whole file. A failure leaves the earlier one as it was. */
-int replace_file(const char *path, const void *bytes, size_t size, pxr_error *error);
+/* A signal that schedulers warn with, such as SIGUSR1, that has arrived and not been taken; or 0.
+ */
+int take_warning_signal(void);
 
 #endif

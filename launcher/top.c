@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "console.h"
 #include "monitor.h"
+#include "outlet.h"
 #include "report.h"
 #include "system.h"
 
@@ -24,7 +25,6 @@ static int update(monitor *view, const char *name, pxr_error *error)
 
 int command_top(const options *given)
 {
-    catch_stop_signals();
     monitor view = {0};
     pxr_error error;
     if (update(&view, given->name, &error))
@@ -33,11 +33,15 @@ int command_top(const options *given)
     bool live = console_is_live() && !given->json;
     double usual = live ? INFINITY : INTERVAL_SECONDS;
     double deadline = view.after.time + (given->seconds > 0 ? given->seconds : usual);
+    if (given->seconds > 0)
+        outlets_set_deadline(deadline);
     int code = 0;
     do {
         sleep_seconds(fmax(fmin(INTERVAL_SECONDS, deadline - now_seconds()), 0));
         if (stop_signal() || (code = update(&view, given->name, &error)))
             break;
+        if (outlet_is_full(stdout))
+            continue;
         if (given->json)
             report_print(monitor_to_json(&view, given->name));
         else if (live)

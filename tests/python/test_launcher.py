@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
@@ -237,6 +238,21 @@ def test_environment_id_stays_text_in_the_plot(tmp_path):
     assert rows[0]["source"] == f"{module}:CartPole-v1"
     title = ElementTree.parse(tmp_path / "plot.svg").find(".//{*}text").text
     assert title == r"pixring bench: <a href='x'>&\x1b:CartPole-v1"
+
+
+@pytest.mark.parametrize("name", ["plot.png", "plot.PDF", "plot.svg.gz"])
+def test_bench_refuses_a_plot_whose_name_promises_another_format(tmp_path, name):
+    done = cli("bench", "-n", 1, "--seconds", 0.1, "--plot", tmp_path / name, status=1)
+    assert done.stdout == "" and ".svg" in done.stderr and not list(tmp_path.iterdir())
+
+
+def test_tilde_means_home_in_plots_and_programs(job, tmp_path):
+    home = {"HOME": str(tmp_path)}
+    cli("bench", "-n", 1, "--seconds", 0.05, "--memory", "16m", "--plot=~/plot.svg", env=home)
+    assert ElementTree.parse(tmp_path / "plot.svg").getroot().tag.endswith("svg")
+    (tmp_path / "say").symlink_to(shutil.which("echo"))
+    assert "~/as-typed" in job.run("--", "~/say", "~/as-typed", env=home).stdout
+    assert "-m pixring" in job.run("--env", "A-v0", env={**home, "PIXRING_PYTHON": "~/say"}).stdout
 
 
 def test_bench_refuses_an_unwritable_plot_before_measuring(tmp_path):

@@ -4,13 +4,18 @@ import json
 import os
 import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
-from test_launcher_support import job_fixture, python, python_line, wait_until  # noqa: F401
+from test_launcher_support import job_fixture, python, python_line, refusing, wait_until  # noqa: F401
 
 # A child, and a daemon in a session of its own. Both ignore SIGTERM.
 STUBBORN = "trap '' TERM; (setsid sleep 100 &); sleep 100"
+
+
+def await_line(process, start):
+    return next(line for line in process.stdout if line.startswith(start))
 
 
 def start_stubborn(job, *words):
@@ -105,7 +110,7 @@ def test_learner_exit_status_is_passed_on(job, learner, status):
 
 
 def test_time_limit_ends_commands_that_never_write(job):
-    done = job.run("--seconds", 0.1, "--learner", "sleep 100", "--", "sleep", 100)
+    done = job.run("--seconds", 0.1, "--learner", "sleep 100", "--", "sleep", 100, status=143)
     assert "the learner was still running" in done.stderr
 
 
@@ -118,6 +123,108 @@ sys.exit(5)
 """)
     done = job.run("--seconds", 0.2, "--grace", 60, "--learner", learner, status=5)
     assert "checkpoint saved" in done.stdout
+
+
+LEARNER = """
+import os, signal, sys, time, pixring
+ring = pixring.Ring.open(os.environ["PIXRING_NAME"])
+"""
+
+
+def test_learner_has_longer_to_save_than_collectors_have_to_stop(job):
+    learner = LEARNER + "sum(1 for _ in ring.transitions(8)); input(); print('saved')"
+    process = job.start("--seconds", 0.1, "--learner", python_line(learner), stdin=subprocess.PIPE)
+    assert "up to 30 s" in process.stderr.readline()  # comes when the collectors' grace is over
+    assert "saved" in process.communicate("\n")[0] and process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("handler", "status"), [("exit 0", 143), ("exit 3", 3), ("-", 143), ("", 137)]
+)
+def test_learner_that_must_be_signalled_fails_the_run(job, handler, status):
+    learner = f"trap '{handler}' TERM; sleep 100 & wait"
+    done = job.run("--seconds", 0.1, "--grace", 1, "--learner", learner, status=status)
+    assert "the learner was still running" in done.stderr
+
+
+def test_learner_saves_on_sigterm_although_its_shell_dies_of_it(job):
+    learner = python_line("""
+import signal, sys, time
+def save(*_):
+    time.sleep(1)  # longer than strays are given
+    sys.exit(print("saved"))
+signal.signal(signal.SIGTERM, save)
+print("ready")
+time.sleep(100)
+""")
+    process = job.start("--grace", "1h", "--learner", f"{learner}; exit", "--", "sleep", 100)
+    await_line(process, "ready")
+    process.terminate()  # with no ring to shut down, SIGTERM is passed on at once
+    assert "saved" in process.communicate()[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGURG])
+def test_schedulers_warning_reaches_the_learner_and_not_its_shell_or_workers(job, number):
+    learner = f"""
+import os, signal, sys, time
+signal.signal({number:d}, lambda *_: os.write(1, b"warned %d\\n" % os.getpid()))
+if os.fork():
+    print("ready", os.getpid())
+    input()
+else:
+    time.sleep(100)
+"""
+    process = job.start("--learner", f"cd . && {python_line(learner)}; exit", stdin=subprocess.PIPE)
+    pid = await_line(process, "ready").split()[1]
+    process.send_signal(number)
+    assert await_line(process, "warned").split()[1] == pid
+    process.stdin.write("\n")
+    process.stdin.close()
+    assert "warned" not in process.stdout.read() and process.wait() == 0
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        "trap 'exit 9' USR1; echo ready; sleep 100 & wait",
+        python_line(
+            "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGUSR1]); print('ready'); "
+            "s.sigwait([s.SIGUSR1]); exit(9)"
+        ),
+    ],
+    ids=["trap", "sigwait"],
+)
+def test_warning_reaches_other_kinds_of_handler(job, learner):
+    process = job.start("--learner", learner)
+    await_line(process, "ready")
+    process.send_signal(signal.SIGUSR1)
+    assert process.wait(30) == 9
+
+
+def test_warning_that_nobody_handles_is_reported_and_the_run_goes_on(job):
+    process = job.start("--json", "--learner", "read line", stdin=subprocess.PIPE)
+    wait_until(lambda: job.writers() == 2)
+    for pid in [*job.descendants("pxr-keeper"), process.pid]:
+        os.kill(pid, signal.SIGUSR1)
+    wait_until(lambda: "no learner has a handler" in process.stderr.readline())
+    assert json.loads(process.communicate("\n")[0])["restarts"] == 0 == process.returncode
+
+
+def test_stop_signal_that_was_inherited_blocked_still_stops(job):
+    process = job.start(
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    )
+    wait_until(lambda: job.writers() == 2)
+    process.terminate()
+    assert process.wait(30) == 143
+
+
+def test_refused_system_calls_are_reported(job):
+    prctl, setpriority = 157, 141
+    assert "may outlive the run" in job.run("--", "true", preexec_fn=refusing(prctl)).stderr
+    words = ["-n", 2 * len(os.sched_getaffinity(0)), "--memory", "256MiB", "--seconds", 0.05]
+    errors = job.run(*words, preexec_fn=refusing(setpriority)).stderr
+    assert errors.count("cannot make the collectors nicer") == 1
 
 
 def test_shutdown_by_a_child_is_not_a_crash(job):

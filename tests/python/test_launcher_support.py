@@ -1,12 +1,15 @@
 """Helpers for the tests that drive the real `pixring` binary."""
 
 import contextlib
+import ctypes
+import errno
 import json
 import os
 import pty
 import shlex
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 import time
@@ -76,6 +79,24 @@ def python_line(code):
     return shlex.join(python(code))
 
 
+def refusing(call):
+    """A preexec_fn after which this x86-64 system call fails, as under a container's filter."""
+    load, jump_if, give, allow, fail = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000 | errno.EPERM
+    rules = [(load, 0, 0, 0), (jump_if, 0, 1, call), (give, 0, 0, fail), (give, 0, 0, allow)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+    no_new_privileges, set_seccomp, filtered = 38, 22, 2
+
+    def install():
+        header = struct.pack("HP", len(rules), ctypes.addressof(program))
+        assert prctl(no_new_privileges, word(1), word(0), word(0), word(0)) == 0
+        assert prctl(set_seccomp, word(filtered), header) == 0
+
+    if os.uname().machine != "x86_64":
+        pytest.skip("the system call's number is x86-64's")
+    return install
+
+
 def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -100,14 +121,15 @@ class Job:
     def json(self, *words, **options):
         return cli_json("run", *self.words(words), **options)
 
-    def start(self, *words):
+    def start(self, *words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options):
         self.process = subprocess.Popen(
             [binary(), "run", *self.words(words)],
             env=environment(),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
             text=True,
             process_group=0,
+            **options,
         )
         return self.process
 
@@ -144,8 +166,8 @@ def job_fixture():
     if job.process:
         job.process.kill()
         job.process.wait()
-        job.process.stdout.close()
-        job.process.stderr.close()
+        for pipe in filter(None, [job.process.stdin, job.process.stdout, job.process.stderr]):
+            pipe.close()
     if job.has_segment():
         subprocess.run([binary(), "rm", "--force", job.name], check=False)
     assert was_clean

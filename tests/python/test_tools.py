@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import resource
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from test_launcher_support import (
     cli_json,
     job_fixture,  # noqa: F401
     on_terminal,
+    refusing,
     wait_until,
 )
 
@@ -167,6 +169,41 @@ def test_peek_tiles_the_frames_from_oldest_to_newest(tmp_path):
     assert sheet[30::66, 30::66].ravel().tolist() == list(range(100, 115, 2))
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.jpg", "JPEG"), ("a.JPEG", "JPEG"), ("a.bmp", "BMP"), ("a.1", "PNG")]
+)
+def test_peek_writes_the_format_that_the_name_promises(ring, tmp_path, name, kind):
+    cli("peek", ring.name, "-o", tmp_path / name)
+    with pytest.importorskip("PIL.Image").open(tmp_path / name) as image:
+        assert image.format == kind
+        tiles = np.asarray(image.convert("L"))[30::66, 30::66]
+    np.testing.assert_allclose(tiles.ravel(), range(8), atol=kind == "JPEG")
+
+
+@pytest.mark.parametrize("extension", ["gif", "webp", "mp4", "svg", "npy"])
+def test_peek_refuses_a_format_that_it_cannot_write(ring, tmp_path, extension):
+    errors = cli("peek", ring.name, "-o", tmp_path / f"a.{extension}", status=1).stderr
+    assert f".{extension}" in errors and ".png" in errors and not list(tmp_path.iterdir())
+
+
+def test_save_says_when_the_name_promises_another_format(ring, tmp_path):
+    assert "not a .npz file" in cli("save", ring.name, tmp_path / "a.npz").stderr
+    assert cli("save", ring.name, tmp_path / "a.ring").stderr == ""
+
+
+def test_tilde_means_home_in_every_path(ring, job, tmp_path):
+    options = {"env": {"HOME": str(tmp_path)}, "cwd": tmp_path}
+    cli("peek", ring.name, "--output=~/a.png", **options)
+    cli("peek", ring.name, "-o~no-such-user.png", **options)
+    cli("save", ring.name, "~/a.ring", **options)
+    cli("load", "~/a.ring", "--name", job.name, **options)
+    cli("rm", job.name)
+    assert {path.name for path in tmp_path.iterdir()} == {"a.png", "a.ring", "~no-such-user.png"}
+    user = pwd.getpwuid(os.getuid())
+    errors = cli("load", f"~{user.pw_name}/no-such.ring", status=1).stderr
+    assert f"{user.pw_dir}/no-such.ring" in errors
+
+
 def test_peek_shows_the_chosen_field_in_colour(tmp_path):
     picture = np.random.default_rng(0).integers(0, 256, (64, 80, 3), "uint8")
     space = {"depth": FRAME, "rgb": pixring.Array(picture.shape, "uint8")}
@@ -229,3 +266,10 @@ def test_doctor_gives_a_remedy_with_each_warning():
     for check in checks.values():
         assert (check["remedy"] is None) == (check["status"] == "ok")
     assert checks["memlock"]["remedy"] in cli("doctor", **options).stdout
+
+
+def test_doctor_shows_the_fallback_from_io_uring_as_no_problem():
+    io_uring_setup = 425
+    check = cli_json("doctor", preexec_fn=refusing(io_uring_setup))["io_uring"]
+    assert (check["status"], check["remedy"]) == ("ok", None)
+    assert 'feed="auto" falls back to map' in check["detail"] and "seccomp" in check["detail"]
