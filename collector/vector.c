@@ -1,10 +1,12 @@
 /* A writer per environment, following a vector environment's automatic resets. */
 #include "collector/writer.h"
+#include "lib/checksum.h"
 #include "lib/error.h"
 
 typedef struct lane {
     pxr_writer *writer;
     int64_t index;
+    bool missed_reset; /* its next observation is not of the episode that the writer is in */
 } lane;
 
 struct pxr_vector_writer {
@@ -13,6 +15,7 @@ struct pxr_vector_writer {
     /* How far a call got before a wait failed, so that repeating it writes nothing twice. */
     uint32_t lanes_done;
     bool step_done;
+    uint64_t unfinished; /* the digest of that call */
     lane lanes[];
 };
 
@@ -51,6 +54,11 @@ int64_t pxr_vector_writer_stream(const pxr_vector_writer *self, uint32_t env)
     return env < self->count ? pxr_writer_stream(self->lanes[env].writer) : -1;
 }
 
+static bool is_half_written(const pxr_vector_writer *self)
+{
+    return self->lanes_done || self->step_done;
+}
+
 int pxr_vector_writer_reset(pxr_vector_writer *self, const void *const *values, const uint8_t *mask,
                             double timeout, pxr_error *error)
 {
@@ -58,8 +66,8 @@ int pxr_vector_writer_reset(pxr_vector_writer *self, const void *const *values, 
     int status = writer_check_observation(self->lanes[0].writer, values, error);
     if (status)
         return status;
-    for (uint32_t env = self->lanes_done;
-         mask && (self->lanes_done || self->step_done) && env < self->count; env++) {
+    for (uint32_t env = self->lanes_done; mask && is_half_written(self) && env < self->count;
+         env++) {
         if (!mask[env])
             return fail(error, -EINVAL,
                         "the last step failed before environment %u was stored. Repeat it, or "
@@ -68,9 +76,13 @@ int pxr_vector_writer_reset(pxr_vector_writer *self, const void *const *values, 
     }
     self->lanes_done = 0;
     self->step_done = false;
-    for (uint32_t env = 0; !status && env < self->count; env++) {
-        if (!mask || mask[env])
-            status = writer_reset(self->lanes[env].writer, (source){values, env}, &wait, error);
+    for (uint32_t env = 0; env < self->count; env++) {
+        lane *each = &self->lanes[env];
+        if (mask && !mask[env])
+            continue;
+        if (!status)
+            status = writer_reset(each->writer, (source){values, env}, &wait, error);
+        each->missed_reset = status != 0;
     }
     return status;
 }
@@ -109,6 +121,10 @@ static int check_lane(const pxr_vector_writer *self, const pxr_vector_step *step
     step_input input = lane_input(self, step, env);
     if (only_resets(self, step, env))
         return 0;
+    if (self->lanes[env].missed_reset && !step->start_values)
+        return fail(error, -EINVAL,
+                    "the last reset failed before environment %u was stored. Repeat that reset.",
+                    env);
     if (!input.observation.values)
         return fail(error, -EINVAL,
                     "environment %u ended, but its final observation is missing. In same_step "
@@ -145,6 +161,35 @@ static int write_lane(pxr_vector_writer *self, const pxr_vector_step *step, uint
                                                 : 0;
 }
 
+static uint64_t digest_values(const pxr_writer *writer, uint64_t digest, source from,
+                              bool observations_only)
+{
+    for (uint32_t i = 0; from.values && i < writer->field_count; i++) {
+        const field *each = &writer->fields[i];
+        const uint8_t *array = from.values[i];
+        if (array && (!observations_only || each->spec.role == PXR_OBSERVATION))
+            digest = checksum(digest, array + from.position * each->bytes, each->bytes);
+    }
+    return digest;
+}
+
+static uint64_t digest_step(const pxr_vector_writer *self, const pxr_vector_step *step)
+{
+    uint64_t digest = checksum(0, step->rewards, self->count * sizeof *step->rewards);
+    digest = checksum(digest, step->terminated, self->count);
+    digest = checksum(digest, step->truncated, self->count);
+    if (step->priorities)
+        digest = checksum(digest, step->priorities, self->count * sizeof *step->priorities);
+    for (uint32_t env = 0; env < self->count; env++) {
+        const pxr_writer *writer = self->lanes[env].writer;
+        digest = digest_values(writer, digest, (source){step->values, env}, false);
+        digest = digest_values(writer, digest, (source){step->start_values, env}, true);
+        if (resets_in_same_step(self, step, env))
+            digest = digest_values(writer, digest, (source){step->final_values, env}, true);
+    }
+    return digest;
+}
+
 int pxr_vector_writer_step(pxr_vector_writer *self, const pxr_vector_step *given, double timeout,
                            int64_t *index, pxr_error *error)
 {
@@ -156,15 +201,23 @@ int pxr_vector_writer_step(pxr_vector_writer *self, const pxr_vector_step *given
     if (!step.rewards || !step.terminated || !step.truncated)
         return fail(error, -EINVAL, "rewards, terminated or truncated is NULL. Give all three.");
     status = writer_check_observation(self->lanes[0].writer, step.values, error);
+    bool resumes = is_half_written(self);
+    if (!status && resumes && digest_step(self, &step) != self->unfinished)
+        return fail(error, -EINVAL,
+                    "the last step failed when %u of %u environments were stored, and this one has "
+                    "other data. Repeat that step to finish it, or reset every environment.",
+                    self->lanes_done + self->step_done, self->count);
     for (uint32_t env = self->lanes_done + self->step_done; !status && env < self->count; env++)
         status = check_lane(self, &step, env, error);
     while (!status && self->lanes_done < self->count) {
         status = write_lane(self, &step, self->lanes_done, &wait, error);
         if (!status) {
-            self->lanes_done++;
+            self->lanes[self->lanes_done++].missed_reset = false;
             self->step_done = false;
         }
     }
+    if (status && !resumes && is_half_written(self))
+        self->unfinished = digest_step(self, &step);
     if (status)
         return status;
     self->lanes_done = 0;

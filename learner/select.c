@@ -43,8 +43,11 @@ int select_later(occasion *now, uint64_t wake_at, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(now->waiting_for, sizeof now->waiting_for, format, arguments);
+    size_t used = (size_t)vsnprintf(now->waiting_for, sizeof now->waiting_for, format, arguments);
     va_end(arguments);
+    if (now->writers.all_mine && used < sizeof now->waiting_for)
+        snprintf(now->waiting_for + used, sizeof now->waiting_for - used,
+                 ". Its own thread is the only one that writes so far");
     now->wake_at = wake_at;
     return -EAGAIN;
 }

@@ -53,7 +53,7 @@ typedef struct occasion {
 
     uint64_t wake_at;      /* the head worth waking for */
     int64_t longest_sleep; /* of a server */
-    char waiting_for[160];
+    char waiting_for[256];
 } occasion;
 
 __attribute__((format(printf, 3, 4))) int select_later(occasion *now, uint64_t wake_at,

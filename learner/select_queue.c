@@ -3,6 +3,9 @@
 #include "lib/error.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+
+#define LENGTHS_SHOWN 8
 
 /* The next run of a chain, as far as it has been written. */
 typedef struct prospect {
@@ -26,6 +29,7 @@ typedef struct consumer {
     uint64_t recounts_done;
     uint64_t clears;
     bool settled;
+    self_wait stuck;
     bool warm; /* min_steps holds back only the first batch */
     cursor_list listed;
     ARRAY(chain) chains; /* in stream order */
@@ -153,7 +157,7 @@ static size_t pick_runs(consumer *self, selection *out, bool short_runs)
 static bool every_stream_has_its_row(const consumer *self, const occasion *now)
 {
     uint32_t live = 0;
-    if (streams_opened(self->base.ring) < self->base.options->batch_size)
+    if (streams_are_arriving(self->base.ring, self->base.options->batch_size))
         return false;
     for (size_t i = 0; i < self->chains.count; i++) {
         const chain *each = &self->chains.items[i];
@@ -196,8 +200,39 @@ static int wait_for_runs(const consumer *self, size_t rows, uint64_t head, occas
     }
     /* Steps below `head` that were not committed yet, one per writer, count towards it too. */
     return select_later(now, head + excess(max_u64(missing, nearest), now->writers.live),
-                        "%u runs of %u steps%s, of which it has %zu", options->batch_size,
-                        options->length, options->per_stream ? ", one from each stream" : "", rows);
+                        "%u runs of %u steps%s, of which %zu are whole and the next lacks %" PRIu64
+                        " steps",
+                        options->batch_size, options->length,
+                        options->per_stream ? ", one from each stream" : "", rows, nearest);
+}
+
+/* Only per_stream knows that no other writer may come. */
+static bool waits_for_itself(consumer *self, const occasion *now)
+{
+    const pxr_read_options *options = self->base.options;
+    return self_wait_confirmed(
+        self->base.ring, &self->stuck,
+        options->per_stream && now->awaited &&
+            queue_reader_is_every_writer(self->base.ring, options->batch_size));
+}
+
+static int fail_short_rows(const consumer *self, pxr_error *error)
+{
+    char lengths[LENGTHS_SHOWN * 24] = "";
+    size_t used = 0;
+    size_t rows = 0;
+    for (size_t i = 0; i < self->chains.count; i++) {
+        const chain *each = &self->chains.items[i];
+        if (!each->ended && rows++ < LENGTHS_SHOWN)
+            used += (size_t)snprintf(lengths + used, sizeof lengths - used, "%s%" PRIu64,
+                                     used ? ", " : "", each->next.count);
+    }
+    return fail(error, -EDEADLK,
+                "this loader waits for rows of %u steps that only its own thread writes, and they "
+                "have %s%s. Call flush() to read them as they are, or take more steps. With "
+                "next-step autoreset the call after an episode's end stores no step, which "
+                "same-step autoreset avoids.",
+                self->base.options->length, lengths, rows > LENGTHS_SHOWN ? ", ..." : "");
 }
 
 static int fail_full(const consumer *self, pxr_error *error)
@@ -261,6 +296,8 @@ static int select_next(selector *base, selection *out, occasion *now, pxr_error 
         return walk_runs(self, out, now, error);
 
     bool blocked = !now->writers.shut_down && now->awaited && queue_writers_blocked(base->ring);
+    if (!blocked && !now->writers.shut_down && warm && waits_for_itself(self, now))
+        return fail_short_rows(self, error);
     if (!blocked && !now->writers.shut_down)
         return warm ? wait_for_runs(self, rows, head, now)
                     : select_later(now,

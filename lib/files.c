@@ -43,21 +43,6 @@ bool file_write(int fd, const void *data, size_t bytes, uint64_t offset)
     return true;
 }
 
-bool file_allocate(int fd, uint64_t offset, uint64_t bytes)
-{
-    /* In pieces, because tmpfs undoes a whole call when a signal arrives. */
-    const uint64_t piece = 16 << 20;
-    for (uint64_t done = 0; done < bytes;) {
-        uint64_t length = bytes - done < piece ? bytes - done : piece;
-        errno = posix_fallocate(fd, (off_t)(offset + done), (off_t)length);
-        if (errno == 0)
-            done += length;
-        else if (errno != EINTR)
-            return false;
-    }
-    return true;
-}
-
 bool file_read_text(const char *path, char *text, size_t capacity)
 {
     int fd = file_open(path, O_RDONLY);
@@ -146,7 +131,7 @@ static bool link_descriptor(int fd, const char *path)
     return linkat(AT_FDCWD, fd_path(fd, source), AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }
 
-static bool give_name(draft *file, const char *path, bool replace)
+bool draft_publish(draft *file, const char *path, bool replace)
 {
     /* Some file systems have no hard links, and others cannot rename without replacing. */
     if (!replace)
@@ -161,18 +146,16 @@ static bool give_name(draft *file, const char *path, bool replace)
     return rename(file->temporary, path) == 0;
 }
 
-bool draft_publish(draft *file, const char *path, bool replace)
+bool folder_sync(const char *path)
 {
-    if (!give_name(file, path, replace))
-        return false;
     char folder[PATH_MAX];
     path_folder(path, folder);
     int fd = file_open(folder, O_RDONLY | O_DIRECTORY);
-    if (fd >= 0) {
-        fsync(fd);
+    /* Some folders may be written but not read, and some file systems cannot sync one. */
+    bool synced = fd < 0 ? errno == EACCES : fsync(fd) == 0 || errno == EINVAL;
+    if (fd >= 0)
         close(fd);
-    }
-    return true;
+    return synced;
 }
 
 void draft_close(draft *file)

@@ -14,9 +14,6 @@
 bool file_read(int fd, void *data, size_t bytes, uint64_t offset);
 bool file_write(int fd, const void *data, size_t bytes, uint64_t offset);
 
-/* Reserve space, so that touching it through a mapping cannot raise SIGBUS. */
-bool file_allocate(int fd, uint64_t offset, uint64_t bytes);
-
 /* Read a small file as a string, without allocating. */
 bool file_read_text(const char *path, char *text, size_t capacity);
 
@@ -39,8 +36,11 @@ typedef struct draft {
 
 bool draft_open(draft *file, const char *path);
 
-/* Give it the absolute `path` it was opened for, durably. Without `replace`, EEXIST if taken. */
+/* Give it the absolute `path` it was opened for. Without `replace`, EEXIST if taken. */
 bool draft_publish(draft *file, const char *path, bool replace);
+
+/* Make the name of the file at the absolute `path` survive a crash of the machine. */
+bool folder_sync(const char *path);
 
 void draft_close(draft *file);
 

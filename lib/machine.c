@@ -117,7 +117,10 @@ uint64_t machine_room_in(const char *folder)
 uint64_t machine_boot_id(void)
 {
     char text[64] = "";
-    file_read_text("/proc/sys/kernel/random/boot_id", text, sizeof text);
+    /* A sandbox may hide it for good. A passing failure must not look like another boot. */
+    if (!file_read_text("/proc/sys/kernel/random/boot_id", text, sizeof text) &&
+        (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+        return 0;
     return checksum(0, text, strlen(text)) | 1;
 }
 

@@ -15,7 +15,7 @@ uint64_t machine_free_space(const char *folder);
 /* The same, but no more than the memory available if the file system is made of memory. */
 uint64_t machine_room_in(const char *folder);
 
-/* Differs after each reboot, and is never 0. */
+/* Differs after each reboot, and is 0, with errno set, only if it cannot be read just now. */
 uint64_t machine_boot_id(void);
 
 #endif

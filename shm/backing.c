@@ -1,5 +1,5 @@
 /* The memory or disk behind a region. */
-#include "lib/files.h"
+#include "lib/space.h"
 #include "shm/region.h"
 
 #include <fcntl.h>
@@ -52,16 +52,15 @@ bool backing_commit(pxr_ring *ring, uint64_t offset, uint64_t bytes)
     return file_allocate(ring->fd, offset, bytes);
 }
 
-void backing_recycle(pxr_ring *ring, uint32_t number)
+bool backing_recycle(pxr_ring *ring, uint32_t number)
 {
     uint64_t offset = block_offset(ring, number);
     uint64_t start = round_up(offset, PAGE_BYTES);
     uint64_t bytes = excess((offset + ring->config.block_bytes) / PAGE_BYTES * PAGE_BYTES, start);
-    if (bytes == 0)
-        return;
     /* Otherwise each first write to a page would read its old contents from the disk. */
     if (ring->config.backing == PXR_BACKING_FILE)
-        fallocate(ring->fd, FALLOC_FL_ZERO_RANGE, (off_t)start, (off_t)bytes);
-    else
+        return file_write_zeros(ring->fd, start, bytes);
+    if (bytes)
         madvise(ring->base + start, bytes, MADV_POPULATE_WRITE);
+    return true;
 }

@@ -120,9 +120,30 @@ void pxr_ring_shutdown(pxr_ring *ring)
     ring_wake_everyone(ring);
 }
 
+static void forget_deaths(pxr_ring *ring)
+{
+    peers_reap(ring);
+    for (peer_kind kind = 0; kind < PEER_KINDS; kind++)
+        atomic_store(&ring->state->last_died[kind], 0);
+    publisher_forget_if_dead(ring);
+}
+
+void job_begin(pxr_ring *ring)
+{
+    region_state *state = ring->state;
+    /* A ring that is being created has no past, and no memory behind its tables yet. */
+    if (seats_touched(ring) == 0 && !peek(&state->publisher_pid))
+        return;
+    forget_deaths(ring);
+    poke(&state->ratio_slack, 0);
+    poke(&state->streams_before_job, peek(&state->streams_opened));
+    if (blocks_touched(ring) < ring->config.block_count)
+        poke(&state->memory_limited, 0);
+}
+
 void pxr_ring_resume(pxr_ring *ring)
 {
-    publisher_forget_if_dead(ring);
+    forget_deaths(ring);
     atomic_store(&ring->state->shut_down, 0);
 }
 

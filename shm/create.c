@@ -2,6 +2,7 @@
  */
 #include "lib/compress.h"
 #include "lib/machine.h"
+#include "lib/space.h"
 #include "shm/directory.h"
 #include "shm/region.h"
 
@@ -136,25 +137,30 @@ static uint32_t choose_backing(const region_config *config, const pxr_ring_optio
                                                                              : PXR_BACKING_SHM;
 }
 
-static int fail_taken(const char *what, const char *text, pxr_error *error)
+int fail_taken(const char *what, const char *text, pxr_error *error)
 {
     return fail(error, -EEXIST,
                 "the %s \"%.300s\" is taken. Open that ring, remove it, or choose another %s.",
                 what, text, what);
 }
 
-static int check_unused(const char *name, const char *file, pxr_error *error)
+/* Its name may be on another machine, where no reclaiming here would find it. */
+static void remove_if_abandoned(const char *path)
 {
-    char entry[PATH_MAX];
-    struct stat facts;
-    entry_path(name, entry);
-    if (lstat(entry, &facts) == 0)
-        return fail_taken("name", name, error);
-    int fd = file ? file_open(file, O_RDWR | O_NONBLOCK) : -1;
+    int fd = file_open(path, O_RDWR | O_NONBLOCK);
     if (fd >= 0) {
-        entry_retire(fd, NULL, file);
+        entry_retire(fd, NULL, path);
         close(fd);
     }
+}
+
+static int check_unused(const char *name, const char *file, pxr_error *error)
+{
+    struct stat facts;
+    if (entry_exists(name))
+        return fail_taken("name", name, error);
+    if (file)
+        remove_if_abandoned(file);
     return file && lstat(file, &facts) == 0 ? fail_taken("path", file, error) : 0;
 }
 
@@ -220,15 +226,23 @@ static int build(unborn_ring *unborn, region_config *config, const pxr_schema *s
     if (status)
         return status;
     if (!backing_commit(*ring, 0, upfront)) {
+        bool full = errno == ENOSPC || errno == ENOMEM;
+        status = fail_errno(error, "cannot reserve %s for ring \"%s\"", SIZE_TEXT(upfront),
+                            config->name);
         pxr_ring_close(*ring);
         /* Give back what was taken, so that the message has the true free space. */
         draft_close(&unborn->file);
-        return fail_no_room(config, unborn->path, upfront, error);
+        return full ? fail_no_room(config, unborn->path, upfront, error) : status;
     }
     const float first_priority = 1;
     uint32_t bits;
     memcpy(&bits, &first_priority, sizeof bits);
     atomic_store(&(*ring)->state->max_priority, bits);
+    if (!file_has_fallocate((*ring)->fd))
+        ring_post_notice(*ring, NOTICE_NO_FALLOCATE,
+                         "the file system of ring \"%s\" has no fallocate, so space is reserved by "
+                         "writing it out, which is slower. A local ext4 or XFS disk avoids that.",
+                         config->name);
     if (config->backing == PXR_BACKING_MEMFD)
         ring_post_notice(*ring, NOTICE_MEMFD,
                          "ring \"%s\" may need %s and " SHM_FOLDER
@@ -287,12 +301,17 @@ int ring_announce(unborn_ring *unborn, pxr_ring *ring, pxr_error *error)
             status = ring->path ? fail_taken("path", ring->path, error)
                                 : fail_taken("name", ring->name, error);
     } else if (backing != PXR_BACKING_SHM &&
-               !entry_link(ring->name, ring->path ? ring->path : unborn->title)) {
-        status = errno == EEXIST
+               !entry_link(ring->name, ring->path ? ring->path : unborn->title) &&
+               /* Whoever opened the file by its path meanwhile has registered the same name. */
+               (errno != EEXIST || !entry_means(ring->name, ring->fd))) {
+        status = entry_exists(ring->name)
                      ? fail_taken("name", ring->name, error)
                      : fail_errno(error, "cannot register ring \"%s\" in " SHM_FOLDER, ring->name);
         if (ring->path)
             unlink(ring->path);
+    } else if (ring->path && !folder_sync(ring->path)) {
+        status = fail_errno(error, "cannot create \"%.300s\"", ring->path);
+        unlink(ring->path);
     }
     ring_abandon(unborn);
     return status;
@@ -322,7 +341,8 @@ static int join(const pxr_schema *schema, const pxr_ring_options *options, pxr_r
                 pxr_error *error)
 {
     pxr_ring *ring;
-    int status = pxr_ring_open(options->name, &ring, error);
+    int status = options->path ? ring_open_file(options->path, options->name, &ring, error)
+                               : pxr_ring_open(options->name, &ring, error);
     if (status)
         return status;
     status = schema_check_same(ring->schema, schema, ring->name, error);
@@ -355,12 +375,17 @@ static int hold_creation_turn(void)
 static int create_or_join(const pxr_schema *schema, const pxr_ring_options *options,
                           pxr_ring **ring, pxr_error *error)
 {
+    char file[PATH_MAX];
     pxr_reclaim();
+    if (path_resolve(options->path, file))
+        remove_if_abandoned(file);
     int status = join(schema, options, ring, error);
     if (status != -ENOENT)
         return status;
     int turn = hold_creation_turn();
     status = join(schema, options, ring, error);
+    if (status == -ENOENT && options->path && options->name)
+        entry_drop_idle_file(options->name);
     /* A rival that took no turn may win the name, and may be gone again before we join it. */
     for (int attempt = 0; status == -ENOENT && attempt < CREATION_ATTEMPTS; attempt++) {
         status = create(schema, options, ring, error);
@@ -384,6 +409,7 @@ int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *given, pxr
         status = check_options(&options, error);
     if (status)
         return status;
-    return options.exist_ok && options.name ? create_or_join(schema, &options, ring, error)
-                                            : create(schema, &options, ring, error);
+    return options.exist_ok && (options.name || options.path)
+               ? create_or_join(schema, &options, ring, error)
+               : create(schema, &options, ring, error);
 }

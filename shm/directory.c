@@ -142,6 +142,22 @@ int entry_open(const char *name, char file[PATH_MAX])
     return file_open(file, OPEN_FLAGS);
 }
 
+bool entry_exists(const char *name)
+{
+    char path[PATH_MAX];
+    struct stat facts;
+    entry_path(name, path);
+    return lstat(path, &facts) == 0;
+}
+
+bool entry_is_file(const char *name)
+{
+    char path[PATH_MAX];
+    char target[PATH_MAX];
+    entry_path(name, path);
+    return read_link(AT_FDCWD, path, target) && target[0] == '/';
+}
+
 bool entry_link(const char *name, const char *target)
 {
     char path[PATH_MAX];
@@ -165,6 +181,12 @@ bool byte_is_locked(int fd, uint64_t byte)
     struct flock range = one_byte(byte, F_WRLCK);
     /* If the kernel cannot tell, the holder counts as alive. */
     return fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+}
+
+bool byte_is_shared(int fd, uint64_t byte)
+{
+    struct flock range = one_byte(byte, F_WRLCK);
+    return fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type == F_RDLCK;
 }
 
 bool entry_means(const char *name, int fd)
@@ -209,7 +231,8 @@ static void mark_clean(int fd)
 {
     const uint64_t clean = 0;
     const size_t offset = offsetof(region_state, boot_id);
-    if (read_state(fd, offset) == machine_boot_id() && fdatasync(fd) == 0 &&
+    uint64_t boot = machine_boot_id();
+    if (boot && read_state(fd, offset) == boot && fdatasync(fd) == 0 &&
         file_write(fd, &clean, sizeof clean, STATE_OFFSET + offset))
         fdatasync(fd);
 }
@@ -261,6 +284,20 @@ bool entry_drop_dangling(const char *name)
         return false;
     entry_path(name, path);
     return lstat(path, &after) == 0 && after.st_ino == before.st_ino && unlink(path) == 0;
+}
+
+bool entry_drop_idle_file(const char *name)
+{
+    char file[PATH_MAX];
+    int fd = entry_open(name, file);
+    if (fd < 0)
+        return false;
+    bool idle = file[0] && byte_lock(fd, LOCK_USER, F_WRLCK);
+    if (idle)
+        unlink_entry(name, fd);
+    byte_lock(fd, LOCK_USER, F_UNLCK);
+    close(fd);
+    return idle;
 }
 
 static bool reclaim_entry(const char *name)

@@ -22,6 +22,11 @@ void memfd_title(char title[MEMFD_TITLE_BYTES]);
 /* Open the region of a name, or return -1 with errno. `file` gets its path if it is a file. */
 int entry_open(const char *name, char file[PATH_MAX]);
 
+bool entry_exists(const char *name);
+
+/* Whether the name stands for a ring on disk. */
+bool entry_is_file(const char *name);
+
 /* Whether the name stands for the region open as `fd`. */
 bool entry_means(const char *name, int fd);
 
@@ -35,11 +40,17 @@ bool entry_link(const char *name, const char *target);
 /* Remove this user's link if the file or memfd behind it is gone. True if it was removed. */
 bool entry_drop_dangling(const char *name);
 
+/* Take the name from a kept file that nobody uses. The file stays, and opens by its path. */
+bool entry_drop_idle_file(const char *name);
+
 /* Set or clear an OFD lock on one byte, without waiting. */
 bool byte_lock(int fd, uint64_t byte, short type);
 
 /* Whether any other open file description holds the byte. */
 bool byte_is_locked(int fd, uint64_t byte);
+
+/* Whether others hold the byte, and would share it. */
+bool byte_is_shared(int fd, uint64_t byte);
 
 /*
  * If nobody uses the region open as `fd`, remove it, or mark it clean if it is kept. `name` and

@@ -1,5 +1,6 @@
 /* This process's handles: mapping a region, being its user, and what fork and exit do to that. */
 #include "lib/machine.h"
+#include "lib/space.h"
 #include "shm/directory.h"
 #include "shm/region.h"
 
@@ -100,18 +101,31 @@ static void handle_free(pxr_ring *ring)
     free(ring);
 }
 
-static int become_user(pxr_ring *ring, const char *label, pxr_error *error)
+/* If nobody else uses the ring, take the lock exclusively, so that others wait for job_begin(). */
+static bool lock_as_user(const pxr_ring *ring, bool *first)
+{
+    *first = ring->config.keep && byte_lock(ring->user_fd, LOCK_USER, F_WRLCK);
+    if (*first || (ring->config.keep && errno != EAGAIN && errno != EACCES))
+        return *first;
+    /* An exclusive holder may only be passing, and leave us to be first. */
+    errno = EAGAIN;
+    return (!ring->config.keep || byte_is_shared(ring->user_fd, LOCK_USER)) &&
+           byte_lock(ring->user_fd, LOCK_USER, F_RDLCK);
+}
+
+static int become_user(pxr_ring *ring, const char *label, bool *first, pxr_error *error)
 {
     ring->user_fd = file_reopen(ring->fd, O_RDWR);
     if (ring->user_fd < 0)
         return fail_errno(error, "cannot open \"%.300s\" through /proc", label);
-    for (int64_t deadline = clock_now() + JOIN_PATIENCE;
-         !byte_lock(ring->user_fd, LOCK_USER, F_RDLCK); clock_sleep(MILLISECOND)) {
+    for (int64_t deadline = clock_now() + JOIN_PATIENCE; !lock_as_user(ring, first);
+         clock_sleep(MILLISECOND)) {
         if (errno != EAGAIN && errno != EACCES)
             return fail_errno(error, "cannot lock \"%.300s\"", label);
         if (clock_now() > deadline)
             return fail(error, -EBUSY,
-                        "\"%.300s\" is being closed by a process that makes no progress. Resume or "
+                        "\"%.300s\" is being opened or closed by a process that makes no progress. "
+                        "Resume or "
                         "end that process.",
                         label);
     }
@@ -140,34 +154,40 @@ static int fill_holes(pxr_ring *ring, const char *label, pxr_error *error)
 {
     uint64_t bytes = block_offset(ring, ring->config.reserved_at_once ? ring->config.block_count
                                                                       : blocks_touched(ring));
-    off_t hole = lseek(ring->fd, 0, SEEK_HOLE);
-    if ((hole >= 0 && (uint64_t)hole >= bytes) || file_allocate(ring->fd, 0, bytes))
-        return 0;
-    return fail_errno(error, "cannot reserve %s for \"%.300s\"", SIZE_TEXT(bytes), label);
+    return file_fill_holes(ring->fd, bytes)
+               ? 0
+               : fail_errno(error, "cannot reserve %s for \"%.300s\"", SIZE_TEXT(bytes), label);
 }
 
 /* The mark must reach the disk before any step does. */
 static int mark_in_use(pxr_ring *ring, const char *label, pxr_error *error)
 {
-    bool was_clean = atomic_exchange(&ring->state->boot_id, machine_boot_id()) == 0;
-    if (was_clean && msync(ring->base, PAGE_BYTES, MS_SYNC) != 0)
+    uint64_t boot = machine_boot_id();
+    if (!boot || (atomic_exchange(&ring->state->boot_id, boot) == 0 &&
+                  msync(ring->base, PAGE_BYTES, MS_SYNC) != 0))
         return fail_errno(error, "cannot write \"%.300s\"", label);
     return 0;
 }
 
 static int handle_fill(pxr_ring *ring, const char *label, pxr_error *error)
 {
+    bool first = false;
     int status =
         header_read_region(ring->fd, label, &ring->config, &ring->schema, &ring->layout, error);
     if (!status)
-        status = become_user(ring, label, error);
+        status = become_user(ring, label, &first, error);
     if (!status)
         status = map_region(ring, label, error);
     if (!status && ring->path)
         status = fill_holes(ring, label, error);
     if (!status && ring->config.backing == PXR_BACKING_FILE)
         status = mark_in_use(ring, label, error);
-    return status;
+    if (status || !first)
+        return status;
+    job_begin(ring);
+    return byte_lock(ring->user_fd, LOCK_USER, F_RDLCK)
+               ? 0
+               : fail_errno(error, "cannot lock \"%.300s\"", label);
 }
 
 /* Another reference to the handle on this file if there is one, else `fresh` as that handle. */
@@ -189,8 +209,12 @@ static pxr_ring *share_handle(const struct stat *facts, pxr_ring *fresh)
 
 int handle_attach(int fd, const char *name, const char *path, pxr_ring **out, pxr_error *error)
 {
-    struct stat facts = {0};
-    fstat(fd, &facts);
+    struct stat facts;
+    if (fstat(fd, &facts) != 0) {
+        int status = fail_errno(error, "cannot open \"%.300s\"", path ? path : name);
+        close(fd);
+        return status;
+    }
     *out = share_handle(&facts, NULL);
     pxr_ring *ring = *out ? NULL : calloc(1, sizeof *ring);
     if (!ring) {

@@ -107,8 +107,17 @@ int header_read_region(int fd, const char *label, region_config *config, pxr_sch
     uint64_t boot = 0;
     status = read_part(fd, &boot, sizeof boot, STATE_OFFSET + offsetof(region_state, boot_id),
                        label, error);
-    if (!status && boot && boot != machine_boot_id())
-        return fail_damaged(error, label,
-                            "it was still open when its machine went down, or is open on another");
-    return status;
+    if (status || !boot)
+        return status;
+    uint64_t this_boot = machine_boot_id();
+    if (!this_boot)
+        return fail_errno(error, "cannot open \"%.300s\"", label);
+    if (boot != this_boot)
+        return fail(
+            error, -EBADMSG,
+            "\"%.300s\" is damaged or in use: it was still open when its machine went down, "
+            "or was left open on another. If that machine is still up, open and close it "
+            "there. Otherwise remove it, and load a snapshot.",
+            label);
+    return 0;
 }

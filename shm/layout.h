@@ -100,6 +100,7 @@ typedef struct region_state {
     weight_slot weights[WEIGHT_SLOTS];
 
     _Alignas(64) _Atomic uint32_t publisher_pid; /* 0 once it has left, or been replaced */
+    _Atomic uint64_t streams_before_job;         /* opened by earlier jobs on a kept ring */
 } region_state;
 
 enum peer_state { PEER_FREE, PEER_LIVE, PEER_DEAD };

@@ -55,21 +55,21 @@ static uint64_t steps_owed(const pxr_ring *ring, uint64_t head)
 int limiter_admit_reader(reader *self, waiter *wait, pxr_error *error)
 {
     pxr_ring *ring = self->ring;
+    if (self->seated)
+        seat_touch(ring, self->seat);
     if (!self->seated || seat_kind(self->seat) != PEER_READER)
         return 0;
-    seat_touch(ring, self->seat);
     for (;;) {
         writers_state writers = reader_survey(ring);
         uint64_t head = atomic_load(&ring->state->head);
         uint64_t owed = steps_owed(ring, head);
         if (owed == 0 || writers.shut_down) {
-            self->self_wait_since = 0;
+            self->stuck = (self_wait){0};
             return 0;
         }
         if (writers.died_pid)
             return fail_writer_died(ring, &writers, error);
-        census count = peers_count(ring, PEER_WRITER);
-        if (self_wait_confirmed(&self->self_wait_since, count.live && count.mine == count.live))
+        if (self_wait_confirmed(ring, &self->stuck, writers.all_mine))
             return fail(error, -EDEADLK,
                         "replay_ratio=%g makes this loader wait for steps that only its own "
                         "thread writes. Write some first, or drop replay_ratio.",

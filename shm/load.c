@@ -128,6 +128,7 @@ static int finish(pxr_transfer *self, pxr_error *error)
     poke(&state->head, trailer->head);
     poke(&state->low, trailer->low);
     poke(&state->streams_opened, trailer->streams_opened);
+    poke(&state->streams_before_job, trailer->streams_opened);
     poke(&state->episodes, trailer->episodes);
     poke(&state->delivered, trailer->delivered);
     poke(&state->ratio_start, trailer->ratio_start);
@@ -160,7 +161,10 @@ static int read_ends(pxr_transfer *self, pxr_error *error)
     self->file.fd = file_open(self->path, O_RDONLY | O_NONBLOCK);
     if (self->file.fd < 0 || fstat(self->file.fd, &facts) != 0)
         return fail_errno(error, "cannot open the snapshot \"%.300s\"", self->path);
-    file_read(self->file.fd, &header, sizeof header, 0);
+    /* A file that is too short is told by its magic. */
+    if (S_ISREG(facts.st_mode) && !file_read(self->file.fd, &header, sizeof header, 0) &&
+        errno != EBADMSG)
+        return fail_errno(error, "cannot read \"%.300s\"", self->path);
     int status = header_check_magic(&header, SNAPSHOT_MAGIC, "snapshot", self->path, error);
     self->total_bytes = (uint64_t)facts.st_size;
     if (!status)

@@ -3,7 +3,7 @@
  * other. Its token is the seat, the seat's epoch and a number, so a late reply matches nothing.
  * A mailbox is laid out like a row up to its last extra, followed by a flag per field given.
  */
-#include "lib/files.h"
+#include "lib/space.h"
 #include "shm/reader.h"
 #include "shm/region.h"
 #include "shm/stream.h"

@@ -54,12 +54,16 @@ static bool register_file(const char *name, const char *path, int fd)
 }
 
 /* Other processes find a ring by its name, so a copy of a file needs one of its own. */
-static bool name_file(pxr_ring *ring, const char *path)
+static bool name_file(pxr_ring *ring, const char *path, const char *wanted)
 {
+    if (wanted && !register_file(wanted, path, ring->fd) &&
+        !(entry_drop_idle_file(wanted) && register_file(wanted, path, ring->fd)))
+        return false;
     if (ring->name[0])
         return true;
-    if (name_check(ring->config.name, NULL) == 0) {
-        memcpy(ring->name, ring->config.name, sizeof ring->name);
+    if (wanted || name_check(ring->config.name, NULL) == 0) {
+        snprintf(ring->name, sizeof ring->name, "%.*s", PXR_MAX_NAME,
+                 wanted ? wanted : ring->config.name);
         if (register_file(ring->name, path, ring->fd))
             return true;
     }
@@ -67,7 +71,7 @@ static bool name_file(pxr_ring *ring, const char *path)
     return register_file(ring->name, path, ring->fd);
 }
 
-int pxr_ring_open_path(const char *path, pxr_ring **out, pxr_error *error)
+int ring_open_file(const char *path, const char *name, pxr_ring **out, pxr_error *error)
 {
     char resolved[PATH_MAX];
     int fd = path_resolve(path, resolved) ? file_open(resolved, O_RDWR | O_NONBLOCK) : -1;
@@ -82,14 +86,21 @@ int pxr_ring_open_path(const char *path, pxr_ring **out, pxr_error *error)
         status =
             fail(error, -ENOENT,
                  "the ring at \"%.300s\" went with its last user. Make it with keep=True.", path);
-    else if (!name_file(ring, resolved))
-        status = fail_errno(error, "cannot register \"%.300s\" in /dev/shm", path);
+    else if (!name_file(ring, resolved, name))
+        status = name && entry_exists(name)
+                     ? fail_taken("name", name, error)
+                     : fail_errno(error, "cannot register \"%.300s\" in /dev/shm", path);
     handles_unlock();
     if (status)
         pxr_ring_close(ring);
     else
         *out = ring;
     return status;
+}
+
+int pxr_ring_open_path(const char *path, pxr_ring **out, pxr_error *error)
+{
+    return ring_open_file(path, NULL, out, error);
 }
 
 static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
@@ -134,11 +145,18 @@ int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *given, px
     status = apply_launcher_flags(&options, error);
     if (!status)
         status = pxr_ring_create(schema, &options, ring, error);
+    /* The run has one ring, and a process that gave no path may have made it first. */
+    if (status == -EEXIST && options.path && !entry_is_file(options.name)) {
+        options.path = NULL;
+        status = pxr_ring_create(schema, &options, ring, error);
+    }
     if (status || !getenv("PIXRING_SUPERVISED"))
         return status;
-    /* The launcher has the ring once it supervises; a writer's past shows that it had. */
+    const region_state *state = (*ring)->state;
+    /* The launcher has the ring once it supervises; a writer of this job shows that it had. */
     for (int64_t deadline = clock_now() + SUPERVISOR_PATIENCE;
-         !byte_is_locked((*ring)->fd, LOCK_SUPERVISOR) && !peek(&(*ring)->state->streams_opened) &&
+         !byte_is_locked((*ring)->fd, LOCK_SUPERVISOR) &&
+         peek(&state->streams_opened) == peek(&state->streams_before_job) &&
          clock_now() < deadline;)
         clock_sleep(2 * MILLISECOND);
     return 0;

@@ -33,11 +33,15 @@ void seat_touch(pxr_ring *ring, uint32_t seat)
         poke(&ring->peers[seat].thread, token);
 }
 
-bool self_wait_confirmed(int64_t *since, bool suspected)
+bool self_wait_confirmed(const pxr_ring *ring, self_wait *wait, bool suspected)
 {
-    if (!suspected || !*since)
-        *since = suspected ? clock_now() : 0;
-    return suspected && clock_now() - *since >= SELF_WAIT_GRACE;
+    int64_t now = suspected ? clock_now() : 0;
+    uint64_t head = peek(&ring->state->head);
+    if (head != wait->head || now - wait->last_look > SELF_WAIT_GRACE)
+        wait->since = now;
+    wait->last_look = now;
+    wait->head = head;
+    return suspected && now - wait->since >= SELF_WAIT_GRACE;
 }
 
 static void vacate(pxr_ring *ring, uint32_t seat, uint64_t word)
@@ -126,7 +130,9 @@ static int try_seat(pxr_ring *ring, uint32_t seat, pxr_error *error)
     poke(&who->steps, 0);
     poke(&who->end_ticket, 0);
     poke(&who->version, 0);
-    seat_touch(ring, seat);
+    /* A queue's writer is nobody's until it writes, as it may be meant for another thread. */
+    poke(&who->thread,
+         ring->config.mode == PXR_QUEUE && seat >= FIRST_WRITER_SEAT ? 0 : thread_token());
     raise_to(&ring->state->seats_touched, uint32_t, seat + 1);
     /* Pairs with peer_is_live(): the fields above are this owner's. */
     atomic_store(&who->word, word_with_state(word + 4, PEER_LIVE));
@@ -170,6 +176,11 @@ void seat_leave(pxr_ring *ring, uint32_t seat)
 
 census peers_count(const pxr_ring *ring, peer_kind kind)
 {
+    return peers_count_for(ring, kind, thread_token());
+}
+
+census peers_count_for(const pxr_ring *ring, peer_kind kind, uint64_t thread)
+{
     census count = {0};
     uint32_t seat;
     uint32_t end;
@@ -177,7 +188,7 @@ census peers_count(const pxr_ring *ring, peer_kind kind)
     for (end = (uint32_t)min_u64(end, seats_touched(ring)); seat < end; seat++) {
         if (peer_is_live(&ring->peers[seat])) {
             count.live++;
-            count.mine += peek(&ring->peers[seat].thread) == thread_token();
+            count.mine += thread && peek(&ring->peers[seat].thread) == thread;
         }
     }
     count.died_pid = count.live ? 0 : (uint32_t)atomic_load(&ring->state->last_died[kind]);

@@ -20,6 +20,14 @@ uint64_t streams_opened(const pxr_ring *ring)
     return atomic_load(&ring->state->streams_opened);
 }
 
+bool streams_are_arriving(const pxr_ring *ring, uint64_t expected)
+{
+    uint64_t opened = streams_opened(ring);
+    uint64_t by_this_job = excess(opened, peek(&ring->state->streams_before_job));
+    /* With none of its own, the job may only be reading what the last one left. */
+    return (by_this_job ? by_this_job : opened) < expected;
+}
+
 bool stream_is_live(const pxr_ring *ring, uint64_t stream)
 {
     for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
@@ -200,6 +208,12 @@ bool queue_writers_blocked(pxr_ring *ring)
     if (blocked)
         peers_settle(ring, SETTLE_PATIENCE);
     return blocked;
+}
+
+bool queue_reader_is_every_writer(const pxr_ring *ring, uint32_t writers)
+{
+    census count = peers_count_for(ring, PEER_WRITER, peek(&ring->peers[PEER_CONSUMER].thread));
+    return count.live == writers && count.mine == writers;
 }
 
 const char *queue_size_advice(const pxr_ring *ring, uint64_t steps, char text[QUEUE_ADVICE_BYTES])

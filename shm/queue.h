@@ -20,6 +20,9 @@ int cursor_compare(const void *left, const void *right);
 bool stream_is_live(const pxr_ring *ring, uint64_t stream);
 uint64_t streams_opened(const pxr_ring *ring);
 
+/* Whether a job of `expected` streams is starting, and some are still to come. */
+bool streams_are_arriving(const pxr_ring *ring, uint64_t expected);
+
 /* Remember where a delivered step is, so that cursor_find() need not search. */
 void queue_note_place(pxr_ring *ring, const cursor *step);
 
@@ -45,6 +48,9 @@ bool queue_is_final(pxr_ring *ring, bool *settled);
 
 /* Whether some writer cannot go on until steps are released. */
 bool queue_writers_blocked(pxr_ring *ring);
+
+/* Whether there are this many writers, each last used by the thread that reads the queue. */
+bool queue_reader_is_every_writer(const pxr_ring *ring, uint32_t writers);
 
 /* Advice on making the queue hold `steps`. */
 #define QUEUE_ADVICE_BYTES 128

@@ -39,8 +39,9 @@ writers_state reader_survey(pxr_ring *ring)
 {
     ring_reap_if_due(ring);
     census writers = peers_count(ring, PEER_WRITER);
-    writers_state state = {.live = writers.live, .shut_down = ring_is_shut_down(ring)};
-
+    writers_state state = {.live = writers.live,
+                           .all_mine = writers.live && writers.mine == writers.live,
+                           .shut_down = ring_is_shut_down(ring)};
     if (writers.died_pid && !byte_is_locked(ring->fd, LOCK_SUPERVISOR))
         state.died_pid = writers.died_pid;
     return state;

@@ -10,7 +10,7 @@ typedef struct reader {
     pxr_ring *ring;
     uint32_t seat;
     bool seated; /* only those whom writers may wait for */
-    int64_t self_wait_since;
+    self_wait stuck;
 } reader;
 
 int reader_open(reader *self, pxr_ring *ring, reader_role role, pxr_error *error);
@@ -18,6 +18,7 @@ void reader_close(reader *self);
 
 typedef struct writers_state {
     uint32_t live;
+    bool all_mine; /* there are some, and the thread that reads is the last to have used each */
     bool shut_down;
     uint32_t died_pid; /* the last writer died, and nobody is going to replace it */
 } writers_state;

@@ -11,7 +11,7 @@
 /* Bytes of the file that carry OFD locks. They guard nothing in the data. */
 enum lock_byte { LOCK_USER, LOCK_SUPERVISOR, LOCK_PUBLISHING, LOCK_PUBLISHER, LOCK_FIRST_SEAT };
 
-enum notice { NOTICE_MEMFD, NOTICE_MEMORY, NOTICE_KINDS };
+enum notice { NOTICE_MEMFD, NOTICE_MEMORY, NOTICE_NO_FALLOCATE, NOTICE_KINDS };
 #define NOTICE_BYTES 512
 
 /* One per region per process, however often it is opened. */
@@ -88,6 +88,13 @@ int ring_prepare(const region_config *planned, const pxr_schema *schema,
 int ring_announce(unborn_ring *unborn, pxr_ring *ring, pxr_error *error);
 void ring_abandon(unborn_ring *unborn);
 
+int fail_taken(const char *what, const char *text, pxr_error *error);
+
+/* ---- open.c ---- */
+
+/* Open the ring at `path` under `name` or, with NULL, under the name that it was made with. */
+int ring_open_file(const char *path, const char *name, pxr_ring **out, pxr_error *error);
+
 /* ---- backing.c ---- */
 
 uint8_t *backing_map(int fd, const region_config *config, uint64_t bytes);
@@ -95,8 +102,8 @@ uint8_t *backing_map(int fd, const region_config *config, uint64_t bytes);
 /* Take real memory or disk for a range of the region. False with errno set. */
 bool backing_commit(pxr_ring *ring, uint64_t offset, uint64_t bytes);
 
-/* Make a block cheap to write, before its new owner starts on it. */
-void backing_recycle(pxr_ring *ring, uint32_t number);
+/* Make a block cheap to write, before its new owner starts on it. False with errno set. */
+bool backing_recycle(pxr_ring *ring, uint32_t number);
 
 /* ---- blocks ---- */
 
@@ -266,6 +273,7 @@ typedef struct census {
 } census;
 
 census peers_count(const pxr_ring *ring, peer_kind kind);
+census peers_count_for(const pxr_ring *ring, peer_kind kind, uint64_t thread);
 void peers_reap(pxr_ring *ring);
 
 /* Wait until the steps that are being published are visible. False if `patience` ran out. */
@@ -284,6 +292,9 @@ void publisher_forget_if_dead(pxr_ring *ring);
 bool limiter_admits_writer(const pxr_ring *ring);
 
 /* ---- control.c ---- */
+
+/* For the first user of a kept ring: forget what held only while the last job ran. */
+void job_begin(pxr_ring *ring);
 
 void ring_wake_everyone(pxr_ring *ring);
 int fail_shut_down(const pxr_ring *ring, pxr_error *error);

@@ -49,11 +49,15 @@ uint32_t ring_clears(const pxr_ring *ring);
 /* Whether the ring has ever evicted for lack of memory, so that it will grow no longer. */
 bool ring_is_memory_limited(const pxr_ring *ring);
 
-/*
- * Whether a wait has looked like one that only the caller could end for long enough to say so: a
- * thread that has just been handed the other side needs a moment to start. Zero `since` to reset.
- */
-bool self_wait_confirmed(int64_t *since, bool suspected);
+/* How long a wait has looked like one that only the caller could end. Start it zeroed. */
+typedef struct self_wait {
+    int64_t since;
+    int64_t last_look;
+    uint64_t head;
+} self_wait;
+
+/* A thread that has just been handed the other side needs a moment, and a poll is no wait. */
+bool self_wait_confirmed(const pxr_ring *ring, self_wait *wait, bool suspected);
 
 /* Reap dead peers, unless this process did so a moment ago. */
 void ring_reap_if_due(pxr_ring *ring);

@@ -193,6 +193,8 @@ static int finish(pxr_transfer *self, pxr_error *error)
         return status;
     if (fsync(self->file.fd) != 0 || !draft_publish(&self->file, self->path, true))
         return fail_to_save(self, error);
+    if (!folder_sync(self->path))
+        return fail_errno(error, "\"%.300s\" is saved, but a crash might undo that", self->path);
     self->complete = true;
     return 0;
 }

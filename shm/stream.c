@@ -71,7 +71,7 @@ void stream_unblock(stream *self)
     if (self->waiting != WAITING_NOT)
         poke(&my_seat(self)->waiting, WAITING_NOT);
     self->waiting = WAITING_NOT;
-    self->self_wait_since = 0;
+    self->stuck = (self_wait){0};
 }
 
 int stream_check_running(const stream *self, pxr_error *error)
@@ -85,13 +85,11 @@ int stream_admit(stream *self, pxr_error *error)
     int status = stream_check_running(self, error);
     if (status)
         return status;
+    seat_touch(ring, self->seat);
     if (ring->config.mode == PXR_QUEUE && pxr_ring_length(ring) >= ring->config.slots)
         return stream_block(self, WAITING_ROOM);
-    if (ring->config.replay_ratio > 0) {
-        seat_touch(ring, self->seat);
-        if (!limiter_admits_writer(ring))
-            return stream_block(self, WAITING_RATIO);
-    }
+    if (ring->config.replay_ratio > 0 && !limiter_admits_writer(ring))
+        return stream_block(self, WAITING_RATIO);
     return 0;
 }
 
@@ -99,7 +97,6 @@ static void open_block(stream *self, uint32_t number, uint32_t sequence)
 {
     block *entry = &self->ring->blocks[number];
     uint64_t word = peek(&entry->word);
-    backing_recycle(self->ring, number);
     poke(&entry->committed, rows_pack((block_rows){.flushed = self->flushed}));
     poke(&entry->next, 0);
     poke(&entry->released, (uint64_t)word_generation(word) << 32);
@@ -131,6 +128,12 @@ int stream_next_block(stream *self, pxr_error *error)
     int status = block_claim(ring, self->owner, &number, error);
     if (status)
         return status == -EAGAIN ? stream_block(self, WAITING_BLOCK) : status;
+    if (!backing_recycle(ring, number)) {
+        _Atomic uint64_t *word = &ring->blocks[number].word;
+        atomic_store(word, word_with_state(peek(word), BLOCK_FREE));
+        return fail_errno(error, "cannot write to \"%.300s\"",
+                          ring->path ? ring->path : ring->name);
+    }
     open_block(self, number, self->memory ? self->sequence + 1 : 0);
     if (self->memory) {
         link_and_seal(self, number);
@@ -146,26 +149,27 @@ int stream_next_block(stream *self, pxr_error *error)
     return 0;
 }
 
-static int fail_timed_out(const stream *self, pxr_error *error)
+static int fail_timed_out(const stream *self, const char *hint, pxr_error *error)
 {
     const pxr_ring *ring = self->ring;
     if (self->waiting == WAITING_REPLY)
         return fail(error, -ETIMEDOUT,
                     "stream %" PRIu64 " of ring \"%s\" is waiting for an action. Check that a "
-                    "server is running, and that it replies to every request.",
-                    self->id, ring->name);
+                    "server is running, and that it replies to every request.%s",
+                    self->id, ring->name, hint);
     if (self->waiting == WAITING_RATIO)
         return fail(error, -ETIMEDOUT,
                     "stream %" PRIu64 " of ring \"%s\" is waiting for the learner to catch up with "
-                    "replay_ratio=%g. Draw more batches, or lower the ratio.",
-                    self->id, ring->name, ring->config.replay_ratio);
+                    "replay_ratio=%g. Draw more batches, or lower the ratio.%s",
+                    self->id, ring->name, ring->config.replay_ratio, hint);
     return fail(error, -ETIMEDOUT,
                 "stream %" PRIu64 " is waiting for room in ring \"%s\", which is full with %" PRIu64
-                " steps. Read and release them, or raise %s.",
+                " steps. Read and release them, or raise %s.%s",
                 self->id, ring->name, pxr_ring_length(ring),
                 self->waiting == WAITING_ROOM && ring->config.capacity == ring->config.slots
                     ? "capacity="
-                    : "memory=");
+                    : "memory=",
+                hint);
 }
 
 int stream_wait(stream *self, waiter *wait, pxr_error *error)
@@ -183,15 +187,18 @@ int stream_wait(stream *self, waiter *wait, pxr_error *error)
                     "the %s of ring \"%s\" (pid %u) died while stream %" PRIu64
                     " waited for it. Start another, then try again.",
                     titles[awaited], ring->name, others.died_pid, self->id);
-    if (self_wait_confirmed(&self->self_wait_since,
-                            awaited == PEER_READER && others.live && others.mine == others.live))
+    /* A consumer or a server may be handed to another thread at any time, so they get a hint. */
+    bool mine = others.live && others.mine == others.live;
+    if (self_wait_confirmed(ring, &self->stuck, mine && awaited == PEER_READER))
         return fail(error, -EDEADLK,
                     "replay_ratio=%g makes this writer wait for batches that only its own thread "
                     "draws. Draw some first, or drop replay_ratio.",
                     ring->config.replay_ratio);
     wait->slept_ns = &my_seat(self)->wait_ns;
     event *watched = awaited == PEER_SERVER ? &ring->state->on_reply : &ring->state->on_room;
-    return waiter_pause(wait, watched, ANY_PROGRESS, WAIT_SLICE) ? 0 : fail_timed_out(self, error);
+    if (waiter_pause(wait, watched, ANY_PROGRESS, WAIT_SLICE))
+        return 0;
+    return fail_timed_out(self, mine ? " Its own thread is the one that it waits for." : "", error);
 }
 
 bool stream_append(stream *self, const void *data, size_t bytes, uint32_t *offset)

@@ -22,7 +22,7 @@ typedef struct stream {
     bool flushed;
 
     uint32_t waiting;
-    int64_t self_wait_since;
+    self_wait stuck;
     uint32_t requests;
     bool request_open;
 } stream;

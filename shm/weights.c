@@ -4,6 +4,7 @@
  */
 #include "lib/files.h"
 #include "lib/machine.h"
+#include "lib/space.h"
 #include "shm/directory.h"
 #include "shm/protocol.h"
 #include "shm/region.h"
@@ -28,6 +29,7 @@ static int begin_publishing(pxr_ring *ring, pxr_error *error)
          clock_sleep(MILLISECOND)) {
         handles_lock();
         bool ours = !ring->publishing && handle_lock_byte(ring, LOCK_PUBLISHING, F_WRLCK);
+        bool broken = !ours && !ring->publishing && errno != EAGAIN && errno != EACCES;
         ring->publishing |= ours;
         /* The lock before the pid: pairs with publisher_is_dead(). */
         if (ours && handle_lock_byte(ring, LOCK_PUBLISHER, F_RDLCK)) {
@@ -35,8 +37,8 @@ static int begin_publishing(pxr_ring *ring, pxr_error *error)
             atomic_store(&ring->state->publisher_pid, (uint32_t)getpid());
         }
         handles_unlock();
-        if (ours)
-            return 0;
+        if (ours || broken)
+            return ours ? 0 : fail_errno(error, "cannot lock ring \"%s\"", ring->name);
     }
     return fail(error, -EBUSY,
                 "another process is stuck publishing to ring \"%s\". Resume or end it, and publish "
@@ -198,6 +200,7 @@ int pxr_ring_pull(pxr_ring *ring, void *buffer, size_t capacity, size_t *bytes, 
         const weight_slot *slot = &state->weights[current % WEIGHT_SLOTS];
         uint64_t stride = atomic_load(&state->weights_capacity);
         uint64_t length = atomic_load(&slot->bytes);
+        errno = EBADMSG;
         bool copied = length <= capacity && length <= stride && stride <= PXR_MAX_MEMORY &&
                       file_read(ring->fd, buffer, length, slot_offset(ring, current, stride));
         /* Pairs with the fence in fill_slot(). */
@@ -208,6 +211,8 @@ int pxr_ring_pull(pxr_ring *ring, void *buffer, size_t capacity, size_t *bytes, 
         if (whole && length > capacity && length <= stride)
             return fail(error, -EINVAL, "the weights are %s and the buffer %s. Use a larger one.",
                         SIZE_TEXT(length), SIZE_TEXT(capacity));
+        if (whole && !copied && errno != EBADMSG)
+            return fail_errno(error, "cannot read the weights of ring \"%s\"", ring->name);
         if (!whole || !copied)
             return fail_damaged(error, ring->name, "its weights cannot be read");
         *bytes = length;

@@ -187,9 +187,14 @@ void fill_disk(const char *path)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     off_t end = 0;
-    for (off_t piece = SHM_BYTES; piece >= (off_t)PAGE_BYTES; piece /= 2)
-        end += fallocate(fd, 0, end, piece) == 0 ? piece : 0;
-    assert_true(fallocate(fd, 0, end, PAGE_BYTES) != 0 && errno == ENOSPC);
+    static const char page[4 * KIB];
+    for (off_t piece = SHM_BYTES; piece >= (off_t)sizeof page; piece /= 2) {
+        while (fallocate(fd, 0, end, piece) == 0)
+            end += piece;
+    }
+    while (pwrite(fd, page, sizeof page, end) > 0)
+        end += sizeof page;
+    assert_int_equal(errno, ENOSPC);
     close(fd);
 }
 

@@ -1,0 +1,94 @@
+#include "lib/space.h"
+
+#include "lib/files.h"
+#include "lib/util.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* In pieces, because tmpfs undoes a whole call when a signal arrives. */
+#define PIECE_BYTES (16 * MIB)
+
+static bool is_unsupported(int number)
+{
+    return number == EOPNOTSUPP || number == ENOSYS;
+}
+
+/* The kernel adds 0 atomically, and where a store of ours would raise SIGBUS it only fails. */
+static bool touch_word(void *word)
+{
+    return syscall(SYS_futex, word, FUTEX_WAKE_OP_PRIVATE, 0, NULL, word,
+                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
+/* posix_fallocate() would read a byte and write it back, over what others wrote in between. */
+static bool allocate_by_touching(int fd, uint64_t offset, uint64_t bytes)
+{
+    struct stat facts;
+    if (fstat(fd, &facts) != 0 ||
+        ((uint64_t)facts.st_size < offset + bytes && ftruncate(fd, (off_t)(offset + bytes)) != 0))
+        return false;
+    uint64_t page = (uint64_t)getpagesize();
+    uint64_t span = offset % page + bytes;
+    uint8_t *pages =
+        mmap(NULL, span, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)(offset / page * page));
+    if (pages == MAP_FAILED)
+        return false;
+    bool touched = true;
+    for (uint64_t at = 0; touched && at < span; at += page)
+        touched = touch_word(pages + at);
+    /* A network file system finds out that it is full only when the pages are sent. */
+    bool reserved = touched && msync(pages, span, MS_SYNC) == 0;
+    int number = errno == EFAULT ? ENOSPC : errno;
+    munmap(pages, span);
+    errno = number;
+    return reserved;
+}
+
+bool file_allocate(int fd, uint64_t offset, uint64_t bytes)
+{
+    for (uint64_t done = 0; done < bytes;) {
+        uint64_t length = min_u64(bytes - done, PIECE_BYTES);
+        if (fallocate(fd, 0, (off_t)(offset + done), (off_t)length) == 0 ||
+            (is_unsupported(errno) && allocate_by_touching(fd, offset + done, length)))
+            done += length;
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+bool file_fill_holes(int fd, uint64_t bytes)
+{
+    /* Hole by hole only where reserving is slow. Elsewhere reserved space may count as holes. */
+    bool at_once = file_has_fallocate(fd);
+    for (uint64_t at = 0; at < bytes;) {
+        off_t hole = lseek(fd, (off_t)at, SEEK_HOLE);
+        off_t data = hole < 0 || at_once ? -1 : lseek(fd, hole, SEEK_DATA);
+        uint64_t start = hole < 0 ? at : (uint64_t)hole;
+        at = data > hole ? min_u64((uint64_t)data, bytes) : bytes;
+        if (!file_allocate(fd, start, excess(at, start)))
+            return false;
+    }
+    return true;
+}
+
+bool file_has_fallocate(int fd)
+{
+    return fallocate(fd, 0, 0, 1) == 0 || !is_unsupported(errno);
+}
+
+bool file_write_zeros(int fd, uint64_t offset, uint64_t bytes)
+{
+    static uint8_t zeros[256 * KIB];
+    for (uint64_t done = 0; done < bytes; done += sizeof zeros) {
+        if (!file_write(fd, zeros, min_u64(bytes - done, sizeof zeros), offset + done))
+            return false;
+    }
+    return true;
+}
