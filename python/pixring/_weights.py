@@ -8,7 +8,7 @@ import copy
 import json
 import math
 import weakref
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from ._read_options import import_torch
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
 _NUMBERS = "biufc"
+_COMPILED = "_orig_mod"  # where torch.compile keeps the module that it wraps
+_PARALLEL = "module"  # the same for DistributedDataParallel and DataParallel
 
 
 def _padding(length: int) -> int:
@@ -103,6 +105,37 @@ def is_module(model: Any) -> bool:
     return True
 
 
+def _spellings(names: Collection[str]) -> list[list[str]]:
+    """These names as they are, and with more and more wrappers left out.
+
+    A model's own layer may be called "module" too, so that is left out last.
+    """
+
+    def without(*wrappers: str) -> list[str]:
+        paths = (name.split(".") for name in names)
+        return [".".join([*(p for p in path if p not in wrappers), leaf]) for *path, leaf in paths]
+
+    outer = uncompiled = without(_COMPILED)
+    while outer and all(name.startswith(f"{_PARALLEL}.") for name in outer):
+        outer = [name.partition(".")[2] for name in outer]
+    return [list(names), uncompiled, outer, without(_COMPILED, _PARALLEL)]
+
+
+def rename_for(state: dict[str, Any], own: Mapping[Any, Any]) -> dict[str, Any]:
+    """`state` under the names that `own` has for its entries, whatever wraps either model."""
+    if state.keys() <= own.keys():
+        return state
+    names = [name for name in own if isinstance(name, str)]
+    best: dict[str, str] = {}
+    for theirs, ours in zip(_spellings(state), _spellings(names), strict=True):
+        given, wanted = dict(zip(theirs, state, strict=True)), dict(zip(ours, names, strict=True))
+        matches = {given[name]: wanted[name] for name in given.keys() & wanted.keys()}
+        is_clear = len(given) == len(state) and len(wanted) == len(names)
+        if is_clear and len(matches) > len(best):
+            best = matches
+    return {best.get(name, name): value for name, value in state.items()}
+
+
 def _check_fits(state: dict[str, Any], current: Mapping[str, Any], same_keys: bool) -> None:
     """load_state_dict() copies what fits before it complains, which would mix two versions."""
     remedy = "Pull into a model like the one that was published."
@@ -138,11 +171,13 @@ def load(packed: AnyArray, model: Any) -> None:
     if is_module(model):
         # Its own dict carries the format versions that torch's layers look for.
         current = copy.copy(model.state_dict())
+        state = rename_for(state, current)
         _check_fits(state, current, same_keys=True)
         for name, value in state.items():
             current[name] = _as_tensor(value) if is_tensor(current[name]) else value
         model.load_state_dict(current)
         return
+    state = rename_for(state, model)
     _check_fits(state, model, same_keys=False)
     for name, value in state.items():
         own = model.get(name)

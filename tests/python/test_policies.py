@@ -1,11 +1,13 @@
 """Weights from the learner to collectors, and inference in the learner."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
 import torch
 from support import NUMBER, frame, in_thread, numbers, play
+from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 import pixring
 from pixring import Array
@@ -77,6 +79,76 @@ def test_a_model_that_does_not_fit_keeps_its_weights_and_the_stamp(make_ring, ot
         ring.pull(other)
     torch.testing.assert_close(dict(other.state_dict()), before)
     assert ring.version == 0
+
+
+class Policy(torch.nn.Module):
+    """It has a layer of its own called "module", as DataParallel has."""
+
+    def __init__(self):
+        super().__init__()
+        self.module, self.head = network(), network()
+
+
+def compiled(model):
+    return torch.compile(model, backend="eager")
+
+
+def with_head(wrap):
+    def wrapped(model):
+        model.head = wrap(model.head)
+        return model
+
+    return wrapped
+
+
+WRAPPERS = {
+    "plain": lambda model: model,
+    "compiled": compiled,
+    "DataParallel": DataParallel,
+    "DDP": DistributedDataParallel,
+    "compiled DDP": lambda model: compiled(DistributedDataParallel(model)),
+    "DDP of compiled": lambda model: DistributedDataParallel(compiled(model)),
+    "compiled head": with_head(compiled),
+    "parallel head": with_head(DataParallel),
+    "compiled twice": lambda model: compiled(with_head(compiled)(model)),
+}
+
+
+@pytest.fixture
+def process_group(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def test_wrappers_on_either_side_do_not_matter(make_ring, process_group):
+    for sent, received, as_dicts in itertools.product(WRAPPERS, WRAPPERS, (False, True)):
+        learner, actor = WRAPPERS[sent](Policy()), WRAPPERS[received](Policy())
+        target = actor.state_dict() if as_dicts else actor
+        with make_ring() as ring:
+            ring.publish(learner.state_dict() if as_dicts else learner)
+            assert ring.pull(target) == 1
+        pulled = target if as_dicts else actor.state_dict()
+        for got, wanted in zip(pulled.values(), learner.state_dict().values(), strict=True):
+            assert torch.equal(got.cpu(), wanted.cpu()), (sent, received)
+
+
+def test_layers_that_differ_only_by_a_wrappers_name_are_not_confused(make_ring):
+    def model():
+        outer = torch.nn.Linear(2, 2)
+        outer.module = torch.nn.Linear(2, 2)
+        return outer
+
+    ring, learner, actor = make_ring(), model(), model()
+    ring.publish(DataParallel(learner))
+    ring.pull(actor)
+    assert_same_weights(actor, learner.cpu())
+    ring.pull(as_published := {})
+    assert list(as_published) == list(DataParallel(learner).state_dict())
+    with pytest.raises(ValueError, match="differ in their keys"):
+        ring.pull(DataParallel(torch.nn.Linear(2, 2)))
 
 
 def test_what_would_need_pickle_is_refused_by_name(make_ring):
