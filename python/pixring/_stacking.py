@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from . import _schema
 from ._convert import AnyArray, as_numpy
 
@@ -38,11 +36,16 @@ def _likely(shape: tuple[int, ...]) -> Stack:
     return Stack()
 
 
+def _same(one: AnyArray, other: AnyArray) -> bool:
+    """The ring compares bytes, so a NaN equals itself."""
+    return bool(((one == other) | ((one != one) & (other != other))).all())
+
+
 def _explains(stack: Stack, before: AnyArray, after: AnyArray) -> bool:
     if stack.axis:
         before, after = before.T, after.T
     shift = len(before) // stack.frames
-    return np.array_equal(before[shift:], after[:-shift])
+    return _same(before[shift:], after[:-shift])
 
 
 class _Poll:
@@ -64,7 +67,7 @@ class _Poll:
         for before, after in zip(befores, afters, strict=True):
             if self.moves == _ENOUGH_MOVES:
                 return
-            if not np.array_equal(before, after):
+            if not _same(before, after):
                 self.moves += 1
                 self.votes.update([s for s in self.votes if _explains(s, before, after)])
 

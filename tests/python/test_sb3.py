@@ -19,74 +19,25 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
 from support import exists, run_python
-from test_record_support import Chase, stacking
+from test_record_support import stacking
+from test_sb3_support import (
+    ARRAYS,
+    FRAMES,
+    TWO,
+    add_numbered,
+    assert_equal_buffers,
+    assert_same,
+    chase,
+    feed,
+    learn,
+    learn_both,
+    make,
+    numbered,
+    samples,
+)
 
+from pixring import Ring
 from pixring.sb3 import ReplayBuffer
-
-ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
-FRAMES = spaces.Box(0, 255, (4, 36, 36), np.uint8)
-TWO = spaces.Discrete(2)
-
-
-def chase(n_envs=1, **options):
-    return make_vec_env(Chase, n_envs, seed=0, env_kwargs=options)
-
-
-def assert_same(ours, theirs):
-    if isinstance(theirs, dict):
-        assert ours.keys() == theirs.keys()
-        for key in theirs:
-            assert_same(ours[key], theirs[key])
-    elif theirs is None:
-        assert ours is None
-    else:
-        np.testing.assert_array_equal(np.asarray(ours), np.asarray(theirs), strict=True)
-
-
-def samples(buffer, env=None):
-    np.random.seed(5)
-    return buffer.sample(200, env=env)
-
-
-def assert_equal_buffers(ours, theirs, env=None):
-    for name in ("pos", "full", "buffer_size"):
-        assert getattr(ours, name) == getattr(theirs, name)
-    assert ours.size() == theirs.size()
-    for name in ARRAYS:
-        assert_same(getattr(ours, name), getattr(theirs, name))
-    got, wanted = samples(ours, env), samples(theirs, env)
-    assert type(got) is type(wanted)
-    assert_same(got._asdict(), wanted._asdict())
-
-
-def learn(algorithm, policy, env, buffer_class=None, steps=300, **options):
-    options = {"buffer_size": 200, "learning_starts": 10**6, **options}
-    options["policy_kwargs"] = {"net_arch": [16]}
-    model = algorithm(policy, env, replay_buffer_class=buffer_class, seed=1, **options)
-    return model.learn(steps)
-
-
-def learn_both(algorithm, policy, make_env, **options):
-    return [learn(algorithm, policy, make_env(), kind, **options) for kind in (ReplayBuffer, None)]
-
-
-def feed(env, steps, *targets):
-    """Random play into each buffer, as SB3's algorithms store it."""
-    rng = np.random.default_rng(0)
-    obs = env.reset().copy()
-    for _ in range(steps):
-        action = rng.integers(0, 2, env.num_envs)
-        after, reward, done, infos = env.step(action)
-        next_obs = after.copy()
-        for i in np.flatnonzero(done):
-            next_obs[i] = infos[i]["terminal_observation"]
-        for buffer in targets:
-            buffer.add(obs, next_obs, action, reward, done, infos)
-        obs = after.copy()
-
-
-def make(kind, env, size=200, **options):
-    return kind(size, env.observation_space, env.action_space, "cpu", env.num_envs, **options)
 
 
 def test_atari_transitions_equal_sb3s_in_a_thirtieth_of_the_memory():
@@ -172,6 +123,38 @@ def test_stacking_is_found_after_a_still_start_and_a_late_change_loses_nothing()
             buffer.add(obs, next_obs, np.array(1), 0.5, False, [{}])
     assert stacking(ours.ring) == [(3, 0)]
     assert_equal_buffers(ours, theirs)
+
+
+@pytest.mark.parametrize("moves", [True, False], ids=["moving", "still at first"])
+def test_a_nan_pixel_costs_no_memory(moves):
+    frames = np.random.default_rng(0).random((64, 64, 64), np.float32)
+    frames[: 0 if moves else 20] = 0
+    used = []
+    for pixel in (0, np.nan):
+        frames[:, 0, 0] = pixel
+        buffer = ReplayBuffer(60, spaces.Box(0, 1, (4, 64, 64), np.float32), TWO, "cpu")
+        for i in range(60):
+            buffer.add(frames[i : i + 4], frames[i + 1 : i + 5], np.array(1), 0.0, False, [{}])
+        assert_same(buffer.observations[:, 0, 0], frames[:60])
+        assert stacking(buffer.ring) == [(4, 0)]
+        used.append(buffer.ring.stats()["bytes_used"])
+    assert used[0] == used[1]
+
+
+def test_an_interrupt_while_the_stacking_is_corrected_loses_no_step(monkeypatch):
+    ours, theirs = numbered(ReplayBuffer, 0), numbered(buffers.ReplayBuffer, 12)
+    opened, vector_writer = itertools.count(), Ring.vector_writer
+
+    def interrupted_the_second_time(*arguments):
+        if next(opened) == 1:
+            raise KeyboardInterrupt
+        return vector_writer(*arguments)
+
+    monkeypatch.setattr(Ring, "vector_writer", interrupted_the_second_time)
+    add_numbered(ours, [0])  # which shows that this is no RGB image
+    with pytest.raises(KeyboardInterrupt):
+        ours.sample(1)
+    assert_equal_buffers(add_numbered(ours, range(1, 12)), theirs)
 
 
 @pytest.mark.parametrize("normalized", [False, True])
@@ -358,14 +341,17 @@ def test_a_bad_step_is_refused_by_name_and_changes_nothing():
         ({"n_steps": 0}, "n_steps"),
         ({"gamma": 1.5}, "gamma"),
         ({"codec": "jpeg"}, "codec"),
+        ({"codec": "zstd", "level": 99, "memory": "256MiB"}, "level"),
+        ({"buffer_size": 2**40}, "capacity"),
         ({"memory": "1KiB"}, "memory"),
         ({"memory": "256KiB", "n_envs": 64}, "n_envs"),
         ({"n_sampled_goal": 4}, "n_sampled_goal"),
     ],
 )
 def test_what_cannot_be_served_is_refused_at_construction(options, named):
+    usual = {"buffer_size": 1000, "observation_space": FRAMES, "action_space": TWO}
     with pytest.raises((TypeError, ValueError), match=named):
-        ReplayBuffer(1000, **{"observation_space": FRAMES, "action_space": TWO, **options})
+        ReplayBuffer(**usual | options)
 
 
 def test_a_missing_library_says_what_to_install():
