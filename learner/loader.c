@@ -16,7 +16,8 @@ struct pxr_loader {
     pipeline stages;
     prefetcher *ahead; /* started by the first next() */
     slot slots[PXR_MAX_PREFETCH + 1];
-    slot *current;
+    slot *current; /* what expand decodes */
+    slot *offered; /* staged and not yet accepted. The selector has moved past it */
 
     pthread_mutex_t releasing;
     cursor_list unreleased;
@@ -155,6 +156,13 @@ void pxr_loader_close(pxr_loader *self)
     free(self);
 }
 
+void pxr_loader_abandon(pxr_loader *self)
+{
+    if (self)
+        self->unreleased.count = 0;
+    pxr_loader_close(self);
+}
+
 uint32_t pxr_loader_output_count(const pxr_loader *self)
 {
     return (uint32_t)self->how.outputs.count;
@@ -188,6 +196,12 @@ static int check_call(const pxr_loader *self, bool suits, const char *problem, p
     return suits ? 0 : fail(error, -EINVAL, "%s", problem);
 }
 
+/* A clear voids the steps that were staged before it. It leaves requests standing. */
+static bool was_cleared(const pxr_loader *self, const slot *staged)
+{
+    return staged->clears != ring_clears(self->ring) && self->how.options.read != PXR_READ_REQUESTS;
+}
+
 static int take_prefetched(pxr_loader *self, waiter *wait, slot **taken, pxr_error *error)
 {
     int64_t deadline = wait->deadline ? wait->deadline : clock_deadline(wait->timeout);
@@ -195,19 +209,15 @@ static int take_prefetched(pxr_loader *self, waiter *wait, slot **taken, pxr_err
                              : prefetcher_start(&self->stages, self->slots,
                                                 (uint32_t)self->how.options.prefetch + 1,
                                                 &self->ahead, error);
-    /* A clear voids the steps that were staged before it. It leaves requests standing. */
     while (!status && !(status = prefetcher_take(self->ahead, deadline, taken, error)) &&
-           (*taken)->clears != ring_clears(self->ring) &&
-           self->how.options.read != PXR_READ_REQUESTS) {
+           was_cleared(self, *taken)) {
     }
     return status;
 }
 
-static void deliver(pxr_loader *self, slot *staged, pxr_batch *batch)
+static void present(pxr_loader *self, slot *staged, pxr_batch *batch)
 {
     self->current = staged;
-    self->batches++;
-    self->staged_bytes += staged->bytes;
     pxr_batch full = {.rows = staged->rows,
                       .length = staged->length,
                       .steps = staged->steps,
@@ -216,21 +226,16 @@ static void deliver(pxr_loader *self, slot *staged, pxr_batch *batch)
         struct_export(batch, &full, sizeof full);
 }
 
-static int hold_until_released(pxr_loader *self, const slot *staged, pxr_error *error)
+static void count_current(pxr_loader *self)
 {
-    size_t count = staged->releases.count;
-    if (!array_reserve(&self->unreleased, self->unreleased.count + staged->releases.capacity))
-        return fail_no_memory(error, "a batch");
-    for (size_t i = 0; i < count; i++)
-        self->unreleased.items[self->unreleased.count++] = staged->releases.items[i];
-    return 0;
+    self->batches++;
+    self->staged_bytes += self->current->bytes;
 }
 
-int pxr_loader_next(pxr_loader *self, double timeout, pxr_batch *batch, pxr_error *error)
+int pxr_loader_peek(pxr_loader *self, double timeout, pxr_batch *batch, pxr_error *error)
 {
     const pxr_read_options *options = &self->how.options;
     waiter wait = {.timeout = timeout};
-    slot *staged = self->slots;
     int status = check_call(self, options->read != PXR_READ_GATHER,
                             "this loader gathers. Call pxr_loader_gather() with an index.", error);
     if (status)
@@ -238,20 +243,44 @@ int pxr_loader_next(pxr_loader *self, double timeout, pxr_batch *batch, pxr_erro
     self->current = NULL;
     if (!options->manual_release)
         release_delivered(self);
+    if (self->offered && was_cleared(self, self->offered))
+        self->offered = NULL;
+    slot *staged = self->offered ? self->offered : self->slots;
     status = limiter_admit_reader(&self->seat, &wait, error);
     if (!status && !self->how.from_queue && ring_is_shut_down(self->ring))
         status = fail_finished(self->ring, error);
-    if (!status)
+    if (!status && !self->offered)
         status = options->prefetch ? take_prefetched(self, &wait, &staged, error)
                                    : pipeline_fill(&self->stages, staged, &wait, NULL, 0, error);
-    if (!status)
-        status = hold_until_released(self, staged, error);
     if (status)
         return status;
-    if (options->read != PXR_READ_REQUESTS)
-        reader_count_delivered(&self->seat, staged->steps);
-    deliver(self, staged, batch);
+    self->offered = staged;
+    /* Here, so that accepting cannot fail. */
+    if (!array_reserve(&self->unreleased, self->unreleased.count + staged->releases.capacity))
+        return fail_no_memory(error, "a batch");
+    present(self, staged, batch);
     return 0;
+}
+
+void pxr_loader_accept(pxr_loader *self)
+{
+    const slot *staged = self->offered;
+    if (!staged || !self->current || self->forks != fork_generation)
+        return;
+    self->offered = NULL;
+    for (size_t i = 0; i < staged->releases.count; i++)
+        self->unreleased.items[self->unreleased.count++] = staged->releases.items[i];
+    if (self->how.options.read != PXR_READ_REQUESTS)
+        reader_count_delivered(&self->seat, staged->steps);
+    count_current(self);
+}
+
+int pxr_loader_next(pxr_loader *self, double timeout, pxr_batch *batch, pxr_error *error)
+{
+    int status = pxr_loader_peek(self, timeout, batch, error);
+    if (!status)
+        pxr_loader_accept(self);
+    return status;
 }
 
 int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_batch *batch,
@@ -265,9 +294,11 @@ int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_
         return status;
     self->current = NULL;
     status = pipeline_fill(&self->stages, self->slots, &wait, index, count, error);
-    if (!status)
-        deliver(self, self->slots, batch);
-    return status;
+    if (status)
+        return status;
+    present(self, self->slots, batch);
+    count_current(self);
+    return 0;
 }
 
 int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *stream, pxr_error *error)

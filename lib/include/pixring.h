@@ -41,6 +41,7 @@ extern "C" {
 #define PXR_MAX_STREAMS 4096
 #define PXR_MAX_THREADS 64
 #define PXR_MAX_PREFETCH 64
+#define PXR_MAX_WEIGHTS_VERSION UINT32_MAX
 #define PXR_MAX_NAME 200              /* bytes in a ring's name */
 #define PXR_MAX_FIELD_NAME 255        /* bytes in a field's name */
 #define PXR_MAX_METADATA (1U << 20)   /* bytes of schema metadata */
@@ -335,7 +336,10 @@ PXR_API int pxr_ring_await_weights(pxr_ring *ring, uint64_t after, double timeou
 PXR_API int pxr_ring_pull(pxr_ring *ring, void *buffer, size_t capacity, size_t *bytes,
                           uint64_t *version, pxr_error *error);
 
-/** The version of the weights that this process acts with, which its steps are stamped with. */
+/**
+ * The version of the weights that this process acts with, which its steps are stamped with. A step
+ * has room for versions up to PXR_MAX_WEIGHTS_VERSION.
+ */
 PXR_API uint64_t pxr_ring_version(const pxr_ring *ring);
 PXR_API void pxr_ring_set_version(pxr_ring *ring, uint64_t version);
 
@@ -463,7 +467,7 @@ PXR_API int pxr_vector_writer_reset(pxr_vector_writer *writer, const void *const
 /**
  * Store one step per environment. `index`, unless NULL, gets the tickets, or -1 where the call
  * was an automatic reset. Bad input writes nothing. After a failed wait some environments may be
- * written already: repeat the same call to finish it, or reset all.
+ * written already: repeat the same call to finish it, or reset all. Other data gets -EINVAL.
  */
 PXR_API int pxr_vector_writer_step(pxr_vector_writer *writer, const pxr_vector_step *step,
                                    double timeout, int64_t *index, pxr_error *error);
@@ -595,6 +599,9 @@ PXR_API int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr
 /** Wait for the loader's device work, release the steps it delivered, and free it. */
 PXR_API void pxr_loader_close(pxr_loader *loader);
 
+/** Close without releasing: the steps that the loader still holds go to the next consumer. */
+PXR_API void pxr_loader_abandon(pxr_loader *loader);
+
 PXR_API uint32_t pxr_loader_output_count(const pxr_loader *loader);
 PXR_API int pxr_loader_output(const pxr_loader *loader, uint32_t index, pxr_output *output,
                               pxr_error *error);
@@ -609,6 +616,14 @@ PXR_API int pxr_loader_find_output(const pxr_loader *loader, uint32_t part, int3
  *   -ENOBUFS  writers are blocked and nothing can be delivered
  */
 PXR_API int pxr_loader_next(pxr_loader *loader, double timeout, pxr_batch *batch, pxr_error *error);
+
+/**
+ * pxr_loader_next() in two halves, for a caller that can fail before it has used the batch. A
+ * peeked batch can be expanded, but is not delivered: next and peek give it again, and release and
+ * close leave its steps in the queue. Accepting delivers it, and does nothing if there is none.
+ */
+PXR_API int pxr_loader_peek(pxr_loader *loader, double timeout, pxr_batch *batch, pxr_error *error);
+PXR_API void pxr_loader_accept(pxr_loader *loader);
 
 /** Stage exactly these steps, on a GATHER loader. Fails with -ERANGE for one that is not held. */
 PXR_API int pxr_loader_gather(pxr_loader *loader, const int64_t *index, size_t count,

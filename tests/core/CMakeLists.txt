@@ -6,6 +6,10 @@ foreach(suite allocations corners property protocol races)
   target_link_libraries(test_${suite} PRIVATE script)
 endforeach()
 
+pixring_add_test(test_handover test_handover.c)
+target_link_libraries(test_handover PRIVATE script)
+target_link_options(test_handover PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray)
+
 if(TARGET standin)
   add_test(NAME test_property_cuda COMMAND test_property cuda)
   set_tests_properties(test_property_cuda PROPERTIES
