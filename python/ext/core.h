@@ -47,6 +47,7 @@ typedef struct handle {
     PyObject ob_base;
     void *pointer; /* NULL once it is freed */
     void (*destroy)(void *pointer);
+    void (*finish)(void *pointer); /* takes the place of `destroy` in a clean close(), or NULL */
     enum handle_kind kind;
     bool open;
     unsigned users;       /* calls in progress */
@@ -55,6 +56,7 @@ typedef struct handle {
     pid_t publisher;       /* the process that published through this ring, or 0 */
     struct handle *ring;   /* that it was made from, or NULL */
     struct values *values; /* for handles that take steps or replies, or NULL */
+    uint64_t completed;    /* a writer's calls that stored their steps */
     struct handle *previous, *next;
 } handle;
 
@@ -75,8 +77,19 @@ int handle_raise_closed(const handle *self);
 /* Give up `pointer` without destroying it. */
 void *handle_detach(handle *self);
 
-/* Turn the ring's notice, if it has one, into a RuntimeWarning. */
+/*
+ * Turn the ring's notice, if it has one, into a RuntimeWarning. That may raise, so a writer does it
+ * before it writes.
+ */
 int handle_warn(handle *self, int stack_level);
+
+/* The getter of a writer's `completed`. */
+PyObject *handle_completed(handle *self, void *closure);
+#define COMPLETED_PROPERTY                                                                         \
+    {                                                                                              \
+        "completed", (getter)handle_completed, NULL,                                               \
+            "How many calls of step and add have stored their steps.", NULL                        \
+    }
 
 /* ---- wait.c ---- */
 

@@ -188,8 +188,26 @@ static void handle_dealloc(handle *self)
 
 static PyObject *handle_close(handle *self, PyObject *Py_UNUSED(ignored))
 {
+    for (handle *each = open_handles; each; each = each->next) {
+        if ((each == self || each->ring == self) && each->finish && !is_dying(each))
+            each->destroy = each->finish;
+    }
     close_with_children(self);
     return Py_NewRef(Py_None);
+}
+
+static PyObject *handle_keep_steps(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    for (handle *each = open_handles; each; each = each->next) {
+        if (each == self || each->ring == self)
+            each->finish = NULL;
+    }
+    return Py_NewRef(Py_None);
+}
+
+PyObject *handle_completed(handle *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(self->completed);
 }
 
 static PyObject *handle_with(handle *self, PyObject *Py_UNUSED(ignored))
@@ -252,6 +270,7 @@ int add_handle(PyObject *module)
     static PyMethodDef methods[] = {
         {"close", AS_METHOD(handle_close), METH_NOARGS,
          "close($self, /)\n--\n\nEnd its use. A call that waits in another thread raises."},
+        {"_keep_steps", AS_METHOD(handle_keep_steps), METH_NOARGS, NULL},
         {"__enter__", AS_METHOD(handle_with), METH_NOARGS, NULL},
         {"__exit__", AS_METHOD(handle_close), METH_VARARGS, NULL},
         {"__reduce__", AS_METHOD(handle_reduce), METH_NOARGS, NULL},

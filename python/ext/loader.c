@@ -10,8 +10,12 @@ typedef struct loader {
     handle base;
     pxr_batch staged;
     bool on_host;
+    bool handing_over;    /* a call of __next__ is in progress */
     size_t fallback_told; /* bytes of the fallback text that were warned about */
 } loader;
+
+static PyTypeObject *loader_type;
+static PyObject *peek_name, *own_handle_name; /* interned, so that a batch makes no new text */
 
 static int warn_of_fallback(loader *self, int stack_level)
 {
@@ -59,8 +63,13 @@ static int try_next(void *pointer, void *batch, double timeout, pxr_error *error
     return pxr_loader_next(pointer, timeout, batch, error);
 }
 
+static int try_peek(void *pointer, void *batch, double timeout, pxr_error *error)
+{
+    return pxr_loader_peek(pointer, timeout, batch, error);
+}
+
 /* Returns (rows, length, the requests' tokens or None). */
-static PyObject *loader_next(loader *self, PyObject *argument)
+static PyObject *stage(loader *self, attempt try_once, PyObject *argument)
 {
     double timeout;
     if (!PyArg_Parse(argument, "d", &timeout) || handle_enter(&self->base) < 0)
@@ -68,11 +77,56 @@ static PyObject *loader_next(loader *self, PyObject *argument)
     pxr_batch *batch = &self->staged;
     *batch = (pxr_batch)PXR_BATCH_INIT;
     PyObject *staged = NULL;
-    if (wait_for(&self->base, try_next, batch, timeout, false) == 0)
+    if (wait_for(&self->base, try_once, batch, timeout, false) == 0)
         staged = Py_BuildValue("IIy#", batch->rows, batch->length, (const char *)batch->tokens,
                                (Py_ssize_t)(batch->rows * sizeof *batch->tokens));
     handle_leave(&self->base);
     return staged;
+}
+
+static PyObject *loader_next(loader *self, PyObject *timeout)
+{
+    return stage(self, try_next, timeout);
+}
+
+static PyObject *loader_peek(loader *self, PyObject *timeout)
+{
+    return stage(self, try_peek, timeout);
+}
+
+static PyObject *hand_over(loader *self, PyObject *iterator)
+{
+    if (self->handing_over)
+        return PyErr_Format(PyExc_RuntimeError, "this loader is in use by another call. Give each "
+                                                "thread a loader of its own.");
+    self->handing_over = true;
+    PyObject *batch = PyObject_CallMethodObjArgs(iterator, peek_name, NULL);
+    /* A pending signal would otherwise be raised in the caller, before it has stored the batch. */
+    bool failed = !batch || PyErr_CheckSignals() < 0 || handle_enter(&self->base) < 0;
+    self->handing_over = false;
+    if (failed) {
+        Py_XDECREF(batch);
+        return NULL;
+    }
+    pxr_loader_accept(self->base.pointer);
+    handle_leave(&self->base);
+    return batch;
+}
+
+/*
+ * pixring.Loader's __next__. Any line of Python can raise, so Python only builds the batch that was
+ * peeked at. It is accepted here, where nothing can fail before the caller has it.
+ */
+static PyObject *batches_next(PyObject *iterator)
+{
+    PyObject *own = PyObject_CallMethodObjArgs(iterator, own_handle_name, NULL);
+    if (!own)
+        return NULL;
+    PyObject *batch = Py_IS_TYPE(own, loader_type)
+                          ? hand_over((loader *)own, iterator)
+                          : PyErr_Format(PyExc_SystemError, "a loader has no handle");
+    Py_DECREF(own);
+    return batch;
 }
 
 static PyObject *loader_gather(loader *self, PyObject *array)
@@ -231,6 +285,11 @@ static void destroy_loader(void *pointer)
     pxr_loader_close(pointer);
 }
 
+static void abandon_loader(void *pointer)
+{
+    pxr_loader_abandon(pointer);
+}
+
 static int open_loader(loader *self, handle *ring, const pxr_read_options *options)
 {
     pxr_loader *opened;
@@ -243,7 +302,9 @@ static int open_loader(loader *self, handle *ring, const pxr_read_options *optio
         return -1;
     }
     self->on_host = options->device == PXR_HOST;
-    return handle_adopt(&self->base, HANDLE_LOADER, opened, destroy_loader, ring);
+    self->base.finish = destroy_loader;
+    return handle_adopt(&self->base, HANDLE_LOADER, opened,
+                        options->manual_release ? abandon_loader : destroy_loader, ring);
 }
 
 static int loader_init(loader *self, PyObject *arguments, PyObject *keywords)
@@ -284,6 +345,7 @@ int add_loader(PyObject *module)
         {"warn", AS_METHOD(loader_warn), METH_O, NULL},
         {"outputs", AS_METHOD(loader_outputs), METH_NOARGS, NULL},
         {"next", AS_METHOD(loader_next), METH_O, NULL},
+        {"peek", AS_METHOD(loader_peek), METH_O, NULL},
         {"gather", AS_METHOD(loader_gather), METH_O, NULL},
         {"expand", AS_METHOD(loader_expand), METH_VARARGS, NULL},
         {"release", AS_METHOD(loader_release), METH_NOARGS, NULL},
@@ -294,5 +356,11 @@ int add_loader(PyObject *module)
     };
     static PyType_Slot slots[] = {{Py_tp_init, loader_init}, {Py_tp_methods, methods}, {0, NULL}};
     static PyType_Spec spec = {"pixring._core.Loader", sizeof(loader), 0, 0, slots};
-    return add_type(module, &spec, handle_type) ? 0 : -1;
+    static PyType_Slot batches_slots[] = {{Py_tp_iternext, batches_next}, {0, NULL}};
+    static PyType_Spec batches_spec = {"pixring._core.Batches", sizeof(PyObject), 0,
+                                       Py_TPFLAGS_BASETYPE, batches_slots};
+    peek_name = PyUnicode_InternFromString("_peek");
+    own_handle_name = peek_name ? PyUnicode_InternFromString("_own_handle") : NULL;
+    loader_type = own_handle_name ? add_type(module, &spec, handle_type) : NULL;
+    return loader_type && add_type(module, &batches_spec, NULL) ? 0 : -1;
 }

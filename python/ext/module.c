@@ -118,15 +118,18 @@ static int add_constants(PyObject *module)
 {
     static const struct {
         const char *name;
-        long value;
+        long long value;
     } constants[] = {
         {"MAX_FIELDS", PXR_MAX_FIELDS},
         {"MAX_FIELD_NAME", PXR_MAX_FIELD_NAME},
-
+        {"MAX_WEIGHTS_VERSION", PXR_MAX_WEIGHTS_VERSION},
         {"HOST", PXR_HOST},
     };
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++) {
-        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+        PyObject *value = PyLong_FromLongLong(constants[i].value);
+        int code = PyModule_AddObjectRef(module, constants[i].name, value);
+        Py_XDECREF(value);
+        if (code < 0)
             return -1;
     }
     return PyModule_AddStringConstant(module, "VERSION", pxr_version());

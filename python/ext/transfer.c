@@ -88,6 +88,11 @@ typedef struct packet_call {
     size_t bytes;
 } packet_call;
 
+typedef struct exporter {
+    handle base;
+    packet_call call; /* has a packet until Python has its copy: its steps have left the queue */
+} exporter;
+
 static void destroy_exporter(void *pointer)
 {
     pxr_exporter_close(pointer);
@@ -103,12 +108,12 @@ static PyObject *open_exporter(PyObject *Py_UNUSED(module), PyObject *arguments)
     handle *ring;
     if (!PyArg_ParseTuple(arguments, "O!", ring_type, &ring) || handle_enter(ring) < 0)
         return NULL;
-    pxr_exporter *exporter;
+    pxr_exporter *opened;
     pxr_error error;
-    int code = pxr_exporter_open(ring->pointer, &exporter, &error);
+    int code = pxr_exporter_open(ring->pointer, &opened, &error);
     handle_leave(ring);
     return code < 0 ? raise_error(code, &error)
-                    : wrap(exporter_type, exporter, destroy_exporter, ring);
+                    : wrap(exporter_type, opened, destroy_exporter, ring);
 }
 
 static PyObject *open_importer(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -128,10 +133,9 @@ static int try_export(void *pointer, void *context, double timeout, pxr_error *e
 {
     packet_call *call = context;
     int code = pxr_exporter_next(pointer, call->steps, timeout, &call->packet, &call->bytes, error);
-    if (code != -ENODATA)
-        return code;
-    call->packet = NULL;
-    return 0;
+    if (code < 0)
+        call->packet = NULL;
+    return code == -ENODATA ? 0 : code;
 }
 
 static int try_import(void *pointer, void *context, double timeout, pxr_error *error)
@@ -140,16 +144,20 @@ static int try_import(void *pointer, void *context, double timeout, pxr_error *e
     return pxr_importer_write(pointer, call->packet, call->bytes, timeout, &call->steps, error);
 }
 
-static PyObject *exporter_next(handle *self, PyObject *arguments)
+static PyObject *exporter_next(exporter *self, PyObject *arguments)
 {
-    packet_call call = {.steps = 1};
+    unsigned long long steps = 1;
     double timeout = PXR_FOREVER;
-    if (!PyArg_ParseTuple(arguments, "|Kd", &call.steps, &timeout) || handle_enter(self) < 0)
+    if (!PyArg_ParseTuple(arguments, "|Kd", &steps, &timeout) || handle_enter(&self->base) < 0)
         return NULL;
+    packet_call *call = &self->call;
+    call->steps = steps;
     PyObject *packet = NULL;
-    if (wait_for(self, try_export, &call, timeout, false) == 0)
-        packet = Py_BuildValue("y#", call.packet, (Py_ssize_t)call.bytes);
-    handle_leave(self);
+    if (call->packet || wait_for(&self->base, try_export, call, timeout, false) == 0)
+        packet = Py_BuildValue("y#", call->packet, (Py_ssize_t)call->bytes);
+    if (packet)
+        call->packet = NULL;
+    handle_leave(&self->base);
     return packet;
 }
 
@@ -166,13 +174,15 @@ static PyObject *importer_write(handle *self, PyObject *arguments)
         handle_leave(self);
     }
     PyBuffer_Release(&packet);
-    return code < 0 || handle_warn(self, 1) < 0 ? NULL : PyLong_FromUnsignedLongLong(call.steps);
+    /* Notices are left to the ring's readers: a warning that raised here would end the relay. */
+    return code < 0 ? NULL : PyLong_FromUnsignedLongLong(call.steps);
 }
 
-static PyTypeObject *add_transfer_type(PyObject *module, const char *name, PyMethodDef *methods)
+static PyTypeObject *add_transfer_type(PyObject *module, const char *name, int bytes,
+                                       PyMethodDef *methods)
 {
     PyType_Slot slots[] = {{Py_tp_methods, methods}, {0, NULL}};
-    PyType_Spec spec = {name, sizeof(handle), 0, 0, slots};
+    PyType_Spec spec = {name, bytes, 0, 0, slots};
     return PyErr_Occurred() ? NULL : add_type(module, &spec, handle_type);
 }
 
@@ -198,8 +208,11 @@ int add_transfers(PyObject *module)
         {"open_importer", open_importer, METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
-    snapshot_type = add_transfer_type(module, "pixring._core.Snapshot", snapshot_methods);
-    exporter_type = add_transfer_type(module, "pixring._core.Exporter", exporter_methods);
-    importer_type = add_transfer_type(module, "pixring._core.Importer", importer_methods);
+    snapshot_type =
+        add_transfer_type(module, "pixring._core.Snapshot", sizeof(handle), snapshot_methods);
+    exporter_type =
+        add_transfer_type(module, "pixring._core.Exporter", sizeof(exporter), exporter_methods);
+    importer_type =
+        add_transfer_type(module, "pixring._core.Importer", sizeof(handle), importer_methods);
     return importer_type ? PyModule_AddFunctions(module, functions) : -1;
 }

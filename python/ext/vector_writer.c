@@ -44,7 +44,7 @@ static PyObject *vector_step(vector_writer *self, PyObject *arguments)
         return NULL;
     if (index_bytes != self->count * sizeof(int64_t))
         return PyErr_Format(PyExc_SystemError, "the index array has the wrong size");
-    if (handle_enter(&self->base) < 0)
+    if (handle_warn(&self->base, 2) < 0 || handle_enter(&self->base) < 0)
         return NULL;
     values *given = self->base.values;
     Py_ssize_t rows = self->count;
@@ -70,14 +70,16 @@ static PyObject *vector_step(vector_writer *self, PyObject *arguments)
             call.step.final_values = values_pointers(given, BANK_SECOND);
         failed = wait_for(&self->base, try_vector_step, &call, self->timeout, self->quick) < 0;
     }
+    self->base.completed += !failed;
     handle_leave(&self->base);
-    return failed || handle_warn(&self->base, 2) < 0 ? NULL : Py_NewRef(Py_None);
+    return failed ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *vector_reset(vector_writer *self, PyObject *arguments)
 {
     PyObject *obs, *mask;
-    if (!PyArg_ParseTuple(arguments, "OO", &obs, &mask) || handle_enter(&self->base) < 0)
+    if (!PyArg_ParseTuple(arguments, "OO", &obs, &mask) || handle_warn(&self->base, 2) < 0 ||
+        handle_enter(&self->base) < 0)
         return NULL;
     values *given = self->base.values;
     bool failed =
@@ -85,7 +87,7 @@ static PyObject *vector_reset(vector_writer *self, PyObject *arguments)
         (mask != Py_None && values_load_scalar(given, SCALAR_MASK, mask, self->count) < 0) ||
         wait_for(&self->base, try_vector_reset, given, self->timeout, self->quick) < 0;
     handle_leave(&self->base);
-    return failed || handle_warn(&self->base, 2) < 0 ? NULL : Py_NewRef(Py_None);
+    return failed ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *vector_flush(handle *self, PyObject *Py_UNUSED(ignored))
@@ -171,7 +173,13 @@ int add_vector_writer(PyObject *module)
         {"_streams", AS_METHOD(vector_streams), METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
-    static PyType_Slot slots[] = {{Py_tp_init, vector_init}, {Py_tp_methods, methods}, {0, NULL}};
+    static PyGetSetDef properties[] = {COMPLETED_PROPERTY, {NULL, NULL, NULL, NULL, NULL}};
+    static PyType_Slot slots[] = {
+        {Py_tp_init, vector_init},
+        {Py_tp_methods, methods},
+        {Py_tp_getset, properties},
+        {0, NULL},
+    };
     static PyType_Spec spec = {"pixring._core.VectorWriter", sizeof(vector_writer), 0,
                                Py_TPFLAGS_BASETYPE, slots};
     return add_type(module, &spec, handle_type) ? 0 : -1;

@@ -155,7 +155,7 @@ static int load_step(values *given, PyObject *const *bound, step_call *call)
 static PyObject *write_step(writer *self, const signature *form, PyObject *const *arguments,
                             Py_ssize_t count, PyObject *names)
 {
-    if (handle_enter(&self->base) < 0)
+    if (handle_warn(&self->base, 1) < 0 || handle_enter(&self->base) < 0)
         return NULL;
     values *given = self->base.values;
     PyObject *bound[ARGUMENT_COUNT] = {NULL};
@@ -163,8 +163,9 @@ static PyObject *write_step(writer *self, const signature *form, PyObject *const
     bool failed = bind_arguments(given, form, arguments, count, names, bound) < 0 ||
                   load_step(given, bound, &call) < 0 ||
                   wait_for(&self->base, try_step, &call, self->timeout, self->quick) < 0;
+    self->base.completed += !failed;
     handle_leave(&self->base);
-    return failed || handle_warn(&self->base, 1) < 0 ? NULL : PyLong_FromLongLong(call.index);
+    return failed ? NULL : PyLong_FromLongLong(call.index);
 }
 
 static PyObject *writer_step(writer *self, PyObject *const *arguments, Py_ssize_t count,
@@ -184,13 +185,13 @@ static PyObject *writer_reset(writer *self, PyObject *arguments, PyObject *keywo
     static char *names[] = {"obs", NULL};
     PyObject *obs;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:reset", names, &obs) ||
-        handle_enter(&self->base) < 0)
+        handle_warn(&self->base, 1) < 0 || handle_enter(&self->base) < 0)
         return NULL;
     values *given = self->base.values;
     bool failed = values_load_observation(given, BANK_MAIN, obs, NO_ROWS) < 0 ||
                   wait_for(&self->base, try_reset, given, self->timeout, self->quick) < 0;
     handle_leave(&self->base);
-    return failed || handle_warn(&self->base, 1) < 0 ? NULL : Py_NewRef(Py_None);
+    return failed ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *writer_flush(writer *self, PyObject *Py_UNUSED(ignored))
@@ -274,6 +275,7 @@ int add_writer(PyObject *module)
     };
     static PyGetSetDef properties[] = {
         {"stream", (getter)writer_stream, NULL, "The stream's id, which is never reused.", NULL},
+        COMPLETED_PROPERTY,
         {NULL, NULL, NULL, NULL, NULL},
     };
     static PyType_Slot slots[] = {

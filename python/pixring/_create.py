@@ -1,7 +1,6 @@
 """From the options of a ring, as users give them, to a handle."""
 
 import math
-import os
 from typing import Any
 
 from . import _core, _options, _schema
@@ -36,7 +35,7 @@ def create(
     ratio = 0.0 if replay_ratio is None else _options.real("replay_ratio", replay_ratio)
     if replay_ratio is not None and not 0 < ratio < math.inf:
         raise ValueError(f"replay_ratio must be above 0, or None for no limit, not {replay_ratio}.")
-    backing: dict[str, Any] = {} if path is None else {"path": os.fsencode(path)}
+    backing: dict[str, Any] = {} if path is None else {"path": _options.path("path", path)}
     handle = _core.create_ring(
         schema.fields,
         schema.metadata,

@@ -1,8 +1,8 @@
 """Loaders: iterators of batches."""
 
 import contextlib
-import threading
-from typing import Any, NoReturn, Self
+import warnings
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from . import _core, _options, _process, _schema
 from ._batch import Batch, Request
@@ -16,8 +16,8 @@ _NAMES = ("transitions", "sequences", "rollouts", "episodes", "gather", "request
 _CACHED_GATHERS = 4
 
 
-class Loader:
-    """An iterator of batches, made by one of Ring's reads. It survives a TimeoutError."""
+class Loader(_core.Batches):
+    """An iterator of batches, made by one of Ring's reads. An exception in next() loses none."""
 
     __module__ = "pixring"
 
@@ -30,52 +30,47 @@ class Loader:
         self._read = read
         self._native = dict(read.native)
         self._kind: int = self._native["read"]
-        self._open()
-        self._handle.warn(4)
+        self._born = _process.moment()
+        for doubt in read.doubts:
+            warnings.warn(doubt, RuntimeWarning, stacklevel=_process.callers_level())
+        self._open(self._native)
 
-    def _open(self) -> None:
+    def _open(self, native: dict[str, Any]) -> None:
         handle = retry_if_gpu_is_full(
-            self._read.device, lambda: _core.Loader(self._ring, self._converter, **self._native)
+            self._read.device, lambda: _core.Loader(self._ring, self._converter, **native)
         )
         try:
             self._outputs = Outputs(handle, self._schema, self._read)
+            handle.warn(_process.callers_level())
         except BaseException:
             handle.close()
             raise
         self._handle = handle
-        self._forks = _process.forks
-        self._turn = threading.Lock()
-        self._staged: tuple[int, int, bytes | None] | None = None
+        self._lineage = _process.lineage
 
     def _own_handle(self) -> _core.Loader:
         """A loader that only samples is opened anew after a fork. The others refuse to work."""
-        if self._forks != _process.forks and not self._handle.closed:
+        if self._lineage is not _process.lineage and not self._handle.closed:
             if self._kind not in (TRANSITIONS, SEQUENCES, GATHER):
                 raise ValueError(
                     f"this loader of {_NAMES[self._kind]} was inherited through fork, and belongs "
                     "to the parent. Pass the ring instead, and make the loader in the child."
                 )
-            self._open()
+            native = self._native.copy()
+            # A seeded gather is a function of its index, in every process.
+            if "seed" in native and self._kind != GATHER:
+                native["seed"] = _process.digest(native["seed"], _process.forks_since(self._born))
+            self._open(native)
         return self._handle
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Batch:
-        handle = self._own_handle()
-        if self._turn.locked():
-            raise RuntimeError(
-                "this loader is in use by another call. Give each thread a loader of its own."
-            )
-        with self._turn:
-            # A queue gives each step once, so a batch that found no memory is offered again.
-            self._staged = self._staged or retry_if_gpu_is_full(
-                self._read.device, handle.next, self._read.timeout
-            )
-            handle.warn(2)
-            batch = self._deliver(*self._staged)
-            self._staged = None
-            return batch
+    def _peek(self) -> Batch:
+        """The next batch. It comes again until __next__, in the extension, has handed it over."""
+        staged = retry_if_gpu_is_full(self._read.device, self._handle.peek, self._read.timeout)
+        self._handle.warn(2)
+        return self._deliver(*staged)
 
     def _deliver(self, rows: int, length: int, tokens: bytes | None) -> Batch:
         leading: tuple[int, ...]
@@ -126,6 +121,8 @@ class Loader:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if exception and exception[0] is not None:
+            self._handle._keep_steps()
         self.close()
 
     def __reduce__(self) -> NoReturn:
@@ -141,10 +138,9 @@ class Server(Loader):
 
     __module__ = "pixring"
 
-    def __next__(self) -> Request:
-        request = super().__next__()
-        assert isinstance(request, Request)
-        return request
+    if TYPE_CHECKING:
+
+        def __next__(self) -> Request: ...
 
     def _deliver(self, rows: int, length: int, tokens: bytes | None) -> Request:
         request = Request(self._outputs.expand((rows,), (rows,)), (rows,))

@@ -38,14 +38,15 @@ def count(
         if not float(value).is_integer():
             raise ValueError(f"{name} must be a whole number, not {value!r}.")
         number = int(value)
-    elif isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
     else:
-        number = operator.index(value)
+        try:
+            number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+        except TypeError:
+            raise TypeError(f"{name} must be a whole number, not {value!r:.80}.") from None
     if number < low:
         raise ValueError(f"{name} must be at least {low}, not {value!r}.")
     if number > high:
-        raise ValueError(f"{name}={value!r} is past the limit. Give a smaller value.")
+        raise ValueError(f"{name}={value!r} is past the limit of {high}. Give a smaller value.")
     return number
 
 
@@ -60,7 +61,10 @@ def real(name: str, value: Any) -> float:
         isinstance(value, bool) or not isinstance(value, numbers.Real)
     ):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    number = float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float. Give a smaller value.") from None
     if number < 0 or math.isnan(number):
         raise ValueError(f"{name} must be 0 or more, not {value!r}.")
     return number
@@ -90,4 +94,17 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> int:
 def ring_name(value: Any) -> str | None:
     if value is not None and not isinstance(value, str):
         raise TypeError(f"name must be text, not {value!r}. Use path= for a ring in a file.")
+    if value is not None and any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
+        raise ValueError(f"name={value!r} has a NUL or is not Unicode. Give plain text.")
     return value
+
+
+def path(name: str, value: Any) -> bytes:
+    """A path as the library takes it. `~` is the home folder, unless a folder here is so named."""
+    try:
+        encoded = os.fsencode(value)
+    except (TypeError, UnicodeError):
+        raise TypeError(f"{name} must be a path, not {value!r:.80}.") from None
+    if b"\0" in encoded:
+        raise ValueError(f"{name}={value!r} has a NUL, which no path can. Take it out.")
+    return encoded if os.path.isdir(encoded.partition(b"/")[0]) else os.path.expanduser(encoded)

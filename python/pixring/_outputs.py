@@ -98,6 +98,7 @@ class Outputs:
             ) from error
 
     def _shape(self, leading: tuple[int, ...], row_leading: tuple[int, ...]) -> None:
+        self._shaped_for = None  # in case an exception leaves the list half made
         self._specs = []
         for output in self._outputs:
             front = row_leading if output.per_row else leading

@@ -1,6 +1,7 @@
-"""What fork and exit mean for this process's rings."""
+"""This process: its forks, its callers, and what its exit means for its rings."""
 
 import atexit
+import hashlib
 import os
 import sys
 import threading
@@ -8,16 +9,47 @@ import threading
 from . import _core
 from ._errors import Closed
 
-forks = 0  # between the first import and this process
+# For each fork between the first import and this process: which of its parent's it was.
+lineage: tuple[int, ...] = ()
+_children = 0
 _watching = False
 
 
-def _count_fork() -> None:
-    global forks
-    forks += 1
+def _count_child() -> None:
+    global _children
+    _children += 1
 
 
-os.register_at_fork(after_in_child=_count_fork)
+def _become_child() -> None:
+    global lineage, _children
+    lineage, _children = (*lineage, _children), 0
+
+
+os.register_at_fork(before=_count_child, after_in_child=_become_child)
+
+
+def moment() -> tuple[int, int]:
+    """For forks_since()."""
+    return len(lineage), _children
+
+
+def forks_since(then: tuple[int, int]) -> tuple[int, ...]:
+    """This process's lineage from a moment in an ancestor, whatever that had forked before."""
+    depth, children = then
+    return (lineage[depth] - children, *lineage[depth + 1 :])
+
+
+def digest(*parts: object) -> int:
+    """64 bits that are the same in every process and every run."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())
+
+
+def callers_level() -> int:
+    """The stacklevel at which a warning from the calling function names the user's line."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pixring."):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def watch_exit() -> None:

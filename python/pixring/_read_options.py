@@ -1,6 +1,6 @@
 """From the options of a read, as users give them, to what the extension takes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -12,6 +12,7 @@ from ._spaces import DTYPE_CODES, dtype_name
 
 FEEDS = ("auto", "uring", "map", "pread")
 _IMAGE_DTYPES = ("float32", "float16", "bfloat16")
+_MIN_IMAGE_SIDE = 16  # a shorter last axis holds colours
 
 EXTRAS_PART = 1 << 2
 _OWN_CHECKS: dict[str, Callable[[str, Any], Any]] = {
@@ -46,6 +47,7 @@ class Read(NamedTuple):
     device: Any  # a torch.device, or None for NumPy
     wanted: frozenset[tuple[int, int]] | None  # (part, field or -1), or None for all
     timeout: float
+    doubts: tuple[str, ...] = ()  # to warn of when a loader is made
 
 
 def resolve(schema: _schema.Schema, read: int, own: dict[str, Any], options: ReadOptions) -> Read:
@@ -88,7 +90,28 @@ def resolve(schema: _schema.Schema, read: int, own: dict[str, Any], options: Rea
             native[name] = _options.choice(name, value, FEEDS)
         else:
             native[name] = _options.count(name, value, 1 if name == "threads" else 0)
-    return Read(tuple(sorted(native.items())), device, wanted, timeout)
+    doubts = tuple(_doubts(schema, native, options.get("normalize"))) if schema.doubtful else ()
+    return Read(tuple(sorted(native.items())), device, wanted, timeout, doubts)
+
+
+def _doubts(schema: _schema.Schema, native: dict[str, Any], normalize: Any) -> Iterator[str]:
+    """A warning for each field that an image option changes, though it may be no image."""
+    for index in schema.doubtful:
+        field = schema.fields[index]
+        changes = {
+            "shift": native.get("shift"),
+            "image_dtype": native.get("image_dtype", field.dtype) != field.dtype,
+            "normalize": normalize is not None and not isinstance(normalize, Mapping),
+            "channels_first": native.get("channels_first") and field.shape[-1] < _MIN_IMAGE_SIDE,
+        }
+        options = [name for name, applies in changes.items() if applies]
+        if options and ("field_mask" not in native or native["field_mask"][index]):
+            yield (
+                f"{field.name!r} was taken for an image by its shape, so it is changed by "
+                f"{' and '.join(options)}. If it is none, declare it as pixring.Array("
+                f"{field.shape}, {_core.dtype_name(field.dtype)!r}, image=False). If it is one, "
+                "image=True ends this warning."
+            )
 
 
 def import_torch(purpose: str) -> Any:
@@ -103,7 +126,7 @@ def _device(value: Any) -> tuple[Any, int]:
     torch = import_torch("device=")
     try:
         device = torch.device(value)
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError, ValueError):
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
         raise ValueError(
@@ -112,6 +135,12 @@ def _device(value: Any) -> tuple[Any, int]:
     if device.type == "cpu":
         return device, _core.HOST
     index = device.index
+    # torch keeps the number in 8 bits, and would take "cuda:256" for "cuda:0".
+    number = value.partition(":")[2] if isinstance(value, str) else str(value)
+    if number.isdecimal() and int(number) != index:
+        raise ValueError(
+            f"device={value!r} is past the GPUs that torch can number. Use a lower one."
+        )
     if index is None:
         index = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     return torch.device("cuda", index), index
@@ -163,7 +192,7 @@ def _wanted(schema: _schema.Schema, fields: Any) -> frozenset[tuple[int, int]]:
     trees = trees_by_name(schema)
     if isinstance(fields, str):
         fields = [fields] if fields in trees else fields.replace(",", " ").split()
-    if not isinstance(fields, Iterable) or isinstance(fields, Mapping | bytes):
+    if not np.iterable(fields) or isinstance(fields, Mapping | bytes):
         raise TypeError(f"fields must be a list of names, not {fields!r}.")
     wanted: set[tuple[int, int]] = set()
     for field in fields:
@@ -178,7 +207,7 @@ def _find_field(trees: dict[str, tuple[int, _schema.Tree]], field: Any) -> tuple
     if isinstance(field, str) and field in trees:
         return trees[field]
     for name, (part, tree) in trees.items():
-        found = _schema.find({name: tree}, field)
+        found = _schema.find({name: tree}, str(field))
         if found is not None:
             return part, found
     raise ValueError(

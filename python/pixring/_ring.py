@@ -1,9 +1,8 @@
 """The ring, and everything that starts from one."""
 
 import enum
-import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -96,14 +95,28 @@ class Ring:
     def open(cls, name: str | None = None, *, path: Path | None = None) -> Self:
         """Attach to a ring by its name, or to one in a file by its path."""
         if name is None and path is not None:
-            return cls._wrap(_core.open_ring_path(os.fsencode(path)))
+            return cls._wrap(_core.open_ring_path(_options.path("path", path)))
         if path is not None or (name := _options.ring_name(name)) is None:
             raise TypeError("Ring.open() takes either a name or path=.")
-        return cls._wrap(_core.open_ring(name))
+        try:
+            return cls._wrap(_core.open_ring(name))
+        except FileNotFoundError as error:
+            # Every pickle of a ring comes here, those of earlier versions too.
+            raise FileNotFoundError(
+                error.errno,
+                f"{error.strerror} A pickle of a ring holds only its name: to keep its steps, use "
+                "ring.save(path) and Ring.load(path).",
+            ) from None
 
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         self._handle.length()  # a closed ring raises here, not in the receiving process
         return type(self).open, (self._name,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> NoReturn:
+        raise TypeError(
+            "a ring cannot be deep-copied, as the copy would share its steps. Use ring.save(path) "
+            "and Ring.load(path) for a second ring, or copy.copy(ring) for a handle on this one."
+        )
 
     def close(self) -> None:
         """Detach this handle, and close the writers and loaders made from it."""
@@ -115,6 +128,8 @@ class Ring:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if exception and exception[0] is not None:
+            self._handle._keep_steps()
         self.close()
 
     # Looking
@@ -191,7 +206,7 @@ class Ring:
 
     def save(self, path: Path) -> None:
         """Write a snapshot while writers run. `path` is replaced only once it is complete."""
-        with _core.begin_save(self._handle, os.fsencode(path)) as transfer:
+        with _core.begin_save(self._handle, _options.path("path", path)) as transfer:
             _snapshot.complete(transfer, "saving")
 
     @classmethod
@@ -205,8 +220,8 @@ class Ring:
     ) -> Self:
         """Make a new ring from a snapshot. `ring_path` is a file to back that ring."""
         name, keep = _options.ring_name(name), _options.flag("keep", keep)
-        backing = () if ring_path is None else (os.fsencode(ring_path),)
-        with _core.begin_load(os.fsencode(path), name, keep, *backing) as transfer:
+        backing = () if ring_path is None else (_options.path("ring_path", ring_path),)
+        with _core.begin_load(_options.path("path", path), name, keep, *backing) as transfer:
             _snapshot.complete(transfer, "loading")
             return cls._wrap(transfer.take_ring())
 
@@ -350,8 +365,8 @@ class Ring:
             return None
         version, packed = pulled
         _weights.load(packed, model)
-        self._pulled.set(model, version)
         self._handle.set_version(version)
+        self._pulled.set(model, version)  # last, so that an interrupted pull is made again
         return version
 
     @property
@@ -361,7 +376,7 @@ class Ring:
 
     @version.setter
     def version(self, version: int) -> None:
-        self._handle.set_version(_options.count("version", version, 0, _options.INT64_MAX))
+        self._handle.set_version(_options.count("version", version, 0, _core.MAX_WEIGHTS_VERSION))
 
     # Between machines, for adapters
 

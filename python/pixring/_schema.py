@@ -4,6 +4,7 @@ A tree has the nesting of a space, with a field's number at each leaf. The trees
 the ring as JSON, so that every process sees the nesting that its creator gave.
 """
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -84,6 +85,8 @@ def find(tree: Tree, key: Any) -> "Tree | None":
 class Schema:
     """A ring's fields and their nesting. It pickles, to make a ring like it elsewhere."""
 
+    doubtful: tuple[int, ...] = ()  # the fields that were taken for images, and may be none
+
     def __init__(self, fields: Sequence[tuple[Any, ...]], metadata: str) -> None:
         self.fields = tuple(Field(*field) for field in fields)
         self.metadata = metadata
@@ -103,7 +106,11 @@ class Schema:
 
     def _read_nesting(self) -> None:
         try:
-            observation, action, extras = map(_decode, json.loads(self.metadata)["trees"])
+            record = json.loads(self.metadata)
+            observation, action, extras = map(_decode, record["trees"])
+            self.doubtful = tuple(
+                i for i in range(len(self.fields)) if i in record.get("doubtful", ())
+            )
             if not isinstance(extras, dict) or any(map(_is_reserved, extras)):
                 raise ValueError("bad extras")
             for role, tree in enumerate((observation, action, extras)):
@@ -251,6 +258,12 @@ def _stack(field: Field, frames: Any, axis: Any) -> Field:
     return field._replace(frame_stack=frames, stack_axis=-1 if axis else 0)
 
 
+def _is_doubtful(given: Field, settled: Field) -> bool:
+    """An image by its shape alone. Bytes pass for pictures, and so do channels of large squares."""
+    square = len(given.shape) > 2 and any(a == b >= 32 for a, b in itertools.pairwise(given.shape))
+    return settled.is_image and not (given.is_image or square or DTYPES[given.dtype] == np.uint8)
+
+
 def from_spaces(
     observation_space: Any, action_space: Any, extras: Any, frame_stack: Any, stack_axis: Any
 ) -> Schema:
@@ -268,15 +281,18 @@ def from_spaces(
         flattener.add(action_space, ACTION, "action"),
         flattener.add(extras, EXTRA, ""),
     ]
-    metadata = _MARK + f'"trees":{json.dumps([_encode(tree) for tree in trees])}}}'
-    plain = Schema(_core.settle(tuple(flattener.fields))[0], metadata)
+    settled = [Field(*field) for field in _core.settle(tuple(flattener.fields))[0]]
+    doubtful = [i for i, given in enumerate(flattener.fields) if _is_doubtful(given, settled[i])]
+    noted = f',"doubtful":{doubtful}' if doubtful else ""
+    metadata = _MARK + f'"trees":{json.dumps([_encode(tree) for tree in trees])}{noted}}}'
+    plain = Schema(settled, metadata)
 
     stacked = isinstance(frame_stack, Mapping) or _options.count("frame_stack", frame_stack) > 1
     stacks = plain.assign("frame_stack", frame_stack) if stacked else {}
     if isinstance(stack_axis, Mapping):
         axes = plain.assign("stack_axis", stack_axis)
     else:
-        axes = dict.fromkeys(stacks, stack_axis)
+        axes = dict.fromkeys(stacks, _options.count("stack_axis", stack_axis, -_options.INT32_MAX))
     fields = list(plain.fields)
     for index in stacks.keys() | axes.keys():
         fields[index] = _stack(fields[index], stacks.get(index, 1), axes.get(index, 0))

@@ -22,7 +22,7 @@ def dtype_name(dtype: Any) -> str:
         return str(dtype).removeprefix("torch.")
     try:
         return "None" if dtype is None else str(np.dtype(dtype).name)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         return str(dtype)
 
 
@@ -43,7 +43,7 @@ class Array:
     def __init__(
         self, shape: int | Iterable[int], dtype: npt.DTypeLike | Any, image: bool | None = None
     ) -> None:
-        axes = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
+        axes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
         lengths = tuple(_options.count("each axis of an Array's shape", axis) for axis in axes)
         stored = DTYPES.get(DTYPE_CODES.get(dtype_name(dtype), 0))
         if stored is None:

@@ -1,11 +1,12 @@
 """One ring on each node of a torchrun job, shared by that node's ranks."""
 
-import hashlib
 import os
 from typing import Any
 
 from . import _options
+from ._create import MODES
 from ._loader import Loader
+from ._process import digest
 from ._read_options import ReadOptions
 from ._ring import Ring
 
@@ -19,12 +20,13 @@ def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring
     `seed`, so ranks draw different samples. Outside torchrun the process is the only rank.
     """
     ranks_here = _number("LOCAL_WORLD_SIZE", 1)
-    if options.get("mode") == "queue" and ranks_here > 1:
+    mode = MODES[_options.choice("mode", options.get("mode", "replay"), MODES)]
+    if mode == "queue" and ranks_here > 1:
         raise ValueError(
             f"a queue has one consumer, and this node has {ranks_here} ranks. Give each rank a "
             "pixring.Ring(..., mode='queue') of its own."
         )
-    if not options.pop("exist_ok", True):
+    if not _options.flag("exist_ok", options.pop("exist_ok", True)):
         raise ValueError("a node's ranks share its ring, so exist_ok cannot be False. Drop it.")
     if options.get("name") is None and _number("WORLD_SIZE", 1) > 1:
         options["name"] = _node_name()
@@ -37,7 +39,7 @@ class _NodeRing(Ring):
         if seed is not None and rank:
             # Not seed + rank, under which runs with neighbouring seeds would share samples.
             seed = _options.count("seed", seed, -(2**63), 2**64 - 1) % 2**64
-            options = {**options, "seed": _digest(seed, rank)}
+            options = {**options, "seed": digest(seed, rank)}
         return super()._read(options, read, **native)
 
 
@@ -46,10 +48,6 @@ def _number(variable: str, default: int) -> int:
     if not text.isdecimal():
         raise ValueError(f"{variable} is {text!r}. Set it to a whole number, as torchrun does.")
     return int(text)
-
-
-def _digest(*parts: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())
 
 
 def _node_name() -> str:
@@ -62,4 +60,4 @@ def _node_name() -> str:
         )
     job = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT")
     node = _number("GROUP_RANK", _number("RANK", 0) - _number("LOCAL_RANK", 0))
-    return f"torchrun-{_digest(*map(os.environ.get, job)):016x}-node{node}"
+    return f"torchrun-{digest(*map(os.environ.get, job)):016x}-node{node}"

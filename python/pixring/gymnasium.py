@@ -1,5 +1,6 @@
 """Record: wrap a Gymnasium env or vector env, and its steps go into a ring."""
 
+import copy
 import enum
 from collections.abc import Mapping
 from typing import Any, Self
@@ -150,6 +151,13 @@ class Record:
         """A copy writes to the same ring, through streams of its own."""
         return vars(self) | {"_writer": None, "_in_step": False}
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        if id(self._ring) not in memo:
+            memo[id(self._ring)] = copy.copy(self._ring)
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
 
 def _autoreset_of(env: Any, given: str | enum.Enum | None) -> str | None:
     if not isinstance(env, VectorEnv):
@@ -157,7 +165,8 @@ def _autoreset_of(env: Any, given: str | enum.Enum | None) -> str | None:
             raise TypeError("autoreset is for vector envs. Leave it out.")
         return None
     # In some versions of Gymnasium all vector envs of a kind share one metadata dict.
-    mode = given or getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+    stated = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+    mode = stated if given is None else given
     if mode is None:
         raise ValueError(
             f"{env} does not state its autoreset mode. Pass autoreset='next_step', 'same_step' "

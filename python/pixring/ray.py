@@ -77,8 +77,12 @@ class Collectors:
         self._reported = False
         # Registered after Ray's own handler, so it runs while Ray is still there.
         atexit.register(self._stop)
-        for member in self._members:
-            member.start()
+        try:
+            for member in self._members:
+                member.start()
+        except BaseException:
+            self._stop()  # the caller has nothing to close
+            raise
 
     def stats(self) -> list[dict[str, Any]]:
         """One dict for each collector, by rank."""
@@ -117,11 +121,11 @@ class Collectors:
         self.close()
 
     def _stop(self) -> None:
-        atexit.unregister(self._stop)
         self._run.closing.set()
-        for member in self._members:
+        for member in filter(_Member.is_alive, self._members):
             member.join()
         self._run.release()
+        atexit.unregister(self._stop)  # last, so that an interrupted close() is finished at exit
 
     def _raise_failure(self) -> None:
         failed = [member for member in self._members if member.stats["state"] == "failed"]

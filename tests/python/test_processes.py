@@ -1,5 +1,6 @@
 """Rings between processes: passing them, leaving them, and dying."""
 
+import copy
 import multiprocessing
 import os
 import pickle
@@ -111,6 +112,22 @@ def test_a_ring_pickles_as_a_small_handle_with_its_nesting(make_ring, tmp_path):
             pickle.dumps(handle)
 
 
+def test_a_deep_copy_is_refused_and_a_shallow_one_is_another_handle(make_ring):
+    ring = make_ring()
+    with pytest.raises(TypeError, match=r"ring\.save"):
+        copy.deepcopy({"buffer": ring})
+    with copy.copy(ring) as handle:
+        play(handle.writer(), range(3))
+    assert len(ring) == 2
+
+
+def test_a_pickle_that_outlives_its_ring_points_to_save(make_ring):
+    with make_ring() as ring:
+        checkpoint = pickle.dumps(ring)
+    with pytest.raises(FileNotFoundError, match=rf"{ring.name}.*ring\.save\(path\)"):
+        pickle.loads(checkpoint)
+
+
 def test_a_process_that_opens_the_ring_and_exits_leaves_it_intact(make_ring):
     ring = make_ring()
     run_python(WRITE_THREE, ring.name)
@@ -191,6 +208,38 @@ def test_forked_loaders_with_no_seed_draw_different_samples(make_ring, prefetch)
         finish(start("fork", send_sample, loader, there))
     samples = [here.recv(), here.recv(), next(loader).index.tolist()]
     assert len(set(map(tuple, samples))) == 3
+
+
+def sample_in_forks(loader, count):
+    here, there = multiprocessing.Pipe()
+    for _ in range(count):
+        finish(start("fork", send_sample, loader, there))
+    return [tuple(here.recv()) for _ in range(count)]
+
+
+def test_each_fork_of_a_seeded_loader_has_samples_of_its_own_in_every_run(make_ring):
+    ring = make_ring()
+    play(ring.writer(), range(200))
+    runs = []
+    for seed in (0, 0, 1):
+        loader = ring.transitions(32, seed=seed)
+        runs.append([*sample_in_forks(loader, 3), tuple(next(loader).index)])
+    assert runs[0] == runs[1] and len({*runs[1], *runs[2]}) == 8
+
+
+def test_dataloader_workers_differ_from_each_other_and_from_epoch_to_epoch(make_ring):
+    from torch.utils import data
+
+    ring = make_ring()
+    play(ring.writer(), range(200))
+    loader = ring.transitions(32, seed=0)
+
+    class Samples(data.IterableDataset):
+        def __iter__(self):
+            yield str(next(loader).index)
+
+    epoch = data.DataLoader(Samples(), None, num_workers=2, multiprocessing_context="fork")
+    assert len({*epoch, *epoch}) == 4
 
 
 def use_inherited(writer, loader):

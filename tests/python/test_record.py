@@ -1,5 +1,6 @@
 """pixring.gymnasium.Record, around real Gymnasium environments."""
 
+import copy
 import functools
 import pickle
 
@@ -121,10 +122,11 @@ def test_envs_in_other_processes_each_get_one_stream(make_ring):
     assert_holds(ring, logs)
 
 
-def test_a_pickled_copy_writes_its_own_stream():
+@pytest.mark.parametrize("clone", [lambda env: pickle.loads(pickle.dumps(env)), copy.deepcopy])
+def test_a_copy_writes_its_own_stream(clone):
     env = Record(Chase(), capacity=100)
     play(env, 5)
-    play(pickle.loads(pickle.dumps(env)), 5)
+    play(clone(env), 5)
     assert env.ring.gather(np.arange(10)).stream.tolist() == [0] * 5 + [1] * 5
 
 

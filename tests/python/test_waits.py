@@ -154,7 +154,7 @@ def test_a_second_thread_is_refused_while_a_loader_waits(make_ring):
     ring = make_ring()
     loader = ring.transitions(4)
     waiting = in_thread(next, loader)
-    wait_until(loader._turn.locked)
+    wait_until(lambda: ring.stats()["reader_wait_ns"])
     with pytest.raises(RuntimeError, match="of its own"):
         next(loader)
     play(ring.writer(), range(2))
