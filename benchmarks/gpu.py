@@ -4,6 +4,7 @@ Needs only NumPy and torch. `--device cpu` tries the program out, and measures n
 """
 
 import argparse
+import contextlib
 import json
 import statistics
 import sys
@@ -29,9 +30,13 @@ READS: dict[str, dict[str, Any]] = {
     "uint8, feed=map": {"feed": "map"},
     "uint8, threads=4": {"threads": 4},
     "uint8, prefetch=0": {"prefetch": 0},
+    "uint8, shift=4": {"shift": 4},
+    "uint8, channels_first": {"channels_first": True},
+    "uint8, prioritized": {"prioritized": True},
     "float32": {"image_dtype": "float32"},
     "float32, feed=map": {"image_dtype": "float32", "feed": "map"},
     "float32, shift=4": {"image_dtype": "float32", "shift": 4},
+    "float32, channels_first": {"image_dtype": "float32", "channels_first": True},
     "bfloat16": {"image_dtype": "bfloat16"},
 }
 
@@ -72,9 +77,24 @@ class Arrays:
         return pair
 
 
-def draw_from(loader: pixring.Loader) -> Draw:
+def filled_ring(stacks: Frames, stack_axis: int) -> pixring.Ring:
+    stored = np.moveaxis(stacks, 1, -1) if stack_axis else stacks
+    spaces = pixring.Array(stored.shape[1:], "uint8"), pixring.Array((), "int64")
+    ring = pixring.Ring(
+        *spaces, capacity=len(stacks), frame_stack=STACK, stack_axis=stack_axis, streams=1
+    )
+    with ring.writer() as writer:
+        writer.reset(stored[0])
+        for stack in stored[1:]:
+            writer.step(0, stack, 0.0)
+    return ring
+
+
+def draw_from(loader: pixring.Loader, updated: pixring.Ring | None) -> Draw:
     def pair() -> tuple[torch.Tensor, torch.Tensor]:
         batch = next(loader)
+        if updated is not None:
+            updated.update_priorities(batch.index, batch.reward + 1)
         return batch.obs, batch.next_obs
 
     return pair
@@ -121,9 +141,9 @@ def kernel_times(draw: Draw) -> dict[str, float]:
     }
 
 
-def check_equal(ring: pixring.Ring, stacks: Frames, device: torch.device) -> None:
+def check_equal(ring: pixring.Ring, stacks: Frames, device: torch.device, transpose: bool) -> None:
     for dtype in (None, "float32"):
-        with ring.transitions(64, device=device, image_dtype=dtype) as loader:
+        with ring.transitions(64, device=device, image_dtype=dtype, channels_first=transpose) as loader:
             batch = next(loader)
         index = batch.index.cpu().numpy()
         for got, stored in ((batch.obs, stacks[index]), (batch.next_obs, stacks[index + 1])):
@@ -132,33 +152,29 @@ def check_equal(ring: pixring.Ring, stacks: Frames, device: torch.device) -> Non
                 sys.exit(f"a {dtype or 'uint8'} batch differs from what was written")
 
 
-def measure(stacks: Frames, options: argparse.Namespace) -> list[dict[str, Any]]:
+def measure(
+    rings: dict[bool, pixring.Ring], stacks: Frames, batch: int, options: argparse.Namespace
+) -> list[dict[str, Any]]:
     device = options.device
-    spaces = pixring.Array((STACK, SIDE, SIDE), "uint8"), pixring.Array((), "int64")
-    with pixring.Ring(*spaces, capacity=len(stacks), frame_stack=STACK, streams=1) as ring:
-        writer = ring.writer()
-        writer.reset(stacks[0])
-        for stack in stacks[1:]:
-            writer.step(0, stack, 0.0)
-        check_equal(ring, stacks, device)
-
-        arrays = Arrays(stacks, options.batch, device)
-        loaders = {
-            f"pixring {name}": ring.transitions(options.batch, device=device, **read)
-            for name, read in READS.items()
-        }
-        draws = {"arrays uint8": arrays.draw(False), "arrays float32": arrays.draw(True)}
-        draws |= {name: draw_from(loader) for name, loader in loaders.items()}
+    arrays = Arrays(stacks, batch, device)
+    draws = {"arrays uint8": arrays.draw(False), "arrays float32": arrays.draw(True)}
+    loaders: dict[str, pixring.Loader] = {}
+    with contextlib.ExitStack() as opened:
+        for title, read in READS.items():
+            name, ring = f"pixring {title}", rings["channels_first" in read]
+            loaders[name] = opened.enter_context(ring.transitions(batch, device=device, **read))
+            draws[name] = draw_from(loaders[name], ring if "prioritized" in read else None)
         rates: dict[str, list[float]] = {name: [] for name in draws}
         for _ in range(ROUNDS):
             for name, draw in draws.items():
                 rate = batches_per_second(draw, device, options.seconds / ROUNDS)
-                rates[name].append(options.batch * rate)
+                rates[name].append(batch * rate)
 
         rows = []
         for name, samples in rates.items():
             row: dict[str, Any] = {
                 "name": name,
+                "batch": batch,
                 "samples_per_s": statistics.median(samples),
                 "slowest": min(samples),
                 "fastest": max(samples),
@@ -166,22 +182,24 @@ def measure(stacks: Frames, options: argparse.Namespace) -> list[dict[str, Any]]
             }
             if name in loaders:
                 stats = loaders[name].stats()
-                delivered = stats["batches"] * options.batch
+                delivered = stats["batches"] * batch
                 row["staged_bytes_per_sample"] = stats["staged_bytes"] // delivered
                 row |= {key: stats[key] for key in ("feed", "expand", "fallback")}
-                if stats["expand"] == "cuda" and stats["prefetch"]:
+                # Updating priorities waits for the GPU, which would count as the kernels' time.
+                if stats["expand"] == "cuda" and stats["prefetch"] and "prioritized" not in name:
                     row |= kernel_times(draws[name])
             rows.append(row)
         return rows
 
 
 def show(rows: list[dict[str, Any]]) -> None:
-    print(f"{'':28}{'samples/s':>11}{'range':>22}{'B/sample':>10}{'kernel us':>11}{'fill us':>9}")
+    title = f"batches of {rows[0]['batch']}"
+    print(f"{title:32}{'samples/s':>11}{'range':>22}{'B/sample':>10}{'kernel us':>11}{'fill us':>9}")
     for row in rows:
         spread = f"{row['slowest']:,.0f}-{row['fastest']:,.0f}"
         kernel = f"{row['kernel_us']:11.0f}{row['fill_us']:9.0f}" if "kernel_us" in row else ""
         print(
-            f"{row['name']:28}{row['samples_per_s']:11,.0f}{spread:>22}"
+            f"{row['name']:32}{row['samples_per_s']:11,.0f}{spread:>22}"
             f"{row['staged_bytes_per_sample']:10,}{kernel}"
         )
     for fallback in sorted({row["fallback"] for row in rows if row.get("fallback")}):
@@ -192,12 +210,12 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda:0")
     parser.add_argument("--steps", type=int, default=50_000, help="in each buffer")
-    parser.add_argument("--batch", type=int, default=256)
-    parser.add_argument("--seconds", type=float, default=3, help="for each row")
+    parser.add_argument("--batch", type=int, nargs="+", default=[32, 256])
+    parser.add_argument("--seconds", type=float, default=2, help="for each row")
     parser.add_argument("--frames", type=Path, help="a .npy file of uint8 [N, 84, 84] to replay")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    if min(options.steps, options.batch, options.seconds) <= 0:
+    if min(options.steps, *options.batch, options.seconds) <= 0:
         parser.error("--steps, --batch and --seconds must be positive")
     if options.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU. Run this on a machine with one, or pass --device cpu.")
@@ -221,11 +239,18 @@ def main() -> None:
         "torch": torch.__version__,
         "frames": options.frames.name if options.frames else "drawn sprites",
         "steps": options.steps,
-        "batch": options.batch,
     }
     print(", ".join(f"{key}: {value}" for key, value in setting.items()), flush=True)
-    rows = measure(stacks, options)
-    show(rows)
+    rows = []
+    # channels_first reads a ring that stacks on the last axis, so every row makes the same batch.
+    with filled_ring(stacks, 0) as planar, filled_ring(stacks, -1) as interleaved:
+        rings = {False: planar, True: interleaved}
+        for transpose, ring in rings.items():
+            check_equal(ring, stacks, options.device, transpose)
+        for batch in options.batch:
+            measured = measure(rings, stacks, batch, options)
+            show(measured)
+            rows += measured
     if options.json:
         options.json.write_text(json.dumps({**setting, "rows": rows}, indent=2) + "\n")
 

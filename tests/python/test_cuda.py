@@ -33,6 +33,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(expanded on the host|io_uring
 
 
 class RealGpu:
+    device = "cuda:0"
+
+    def ready(self, tensor):
+        """torch orders its own work after the batch's."""
+        return tensor
+
     def read(self, tensor):
         assert tensor.device == torch.device("cuda", 0)
         return tensor.cpu()
@@ -46,6 +52,8 @@ class RealGpu:
 
 class StandinGpu:
     """CPU tensors play the GPU's. Only torch's allocation and stream look-up are replaced."""
+
+    device = "cpu"
 
     def __init__(self):
         self.driver = ctypes.CDLL("libcuda.so.1")
@@ -71,6 +79,8 @@ class StandinGpu:
     def read(self, tensor):
         self.call("cuStreamSynchronize", self.stream)
         return tensor.clone()
+
+    ready = read  # torch's work on the CPU does not wait for the stream
 
     def stall(self):
         """Its streams are always stalled."""
@@ -220,6 +230,56 @@ def test_device_batches_follow_the_stream_that_is_current_at_each_call(gpu, ring
         with gpu.side_stream():
             assert_holds_its_steps(gpu, next(loader))
         assert_holds_its_steps(gpu, on_default)
+
+
+@pytest.mark.parametrize("prefetch", [0, 1])
+def test_device_server_replies_with_tensors_that_are_still_being_computed(gpu, ring, prefetch):
+    clients = [ring.writer() for _ in range(3)]
+    with ring.server(3, device="cuda", prefetch=prefetch, timeout=30) as server:
+        for first in (10, 20):
+            for number, client in enumerate(clients, first):
+                client.reset(observation(number))
+                with pytest.raises(TimeoutError):
+                    client.act(timeout=0)
+            answered = 0
+            while answered < len(clients):
+                gpu.stall()
+                request = next(server)
+                numbers = gpu.ready(request.obs["state"])[:, 1]
+                request.reply(numbers.long() * 2)
+                answered += len(numbers)
+            actions = [client.act(timeout=30) for client in clients]
+            assert actions == [2 * first, 2 * first + 2, 2 * first + 4]
+
+
+def test_device_priorities_come_from_tensors_that_are_still_being_computed(gpu, ring):
+    with ring.transitions(16, device="cuda", prioritized=True) as loader:
+        gpu.stall()
+        batch = next(loader)
+    errors = gpu.ready(batch.obs["state"])[:, 1].requires_grad_() + 0.5
+    ring.update_priorities(gpu.ready(batch.index), errors)
+    expected = gpu.read(batch.index).numpy() + 0.5
+    np.testing.assert_array_equal(ring.priorities(gpu.ready(batch.index)), expected)
+    assert gpu.read(batch.weight).tolist() == [1.0] * 16
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_device_weights_go_between_models_on_the_gpu_and_the_host(gpu, ring, dtype):
+    def model(device):
+        layers = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4))
+        return layers.to(device, getattr(torch, dtype), memory_format=torch.channels_last)
+
+    learner = model(gpu.device)
+    gpu.stall()
+    with torch.no_grad():
+        learner[0].weight.mul_(3)
+    version = ring.publish(learner.state_dict())
+    for actor in (model("cpu"), model(gpu.device)):
+        device = actor[0].weight.device
+        assert ring.pull(actor) == version
+        for name, value in actor.state_dict().items():
+            assert value.device == device
+            assert torch.equal(value.cpu(), learner.state_dict()[name].cpu())
 
 
 def test_device_loader_reports_how_it_expands(gpu, ring):
