@@ -141,18 +141,18 @@ def test_a_nan_pixel_costs_no_memory(moves):
     assert used[0] == used[1]
 
 
-def test_an_interrupt_while_the_stacking_is_corrected_loses_no_step(monkeypatch):
+def test_a_failure_while_the_stacking_is_corrected_loses_no_step(monkeypatch):
     ours, theirs = numbered(ReplayBuffer, 0), numbered(buffers.ReplayBuffer, 12)
     opened, vector_writer = itertools.count(), Ring.vector_writer
 
-    def interrupted_the_second_time(*arguments):
+    def fails_the_second_time(*arguments):
         if next(opened) == 1:
-            raise KeyboardInterrupt
+            raise MemoryError
         return vector_writer(*arguments)
 
-    monkeypatch.setattr(Ring, "vector_writer", interrupted_the_second_time)
+    monkeypatch.setattr(Ring, "vector_writer", fails_the_second_time)
     add_numbered(ours, [0])  # which shows that this is no RGB image
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(MemoryError):
         ours.sample(1)
     assert_equal_buffers(add_numbered(ours, range(1, 12)), theirs)
 
