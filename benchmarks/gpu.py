@@ -143,7 +143,9 @@ def kernel_times(draw: Draw) -> dict[str, float]:
 
 def check_equal(ring: pixring.Ring, stacks: Frames, device: torch.device, transpose: bool) -> None:
     for dtype in (None, "float32"):
-        with ring.transitions(64, device=device, image_dtype=dtype, channels_first=transpose) as loader:
+        with ring.transitions(
+            64, device=device, image_dtype=dtype, channels_first=transpose
+        ) as loader:
             batch = next(loader)
         index = batch.index.cpu().numpy()
         for got, stored in ((batch.obs, stacks[index]), (batch.next_obs, stacks[index + 1])):
@@ -194,7 +196,9 @@ def measure(
 
 def show(rows: list[dict[str, Any]]) -> None:
     title = f"batches of {rows[0]['batch']}"
-    print(f"{title:32}{'samples/s':>11}{'range':>22}{'B/sample':>10}{'kernel us':>11}{'fill us':>9}")
+    print(
+        f"{title:32}{'samples/s':>11}{'range':>22}{'B/sample':>10}{'kernel us':>11}{'fill us':>9}"
+    )
     for row in rows:
         spread = f"{row['slowest']:,.0f}-{row['fastest']:,.0f}"
         kernel = f"{row['kernel_us']:11.0f}{row['fill_us']:9.0f}" if "kernel_us" in row else ""

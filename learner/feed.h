@@ -36,7 +36,8 @@ void feed_close(feed *self, bool inherited);
 int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8_t *const *areas,
              pxr_error *error);
 
-/* For reads between batches, by the thread that calls feed_run(). NULL unless the ring is a file. */
+/* For reads between batches, by the thread that calls feed_run(). NULL unless the ring is a file.
+ */
 uring *feed_disk_queue(const feed *self);
 
 /* ---- uring.c ---- */

@@ -317,7 +317,7 @@ static void a_first_use_of_a_gpu_leaves_a_graph_capture_whole(void)
 {
     CUstream stream;
     CUgraph graph;
-    bool fell_back;
+    bool fell_back = true;
     make_current(0);
     assert_int_equal(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), 0);
     assert_int_equal(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), 0);
@@ -362,7 +362,8 @@ static void the_standin_follows_the_rules_of_each_capture_mode(void)
         } else {
             allocate_in_mode(&caller);
         }
-        assert_int_equal(cuStreamEndCapture(stream, &graph) != 0, ruins[elsewhere][capture][caller]);
+        assert_int_equal(cuStreamEndCapture(stream, &graph) != 0,
+                         ruins[elsewhere][capture][caller]);
         assert_int_equal(standin_take_breaches(), ruins[elsewhere][capture][caller]);
     }
     assert_int_equal(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), 0);

@@ -192,20 +192,21 @@ typedef struct capture {
     unsigned failure;
 } capture;
 
-#define DRIVER(name, type) ((unsigned(*) type)dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))
+#define DRIVER(name, ...)                                                                          \
+    ((unsigned (*)(__VA_ARGS__))dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))
 
 static void *hold_capture(void *argument)
 {
     capture *self = argument;
     void *context = NULL;
     void *graph = NULL;
-    self->failure = DRIVER(cuDevicePrimaryCtxRetain, (void **, int))(&context, 0) ||
-                    DRIVER(cuCtxPushCurrent_v2, (void *))(context) ||
-                    DRIVER(cuStreamCreate, (void **, unsigned))(&self->stream, 1) ||
-                    DRIVER(cuStreamBeginCapture_v2, (void *, unsigned))(self->stream, 0);
+    self->failure = DRIVER(cuDevicePrimaryCtxRetain, void **, int)(&context, 0) ||
+                    DRIVER(cuCtxPushCurrent_v2, void *)(context) ||
+                    DRIVER(cuStreamCreate, void **, unsigned)(&self->stream, 1) ||
+                    DRIVER(cuStreamBeginCapture_v2, void *, unsigned)(self->stream, 0);
     sem_post(&self->begun);
     sem_wait(&self->may_end);
-    self->failure |= DRIVER(cuStreamEndCapture, (void *, void **))(self->stream, &graph);
+    self->failure |= DRIVER(cuStreamEndCapture, void *, void **)(self->stream, &graph);
     return NULL;
 }
 
@@ -225,7 +226,7 @@ static int end_capture(void **state)
     unsigned mode = 0;
     sem_post(&active->may_end);
     pthread_join(active->thread, NULL);
-    return active->failure || DRIVER(cuThreadExchangeStreamCaptureMode, (unsigned *))(&mode) ||
+    return active->failure || DRIVER(cuThreadExchangeStreamCaptureMode, unsigned *)(&mode) ||
            mode != 0;
 }
 

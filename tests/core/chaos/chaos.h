@@ -59,7 +59,8 @@ void require(bool holds, const char *otherwise);
 /* Run a job on a new ring, which is left behind, and strike it `signals` times. */
 void arena_run(const workload *load, pxr_ring_options options, uint64_t signals);
 
-/* In a child: count a call, and say whether to repeat it. Ends the child if it had no right to fail. */
+/* In a child: count a call, and say whether to repeat it. Ends the child if it had no right to
+ * fail. */
 bool must_repeat(arena *self, int status, const pxr_error *error);
 
 #endif
