@@ -55,7 +55,7 @@ static pxr_ring *transfer(pxr_ring *ring)
     for (int status = 1; status;) {
         status = pxr_transfer_advance(moving, &bytes, NULL, &error);
         check(status >= 0, error.message);
-        growth = max_u64(growth, excess(private_bytes(), before));
+        growth = max_u64(growth, minus_or_zero(private_bytes(), before));
     }
     printf("%s %llu bytes in %.1f s, with %s more private memory at the peak\n",
            ring ? "saved" : "loaded", (unsigned long long)bytes,

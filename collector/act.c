@@ -9,13 +9,13 @@ int writer_ask(pxr_writer *self, pxr_error *error)
     /* An ended episode may ask: a vector needs an action for the step that only resets it. */
     if (!status && self->episode == EPISODE_NONE)
         status = writer_check_in_episode(self, error);
-    return status ? status : stream_request(&self->out, error);
+    return status ? status : mailbox_ask(&self->asking, error);
 }
 
 int writer_await(pxr_writer *self, waiter *wait, pxr_error *error)
 {
     int status;
-    while ((status = stream_await_reply(&self->out, error)) == -EAGAIN &&
+    while ((status = mailbox_await(&self->asking, error)) == -EAGAIN &&
            !(status = stream_wait(&self->out, wait, error))) {
     }
     return status;
@@ -26,7 +26,7 @@ void writer_take_reply(pxr_writer *self, void *const *values, size_t position)
     for (uint32_t i = 0; i < self->field_count; i++) {
         const field *each = &self->fields[i];
         const void *value =
-            each->spec.role == PXR_OBSERVATION ? NULL : stream_reply_value(&self->out, i);
+            each->spec.role == PXR_OBSERVATION ? NULL : mailbox_value(&self->asking, i);
         self->replied[i] = value && each->spec.role == PXR_EXTRA;
         if (self->replied[i])
             memcpy(self->last_row + self->layout->offsets[i], value, each->bytes);
@@ -34,7 +34,7 @@ void writer_take_reply(pxr_writer *self, void *const *values, size_t position)
             memcpy((uint8_t *)values[i] + position * each->bytes, value, each->bytes);
     }
     self->has_reply = true;
-    stream_withdraw_request(&self->out);
+    mailbox_withdraw(&self->asking);
 }
 
 int pxr_writer_act(pxr_writer *self, void *const *values, double timeout, pxr_error *error)

@@ -3,8 +3,8 @@
 #include "lib/cpu.h"
 #include "lib/delta.h"
 #include "lib/error.h"
-#include "shm/packet.h"
-#include "shm/priorities.h"
+#include "shm/format/packet.h"
+#include "shm/side/priorities.h"
 
 #define MAX_MIRROR_BYTES (1ULL << 31)
 
@@ -289,8 +289,8 @@ int pxr_importer_write(pxr_importer *self, const void *packet, size_t bytes, dou
         memcpy(&record, (const uint8_t *)packet + at, sizeof record);
         at += sizeof record;
         uint64_t body =
-            excess(record.data_end, record.data_begin) +
-            excess(record.row_end, record.row_begin) * (self->layout->bytes + sizeof(float));
+            minus_or_zero(record.data_end, record.data_begin) +
+            minus_or_zero(record.row_end, record.row_begin) * (self->layout->bytes + sizeof(float));
         if (record.data_end < record.data_begin || record.row_end < record.row_begin ||
             record.data_end + (uint64_t)record.row_end * self->layout->bytes > self->block_bytes ||
             body > bytes - at)

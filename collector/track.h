@@ -3,7 +3,7 @@
 #define PXR_COLLECTOR_TRACK_H
 
 #include "lib/compress.h"
-#include "shm/stream.h"
+#include "shm/log/stream.h"
 
 /* Shared by the tracks of a writer. */
 typedef struct encoder {

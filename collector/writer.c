@@ -1,7 +1,8 @@
 #include "collector/writer.h"
 
 #include "lib/error.h"
-#include "shm/priorities.h"
+#include "shm/side/limiter.h"
+#include "shm/side/priorities.h"
 
 static void writer_free(pxr_writer *self)
 {
@@ -42,6 +43,7 @@ int pxr_writer_open(pxr_ring *ring, pxr_writer **writer, pxr_error *error)
         writer_free(self);
         return status;
     }
+    self->asking.client = &self->out;
     self->forks = fork_generation;
     ring_retain(ring);
     *writer = self;
@@ -137,6 +139,7 @@ static void accept(pxr_writer *self, source observation)
                    self->fields[i].bytes);
     }
     self->has_reply = false;
+    mailbox_withdraw(&self->asking);
 }
 
 static void forget_from(pxr_writer *self, uint32_t offset)
@@ -249,6 +252,8 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
 {
     uint8_t *row;
     int status = stream_admit(&self->out, error);
+    if (!status)
+        status = limiter_admit_writer(&self->out);
     if (status)
         return status;
     receive(self, step->observation, true);
@@ -267,11 +272,17 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
                          .flags = (self->episode == EPISODE_FRESH ? ROW_FIRST : 0) |
                                   (step->terminated ? ROW_TERMINATED : 0) |
                                   (step->truncated ? ROW_TRUNCATED : 0)};
-    status = stream_publish(&self->out, header, step->priority, index, error);
+    uint64_t ticket;
+    status = stream_begin_step(&self->out, &ticket, error);
     if (status) {
         drop_row(self);
         return status;
     }
+    header.ticket = ticket;
+    priority_install(self->out.ring, ticket, step->priority);
+    stream_commit_step(&self->out, header);
+    if (index)
+        *index = (int64_t)ticket;
     accept(self, step->observation);
     self->episode = step->terminated || step->truncated ? EPISODE_ENDED : EPISODE_RUNNING;
     if (self->episode == EPISODE_ENDED)
@@ -283,8 +294,7 @@ int writer_step(pxr_writer *self, const step_input *step, waiter *wait, int64_t 
                 pxr_error *error)
 {
     int status;
-    int64_t unwanted;
-    while ((status = try_step(self, step, index ? index : &unwanted, error)) == -EAGAIN &&
+    while ((status = try_step(self, step, index, error)) == -EAGAIN &&
            !(status = stream_wait(&self->out, wait, error))) {
     }
     return status;

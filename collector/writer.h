@@ -3,6 +3,7 @@
 #define PXR_COLLECTOR_WRITER_H
 
 #include "collector/track.h"
+#include "shm/side/mailbox.h"
 
 typedef enum episode_state {
     EPISODE_NONE,
@@ -13,6 +14,7 @@ typedef enum episode_state {
 
 struct pxr_writer {
     stream out;
+    mailbox asking;
     encoder tools;
     const field *fields;
     uint32_t field_count;

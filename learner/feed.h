@@ -3,7 +3,7 @@
 #define PXR_LEARNER_FEED_H
 
 #include "learner/workers.h"
-#include "shm/ring.h"
+#include "shm/log/ring.h"
 
 typedef struct range {
     uint64_t source; /* in the region */

@@ -301,7 +301,7 @@ int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_
     return 0;
 }
 
-int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *stream, pxr_error *error)
+int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *cuda_stream, pxr_error *error)
 {
     uint32_t count = pxr_loader_output_count(self);
     if (self->forks != fork_generation)
@@ -316,7 +316,7 @@ int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *stream, pxr_
                         i, pxr_dtype_name(dtype));
     }
     return self->device->ops->expand(self->device, &self->current->memory, self->current->outputs,
-                                     count, outputs, stream, error);
+                                     count, outputs, cuda_stream, error);
 }
 
 int pxr_loader_release(pxr_loader *self, pxr_error *error)

@@ -1,6 +1,6 @@
 #include "learner/priority_index.h"
 
-#include "shm/priorities.h"
+#include "shm/side/priorities.h"
 
 #include <math.h>
 

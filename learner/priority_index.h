@@ -3,7 +3,7 @@
 #define PXR_LEARNER_PRIORITY_INDEX_H
 
 #include "learner/sum_tree.h"
-#include "shm/ring.h"
+#include "shm/log/ring.h"
 
 typedef struct priority_index {
     const pxr_ring *ring;

@@ -1,7 +1,7 @@
 #include "learner/recipe.h"
 
 #include "lib/error.h"
-#include "shm/queue.h"
+#include "shm/log/queue.h"
 
 #include <inttypes.h>
 #include <math.h>

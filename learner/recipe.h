@@ -3,7 +3,7 @@
 #define PXR_LEARNER_RECIPE_H
 
 #include "learner/staged.h"
-#include "shm/ring.h"
+#include "shm/log/ring.h"
 
 typedef struct output {
     pxr_output info;

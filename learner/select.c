@@ -56,7 +56,7 @@ void select_prefetch_rows(const pxr_ring *ring, const occasion *now, const void 
                           size_t stride, size_t count)
 {
     /* Read only to cache their pages: a disk takes one batch faster than many hints. */
-    static uint8_t discarded[PAGE_BYTES];
+    static uint8_t discarded[4 * KIB];
     range ranges[ROWS_PER_READ];
     uint64_t hinted[CURSOR_PREFETCH_GROUP];
     size_t listed = 0;

@@ -3,8 +3,10 @@
 #define PXR_LEARNER_SELECT_H
 
 #include "learner/feed.h"
-#include "shm/queue.h"
-#include "shm/reader.h"
+#include "shm/log/queue.h"
+#include "shm/log/reader.h"
+#include "shm/side/limiter.h"
+#include "shm/side/mailbox.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,6 @@
 /* The steps that the caller names. */
 #include "learner/select.h"
-#include "shm/protocol.h"
+#include "shm/log/protocol.h"
 
 static bool walk_if_held(pxr_ring *ring, uint64_t ticket, step *steps, uint32_t limit,
                          uint32_t *count)

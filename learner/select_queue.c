@@ -31,7 +31,7 @@ typedef struct consumer {
     bool settled;
     self_wait stuck;
     bool warm; /* min_steps holds back only the first batch */
-    cursor_list listed;
+    block_list listed;
     ARRAY(chain) chains; /* in stream order */
 } consumer;
 
@@ -59,19 +59,20 @@ static int discover_chains(consumer *self, uint32_t clears, pxr_error *error)
     if (started == self->chains_started)
         return 0;
     if (!queue_list_chains(self->base.ring, &self->listed) ||
-        !array_reserve(&self->chains, self->chains.count + self->listed.count))
+        !array_reserve(&self->chains, self->chains.count + self->listed.found.count))
         return fail_no_memory(error, "a list of streams");
     size_t known = 0;
     for (size_t i = 0; i < self->chains.count; i++) {
         const chain *each = &self->chains.items[i];
-        if (!each->ended ||
-            has_stream(self->listed.items, self->listed.count, sizeof(cursor), &each->position))
+        if (!each->ended || has_stream(self->listed.found.items, self->listed.found.count,
+                                       sizeof(listed_block), &each->position))
             self->chains.items[known++] = *each;
     }
     self->chains.count = known;
-    for (size_t i = 0; i < self->listed.count; i++) {
-        if (!has_stream(self->chains.items, known, sizeof(chain), &self->listed.items[i]))
-            self->chains.items[self->chains.count++] = (chain){.position = self->listed.items[i]};
+    for (size_t i = 0; i < self->listed.found.count; i++) {
+        if (!has_stream(self->chains.items, known, sizeof(chain), &self->listed.found.items[i].at))
+            self->chains.items[self->chains.count++] =
+                (chain){.position = self->listed.found.items[i].at};
     }
     if (self->chains.count)
         qsort(self->chains.items, self->chains.count, sizeof(chain), by_stream);
@@ -189,17 +190,17 @@ static int wait_for_runs(const consumer *self, size_t rows, uint64_t head, occas
     /* per_stream does not wait for streams that have gone. */
     uint64_t wanted =
         options->per_stream ? min_u64(now->writers.live, options->batch_size) : options->batch_size;
-    uint64_t missing = excess(wanted, rows) * options->length;
+    uint64_t missing = minus_or_zero(wanted, rows) * options->length;
     uint64_t nearest = options->length;
     for (size_t i = 0; i < self->chains.count; i++) {
         const prospect *next = &self->chains.items[i].next;
         if (!next->taken) {
-            missing = excess(missing, next->count);
-            nearest = min_u64(nearest, excess(options->length, next->count));
+            missing = minus_or_zero(missing, next->count);
+            nearest = min_u64(nearest, minus_or_zero(options->length, next->count));
         }
     }
     /* Steps below `head` that were not committed yet, one per writer, count towards it too. */
-    return select_later(now, head + excess(max_u64(missing, nearest), now->writers.live),
+    return select_later(now, head + minus_or_zero(max_u64(missing, nearest), now->writers.live),
                         "%u runs of %u steps%s, of which %zu are whole and the next lacks %" PRIu64
                         " steps",
                         options->batch_size, options->length,
@@ -299,10 +300,11 @@ static int select_next(selector *base, selection *out, occasion *now, pxr_error 
     if (!blocked && !now->writers.shut_down && warm && waits_for_itself(self, now))
         return fail_short_rows(self, error);
     if (!blocked && !now->writers.shut_down)
-        return warm ? wait_for_runs(self, rows, head, now)
-                    : select_later(now,
-                                   head + excess(options->min_steps, pxr_ring_length(base->ring)),
-                                   "%" PRIu64 " steps", options->min_steps);
+        return warm
+                   ? wait_for_runs(self, rows, head, now)
+                   : select_later(
+                         now, head + minus_or_zero(options->min_steps, pxr_ring_length(base->ring)),
+                         "%" PRIu64 " steps", options->min_steps);
     /* Nothing more will come, so look once more and take what there is. */
     status = discover_chains(self, now->clears, error);
     if (status)
@@ -329,7 +331,7 @@ static void advance_chains(selector *base, const selection *made)
 static void consumer_cleanup(selector *base)
 {
     consumer *self = (consumer *)base;
-    free(self->listed.items);
+    free(self->listed.found.items);
     free(self->chains.items);
 }
 

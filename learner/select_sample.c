@@ -114,7 +114,7 @@ static int wait_for_whole_run(const sampler *self, const selection *out, occasio
     uint64_t held = self->held.head - self->held.low;
     /* Looking again costs as much as the ring is long, so a long ring looks less often. Each
      * writer may have a step below `head` that is not visible yet. */
-    return select_later(now, excess(self->held.head + 1 + held / 64, now->writers.live),
+    return select_later(now, minus_or_zero(self->held.head + 1 + held / 64, now->writers.live),
                         "a run of %u steps%s, among the %" PRIu64 " held", out->stride,
                         self->base.options->cross_episodes ? "" : " in one episode", held);
 }

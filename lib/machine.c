@@ -60,8 +60,8 @@ static void apply_group(const cgroup_files *files, const char *folder, pxr_memor
     /* The page cache is charged too, but gives way. Shared memory does not. */
     uint64_t used = read_number(folder, files->usage, "", 0);
     for (int i = 0; i < 2; i++)
-        used = excess(used, read_number(folder, "memory.stat", files->cache_keys[i], 0));
-    info->available = min_u64(info->available, excess(limit, used));
+        used = minus_or_zero(used, read_number(folder, "memory.stat", files->cache_keys[i], 0));
+    info->available = min_u64(info->available, minus_or_zero(limit, used));
     info->cgroup_limit = info->cgroup_limit ? min_u64(info->cgroup_limit, limit) : limit;
 }
 

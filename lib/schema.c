@@ -117,7 +117,7 @@ static int check_spec(const pxr_schema *schema, const field_spec *spec, pxr_erro
     return 0;
 }
 
-static int add_spec(pxr_schema *schema, const field_spec *spec, pxr_error *error)
+int schema_add_spec(pxr_schema *schema, const field_spec *spec, pxr_error *error)
 {
     field new = {.spec = *spec};
     int status = check_spec(schema, spec, error);
@@ -161,10 +161,10 @@ int pxr_schema_add(pxr_schema *schema, const pxr_field *described, pxr_error *er
     spec.image = given.image == PXR_IMAGE_YES ||
                  (given.image == PXR_IMAGE_AUTO && spec.role == PXR_OBSERVATION &&
                   spec.rank <= MAX_IMAGE_RANK && find_height_axis(&spec) >= 0);
-    return add_spec(schema, &spec, error);
+    return schema_add_spec(schema, &spec, error);
 }
 
-static int set_metadata(pxr_schema *schema, const char *text, size_t bytes, pxr_error *error)
+int schema_set_metadata(pxr_schema *schema, const char *text, size_t bytes, pxr_error *error)
 {
     if (bytes > PXR_MAX_METADATA)
         return fail(error, -EINVAL, "schema metadata is past the limit of %s. Shorten it.",
@@ -179,8 +179,8 @@ static int set_metadata(pxr_schema *schema, const char *text, size_t bytes, pxr_
 
 int pxr_schema_set_metadata(pxr_schema *schema, const char *text, pxr_error *error)
 {
-    return text ? set_metadata(schema, text, strlen(text), error)
-                : set_metadata(schema, "", 0, error);
+    return text ? schema_set_metadata(schema, text, strlen(text), error)
+                : schema_set_metadata(schema, "", 0, error);
 }
 
 const char *pxr_schema_metadata(const pxr_schema *schema)
@@ -214,40 +214,13 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
     return 0;
 }
 
-size_t schema_stored_bytes(const pxr_schema *schema)
+bool schema_has_observation(const pxr_schema *schema)
 {
-    return schema->fields.count * sizeof(field_spec) + strlen(pxr_schema_metadata(schema));
-}
-
-void schema_store(const pxr_schema *schema, uint8_t *stored)
-{
-    size_t spec_bytes = schema->fields.count * sizeof(field_spec);
-    for (size_t i = 0; i < schema->fields.count; i++)
-        memcpy(stored + i * sizeof(field_spec), &schema->fields.items[i].spec, sizeof(field_spec));
-    memcpy(stored + spec_bytes, pxr_schema_metadata(schema),
-           schema_stored_bytes(schema) - spec_bytes);
-}
-
-int schema_parse(const uint8_t *stored, size_t bytes, uint32_t field_count, pxr_schema **out,
-                 pxr_error *error)
-{
-    size_t spec_bytes = field_count * sizeof(field_spec);
-    if (spec_bytes > bytes)
-        return fail(error, -EINVAL, "the schema is cut short.");
-    pxr_schema *schema;
-    int status = pxr_schema_create(&schema, error);
-    for (uint32_t i = 0; !status && i < field_count; i++) {
-        field_spec spec;
-        memcpy(&spec, stored + i * sizeof spec, sizeof spec);
-        status = add_spec(schema, &spec, error);
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        if (schema->fields.items[i].spec.role == PXR_OBSERVATION)
+            return true;
     }
-    if (!status)
-        status = set_metadata(schema, (const char *)stored + spec_bytes, bytes - spec_bytes, error);
-    if (status)
-        pxr_schema_free(schema);
-    else
-        *out = schema;
-    return status;
+    return false;
 }
 
 #define DESCRIPTION_BYTES 400

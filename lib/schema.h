@@ -6,7 +6,7 @@
 
 #include <pixring.h>
 
-/* A field as rings and snapshots store it. */
+/* A field as it was declared. */
 typedef struct field_spec {
     char name[PXR_MAX_FIELD_NAME + 1];
     uint32_t role;
@@ -17,7 +17,6 @@ typedef struct field_spec {
     uint32_t stack_last;
     uint64_t shape[PXR_MAX_RANK];
 } field_spec;
-_Static_assert(sizeof(field_spec) == 344, "part of the format");
 
 typedef struct field {
     field_spec spec;
@@ -34,11 +33,10 @@ struct pxr_schema {
     char *metadata;
 };
 
-/* The stored form: each field_spec, then the metadata without a terminator. */
-size_t schema_stored_bytes(const pxr_schema *schema);
-void schema_store(const pxr_schema *schema, uint8_t *stored);
-int schema_parse(const uint8_t *stored, size_t bytes, uint32_t field_count, pxr_schema **out,
-                 pxr_error *error);
+int schema_add_spec(pxr_schema *schema, const field_spec *spec, pxr_error *error);
+int schema_set_metadata(pxr_schema *schema, const char *text, size_t bytes, pxr_error *error);
+
+bool schema_has_observation(const pxr_schema *schema);
 
 /* Fails unless values laid out for `wanted` are right for `actual`. */
 int schema_check_same(const pxr_schema *actual, const pxr_schema *wanted, const char *ring_name,

@@ -72,7 +72,7 @@ bool file_fill_holes(int fd, uint64_t bytes)
         off_t data = hole < 0 || at_once ? -1 : lseek(fd, hole, SEEK_DATA);
         uint64_t start = hole < 0 ? at : (uint64_t)hole;
         at = data > hole ? min_u64((uint64_t)data, bytes) : bytes;
-        if (!file_allocate(fd, start, excess(at, start)))
+        if (!file_allocate(fd, start, minus_or_zero(at, start)))
             return false;
     }
     return true;

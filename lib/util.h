@@ -8,7 +8,6 @@
 
 #define KIB 1024ULL
 #define MIB (1024 * KIB)
-#define PAGE_BYTES (4 * KIB)
 #define HUGE_PAGE_BYTES (2 * MIB)
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
@@ -22,9 +21,14 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b)
 }
 
 /* a - b, or 0 if that would be negative. */
-static inline uint64_t excess(uint64_t a, uint64_t b)
+static inline uint64_t minus_or_zero(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : 0;
+}
+
+static inline int compare_u64(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
 }
 
 static inline uint64_t round_up(uint64_t value, uint64_t unit)
@@ -52,6 +56,10 @@ bool array_grow(void *array, size_t *capacity, size_t count, size_t item_bytes);
 #define array_reserve(array, total)                                                                \
     ((total) <= (array)->capacity ||                                                               \
      array_grow(&(array)->items, &(array)->capacity, (total), sizeof *(array)->items))
+
+#define array_sort(array, compare)                                                                 \
+    ((array)->count ? qsort((array)->items, (array)->count, sizeof *(array)->items, (compare))     \
+                    : (void)0)
 
 /* The address of one more item, or NULL if memory ran out. */
 #define array_push(array)                                                                          \

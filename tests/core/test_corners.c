@@ -1,7 +1,7 @@
 /* Rare meetings of two features, each forced to happen. */
 #include "lib/compress.h"
-#include "shm/protocol.h"
-#include "shm/rows.h"
+#include "shm/format/rows.h"
+#include "shm/log/protocol.h"
 #include "tests/core/testing.h"
 
 #include <signal.h>

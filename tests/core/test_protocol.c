@@ -1,5 +1,5 @@
 /* A process is killed, or stopped for whole laps, after each numbered step of each protocol. */
-#include "shm/protocol.h"
+#include "shm/log/protocol.h"
 #include "tests/core/testing.h"
 
 #include <signal.h>

@@ -1,5 +1,5 @@
 /* Any bytes as a run of packets, each after its length in two bytes. */
-#include "shm/packet.h"
+#include "shm/format/packet.h"
 #include "tests/fuzz/harness.h"
 #include "tests/storage/sample.h"
 

@@ -1,5 +1,6 @@
 /* Cut, damaged, foreign and newer snapshots and regions. */
-#include "shm/snapshot.h"
+#include "shm/format/snapshot.h"
+#include "shm/log/blocks.h"
 #undef fail
 #include "tests/storage/fixture.h"
 
@@ -169,7 +170,7 @@ static void a_sealed_but_impossible_geometry_is_refused(void)
     bad[4].codec = 9;
     bad[5].memory = 4096;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
-        header_seal(&bad[i], file.data + SCHEMA_OFFSET);
+        bad[i].checksum = header_checksum(&bad[i], file.data + SCHEMA_OFFSET);
         memcpy(file.data, &bad[i], sizeof good);
         expect_error(open_bytes(file.data, file.bytes), -EBADMSG, "geometry is impossible");
     }

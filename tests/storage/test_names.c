@@ -1,6 +1,7 @@
 /* Names, and how long the rings behind them last. */
-#include "shm/directory.h"
-#include "shm/region.h"
+#include "shm/region/locks.h"
+#include "shm/region/mapping.h"
+#include "shm/region/names.h"
 #undef fail
 #include "tests/storage/fixture.h"
 
@@ -35,7 +36,7 @@ static void a_name_stored_in_a_file_cannot_escape_either(void)
     region_config config;
     memcpy(&config, file.data, sizeof config);
     snprintf(config.name, sizeof config.name, "x/../escaped");
-    header_seal(&config, file.data + SCHEMA_OFFSET);
+    config.checksum = header_checksum(&config, file.data + SCHEMA_OFFSET);
     patch_file("ring", 0, &config, sizeof config);
     assert_int_equal(mkdir(ENTRY("x"), 0700), 0);
     expect_steps_and_close(open_file("ring"), 5);

@@ -1,5 +1,5 @@
-#include "shm/protocol.h"
-#include "shm/snapshot.h"
+#include "shm/log/protocol.h"
+#include "shm/transfer/transfer.h"
 #undef fail
 #include "tests/storage/fixture.h"
 

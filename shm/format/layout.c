@@ -1,0 +1,61 @@
+#include "shm/format/layout.h"
+
+#include "lib/compress.h"
+#include "lib/delta.h"
+
+#include <math.h>
+
+#define UPDATE_LOG_ENTRIES 16384
+
+uint64_t layout_largest_row(const pxr_schema *schema)
+{
+    uint64_t bytes = row_layout_of(schema).bytes;
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        const field *each = &schema->fields.items[i];
+        if (each->frame_bytes)
+            bytes += each->spec.stack * (delta_padded_bytes(each->frame_bytes) + sizeof(frame_ref));
+    }
+    return bytes;
+}
+
+void layout_place(region_layout *layout, const region_config *config, const pxr_schema *schema)
+{
+    layout->row = row_layout_of(schema);
+    layout->rows_per_block = config->block_bytes / layout->row.bytes;
+    layout->row_bits = bits_for(layout->rows_per_block);
+    layout->place_bits = layout->row_bits + bits_for(config->block_count);
+    layout->mailbox_bytes = (uint32_t)round_up(layout->row.action_end + schema->fields.count, 64);
+    layout->log_entries =
+        config->mode == PXR_REPLAY ? min_u64(config->slots / 8 + 1, UPDATE_LOG_ENTRIES) : 0;
+    layout->seats_offset = round_up(SCHEMA_OFFSET + config->schema_bytes, 64);
+    layout->table_offset =
+        layout->seats_offset + (FIRST_WRITER_SEAT + config->writer_seats) * sizeof(seat_entry);
+    layout->log_offset = layout->table_offset + config->block_count * sizeof(block_entry);
+    layout->index_offset = round_up(layout->log_offset + layout->log_entries * 8, 64);
+    layout->mailboxes_offset =
+        round_up(layout->index_offset + config->slots * sizeof(index_entry), 64);
+    layout->blocks_offset =
+        round_up(layout->mailboxes_offset + (uint64_t)config->writer_seats * layout->mailbox_bytes,
+                 REGION_ALIGNMENT);
+    layout->total_bytes =
+        round_up(layout->blocks_offset + (uint64_t)config->block_count * config->block_bytes,
+                 REGION_ALIGNMENT);
+}
+
+bool layout_derive(region_layout *layout, const region_config *config, const pxr_schema *schema)
+{
+    bool sane = config->mode <= PXR_QUEUE && config->codec <= PXR_CODEC_ZSTD &&
+                config->level >= COMPRESS_MIN_LEVEL && config->level <= COMPRESS_MAX_LEVEL &&
+                config->backing <= PXR_BACKING_FILE && config->replay_ratio >= 0 &&
+                isfinite(config->replay_ratio) && !config->name[sizeof config->name - 1] &&
+                config->slots >= 1 && config->slots <= PXR_MAX_CAPACITY &&
+                config->memory <= PXR_MAX_MEMORY && config->block_count <= MAX_BLOCKS &&
+                config->writer_seats >= 1 && config->writer_seats <= PXR_MAX_STREAMS &&
+                config->block_count > 2 * config->writer_seats && config->block_bytes % 64 == 0 &&
+                config->block_bytes <= MAX_BLOCK_BYTES && schema_has_observation(schema) &&
+                config->block_bytes >= 2 * layout_largest_row(schema);
+    if (!sane)
+        return false;
+    layout_place(layout, config, schema);
+    return layout->total_bytes <= config->memory;
+}

@@ -1,0 +1,37 @@
+/* Where the parts of a region lie, given its configuration and schema. */
+#ifndef PXR_SHM_FORMAT_LAYOUT_H
+#define PXR_SHM_FORMAT_LAYOUT_H
+
+#include "shm/format/rows.h"
+#include "shm/format/shared.h"
+
+typedef struct region_layout {
+    row_layout row;
+    uint32_t rows_per_block;
+    uint32_t row_bits;
+    uint32_t place_bits;
+    uint32_t mailbox_bytes;
+    uint64_t log_entries;
+    uint64_t seats_offset;
+    uint64_t table_offset;
+    uint64_t log_offset;
+    uint64_t index_offset;
+    uint64_t mailboxes_offset;
+    uint64_t blocks_offset;
+    uint64_t total_bytes;
+} region_layout;
+
+/* The bytes of a row with a whole observation that did not compress. */
+uint64_t layout_largest_row(const pxr_schema *schema);
+
+void layout_place(region_layout *layout, const region_config *config, const pxr_schema *schema);
+
+/* The same for a configuration that nobody has vouched for. False if no ring could have it. */
+bool layout_derive(region_layout *layout, const region_config *config, const pxr_schema *schema);
+
+static inline uint32_t bits_for(uint64_t count)
+{
+    return count > 1 ? 64 - (uint32_t)__builtin_clzll(count - 1) : 0;
+}
+
+#endif

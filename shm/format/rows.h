@@ -1,0 +1,119 @@
+/*
+ * The inside of a block. Encoded frames grow up from its start and rows grow down from its end.
+ * Every row holds an observation; a step's row also holds the action that led there, so the step
+ * starts from the row before it. Row 0 is never a step.
+ */
+#ifndef PXR_SHM_FORMAT_ROWS_H
+#define PXR_SHM_FORMAT_ROWS_H
+
+#include "lib/schema.h"
+
+#include <string.h>
+
+enum row_flag {
+    ROW_STEP = 1,
+    ROW_FIRST = 2, /* a step that starts an episode, or the observation that it starts from */
+    ROW_TERMINATED = 4,
+    ROW_TRUNCATED = 8,
+    ROW_AFTER_FLUSH = 16,
+};
+
+typedef struct __attribute__((packed, aligned(4))) row_header {
+    uint64_t ticket;
+    float reward;
+    uint32_t version;
+    uint32_t flags;
+} row_header;
+
+#define EXTENT_COMPRESSED (1U << 31)
+
+/* A key frame or a delta, within its block. */
+typedef struct extent {
+    uint32_t offset;
+    uint32_t length; /* with EXTENT_COMPRESSED; 0 for none */
+} extent;
+
+typedef struct frame_ref {
+    extent key;
+    extent delta;
+} frame_ref;
+
+/* What a row holds for a field that is stored as frames. */
+typedef struct row_frames {
+    frame_ref newest;
+    uint32_t older; /* 1 + the offset of the other frame_refs, or 0 to take the last row's */
+} row_frames;
+
+/* A row is its header, the action and extras, then the observation's fields. */
+typedef struct row_layout {
+    uint32_t bytes;
+    uint32_t action_end;
+    uint32_t offsets[PXR_MAX_FIELDS];
+} row_layout;
+
+row_layout row_layout_of(const pxr_schema *schema);
+
+/* A block to read from. It may be torn or damaged, so every access is checked. */
+typedef struct block_view {
+    const uint8_t *memory;
+    uint32_t bytes;
+    const row_layout *layout;
+} block_view;
+
+#if defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define __SANITIZE_THREAD__ 1
+#endif
+#endif
+
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#endif
+
+/* The one intended race: a writer may be reusing the source. Check the generation afterwards. */
+static inline void validated_copy(void *to, const void *from, size_t bytes)
+{
+#ifdef __SANITIZE_THREAD__
+    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+    memcpy(to, from, bytes);
+    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+#else
+    memcpy(to, from, bytes);
+#endif
+}
+
+static inline uint32_t extent_bytes(extent piece)
+{
+    return piece.length & ~EXTENT_COMPRESSED;
+}
+
+static inline bool view_has_row(const block_view *view, uint32_t row)
+{
+    return ((uint64_t)row + 1) * view->layout->bytes <= view->bytes;
+}
+
+/* These three need a row that view_has_row(). */
+static inline const uint8_t *view_row(const block_view *view, uint32_t row)
+{
+    return view->memory + view->bytes - (size_t)(row + 1) * view->layout->bytes;
+}
+
+static inline row_header view_header(const block_view *view, uint32_t row)
+{
+    row_header header;
+    validated_copy(&header, view_row(view, row), sizeof header);
+    return header;
+}
+
+static inline void view_field(const block_view *view, uint32_t row, uint32_t index, void *value,
+                              size_t bytes)
+{
+    validated_copy(value, view_row(view, row) + view->layout->offsets[index], bytes);
+}
+
+/* The frames of field `index` at `row`, oldest first. False if they do not lie in the block. */
+bool view_frames(const block_view *view, uint32_t row, uint32_t index, const field *of,
+                 frame_ref *frames);
+
+#endif

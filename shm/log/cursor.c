@@ -1,0 +1,223 @@
+#include "shm/log/cursor.h"
+
+#include "shm/log/blocks.h"
+#include "shm/log/index.h"
+#include "shm/log/seats.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* Rows before a step that its frame stack usually reaches. */
+#define ROWS_BEHIND 4
+
+/* All of the index is needed soon, so it comes off a disk in fewer, larger reads. */
+#define INDEX_READ_BYTES (64 * KIB)
+
+bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation)
+{
+    return block_unchanged(&ring->blocks[number], generation);
+}
+
+block_view cursor_view(const pxr_ring *ring, uint32_t number)
+{
+    return block_contents(ring, number);
+}
+
+bool cursor_enter(const pxr_ring *ring, uint32_t number, cursor *at)
+{
+    const block_entry *entry = &ring->blocks[number];
+    uint64_t word = block_word(entry);
+    if (!word_has_rows(word))
+        return false;
+    at->block = number;
+    at->generation = word_generation(word);
+    at->stream = peek(&entry->stream);
+    at->sequence = peek(&entry->sequence);
+    at->row = (uint32_t)peek(&entry->released) - 1;
+    return block_unchanged(entry, at->generation);
+}
+
+bool cursor_was_released(const pxr_ring *ring, const cursor *at)
+{
+    /* The fence in block_unchanged() pairs with queue_release(): a stream's marks move in order,
+     * so whoever saw a later block's mark move sees this one's. */
+    cursor now;
+    return ring->config.mode == PXR_QUEUE &&
+           (!cursor_enter(ring, at->block, &now) || now.generation != at->generation ||
+            at->row < now.row + 1);
+}
+
+/* Move `at`, which has just entered its block, to `row` if that is the held step `ticket`. */
+static bool settle_on(const pxr_ring *ring, uint32_t row, uint64_t ticket, cursor *at)
+{
+    const block_entry *entry = &ring->blocks[at->block];
+    if (row < at->row + 1 || row >= block_committed(ring, entry).count)
+        return false;
+    block_view view = block_contents(ring, at->block);
+    row_header header = view_header(&view, row);
+    if (header.ticket != ticket || !(header.flags & ROW_STEP))
+        return false;
+    at->row = row;
+    at->header = header;
+    return block_unchanged(entry, at->generation);
+}
+
+/* A queue's index is only a hint: a slow stream's steps may be laps behind the others'. */
+static bool search_blocks(const pxr_ring *ring, uint64_t ticket, cursor *found)
+{
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        const block_entry *entry = &ring->blocks[number];
+        if (!cursor_enter(ring, number, found) || ticket < peek(&entry->first_ticket) ||
+            ticket >= peek(&entry->end_ticket))
+            continue;
+        for (uint32_t row = found->row + 1, rows = block_committed(ring, entry).count; row < rows;
+             row++) {
+            if (settle_on(ring, row, ticket, found))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool cursor_find(pxr_ring *ring, uint64_t ticket, cursor *found)
+{
+    uint32_t number;
+    uint32_t row;
+    if (index_lookup(ring, ticket, &number, &row) && cursor_enter(ring, number, found) &&
+        settle_on(ring, row, ticket, found))
+        return true;
+    return ring->config.mode == PXR_QUEUE && search_blocks(ring, ticket, found);
+}
+
+/* The stream's earliest block after `from`, if it comes before `best` or `found` is false. */
+static bool find_earlier_successor(const pxr_ring *ring, const cursor *from, bool found,
+                                   cursor *best)
+{
+    bool improved = false;
+    cursor each = *from;
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        if (cursor_enter(ring, number, &each) && each.stream == from->stream &&
+            each.sequence > from->sequence && (!found || each.sequence < best->sequence)) {
+            *best = each;
+            found = improved = true;
+        }
+    }
+    return improved;
+}
+
+/*
+ * For when a link leads nowhere: a block with no steps left to hold is reused at once. A scan can
+ * miss a block claimed behind it, but the next scan finds any block older than one already seen.
+ */
+static walk_outcome seek_successor(const pxr_ring *ring, cursor *at)
+{
+    bool live = stream_is_live(ring, at->stream);
+    cursor best;
+    bool found = false;
+    while (find_earlier_successor(ring, at, found, &best))
+        found = true;
+    if (ring->config.mode == PXR_REPLAY && at->header.ticket < ring_window(ring).low)
+        return WALK_LOST;
+    if (found)
+        *at = best;
+    return found ? WALK_STEP : live ? WALK_PENDING : WALK_END;
+}
+
+/* WALK_STEP if `at` has moved to the start of the stream's next block. */
+static walk_outcome follow_link(const pxr_ring *ring, cursor *at)
+{
+    const block_entry *entry = &ring->blocks[at->block];
+    uint64_t link = atomic_load(&entry->next);
+    if (!block_unchanged(entry, at->generation))
+        return seek_successor(ring, at);
+    if (link == 0)
+        return WALK_END;
+    cursor next = *at;
+    uint32_t number = (uint32_t)link - 1;
+    if (number >= ring->config.block_count || !cursor_enter(ring, number, &next) ||
+        next.generation != word_generation(link) || next.stream != at->stream ||
+        next.sequence <= at->sequence)
+        return seek_successor(ring, at);
+    *at = next;
+    return WALK_STEP;
+}
+
+walk cursor_next(const pxr_ring *ring, cursor *at)
+{
+    walk result = {.outcome = WALK_STEP};
+    while (result.outcome == WALK_STEP) {
+        const block_entry *entry = &ring->blocks[at->block];
+        /* The word before the count, so that the count of a sealed block is final. */
+        uint64_t word = block_word(entry);
+        block_rows rows = block_committed(ring, entry);
+        uint32_t row = at->row + 1;
+        block_view view = block_contents(ring, at->block);
+        row_header header = row < rows.count ? view_header(&view, row) : (row_header){0};
+
+        if (!block_unchanged(entry, at->generation)) {
+            result.outcome = seek_successor(ring, at);
+        } else if (row < rows.count) {
+            at->row = row;
+            result.new_episode |= (header.flags & ROW_FIRST) != 0;
+            if (header.flags & ROW_STEP) {
+                at->header = header;
+                result.flushed = header.flags & ROW_AFTER_FLUSH;
+                return result;
+            }
+        } else if (word_state(word) == BLOCK_SEALED) {
+            result.outcome = follow_link(ring, at);
+        } else {
+            result.outcome = WALK_PENDING;
+            result.flushed = rows.flushed;
+        }
+    }
+    result.new_episode |= result.outcome == WALK_END;
+    return result;
+}
+
+/* On disk a miss is a read, so start them all before waiting for the first. */
+static void prefetch_range(const pxr_ring *ring, const uint8_t *start, size_t bytes, size_t unit)
+{
+    if (ring->config.backing == PXR_BACKING_FILE) {
+        size_t into_unit = (uintptr_t)start % unit;
+        uint64_t left = ring->layout.total_bytes - (uint64_t)(start - into_unit - ring->base);
+        madvise((void *)(start - into_unit), min_u64(round_up(into_unit + bytes, unit), left),
+                MADV_WILLNEED);
+    }
+    size_t skew = (uintptr_t)start % 64;
+    prefetch_bytes(start - skew, min_u64(bytes + skew, KIB));
+}
+
+void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket)
+{
+    prefetch_range(ring, (const uint8_t *)index_slot(ring, ticket), 1, INDEX_READ_BYTES);
+}
+
+size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset)
+{
+    uint32_t number;
+    uint32_t row;
+    if (!index_lookup(ring, ticket, &number, &row))
+        return 0;
+    __builtin_prefetch(&ring->blocks[number]);
+    block_view view = block_contents(ring, number);
+    uint32_t after = (uint32_t)min_u64(row + 1, ring->layout.rows_per_block - 1);
+    uint32_t before = (uint32_t)minus_or_zero(row, ring->layout.row.bytes > 256 ? 1 : ROWS_BEHIND);
+    *offset = (uint64_t)(view_row(&view, after) - ring->base);
+    return (size_t)(after - before + 1) * view.layout->bytes;
+}
+
+void cursor_prefetch_rows(const pxr_ring *ring, const uint64_t *tickets, size_t count)
+{
+    uint64_t offsets[CURSOR_PREFETCH_GROUP] = {0};
+    size_t bytes[CURSOR_PREFETCH_GROUP];
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = cursor_rows_around(ring, tickets[i], &offsets[i]);
+    /* A prefetch holds up the CPU until its page is looked up. Back to back, look-ups overlap. */
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(ring->base + offsets[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (bytes[i])
+            prefetch_range(ring, ring->base + offsets[i], bytes[i], (size_t)getpagesize());
+    }
+}

@@ -1,0 +1,59 @@
+/* Reading steps without a lock: note a block's generation, copy, and check it again. */
+#ifndef PXR_SHM_LOG_CURSOR_H
+#define PXR_SHM_LOG_CURSOR_H
+
+#include "shm/log/ring.h"
+
+#define BEFORE_FIRST_ROW UINT32_MAX
+
+/* A row of one life of a block. `header` is that of the last step at or before it. */
+typedef struct cursor {
+    uint64_t stream;
+    uint32_t block;
+    uint32_t generation;
+    uint32_t sequence;
+    uint32_t row;
+    row_header header;
+} cursor;
+
+/* False for a step that is evicted, released, or not published (yet, or ever). */
+bool cursor_find(pxr_ring *ring, uint64_t ticket, cursor *found);
+
+/* Stand before the first unreleased row of a block, leaving `header`. False if it has no rows. */
+bool cursor_enter(const pxr_ring *ring, uint32_t number, cursor *at);
+
+typedef enum walk_outcome {
+    WALK_STEP,
+    WALK_PENDING, /* the writer may add more */
+    WALK_END,     /* the stream is closed, or its writer died */
+    WALK_LOST,    /* replay mode: the step we came from is evicted */
+} walk_outcome;
+
+typedef struct walk {
+    walk_outcome outcome;
+    bool new_episode; /* no step of the same episode follows */
+    bool flushed;     /* the stream was flushed in between */
+} walk;
+
+/* Move to the stream's next step. With no such step, it moves as far as there is to go. */
+walk cursor_next(const pxr_ring *ring, cursor *at);
+
+/* Call after copying from the cursor's block. False: discard the copy. */
+bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation);
+
+/* Whether a queue's consumer has by now released the step that the cursor stands on. */
+bool cursor_was_released(const pxr_ring *ring, const cursor *at);
+
+block_view cursor_view(const pxr_ring *ring, uint32_t number);
+
+/* The most tickets for one cursor_prefetch_rows(). More than this only fill the CPU's queues. */
+#define CURSOR_PREFETCH_GROUP 16
+
+/* Start fetching what cursor_find() will need: first the index entry, and later the row. */
+void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket);
+void cursor_prefetch_rows(const pxr_ring *ring, const uint64_t *tickets, size_t count);
+
+/* The bytes of the region that cursor_prefetch_rows() would fetch for a ticket, or 0. */
+size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset);
+
+#endif

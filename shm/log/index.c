@@ -1,0 +1,28 @@
+#include "shm/log/index.h"
+
+static uint64_t lap_field(const pxr_ring *ring, uint64_t ticket)
+{
+    return ticket_lap(ring, ticket) << ring->layout.place_bits;
+}
+
+void index_install(pxr_ring *ring, uint64_t ticket, uint32_t number, uint32_t row)
+{
+    _Atomic uint64_t *place = &index_slot(ring, ticket)->place;
+    uint64_t lap = lap_field(ring, ticket);
+    uint64_t entry = lap | (uint64_t)number << ring->layout.row_bits | row;
+    /* Only over an older lap: a writer that was stopped here must not hide a newer step. */
+    for (uint64_t seen = peek(place);
+         seen < lap && !atomic_compare_exchange_weak(place, &seen, entry);) {
+    }
+}
+
+bool index_lookup(const pxr_ring *ring, uint64_t ticket, uint32_t *number, uint32_t *row)
+{
+    /* Pairs with the exchange in index_install(): the row is committed. */
+    uint64_t entry = atomic_load_explicit(&index_slot(ring, ticket)->place, memory_order_acquire);
+    uint64_t place = entry ^ lap_field(ring, ticket);
+    *row = (uint32_t)(place & ((1ULL << ring->layout.row_bits) - 1));
+    *number = (uint32_t)(place >> ring->layout.row_bits);
+    return place >> ring->layout.place_bits == 0 && *number < ring->config.block_count &&
+           *row < ring->layout.rows_per_block;
+}

@@ -1,0 +1,40 @@
+/* The numbered steps of the lock-free protocols. Tests kill or stop a process after each. */
+#ifndef PXR_SHM_LOG_PROTOCOL_H
+#define PXR_SHM_LOG_PROTOCOL_H
+
+typedef enum protocol_step {
+    CLAIM_1_GREW,
+    CLAIM_2_CHOSE,
+    CLAIM_3_RAISED_LOW,
+    CLAIM_4_TOOK,
+    CLAIM_5_OPENED,
+    CLAIM_6_LINKED,
+    CLAIM_7_SEALED,
+    CLAIM_8_WROTE_CONTEXT,
+    PUBLISH_1_WROTE_DATA,
+    PUBLISH_2_TOOK_TICKET,
+    PUBLISH_3_STORED_TICKET,
+    PUBLISH_4_COMMITTED,
+    PUBLISH_5_INDEXED,
+    REAP_1_PROBED,
+    REAP_2_MARKED,
+    REAP_3_INDEXED,
+    REAP_4_SEALED,
+    REAP_5_FREED_SEAT,
+    RELEASE_1_MARKED,
+    GATHER_1_FOUND,
+    WEIGHTS_1_VOIDED,
+    WEIGHTS_2_FILLED,
+    PROTOCOL_STEPS,
+} protocol_step;
+
+/* NULL outside tests, which see it because they link the objects. The library hides it. */
+extern void (*protocol_observer)(protocol_step passed);
+
+static inline void protocol_passed(protocol_step passed)
+{
+    if (__builtin_expect(protocol_observer != 0, 0))
+        protocol_observer(passed);
+}
+
+#endif

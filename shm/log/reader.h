@@ -1,0 +1,38 @@
+/* The reading side's dealings with writers: its seat, and its waits. */
+#ifndef PXR_SHM_LOG_READER_H
+#define PXR_SHM_LOG_READER_H
+
+#include "shm/log/cursor.h"
+#include "shm/log/self_wait.h"
+
+typedef enum reader_role { READER_SAMPLER, READER_CONSUMER, READER_SERVER } reader_role;
+
+typedef struct reader {
+    pxr_ring *ring;
+    uint32_t seat;
+    bool seated; /* only those whom writers may wait for */
+    self_wait stuck;
+} reader;
+
+int reader_open(reader *self, pxr_ring *ring, reader_role role, pxr_error *error);
+void reader_close(reader *self);
+
+typedef struct writers_state {
+    uint32_t live;
+    bool all_mine; /* there are some, and the thread that reads is the last to have used each */
+    bool shut_down;
+    uint32_t died_pid; /* the last writer died, and nobody is going to replace it */
+} writers_state;
+
+/* Look before trying to read, so that what the writers left behind is read before giving up. */
+writers_state reader_survey(pxr_ring *ring);
+int fail_writer_died(const pxr_ring *ring, const writers_state *writers, pxr_error *error);
+
+/* Pause until `head` reaches `wanted`, or something other than a step happens. */
+bool reader_pause(pxr_ring *ring, waiter *wait, uint64_t wanted);
+bool server_pause(pxr_ring *ring, waiter *wait, int64_t longest_sleep);
+
+/* End every pause on this ring, so that a thread looks at its orders again. */
+void reader_interrupt(pxr_ring *ring);
+
+#endif

@@ -1,0 +1,105 @@
+#include "shm/log/ring.h"
+
+#include "lib/error.h"
+#include "shm/log/seats.h"
+#include "shm/region/sizing.h"
+
+#include <inttypes.h>
+
+ring_facts ring_get_facts(const pxr_ring *ring)
+{
+    const region_config *config = &ring->config;
+    uint64_t least = sizing_least_step_bytes(config, ring->schema);
+    uint64_t per_block = config->block_bytes / (least - sizeof(index_entry));
+    return (ring_facts){.row = &ring->layout.row,
+                        .base = ring->base,
+                        .fd = ring->fd,
+                        .mode = config->mode,
+                        .codec = config->codec,
+                        .level = config->level,
+                        .on_disk = config->backing == PXR_BACKING_FILE,
+                        .capacity_binds = config->capacity == config->slots,
+                        .block_bytes = config->block_bytes,
+                        .max_writers = config->writer_seats,
+                        .slots = config->slots,
+                        .most_steps = min_u64(config->slots, config->block_count * (per_block - 1)),
+                        .memory = config->memory};
+}
+
+window ring_window(const pxr_ring *ring)
+{
+    /* `low` first, so that it is never above `head`. Pairs with try_claim(). */
+    uint64_t low = atomic_load(&ring->state->low);
+    uint64_t head = min_u64(atomic_load(&ring->state->head), INT64_MAX);
+    /* A queue may hold a slow stream's step from any time since it was cleared. */
+    if (ring->config.mode == PXR_REPLAY)
+        low = max_u64(low, minus_or_zero(head, ring->config.slots));
+    return (window){min_u64(low, head), head};
+}
+
+uint64_t pxr_ring_length(const pxr_ring *ring)
+{
+    window now = ring_window(ring);
+    if (ring->config.mode == PXR_REPLAY)
+        return now.head - now.low;
+    return min_u64(minus_or_zero(now.head, atomic_load(&ring->state->released)),
+                   ring->config.slots);
+}
+
+int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_error *error)
+{
+    window now = ring_window(ring);
+    if (ring->config.mode == PXR_QUEUE)
+        return fail(error, -ERANGE,
+                    "index %" PRId64 " at position %zu is not held: it was released, or never "
+                    "written. Use release=\"manual\", and leave out padding.",
+                    index, position);
+    return fail(error, -ERANGE,
+                "index %" PRId64 " at position %zu is not held: the ring has steps from %" PRIu64
+                " to below %" PRIu64 ", less any that a dying writer left unfinished.",
+                index, position, now.low, now.head);
+}
+
+bool ring_is_shut_down(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->shut_down);
+}
+
+bool ring_is_memory_limited(const pxr_ring *ring)
+{
+    return peek(&ring->state->memory_limited);
+}
+
+uint32_t ring_clears(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->clears);
+}
+
+int fail_shut_down(const pxr_ring *ring, pxr_error *error)
+{
+    return fail(error, -ESHUTDOWN,
+                "ring \"%s\" was shut down. The run is over: stop, or resume it.", ring->name);
+}
+
+void ring_wake_everyone(pxr_ring *ring)
+{
+    region_state *state = ring->state;
+    event *events[] = {&state->on_step, &state->on_room, &state->on_request, &state->on_reply,
+                       &state->on_weights};
+    for (size_t i = 0; i < sizeof events / sizeof *events; i++)
+        event_signal(events[i], WAKE_ALL);
+}
+
+uint64_t streams_opened(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->streams_opened);
+}
+
+bool stream_is_live(const pxr_ring *ring, uint64_t stream)
+{
+    for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
+        if (seat_is_live(&ring->seats[seat]) && atomic_load(&ring->seats[seat].stream) == stream)
+            return true;
+    }
+    return false;
+}

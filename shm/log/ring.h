@@ -1,0 +1,52 @@
+/* What the layers above may ask of a ring as a whole, without knowing its layout. */
+#ifndef PXR_SHM_LOG_RING_H
+#define PXR_SHM_LOG_RING_H
+
+#include "lib/wait.h"
+#include "shm/format/rows.h"
+#include "shm/region/handles.h"
+
+/* What never changes. */
+typedef struct ring_facts {
+    const row_layout *row;
+    const uint8_t *base; /* a block is as far from here as from the start of `fd` */
+    int fd;
+    uint32_t mode;
+    uint32_t codec;
+    int32_t level;
+    bool on_disk;
+    bool capacity_binds; /* `slots` is the capacity asked for, not what the memory allows */
+    uint32_t block_bytes;
+    uint32_t max_writers;
+    uint64_t slots;
+    uint64_t most_steps; /* that the slots and the memory could ever hold */
+    uint64_t memory;
+} ring_facts;
+
+ring_facts ring_get_facts(const pxr_ring *ring);
+
+/* Replay mode holds the tickets in [low, head), and a queue those of them not yet released. */
+typedef struct window {
+    uint64_t low;
+    uint64_t head;
+} window;
+
+window ring_window(const pxr_ring *ring);
+
+int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_error *error);
+
+bool ring_is_shut_down(const pxr_ring *ring);
+
+/* Changes when the ring is cleared. Whatever was read before is void then. */
+uint32_t ring_clears(const pxr_ring *ring);
+
+/* Whether the ring has ever evicted for lack of memory, so that it will grow no longer. */
+bool ring_is_memory_limited(const pxr_ring *ring);
+
+uint64_t streams_opened(const pxr_ring *ring);
+bool stream_is_live(const pxr_ring *ring, uint64_t stream);
+
+void ring_wake_everyone(pxr_ring *ring);
+int fail_shut_down(const pxr_ring *ring, pxr_error *error);
+
+#endif

@@ -1,0 +1,43 @@
+/*
+ * Liveness. A writer, consumer, server or rate-limited reader holds a seat, and an OFD lock that
+ * the kernel drops when it dies.
+ */
+#ifndef PXR_SHM_LOG_SEATS_H
+#define PXR_SHM_LOG_SEATS_H
+
+#include "shm/region/mapping.h"
+
+#define SEAT_BITS 13
+#define EPOCH_BITS 17
+
+static inline uint32_t seat_owner(uint32_t seat, uint64_t seat_word)
+{
+    return (uint32_t)(seat_word >> 2 & ((1U << EPOCH_BITS) - 1)) << SEAT_BITS | seat;
+}
+
+static inline seat_kind kind_of_seat(uint32_t seat)
+{
+    return seat >= FIRST_WRITER_SEAT ? SEAT_WRITER : (seat_kind)min_u64(seat, SEAT_READER);
+}
+
+static inline bool seat_is_live(const seat_entry *who)
+{
+    return word_state(atomic_load(&who->word)) != SEAT_FREE;
+}
+
+/* -EBUSY, with no message, if no seat of that kind is free. The dead keep theirs until reaped. */
+int seat_take_free(pxr_ring *ring, seat_kind kind, uint32_t *seat, pxr_error *error);
+
+/* Note that the calling thread is the one using the seat. */
+void seat_touch(pxr_ring *ring, uint32_t seat);
+
+typedef struct census {
+    uint32_t live;
+    uint32_t mine;     /* last used by the calling thread */
+    uint32_t died_pid; /* if none is live and the last one died */
+} census;
+
+census seats_count(const pxr_ring *ring, seat_kind kind);
+census seats_count_for(const pxr_ring *ring, seat_kind kind, uint64_t thread);
+
+#endif

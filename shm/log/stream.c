@@ -1,0 +1,323 @@
+#include "shm/log/stream.h"
+
+#include "lib/error.h"
+#include "shm/log/blocks.h"
+#include "shm/log/index.h"
+#include "shm/log/protocol.h"
+#include "shm/log/reaper.h"
+#include "shm/region/backing.h"
+#include "shm/region/sizing.h"
+
+#include <inttypes.h>
+
+#define PREFETCH_AHEAD (2 * KIB)
+
+static int fail_too_many_writers(const pxr_ring *ring, uint32_t wanted, pxr_error *error)
+{
+    if (wanted > PXR_MAX_STREAMS)
+        return fail(error, -ENOBUFS, "a ring is limited to %d writers at once. Close some first.",
+                    PXR_MAX_STREAMS);
+    return fail(error, -ENOBUFS,
+                "ring \"%s\" has room for %u writers in its %s. For %u, create it with streams=%u "
+                "and memory=%s or more.",
+                ring->name, ring->config.writer_seats, SIZE_TEXT(ring->config.memory), wanted,
+                wanted,
+                SIZE_TEXT(max_u64(sizing_memory_for(&ring->config, ring->schema, wanted),
+                                  ring->config.memory)));
+}
+
+int ring_check_writer_room(pxr_ring *ring, uint32_t count, pxr_error *error)
+{
+    seats_reap(ring);
+    uint32_t wanted = seats_count(ring, SEAT_WRITER).live + count;
+    return wanted > ring->config.writer_seats ? fail_too_many_writers(ring, wanted, error) : 0;
+}
+
+int stream_open(stream *self, pxr_ring *ring, pxr_error *error)
+{
+    *self = (stream){
+        .ring = ring, .block_bytes = ring->config.block_bytes, .row_bytes = ring->layout.row.bytes};
+    int status = stream_check_running(self, error);
+    if (!status)
+        status = seat_take(ring, SEAT_WRITER, &self->seat, error);
+    if (status)
+        return status == -EBUSY ? fail_too_many_writers(ring, ring->config.writer_seats + 1, error)
+                                : status;
+    seat_entry *me = &ring->seats[self->seat];
+    self->owner = seat_owner(self->seat, peek(&me->word));
+    self->id = atomic_fetch_add(&ring->state->streams_opened, 1);
+    atomic_store(&me->stream, self->id);
+    return 0;
+}
+
+void stream_close(stream *self)
+{
+    seat_leave(self->ring, self->seat);
+}
+
+static seat_entry *my_seat(const stream *self)
+{
+    return &self->ring->seats[self->seat];
+}
+
+int stream_note_wait(stream *self, uint32_t reason)
+{
+    self->waiting = reason;
+    /* Pairs with queue_writers_blocked(), through the fences of the event. */
+    atomic_store(&my_seat(self)->waiting, reason);
+    if (reason != WAITING_REPLY)
+        event_signal(&self->ring->state->on_step, WAKE_ALL);
+    return -EAGAIN;
+}
+
+void stream_end_wait(stream *self)
+{
+    if (self->waiting != WAITING_NOT)
+        poke(&my_seat(self)->waiting, WAITING_NOT);
+    self->waiting = WAITING_NOT;
+    self->stuck = (self_wait){0};
+}
+
+int stream_check_running(const stream *self, pxr_error *error)
+{
+    return ring_is_shut_down(self->ring) ? fail_shut_down(self->ring, error) : 0;
+}
+
+int stream_admit(stream *self, pxr_error *error)
+{
+    pxr_ring *ring = self->ring;
+    int status = stream_check_running(self, error);
+    if (status)
+        return status;
+    seat_touch(ring, self->seat);
+    if (ring->config.mode == PXR_QUEUE && pxr_ring_length(ring) >= ring->config.slots)
+        return stream_note_wait(self, WAITING_ROOM);
+    return 0;
+}
+
+static void open_block(stream *self, uint32_t number, uint32_t sequence)
+{
+    block_entry *entry = &self->ring->blocks[number];
+    uint64_t word = peek(&entry->word);
+    poke(&entry->committed, rows_pack((block_rows){.flushed = self->flushed}));
+    poke(&entry->next, 0);
+    poke(&entry->released, (uint64_t)word_generation(word) << 32);
+    poke(&entry->first_ticket, 0);
+    poke(&entry->end_ticket, 0);
+    poke(&entry->stream, self->id);
+    poke(&entry->sequence, sequence);
+    poke(&entry->data_bytes, 0);
+    /* Pairs with block_word(): whoever sees it open sees it empty. */
+    atomic_store(&entry->word, word_with_state(word, BLOCK_OPEN));
+    protocol_passed(CLAIM_5_OPENED);
+}
+
+static void link_and_seal(stream *self, uint32_t successor)
+{
+    block_entry *entry = &self->ring->blocks[self->block];
+    uint64_t generation = word_generation(peek(&self->ring->blocks[successor].word));
+    /* Both pair with cursor_next(): a sealed block's rows and link are final. */
+    atomic_store(&entry->next, generation << 32 | (successor + 1));
+    protocol_passed(CLAIM_6_LINKED);
+    atomic_store(&entry->word, word_with_state(peek(&entry->word), BLOCK_SEALED));
+    protocol_passed(CLAIM_7_SEALED);
+}
+
+int stream_next_block(stream *self, pxr_error *error)
+{
+    pxr_ring *ring = self->ring;
+    uint32_t number;
+    seats_reap_if_due(ring);
+    int status = block_claim(ring, self->owner, &number, error);
+    if (status)
+        return status == -EAGAIN ? stream_note_wait(self, WAITING_BLOCK) : status;
+    if (!backing_recycle(ring, number)) {
+        _Atomic uint64_t *word = &ring->blocks[number].word;
+        atomic_store(word, word_with_state(peek(word), BLOCK_FREE));
+        return fail_errno(error, "cannot write to \"%.300s\"",
+                          ring->path ? ring->path : ring->name);
+    }
+    open_block(self, number, self->memory ? self->sequence + 1 : 0);
+    if (self->memory) {
+        link_and_seal(self, number);
+        self->sequence++;
+    } else {
+        atomic_fetch_add(&ring->state->chains_started, 1);
+    }
+    self->block = number;
+    self->memory = ring->base + block_offset(ring, number);
+    self->rows = self->step_end = self->data_bytes = self->committed_bytes = 0;
+    /* The sealed block may be the one that another writer is waiting for. */
+    event_signal(&ring->state->on_room, WAKE_ALL);
+    return 0;
+}
+
+static int fail_timed_out(const stream *self, const char *hint, pxr_error *error)
+{
+    const pxr_ring *ring = self->ring;
+    if (self->waiting == WAITING_REPLY)
+        return fail(error, -ETIMEDOUT,
+                    "stream %" PRIu64 " of ring \"%s\" is waiting for an action. Check that a "
+                    "server is running, and that it replies to every request.%s",
+                    self->id, ring->name, hint);
+    if (self->waiting == WAITING_RATIO)
+        return fail(error, -ETIMEDOUT,
+                    "stream %" PRIu64 " of ring \"%s\" is waiting for the learner to catch up with "
+                    "replay_ratio=%g. Draw more batches, or lower the ratio.%s",
+                    self->id, ring->name, ring->config.replay_ratio, hint);
+    return fail(error, -ETIMEDOUT,
+                "stream %" PRIu64 " is waiting for room in ring \"%s\", which is full with %" PRIu64
+                " steps. Read and release them, or raise %s.%s",
+                self->id, ring->name, pxr_ring_length(ring),
+                self->waiting == WAITING_ROOM && ring->config.capacity == ring->config.slots
+                    ? "capacity="
+                    : "memory=",
+                hint);
+}
+
+int stream_wait(stream *self, waiter *wait, pxr_error *error)
+{
+    static const char *const titles[] = {
+        [SEAT_CONSUMER] = "queue consumer", [SEAT_SERVER] = "server", [SEAT_READER] = "learner"};
+    pxr_ring *ring = self->ring;
+    seat_kind awaited = self->waiting == WAITING_REPLY   ? SEAT_SERVER
+                        : self->waiting == WAITING_RATIO ? SEAT_READER
+                                                         : SEAT_CONSUMER;
+    seats_reap_if_due(ring);
+    census others = seats_count(ring, awaited);
+    if (others.died_pid)
+        return fail(error, -ESHUTDOWN,
+                    "the %s of ring \"%s\" (pid %u) died while stream %" PRIu64
+                    " waited for it. Start another, then try again.",
+                    titles[awaited], ring->name, others.died_pid, self->id);
+    /* A consumer or a server may be handed to another thread at any time, so they get a hint. */
+    bool mine = others.live && others.mine == others.live;
+    if (self_wait_confirmed(ring, &self->stuck, mine && awaited == SEAT_READER))
+        return fail(error, -EDEADLK,
+                    "replay_ratio=%g makes this writer wait for batches that only its own thread "
+                    "draws. Draw some first, or drop replay_ratio.",
+                    ring->config.replay_ratio);
+    wait->slept_ns = &my_seat(self)->wait_ns;
+    event *watched = awaited == SEAT_SERVER ? &ring->state->on_reply : &ring->state->on_room;
+    if (waiter_pause(wait, watched, ANY_PROGRESS, WAIT_SLICE))
+        return 0;
+    return fail_timed_out(self, mine ? " Its own thread is the one that it waits for." : "", error);
+}
+
+bool stream_append(stream *self, const void *data, size_t bytes, uint32_t *offset)
+{
+    uint64_t end = self->data_bytes + round_up(bytes, 8);
+    if (end + (uint64_t)(self->rows + 1) * self->row_bytes > self->block_bytes)
+        return false;
+    memset(self->memory + end - 8, 0, 8);
+    memcpy(self->memory + self->data_bytes, data, bytes);
+    *offset = self->data_bytes;
+    self->data_bytes = (uint32_t)end;
+    /* The next frame is likely as large, and committing it must wait for these lines. */
+    prefetch_bytes(self->memory + end, min_u64(bytes + 64, PREFETCH_AHEAD));
+    return true;
+}
+
+static void commit_rows(stream *self)
+{
+    block_entry *entry = &self->ring->blocks[self->block];
+    self->committed_bytes = self->data_bytes;
+    /* Both pair with block_committed() and its callers: the row and its frames are written. */
+    atomic_store_explicit(&entry->data_bytes, self->data_bytes, memory_order_release);
+    atomic_store_explicit(&entry->committed,
+                          rows_pack((block_rows){self->rows, self->step_end, self->flushed}),
+                          memory_order_release);
+}
+
+void stream_commit_observation(stream *self, bool first)
+{
+    row_header header = {.flags = first ? ROW_FIRST : 0};
+    memcpy(stream_row(self), &header, sizeof header);
+    protocol_passed(CLAIM_8_WROTE_CONTEXT);
+    self->rows++;
+    commit_rows(self);
+    stream_end_wait(self);
+}
+
+static int take_ticket(stream *self, uint64_t *ticket, pxr_error *error)
+{
+    region_state *state = self->ring->state;
+    int status = stream_check_running(self, error);
+    if (status)
+        return status;
+    if (self->ring->config.mode == PXR_REPLAY) {
+        *ticket = atomic_fetch_add(&state->head, 1);
+        return 0;
+    }
+    *ticket = atomic_load(&state->head);
+    do {
+        if (minus_or_zero(*ticket, atomic_load(&state->released)) >= self->ring->config.slots)
+            return stream_note_wait(self, WAITING_ROOM);
+    } while (!atomic_compare_exchange_weak(&state->head, ticket, *ticket + 1));
+    return 0;
+}
+
+static void end_publishing(const stream *self)
+{
+    _Atomic uint64_t *publishing = &my_seat(self)->publishing;
+    /* Pairs with seats_settle(): the step is committed and indexed, or was never begun. */
+    atomic_store_explicit(publishing, peek(publishing) + 1, memory_order_release);
+}
+
+int stream_begin_step(stream *self, uint64_t *ticket, pxr_error *error)
+{
+    _Atomic uint64_t *publishing = &my_seat(self)->publishing;
+    protocol_passed(PUBLISH_1_WROTE_DATA);
+    /* Pairs with seats_settle(): we see the shutdown, or the consumer waits for this step. */
+    atomic_store(publishing, peek(publishing) + 1);
+    int status = take_ticket(self, ticket, error);
+    if (status)
+        end_publishing(self);
+    else
+        protocol_passed(PUBLISH_2_TOOK_TICKET);
+    return status;
+}
+
+void stream_commit_step(stream *self, row_header header)
+{
+    pxr_ring *ring = self->ring;
+    block_entry *entry = &ring->blocks[self->block];
+    seat_entry *me = my_seat(self);
+    header.flags |= ROW_STEP | (self->flushed ? ROW_AFTER_FLUSH : 0);
+    memcpy(stream_row(self), &header, sizeof header);
+    if (self->step_end == 0)
+        poke(&entry->first_ticket, header.ticket);
+    poke(&entry->end_ticket, header.ticket + 1);
+    protocol_passed(PUBLISH_3_STORED_TICKET);
+    self->flushed = false;
+    self->step_end = ++self->rows;
+    commit_rows(self);
+    protocol_passed(PUBLISH_4_COMMITTED);
+    if (ring->config.mode == PXR_REPLAY)
+        index_install(ring, header.ticket, self->block, self->rows - 1);
+    protocol_passed(PUBLISH_5_INDEXED);
+    __builtin_prefetch(index_slot(ring, header.ticket) + 8);
+    __builtin_prefetch(self->memory + minus_or_zero(self->block_bytes,
+                                                    (uint64_t)(self->rows + 2) * self->row_bytes));
+    end_publishing(self);
+    poke(&me->steps, peek(&me->steps) + 1);
+    poke(&me->end_ticket, header.ticket + 1);
+    poke(&me->version, header.version);
+    stream_end_wait(self);
+    event_signal(&ring->state->on_step, peek(&ring->state->head));
+}
+
+void stream_flush(stream *self)
+{
+    if (!self->memory || self->ring->config.mode != PXR_QUEUE)
+        return;
+    self->flushed = true;
+    commit_rows(self);
+    event_signal(&self->ring->state->on_step, WAKE_ALL);
+}
+
+void stream_announce_episode(stream *self)
+{
+    tally(&self->ring->state->episodes, 1);
+    event_signal(&self->ring->state->on_step, WAKE_ALL);
+}

@@ -1,0 +1,79 @@
+/* The writing side of a ring: one environment's chain of blocks. */
+#ifndef PXR_SHM_LOG_STREAM_H
+#define PXR_SHM_LOG_STREAM_H
+
+#include "shm/log/ring.h"
+#include "shm/log/self_wait.h"
+
+typedef struct stream {
+    pxr_ring *ring;
+    uint64_t id;
+    uint32_t seat;
+    uint32_t owner;
+
+    uint8_t *memory; /* of the open block, or NULL before the first */
+    uint32_t block;
+    uint32_t sequence;
+    uint32_t block_bytes;
+    uint32_t row_bytes;
+    uint32_t rows;
+    uint32_t step_end;
+    uint32_t data_bytes;
+    uint32_t committed_bytes;
+    bool flushed;
+
+    uint32_t waiting;
+    self_wait stuck;
+} stream;
+
+/* Fails, naming the memory needed, unless this many more streams fit. */
+int ring_check_writer_room(pxr_ring *ring, uint32_t count, pxr_error *error);
+
+int stream_open(stream *self, pxr_ring *ring, pxr_error *error);
+void stream_close(stream *self);
+
+/* The calls that give -EAGAIN have changed nothing. Follow it with stream_wait() and try again. */
+
+/* 0 if a step could be published now. A row that is no step needs only stream_check_running(). */
+int stream_admit(stream *self, pxr_error *error);
+int stream_check_running(const stream *self, pxr_error *error);
+
+/* Seal the open block and go on in an empty one, whose first row must be an observation. */
+int stream_next_block(stream *self, pxr_error *error);
+
+int stream_wait(stream *self, waiter *wait, pxr_error *error);
+
+/* The next row, or NULL if the block has no room for it. */
+static inline uint8_t *stream_row(const stream *self)
+{
+    uint64_t tail = (uint64_t)(self->rows + 1) * self->row_bytes;
+    bool fits = self->memory && self->data_bytes + tail <= self->block_bytes;
+    return fits ? self->memory + self->block_bytes - tail : NULL;
+}
+
+/* Add data for the next row. False if it would not leave room for that row. */
+bool stream_append(stream *self, const void *data, size_t bytes, uint32_t *offset);
+
+/* Take back what was appended since the last row. */
+static inline void stream_rewind(stream *self)
+{
+    self->data_bytes = self->committed_bytes;
+}
+
+/* Commit the next row as an observation alone: the start of an episode, or a block's context. */
+void stream_commit_observation(stream *self, bool first);
+
+/* Give the next row its ticket. Store the step's columns next, and then commit it without fail. */
+int stream_begin_step(stream *self, uint64_t *ticket, pxr_error *error);
+void stream_commit_step(stream *self, row_header header);
+
+void stream_flush(stream *self);
+
+/* Call once the row that shows an episode has ended is committed. */
+void stream_announce_episode(stream *self);
+
+/* Note why the stream cannot go on, for stream_wait() and for others to see. Returns -EAGAIN. */
+int stream_note_wait(stream *self, uint32_t reason);
+void stream_end_wait(stream *self);
+
+#endif

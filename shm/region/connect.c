@@ -1,0 +1,67 @@
+/* Joining the ring of the launcher that started this process. */
+#include "lib/error.h"
+#include "shm/region/locks.h"
+#include "shm/region/mapping.h"
+#include "shm/region/names.h"
+
+#define LAUNCHED_RING_MEMORY (512 * MIB)
+#define SUPERVISOR_PATIENCE (2 * SECOND)
+
+static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
+{
+    static const char *const codecs[] = {
+        [PXR_CODEC_DELTA] = "delta", [PXR_CODEC_RAW] = "raw", [PXR_CODEC_ZSTD] = "zstd"};
+    const char *memory = getenv("PIXRING_MEMORY");
+    const char *capacity = getenv("PIXRING_CAPACITY");
+    const char *codec = getenv("PIXRING_CODEC");
+    if ((memory && pxr_parse_size(memory, &options->memory, error)) ||
+        (capacity && pxr_parse_count(capacity, &options->capacity, error)))
+        return -EINVAL;
+    if (!options->memory && !options->capacity)
+        options->memory = LAUNCHED_RING_MEMORY;
+    uint64_t workers = 0;
+    if (getenv("PIXRING_WORKERS") && !pxr_parse_count(getenv("PIXRING_WORKERS"), &workers, NULL))
+        options->streams = (uint32_t)max_u64(options->streams, min_u64(workers, PXR_MAX_STREAMS));
+    if (!codec)
+        return 0;
+    for (options->codec = 0; options->codec <= PXR_CODEC_ZSTD; options->codec++) {
+        if (strcmp(codec, codecs[options->codec]) == 0)
+            return 0;
+    }
+    return fail(error, -EINVAL, "PIXRING_CODEC is \"%.64s\". Use raw, delta or zstd.", codec);
+}
+
+int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *given, pxr_ring **ring,
+                     pxr_error *error)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    int status =
+        given ? struct_import(&options, sizeof options, given, "pxr_ring_options", error) : 0;
+    if (status)
+        return status;
+    options.name = getenv("PIXRING_NAME");
+    if (!options.name)
+        return fail(error, -EINVAL,
+                    "PIXRING_NAME is not set, so there is no ring to connect to. Start this "
+                    "program with pixring run, or create a ring yourself.");
+    options.exist_ok = 1;
+    options.memfd_ok = 1;
+    status = apply_launcher_flags(&options, error);
+    if (!status)
+        status = pxr_ring_create(schema, &options, ring, error);
+    /* The run has one ring, and a process that gave no path may have made it first. */
+    if (status == -EEXIST && options.path && !entry_is_file(options.name)) {
+        options.path = NULL;
+        status = pxr_ring_create(schema, &options, ring, error);
+    }
+    if (status || !getenv("PIXRING_SUPERVISED"))
+        return status;
+    const region_state *state = (*ring)->state;
+    /* The launcher has the ring once it supervises; a writer of this job shows that it had. */
+    for (int64_t deadline = clock_now() + SUPERVISOR_PATIENCE;
+         !byte_is_locked((*ring)->fd, LOCK_SUPERVISOR) &&
+         peek(&state->streams_opened) == peek(&state->streams_before_job) &&
+         clock_now() < deadline;)
+        clock_sleep(2 * MILLISECOND);
+    return 0;
+}

@@ -1,0 +1,188 @@
+/* Creating a ring from its options, or joining the one that a rival has just created. */
+#include "lib/compress.h"
+#include "lib/error.h"
+#include "lib/machine.h"
+#include "shm/region/birth.h"
+#include "shm/region/idle.h"
+#include "shm/region/names.h"
+#include "shm/region/open.h"
+#include "shm/region/sizing.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+/* A ring that grows on demand leaves this share of the memory or disk to everything else. */
+#define SPARED_SHARE 5
+
+#define RIVAL_PATIENCE (30 * SECOND)
+#define CREATION_ATTEMPTS 3
+
+static int check_options(const pxr_ring_options *options, pxr_error *error)
+{
+    if (!options->capacity && !options->memory)
+        return fail(error, -EINVAL, "a ring needs a size. Give capacity=, memory= or both.");
+    if (options->capacity > PXR_MAX_CAPACITY)
+        return fail(error, -EINVAL, "capacity=%" PRIu64 " is past the limit of %llu. Lower it.",
+                    options->capacity, PXR_MAX_CAPACITY);
+    if (options->memory > PXR_MAX_MEMORY)
+        return fail(error, -EINVAL, "memory=%s is past the limit of %s. Lower it.",
+                    SIZE_TEXT(options->memory), SIZE_TEXT(PXR_MAX_MEMORY));
+    if (options->mode > PXR_QUEUE)
+        return fail(error, -EINVAL, "mode %u is unknown. Use replay or queue.", options->mode);
+    if (options->codec > PXR_CODEC_ZSTD)
+        return fail(error, -EINVAL, "codec %u is unknown. Use raw, delta or zstd.", options->codec);
+    if (options->level < COMPRESS_MIN_LEVEL || options->level > COMPRESS_MAX_LEVEL)
+        return fail(error, -EINVAL, "level=%d is not one of zstd's. Use %d to %d.", options->level,
+                    COMPRESS_MIN_LEVEL, COMPRESS_MAX_LEVEL);
+    if (options->streams < 1 || options->streams > PXR_MAX_STREAMS)
+        return fail(error, -EINVAL, "streams=%u is out of range. Use 1 to %d.", options->streams,
+                    PXR_MAX_STREAMS);
+    if (!(options->replay_ratio >= 0 && options->replay_ratio <= 1e9))
+        return fail(error, -EINVAL, "replay_ratio=%g is out of range. Use a positive number.",
+                    options->replay_ratio);
+    if (options->replay_ratio > 0 && options->mode == PXR_QUEUE)
+        return fail(error, -EINVAL,
+                    "replay_ratio has no meaning in queue mode, which delivers each step once. "
+                    "Drop one of the two.");
+    return options->name ? name_check(options->name, error) : 0;
+}
+
+/* Free bytes where the ring would go. */
+static int room_for(const pxr_ring_options *options, uint64_t *room, pxr_error *error)
+{
+    char resolved[PATH_MAX];
+    char folder[PATH_MAX];
+    if (!options->path) {
+        *room = may_use_memfd(options) ? machine_available_memory() : machine_room_in(SHM_FOLDER);
+        return 0;
+    }
+    if (!path_resolve(options->path, resolved))
+        return fail_errno(error, "cannot create a ring at \"%.300s\"", options->path);
+    path_folder(resolved, folder);
+    *room = machine_room_in(folder);
+    return 0;
+}
+
+static int plan(region_config *config, const pxr_schema *schema, const pxr_ring_options *options,
+                pxr_error *error)
+{
+    *config = (region_config){.format_version = FORMAT_VERSION,
+                              .mode = options->mode,
+                              .codec = options->codec,
+                              .level = options->level,
+                              .reserved_at_once = options->memory != 0,
+                              .field_count = pxr_schema_count(schema),
+                              .schema_bytes = (uint32_t)schema_stored_bytes(schema),
+                              .capacity = options->capacity,
+                              .memory = options->memory,
+                              .replay_ratio = options->replay_ratio};
+    if (!options->memory) {
+        uint64_t room = 0;
+        int status = room_for(options, &room, error);
+        if (status)
+            return status;
+        /* With too little room even for one writer, committing it says what is short. */
+        room = max_u64(room - room / SPARED_SHARE, sizing_memory_for(config, schema, 1));
+        config->memory = min_u64(sizing_worst_case(config, schema, options->streams), room);
+    }
+    return sizing_plan(config, schema, options->streams, error);
+}
+
+static int create(const pxr_schema *schema, const pxr_ring_options *options, pxr_ring **out,
+                  pxr_error *error)
+{
+    region_config config;
+    unborn_ring *unborn = NULL;
+    pxr_ring *ring = NULL;
+    pxr_reclaim();
+    int status = plan(&config, schema, options, error);
+    if (!status)
+        status = ring_prepare(&config, schema, options, &unborn, &ring, error);
+    if (status || !ring)
+        return status;
+    status = ring_announce(unborn, ring, error);
+    if (status)
+        pxr_ring_close(ring);
+    else
+        *out = ring;
+    return status;
+}
+
+static int join(const pxr_schema *schema, const pxr_ring_options *options, pxr_ring **out,
+                pxr_error *error)
+{
+    pxr_ring *ring;
+    int status = options->path ? ring_open_file(options->path, options->name, &ring, error)
+                               : pxr_ring_open(options->name, &ring, error);
+    if (status)
+        return status;
+    status = schema_check_same(ring->schema, schema, ring->name, error);
+    if (!status && ring->config.mode != options->mode)
+        status = fail(error, -EINVAL,
+                      "ring \"%s\" is in %s mode, and this process asked for the other. Give every "
+                      "process the same mode=.",
+                      ring->name, ring->config.mode == PXR_QUEUE ? "queue" : "replay");
+    if (status)
+        pxr_ring_close(ring);
+    else
+        *out = ring;
+    return status;
+}
+
+/*
+ * Rivals take turns, or each would reserve the whole ring and all but one throw it away. It is only
+ * a courtesy: the name decides who wins, so a stopped rival is waited for only so long.
+ */
+static int hold_creation_turn(void)
+{
+    int folder = file_open(SHM_FOLDER, O_RDONLY | O_DIRECTORY);
+    for (int64_t deadline = clock_now() + RIVAL_PATIENCE;
+         folder >= 0 && flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         clock_now() < deadline;)
+        clock_sleep(2 * MILLISECOND);
+    return folder;
+}
+
+static int create_or_join(const pxr_schema *schema, const pxr_ring_options *options,
+                          pxr_ring **ring, pxr_error *error)
+{
+    char file[PATH_MAX];
+    pxr_reclaim();
+    if (path_resolve(options->path, file))
+        remove_if_abandoned(file);
+    int status = join(schema, options, ring, error);
+    if (status != -ENOENT)
+        return status;
+    int turn = hold_creation_turn();
+    status = join(schema, options, ring, error);
+    if (status == -ENOENT && options->path && options->name)
+        entry_drop_idle_file(options->name);
+    /* A rival that took no turn may win the name, and may be gone again before we join it. */
+    for (int attempt = 0; status == -ENOENT && attempt < CREATION_ATTEMPTS; attempt++) {
+        status = create(schema, options, ring, error);
+        if (status != -EEXIST || attempt == CREATION_ATTEMPTS - 1)
+            break;
+        status = join(schema, options, ring, error);
+    }
+    if (turn >= 0) {
+        flock(turn, LOCK_UN);
+        close(turn);
+    }
+    return status;
+}
+
+int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *given, pxr_ring **ring,
+                    pxr_error *error)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    int status = struct_import(&options, sizeof options, given, "pxr_ring_options", error);
+    if (!status)
+        status = check_options(&options, error);
+    if (status)
+        return status;
+    return options.exist_ok && (options.name || options.path)
+               ? create_or_join(schema, &options, ring, error)
+               : create(schema, &options, ring, error);
+}

@@ -1,0 +1,25 @@
+#include "shm/region/locks.h"
+
+static struct flock one_byte(uint64_t byte, short type)
+{
+    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)byte, .l_len = 1};
+}
+
+bool byte_lock(int fd, uint64_t byte, short type)
+{
+    struct flock range = one_byte(byte, type);
+    return fcntl(fd, F_OFD_SETLK, &range) == 0;
+}
+
+bool byte_is_locked(int fd, uint64_t byte)
+{
+    struct flock range = one_byte(byte, F_WRLCK);
+    /* If the kernel cannot tell, the holder counts as alive. */
+    return fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+}
+
+bool byte_is_shared(int fd, uint64_t byte)
+{
+    struct flock range = one_byte(byte, F_WRLCK);
+    return fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type == F_RDLCK;
+}

@@ -1,0 +1,18 @@
+/* Open file description locks on single bytes, which the kernel drops when their holder dies. */
+#ifndef PXR_SHM_REGION_LOCKS_H
+#define PXR_SHM_REGION_LOCKS_H
+
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Set or clear an OFD lock on one byte, without waiting. */
+bool byte_lock(int fd, uint64_t byte, short type);
+
+/* Whether any other open file description holds the byte. */
+bool byte_is_locked(int fd, uint64_t byte);
+
+/* Whether others hold the byte, and would share it. */
+bool byte_is_shared(int fd, uint64_t byte);
+
+#endif

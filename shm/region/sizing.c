@@ -1,0 +1,140 @@
+#include "shm/region/sizing.h"
+
+#include "lib/delta.h"
+#include "lib/error.h"
+
+#include <math.h>
+
+/* Smaller blocks than this are claimed so often that the search for a victim shows. */
+#define ROOMY_BLOCK_BYTES (64 * KIB)
+
+/* A ring with only a capacity can add blocks freely, so it has seats for at least this many. */
+#define SPARE_WRITERS 1024
+
+/* With only `memory`, the index is sized for frames that compress this well, and no better. */
+#define BEST_DELTA_RATIO 32
+#define BEST_ZSTD_RATIO 64
+#define LEAST_ZSTD_BYTES 16
+
+static uint64_t small_step_bytes(const region_config *config, const pxr_schema *schema, bool likely)
+{
+    uint64_t bytes = row_layout_of(schema).bytes + sizeof(index_entry);
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        uint64_t frame = schema->fields.items[i].frame_bytes;
+        uint64_t least = frame;
+        if (config->codec == PXR_CODEC_DELTA)
+            least = max_u64(delta_bitmap_bytes(frame), likely ? frame / BEST_DELTA_RATIO : 0);
+        if (config->codec == PXR_CODEC_ZSTD)
+            least = max_u64(LEAST_ZSTD_BYTES, likely ? min_u64(frame / BEST_ZSTD_RATIO, 256) : 0);
+        bytes += min_u64(least, frame);
+    }
+    return bytes;
+}
+
+uint64_t sizing_least_step_bytes(const region_config *config, const pxr_schema *schema)
+{
+    return small_step_bytes(config, schema, false);
+}
+
+/* Each stream wastes about one block and each block one context: this balances the two. */
+static uint64_t best_block_bytes(const region_config *config, const pxr_schema *schema,
+                                 uint64_t memory, uint32_t streams)
+{
+    double context = (double)layout_largest_row(schema);
+    double filled = (double)memory;
+    if (config->capacity)
+        filled = fmin(filled, (double)config->capacity * context);
+    double best = fmax(sqrt(context * filled / streams), fmin(filled / streams, ROOMY_BLOCK_BYTES));
+    return (uint64_t)fmin(fmax(best, 4 * context), MAX_BLOCK_BYTES);
+}
+
+static void set_blocks(region_config *config, uint64_t count)
+{
+    config->block_count = (uint32_t)min_u64(count, MAX_BLOCKS);
+    config->writer_seats =
+        (uint32_t)min_u64(minus_or_zero(config->block_count, 1) / 2, PXR_MAX_STREAMS);
+}
+
+static uint32_t whole_block_bytes(uint64_t wanted, const pxr_schema *schema)
+{
+    uint64_t least = 2 * layout_largest_row(schema);
+    uint64_t unit = wanted >= 4 * REGION_ALIGNMENT ? REGION_ALIGNMENT : 64;
+    return (uint32_t)(wanted / unit * unit >= least ? wanted / unit * unit : round_up(least, 64));
+}
+
+static uint64_t total_bytes(const region_config *config, const pxr_schema *schema)
+{
+    region_layout layout;
+    layout_place(&layout, config, schema);
+    return layout.total_bytes;
+}
+
+uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema, uint32_t streams)
+{
+    /* Episodes of one step take two rows each, and a block loses a row at either end. */
+    region_config trial = *config;
+    uint64_t row = layout_largest_row(schema);
+    trial.slots = config->capacity;
+    trial.block_bytes =
+        whole_block_bytes(best_block_bytes(config, schema, UINT64_MAX, streams), schema);
+    uint64_t rows = max_u64(minus_or_zero(trial.block_bytes / row, 1), 1);
+    set_blocks(&trial, 2 * config->capacity / rows + 2 * max_u64(streams, SPARE_WRITERS) + 4);
+    return min_u64(total_bytes(&trial, schema) + REGION_ALIGNMENT, PXR_MAX_MEMORY);
+}
+
+uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema, uint64_t writers)
+{
+    region_config trial = *config;
+    trial.slots = 1;
+    trial.block_bytes = whole_block_bytes(0, schema);
+    set_blocks(&trial, 2 * writers + 1);
+    uint64_t without_index = total_bytes(&trial, schema);
+    uint64_t step = sizing_least_step_bytes(config, schema);
+    /* The index and its log take at most 17 bytes for each step that could fit. */
+    uint64_t index = without_index / (step - 17) * 17;
+    if (config->capacity)
+        index = min_u64(index, config->capacity * 17);
+    /* A little over, so that the figure is still enough after it is rounded for a message. */
+    return (without_index + index + 2 * REGION_ALIGNMENT) / 16 * 17;
+}
+
+/* As many blocks as fit in the memory. */
+static void fit_blocks(region_config *config, const pxr_schema *schema)
+{
+    uint64_t fits = 0;
+    uint64_t too_many = min_u64(config->memory / config->block_bytes, MAX_BLOCKS) + 1;
+    while (too_many - fits > 1) {
+        uint64_t middle = (fits + too_many) / 2;
+        set_blocks(config, middle);
+        *(total_bytes(config, schema) <= config->memory ? &fits : &too_many) = middle;
+    }
+    set_blocks(config, fits);
+}
+
+int sizing_plan(region_config *config, const pxr_schema *schema, uint32_t streams, pxr_error *error)
+{
+    if (!schema_has_observation(schema))
+        return fail(error, -EINVAL, "the schema has no observation. Add at least one such field.");
+    uint64_t fitting = config->memory / small_step_bytes(config, schema, !config->capacity);
+    config->slots =
+        max_u64(min_u64(fitting, config->capacity ? config->capacity : PXR_MAX_CAPACITY), 1);
+
+    /* Shrink the blocks until the hinted streams fit, or they can shrink no more. */
+    uint64_t wanted = min_u64(best_block_bytes(config, schema, config->memory, streams),
+                              config->memory / (2ULL * streams + 1));
+    wanted = max_u64(wanted, min_u64(config->memory / MAX_BLOCKS, MAX_BLOCK_BYTES));
+    for (;; wanted -= wanted / 8 + 1) {
+        config->block_bytes = whole_block_bytes(wanted, schema);
+        fit_blocks(config, schema);
+        if (config->writer_seats >= streams || wanted < 2 * layout_largest_row(schema))
+            break;
+    }
+    if (config->writer_seats == 0)
+        return fail(error, -EINVAL,
+                    "%s is too little memory for steps of %s. One writer needs memory=%s, and %u "
+                    "need %s.",
+                    SIZE_TEXT(config->memory), SIZE_TEXT(schema->step_bytes),
+                    SIZE_TEXT(sizing_memory_for(config, schema, 1)), streams,
+                    SIZE_TEXT(sizing_memory_for(config, schema, streams)));
+    return 0;
+}

@@ -1,0 +1,20 @@
+/* Choosing the sizes of a new ring's index, blocks and seats. */
+#ifndef PXR_SHM_REGION_SIZING_H
+#define PXR_SHM_REGION_SIZING_H
+
+#include "shm/format/layout.h"
+
+/* The size that holds `capacity` steps whatever they contain. */
+uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema, uint32_t streams);
+
+/* Choose slots, blocks and seats so that the region fits in config->memory. */
+int sizing_plan(region_config *config, const pxr_schema *schema, uint32_t streams,
+                pxr_error *error);
+
+/* About the least memory that serves this many writers, with streams= set to match. */
+uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema, uint64_t writers);
+
+/* The fewest bytes that a step can take. */
+uint64_t sizing_least_step_bytes(const region_config *config, const pxr_schema *schema);
+
+#endif

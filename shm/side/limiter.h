@@ -1,0 +1,24 @@
+/*
+ * The replay ratio. The readers' credit is what the steps written since `ratio_start` entitle them
+ * to, less what they have had. Writers wait above +slack and readers below -slack, so never both.
+ */
+#ifndef PXR_SHM_SIDE_LIMITER_H
+#define PXR_SHM_SIDE_LIMITER_H
+
+#include "shm/log/reader.h"
+#include "shm/log/stream.h"
+
+/* -EAGAIN if the replay ratio allows no step now. */
+int limiter_admit_writer(stream *self);
+
+void limiter_start(pxr_ring *ring, uint64_t min_steps, uint64_t batch_steps);
+
+/* Wait until the replay ratio allows another batch. */
+int limiter_admit_reader(reader *self, waiter *wait, pxr_error *error);
+
+/* A reader that finds nothing to read must not hold the writers back. */
+void limiter_forgive(pxr_ring *ring);
+
+void reader_count_delivered(reader *self, uint64_t steps);
+
+#endif

@@ -1,0 +1,39 @@
+/*
+ * Requests for actions. A request names the writer's last row, so the server reads it like any
+ * other. Its token is the seat, the seat's epoch and a number, so a late reply matches nothing.
+ * A mailbox is laid out like a row up to its last extra, followed by a flag per field given.
+ */
+#ifndef PXR_SHM_SIDE_MAILBOX_H
+#define PXR_SHM_SIDE_MAILBOX_H
+
+#include "shm/log/cursor.h"
+#include "shm/log/stream.h"
+
+/* A client's side. Start it zeroed, but for its stream. */
+typedef struct mailbox {
+    stream *client;
+    uint32_t requests;
+    bool open;
+} mailbox;
+
+/* Ask the server about the last row, unless that has been asked already. */
+int mailbox_ask(mailbox *self, pxr_error *error);
+
+/* -EAGAIN until the server has answered. */
+int mailbox_await(mailbox *self, pxr_error *error);
+
+/* End the request. What the server gave for a field is NULL if it gave nothing. */
+void mailbox_withdraw(mailbox *self);
+const void *mailbox_value(const mailbox *self, uint32_t index);
+
+/* The unanswered request of writer `number`, which is below max_writers; 0 for none. */
+uint64_t request_find(const pxr_ring *ring, uint32_t number, cursor *observation);
+
+/* Writers from this number on have never been opened. */
+uint32_t request_scan_end(const pxr_ring *ring);
+
+/* `values` has one entry per field, read at row `position`. Call replies_announce() afterwards. */
+void request_answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position);
+void replies_announce(pxr_ring *ring);
+
+#endif

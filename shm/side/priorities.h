@@ -1,0 +1,21 @@
+/* Each step's priority, and the log of updates that a learner's sum tree follows. */
+#ifndef PXR_SHM_SIDE_PRIORITIES_H
+#define PXR_SHM_SIDE_PRIORITIES_H
+
+#include "shm/log/ring.h"
+
+/* A NULL priority means the largest seen. */
+void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority);
+
+/* False if the step's writer has not stored one yet, or a later lap has replaced it. */
+bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority);
+
+int priority_check(float priority, size_t position, pxr_error *error);
+
+/* The number of updates logged so far. Each was applied before it was counted. */
+uint64_t updates_logged(const pxr_ring *ring);
+
+/* The index slot that update `number` changed. False if the log does not have it. */
+bool update_read(const pxr_ring *ring, uint64_t number, uint64_t *slot);
+
+#endif

@@ -1,0 +1,232 @@
+/* Loading a snapshot into a new ring, which nobody else can open until it is whole. */
+#include "lib/error.h"
+#include "shm/log/blocks.h"
+#include "shm/log/index.h"
+#include "shm/log/queue.h"
+#include "shm/region/backing.h"
+#include "shm/region/names.h"
+#include "shm/side/priorities.h"
+#include "shm/transfer/transfer.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+static int damaged(const pxr_transfer *self, const char *problem, pxr_error *error)
+{
+    return fail_damaged(error, self->path, problem);
+}
+
+static int read_at(pxr_transfer *self, void *data, uint64_t bytes, uint64_t offset,
+                   pxr_error *error)
+{
+    return read_stored(self->file.fd, data, bytes, offset, self->path, error);
+}
+
+static int read_record(pxr_transfer *self, snapshot_record *record, pxr_error *error)
+{
+    const pxr_ring *ring = self->ring;
+    int status = read_at(self, record, sizeof *record, self->offset, error);
+    if (status)
+        return status;
+    uint64_t bytes = record_bytes(record, &ring->layout.row);
+    if (record->data_bytes + (uint64_t)record->rows * ring->layout.row.bytes >
+            ring->config.block_bytes ||
+        bytes > self->total_bytes || record->released_rows > record->rows ||
+        record->stream >= self->trailer.streams_opened)
+        return damaged(self, "a block is impossible", error);
+    status = read_at(self, self->record, bytes, self->offset, error);
+    if (status)
+        return status;
+    if (record_checksum(self->checksum, self->record, bytes) != record->checksum)
+        return damaged(self, "a block fails its checksum", error);
+    self->checksum = record->checksum;
+    self->offset += bytes;
+    return 0;
+}
+
+/* Rebuild the block's entry and its steps' index entries from its rows. */
+static int index_rows(pxr_transfer *self, uint32_t number, const snapshot_record *record,
+                      const uint8_t *priorities, pxr_error *error)
+{
+    pxr_ring *ring = self->ring;
+    block_entry *entry = &ring->blocks[number];
+    block_view view = block_contents(ring, number);
+    block_rows rows = {.count = record->rows};
+    for (uint32_t row = 0; row < record->rows; row++) {
+        row_header header = view_header(&view, row);
+        float priority;
+        memcpy(&priority, priorities + row * sizeof priority, sizeof priority);
+        if (!(header.flags & ROW_STEP))
+            continue;
+        if (row == 0 || header.ticket >= self->trailer.head ||
+            header.ticket < peek(&entry->end_ticket) || priority_check(priority, 0, NULL))
+            return damaged(self, "a step is impossible", error);
+        if (rows.step_end == 0)
+            poke(&entry->first_ticket, header.ticket);
+        poke(&entry->end_ticket, header.ticket + 1);
+        rows.step_end = row + 1;
+        if (ring->config.mode == PXR_REPLAY && header.ticket >= self->trailer.low) {
+            priority_install(ring, header.ticket, &priority);
+            index_install(ring, header.ticket, number, row);
+        }
+    }
+    poke(&entry->committed, rows_pack(rows));
+    return 0;
+}
+
+static int load_block(pxr_transfer *self, pxr_error *error)
+{
+    const uint64_t generation = 1;
+    pxr_ring *ring = self->ring;
+    uint32_t number = (uint32_t)self->blocks.found.count;
+    snapshot_record record;
+    int status = read_record(self, &record, error);
+    if (status)
+        return status;
+    listed_block *loaded = array_push(&self->blocks.found);
+    if (!loaded)
+        return fail_no_memory(error, "a snapshot");
+    loaded->at = (cursor){.block = number, .stream = record.stream, .sequence = record.sequence};
+    if (!backing_extend(ring, number + 1))
+        return fail_errno(error, "cannot get the %s that \"%.300s\" needs (path= loads it to disk)",
+                          SIZE_TEXT(self->trailer.records * ring->config.block_bytes), self->path);
+
+    uint8_t *memory = ring->base + block_offset(ring, number);
+    const uint8_t *data = self->record + sizeof record;
+    size_t row_bytes = (size_t)record.rows * ring->layout.row.bytes;
+    memcpy(memory, data, record.data_bytes);
+    memcpy(memory + ring->config.block_bytes - row_bytes, data + record.data_bytes, row_bytes);
+    block_entry *entry = &ring->blocks[number];
+    poke(&entry->stream, record.stream);
+    poke(&entry->sequence, record.sequence);
+    poke(&entry->data_bytes, record.data_bytes);
+    poke(&entry->released, generation << 32 | record.released_rows);
+    poke(&entry->word, generation << 32 | BLOCK_SEALED);
+    return index_rows(self, number, &record, data + record.data_bytes + row_bytes, error);
+}
+
+static void link_chains(pxr_transfer *self)
+{
+    const listed_block *loaded = self->blocks.found.items;
+    block_list_sort_by_stream(&self->blocks);
+    for (size_t i = 1; i < self->blocks.found.count; i++) {
+        if (loaded[i - 1].at.stream == loaded[i].at.stream)
+            poke(&self->ring->blocks[loaded[i - 1].at.block].next,
+                 1ULL << 32 | (loaded[i].at.block + 1));
+    }
+}
+
+static int finish(pxr_transfer *self, pxr_error *error)
+{
+    const snapshot_trailer *trailer = &self->trailer;
+    region_state *state = self->ring->state;
+    if (self->offset + sizeof *trailer != trailer->file_bytes ||
+        self->checksum != trailer->last_checksum)
+        return damaged(self, "its blocks do not match its trailer", error);
+    link_chains(self);
+    uint32_t max_priority;
+    memcpy(&max_priority, &trailer->max_priority, sizeof max_priority);
+    raise_to(&state->max_priority, uint32_t, max_priority);
+    poke(&state->head, trailer->head);
+    poke(&state->low, trailer->low);
+    poke(&state->streams_opened, trailer->streams_opened);
+    poke(&state->streams_before_job, trailer->streams_opened);
+    poke(&state->episodes, trailer->episodes);
+    poke(&state->delivered, trailer->delivered);
+    poke(&state->ratio_start, trailer->ratio_start);
+    poke(&state->ratio_forgiven, trailer->ratio_forgiven);
+    poke(&state->weights_base, trailer->weights_version);
+    poke(&state->memory_limited, trailer->memory_limited);
+    if (self->ring->config.mode == PXR_QUEUE) {
+        queue_finish_clear(self->ring);
+        queue_recount(self->ring);
+    }
+    int status = ring_announce(self->unborn, self->ring, error);
+    self->unborn = NULL;
+    self->offset = trailer->file_bytes;
+    self->complete = status == 0;
+    return status;
+}
+
+static int load_step(pxr_transfer *self, pxr_error *error)
+{
+    return self->blocks.found.count < self->trailer.records ? load_block(self, error)
+                                                            : finish(self, error);
+}
+
+/* The trailer is read first, so that a cut file is refused before any memory is reserved. */
+static int read_ends(pxr_transfer *self, pxr_error *error)
+{
+    struct stat facts;
+    snapshot_header header = {0};
+    snapshot_trailer *trailer = &self->trailer;
+    self->file.fd = file_open(self->path, O_RDONLY | O_NONBLOCK);
+    if (self->file.fd < 0 || fstat(self->file.fd, &facts) != 0)
+        return fail_errno(error, "cannot open the snapshot \"%.300s\"", self->path);
+    /* A file that is too short is told by its magic. */
+    if (S_ISREG(facts.st_mode) && !file_read(self->file.fd, &header, sizeof header, 0) &&
+        errno != EBADMSG)
+        return fail_errno(error, "cannot read \"%.300s\"", self->path);
+    int status = header_check_magic(&header, SNAPSHOT_MAGIC, "snapshot", self->path, error);
+    self->total_bytes = (uint64_t)facts.st_size;
+    if (!status)
+        status = read_at(self, trailer, sizeof *trailer,
+                         minus_or_zero(self->total_bytes, sizeof *trailer), error);
+    if (status)
+        return status;
+    if (memcmp(trailer->magic, TRAILER_MAGIC, MAGIC_BYTES) != 0 ||
+        trailer->file_bytes != self->total_bytes)
+        return damaged(self, "it is cut short, or has something after its end", error);
+    if (header.zero || trailer->checksum != trailer_checksum(trailer) ||
+        trailer->low > trailer->head || trailer->head > INT64_MAX / 2 ||
+        trailer->streams_opened > INT64_MAX / 2 || !(trailer->max_priority >= 1) ||
+        priority_check(trailer->max_priority, 0, NULL))
+        return damaged(self, "its trailer is wrong", error);
+    return 0;
+}
+
+static int make_ring(pxr_transfer *self, const pxr_ring_options *options, pxr_error *error)
+{
+    region_header header;
+    int status = header_read(self->file.fd, sizeof(snapshot_header), SNAPSHOT_SCHEMA_OFFSET,
+                             self->path, &header, error);
+    const region_config *config = &header.config;
+    if (!status && self->trailer.records > config->block_count)
+        status = damaged(self, "it has more blocks than its ring", error);
+    if (!status) {
+        pxr_ring *ring;
+        self->checksum = config->checksum;
+        self->offset = SNAPSHOT_SCHEMA_OFFSET + config->schema_bytes;
+        pxr_reclaim();
+        status = ring_prepare(config, header.schema, options, &self->unborn, &ring, error);
+        self->ring = status ? NULL : ring;
+    }
+    pxr_schema_free(header.schema);
+    return status;
+}
+
+int pxr_load_begin(const char *path, const pxr_ring_options *given, pxr_transfer **transfer,
+                   pxr_error *error)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    pxr_transfer *self = NULL;
+    int status =
+        given ? struct_import(&options, sizeof options, given, "pxr_ring_options", error) : 0;
+    if (!status && options.name)
+        status = name_check(options.name, error);
+    if (!status)
+        status = transfer_create(path, load_step, &self, error);
+    if (status)
+        return status;
+    self->loading = true;
+    status = read_ends(self, error);
+    if (!status)
+        status = make_ring(self, &options, error);
+    if (!status)
+        status = transfer_make_buffer(self, self->total_bytes, error);
+    if (status)
+        pxr_transfer_end(self);
+    else
+        *transfer = self;
+    return status;
+}

@@ -1,0 +1,93 @@
+#include "shm/transfer/transfer.h"
+
+#include "lib/error.h"
+
+int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,
+                    pxr_error *error)
+{
+    pxr_transfer *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory(error, "a snapshot");
+    self->step = step;
+    self->forks = fork_generation;
+    self->file.fd = -1;
+    if (!path_resolve(path, self->path)) {
+        int status = fail_errno(error, "cannot use \"%.300s\" as a snapshot", path);
+        free(self);
+        return status;
+    }
+    *out = self;
+    return 0;
+}
+
+int transfer_make_buffer(pxr_transfer *self, uint64_t limit, pxr_error *error)
+{
+    const pxr_ring *ring = self->ring;
+    uint64_t largest = sizeof(snapshot_record) + ring->config.block_bytes +
+                       ring->layout.rows_per_block * sizeof(float);
+    self->record = malloc(min_u64(largest, limit));
+    return self->record ? 0 : fail_no_memory(error, "a snapshot's buffer");
+}
+
+int pxr_transfer_advance(pxr_transfer *self, uint64_t *bytes_done, uint64_t *bytes_total,
+                         pxr_error *error)
+{
+    if (self->forks != fork_generation)
+        return fail_inherited(error, "transfer");
+    for (uint64_t end = self->offset + TRANSFER_STRIDE;
+         !self->complete && !self->failure.code && self->offset < end;)
+        self->failure.code = self->step(self, &self->failure);
+    if (self->failure.code) {
+        if (error)
+            *error = self->failure;
+        return self->failure.code;
+    }
+    if (bytes_done)
+        *bytes_done = self->offset;
+    if (bytes_total)
+        *bytes_total = self->complete ? self->offset : max_u64(self->total_bytes, self->offset);
+    return !self->complete;
+}
+
+pxr_ring *pxr_transfer_end(pxr_transfer *self)
+{
+    /* What a forked child inherited is the parent's to clean up. */
+    if (!self || self->forks != fork_generation)
+        return NULL;
+    pxr_ring *loaded = self->loading && self->complete ? self->ring : NULL;
+    if (self->unborn)
+        ring_abandon(self->unborn);
+    if (!loaded)
+        pxr_ring_close(self->ring);
+    draft_close(&self->file);
+    free(self->blocks.found.items);
+    free(self->record);
+    free(self);
+    return loaded;
+}
+
+static int run_to_end(pxr_transfer *self, pxr_ring **ring, pxr_error *error)
+{
+    int status;
+    do
+        status = pxr_transfer_advance(self, NULL, NULL, error);
+    while (status == 1);
+    *ring = pxr_transfer_end(self);
+    return status;
+}
+
+int pxr_ring_save(pxr_ring *ring, const char *path, pxr_error *error)
+{
+    pxr_transfer *transfer;
+    pxr_ring *none;
+    int status = pxr_save_begin(ring, path, &transfer, error);
+    return status ? status : run_to_end(transfer, &none, error);
+}
+
+int pxr_ring_load(const char *path, const pxr_ring_options *options, pxr_ring **ring,
+                  pxr_error *error)
+{
+    pxr_transfer *transfer;
+    int status = pxr_load_begin(path, options, &transfer, error);
+    return status ? status : run_to_end(transfer, ring, error);
+}

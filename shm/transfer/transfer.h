@@ -1,0 +1,43 @@
+/* What saving and loading share. */
+#ifndef PXR_SHM_TRANSFER_TRANSFER_H
+#define PXR_SHM_TRANSFER_TRANSFER_H
+
+#include "lib/files.h"
+#include "shm/format/snapshot.h"
+#include "shm/log/listing.h"
+#include "shm/region/birth.h"
+
+/* One call of pxr_transfer_advance() moves about this much. */
+#define TRANSFER_STRIDE (4 * MIB)
+
+struct pxr_transfer {
+    /* Move one record, or finish and set `complete`. */
+    int (*step)(pxr_transfer *self, pxr_error *error);
+    uint32_t forks;
+    bool complete;
+    pxr_error failure; /* once a step fails, so does every later one */
+
+    pxr_ring *ring;
+    unborn_ring *unborn; /* of a load */
+    bool loading;
+    char path[PATH_MAX];
+    draft file;
+    uint64_t offset;
+    uint64_t total_bytes;
+    uint64_t checksum;
+    snapshot_trailer trailer;
+
+    block_list blocks;
+    size_t blocks_done;
+    uint32_t attempts; /* of a save */
+    bool had_steps;    /* when this attempt began */
+    uint8_t *record;   /* room for the largest */
+};
+
+int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,
+                    pxr_error *error);
+
+/* Allocate `record`, of at most `limit` bytes, once `ring` is set. */
+int transfer_make_buffer(pxr_transfer *self, uint64_t limit, pxr_error *error);
+
+#endif
