@@ -81,6 +81,9 @@ class Collectors:
             for member in self._members:
                 member.start()
         except BaseException:
+            for member in self._members:
+                if member.ident is None:
+                    self._run.leave(failed=False)
             self._stop()  # the caller has nothing to close
             raise
 

@@ -173,6 +173,20 @@ def test_no_request_is_lost_wherever_next_fails(make_ring, fault):
             break
 
 
+def test_a_new_server_gets_an_unanswered_request_and_a_second_reply_is_ignored(make_ring):
+    ring = make_ring()
+    writer = ring.writer()
+    writer.reset(frame(0))
+    with pytest.raises(TimeoutError):
+        writer.act(0)
+    with ring.server(1, timeout=5) as server:
+        next(server)
+    request = next(ring.server(1, timeout=5))
+    request.reply([1])
+    request.reply([2])
+    assert writer.act(5) == 1
+
+
 def test_every_queue_step_arrives_once_under_real_signals(make_ring):
     ring = make_ring(mode="queue", capacity=20_000)
     written = play(ring.writer(), range(20_001))

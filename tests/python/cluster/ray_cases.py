@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -149,6 +150,20 @@ def test_every_step_arrives_once_exact_and_encoded(start, make_ring, far_node):
     assert far_node.rings() == []
     assert stats[1]["bytes_relayed"] < 640 * 32 * 32 / 2
     assert [ring.stats()[key] for key in ("written", "writers", "writers_died")] == [1280, 0, 0]
+
+
+def test_an_interrupted_start_leaves_no_collector_running(start, make_ring, monkeypatch):
+    begin = threading.Thread.start
+
+    def begin_all_but_the_second(thread):
+        if thread.name == "pixring-collector-1":
+            raise KeyboardInterrupt
+        begin(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", begin_all_but_the_second)
+    with pytest.raises(KeyboardInterrupt):
+        start(make_ring(STACK), count_up, NEAR, NEAR, args=(10**9,))
+    assert "pixring-collector-0" not in [thread.name for thread in threading.enumerate()]
 
 
 def write_until_weights_come(ring, done):
