@@ -25,6 +25,7 @@ struct pxr_loader {
     uint64_t staged_bytes;
     uint64_t batches;
     char fallback[2 * sizeof(pxr_error)];
+    const char *warning; /* its tail */
 };
 
 static selector *create_selector(pxr_loader *self)
@@ -76,6 +77,7 @@ static void describe_fallbacks(pxr_loader *self)
                         "Reading with the %s feed, because %s%s",
                         source->kind == PXR_FEED_MAP ? "map" : "pread", source->refusal.message,
                         self->device->fallback ? " " : "");
+    self->warning = self->fallback + (source->harmless ? used : 0);
     if (self->device->fallback)
         snprintf(self->fallback + used, sizeof self->fallback - (size_t)used, "%s",
                  self->device->fallback);
@@ -367,7 +369,8 @@ void pxr_loader_get_stats(pxr_loader *self, pxr_loader_stats *stats)
                              .redrawn =
                                  atomic_load_explicit(&self->stages.redrawn, memory_order_relaxed),
                              .expand = self->device->expand_name,
-                             .fallback = self->fallback};
+                             .fallback = self->fallback,
+                             .warning = self->warning};
     self->device->ops->usage(self->device, &full.host_bytes, &full.device_bytes);
     full.host_bytes += self->chooser->host_bytes +
                        atomic_load_explicit(&self->stages.scratch_bytes, memory_order_relaxed);

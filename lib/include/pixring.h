@@ -662,6 +662,7 @@ typedef struct pxr_loader_stats {
     uint64_t redrawn;     /* samples that were overwritten while being read */
     const char *expand;   /* "cuda", "avx2" or "portable" */
     const char *fallback; /* each fallback taken and why, or ""; lives as long as the loader */
+    const char *warning;  /* the part of `fallback` that the user should be told unasked */
 } pxr_loader_stats;
 
 PXR_API void pxr_loader_get_stats(pxr_loader *loader, pxr_loader_stats *stats);

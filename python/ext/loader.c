@@ -22,11 +22,11 @@ static int warn_of_fallback(loader *self, int stack_level)
     pxr_loader_stats stats = {.size = sizeof stats};
     pxr_loader_get_stats(self->base.pointer, &stats);
     size_t told = self->fallback_told;
-    size_t length = stats.fallback ? strlen(stats.fallback) : 0;
+    size_t length = strlen(stats.warning);
     if (length <= told)
         return 0;
     self->fallback_told = length;
-    return PyErr_WarnFormat(PyExc_RuntimeWarning, stack_level, "%s", stats.fallback + told);
+    return PyErr_WarnFormat(PyExc_RuntimeWarning, stack_level, "%s", stats.warning + told);
 }
 
 static PyObject *loader_warn(loader *self, PyObject *argument)

@@ -9,11 +9,13 @@ import contextlib
 import ctypes
 import errno
 import os
+import struct
 import subprocess
 import sys
 import textwrap
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -289,6 +291,36 @@ def test_device_loader_reports_how_it_expands(gpu, ring):
     assert (stats["expand"] == "cuda") != FALLS_BACK
     assert ("expanded on the host" in (stats["fallback"] or "")) == FALLS_BACK
     assert (stats["device_bytes"] > 0) != FALLS_BACK
+
+
+def refuse_io_uring():
+    """For this thread and those that it starts, io_uring_setup gets EPERM, as in Docker."""
+    load_number, if_setup, refuse = (0x20, 0, 0, 0), (0x15, 0, 1, 425), (0x06, 0, 0, 0x50001)
+    rules = [load_number, if_setup, refuse, (0x06, 0, 0, 0x7FFF0000)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+    no_new_privileges = prctl(38, word(1), word(0), word(0), word(0))
+    if no_new_privileges or prctl(22, word(2), struct.pack("HP", 4, ctypes.addressof(program))):
+        pytest.skip("this system does not allow a seccomp filter")
+
+
+@pytest.mark.parametrize(("on_disk", "feed"), [(False, "auto"), (False, "uring"), (True, "auto")])
+def test_device_loader_warns_of_io_uring_only_if_it_is_missed(gpu, tmp_path, on_disk, feed):
+    def open_loader():
+        refuse_io_uring()
+        return ring.transitions(6, device="cuda", feed=feed)
+
+    with filled_ring(path=tmp_path / "ring" if on_disk else None) as ring:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            with ThreadPoolExecutor(1) as confined:
+                loader = confined.submit(open_loader).result()
+            assert_holds_its_steps(gpu, next(loader))
+        stats = loader.stats()
+    told = " ".join(str(warning.message) for warning in caught)
+    assert stats["feed"] == ("pread" if on_disk else "map")
+    assert "io_uring is refused" in stats["fallback"]
+    assert ("io_uring" in told) == (on_disk or feed == "uring")
+    assert ("expanded on the host" in told) == FALLS_BACK
 
 
 def test_device_that_does_not_exist_is_refused_by_number(gpu, ring):
