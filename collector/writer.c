@@ -93,6 +93,9 @@ int writer_check_step(const pxr_writer *self, const step_input *step, pxr_error 
     int status = check_values(self, step->observation.values, true, error);
     if (!status)
         status = check_values(self, step->from.values, false, error);
+    if (!status && step->version > PXR_MAX_WEIGHTS_VERSION)
+        status = fail(error, -EINVAL, "version %llu is past the limit of %u. Set a smaller one.",
+                      (unsigned long long)step->version, PXR_MAX_WEIGHTS_VERSION);
     if (!status && step->priority)
         status = priority_check(*step->priority, step->from.position, error);
     return status;

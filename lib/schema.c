@@ -65,6 +65,11 @@ static int measure(field *new, pxr_error *error)
 static int divide_into_frames(field *new, pxr_error *error)
 {
     const field_spec *spec = &new->spec;
+    if (spec->has_codec && (!pxr_codec_name(spec->codec) || (!spec->image && spec->stack == 1)))
+        return fail(error, -EINVAL,
+                    "field \"%s\" has a codec that is unknown, or is neither an image nor a stack. "
+                    "Leave it out of codec=.",
+                    spec->name);
     if (!spec->image && spec->stack == 1)
         return 0;
     if (spec->role != PXR_OBSERVATION || spec->rank == 0)
@@ -147,7 +152,9 @@ int pxr_schema_add(pxr_schema *schema, const pxr_field *described, pxr_error *er
     field_spec spec = {.role = given.role,
                        .dtype = given.dtype,
                        .rank = given.rank,
-                       .stack = given.frame_stack ? given.frame_stack : 1};
+                       .stack = given.frame_stack ? given.frame_stack : 1,
+                       .has_codec = given.has_codec,
+                       .codec = given.codec};
     if (given.name)
         memcpy(spec.name, given.name, strnlen(given.name, sizeof spec.name));
     memcpy(spec.shape, given.shape, min_u64(given.rank, PXR_MAX_RANK) * sizeof *spec.shape);
@@ -208,10 +215,21 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
                       .frame_stack = found->spec.stack,
                       .stack_axis = found->spec.stack_last ? -1 : 0,
                       .height_axis = found->height_axis,
-                      .bytes = found->bytes};
+                      .bytes = found->bytes,
+                      .has_codec = found->spec.has_codec,
+                      .codec = found->spec.codec};
     memcpy(full.shape, found->spec.shape, sizeof full.shape);
     struct_export(described, &full, sizeof full);
     return 0;
+}
+
+void schema_settle_codecs(pxr_schema *schema, uint32_t codec)
+{
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        field *each = &schema->fields.items[i];
+        each->spec.codec = field_codec(each, codec);
+        each->spec.has_codec = each->frame_bytes;
+    }
 }
 
 bool schema_has_observation(const pxr_schema *schema)

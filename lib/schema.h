@@ -16,6 +16,8 @@ typedef struct field_spec {
     uint32_t stack;
     uint32_t stack_last;
     uint64_t shape[PXR_MAX_RANK];
+    bool has_codec; /* always, for the frames of a ring's own schema */
+    uint32_t codec;
 } field_spec;
 
 typedef struct field {
@@ -35,6 +37,14 @@ struct pxr_schema {
 
 int schema_add_spec(pxr_schema *schema, const field_spec *spec, pxr_error *error);
 int schema_set_metadata(pxr_schema *schema, const char *text, size_t bytes, pxr_error *error);
+
+static inline uint32_t field_codec(const field *of, uint32_t ring_codec)
+{
+    return of->spec.has_codec ? of->spec.codec : ring_codec;
+}
+
+/* Give this codec to the fields that have none of their own. */
+void schema_settle_codecs(pxr_schema *schema, uint32_t codec);
 
 bool schema_has_observation(const pxr_schema *schema);
 

@@ -85,6 +85,15 @@ PXR_API int pxr_parse_count(const char *text, uint64_t *count, pxr_error *error)
 /** Write a size for people, such as "1.5 GiB", into `text`, and return `text`. */
 PXR_API const char *pxr_format_size(uint64_t bytes, char text[16]);
 
+/* The names of these enums' values, as people type them. Counting from 0, NULL ends each. */
+PXR_API const char *pxr_role_name(uint32_t role);
+PXR_API const char *pxr_mode_name(uint32_t mode);
+PXR_API const char *pxr_codec_name(uint32_t codec);
+PXR_API const char *pxr_backing_name(uint32_t backing);
+PXR_API const char *pxr_autoreset_name(uint32_t autoreset);
+PXR_API const char *pxr_read_name(uint32_t read);
+PXR_API const char *pxr_feed_name(uint32_t feed);
+
 /* ---- Schema ------------------------------------------------------------------------------ */
 
 enum pxr_dtype {
@@ -126,6 +135,9 @@ typedef struct pxr_field {
     /* Filled by pxr_schema_field(), which also settles `image`; ignored on input. */
     uint32_t height_axis; /* of an image of rank 2 or more; its width is the next axis */
     uint64_t bytes;
+    /* Of an image or a stack. pxr_schema_field() gives it for every such field of a ring. */
+    uint32_t has_codec; /* otherwise the field gets the ring's */
+    uint32_t codec;
 } pxr_field;
 #define PXR_FIELD_INIT                                                                             \
     {                                                                                              \

@@ -78,6 +78,8 @@ int header_read(int fd, uint64_t offset, uint64_t schema_offset, const char *lab
         header->schema = NULL;
         return fail_damaged(error, label, "its geometry is impossible");
     }
+    if (!status)
+        schema_settle_codecs(header->schema, config->codec);
     return status;
 }
 

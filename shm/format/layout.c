@@ -44,7 +44,7 @@ void layout_place(region_layout *layout, const region_config *config, const pxr_
 
 bool layout_derive(region_layout *layout, const region_config *config, const pxr_schema *schema)
 {
-    bool sane = config->mode <= PXR_QUEUE && config->codec <= PXR_CODEC_ZSTD &&
+    bool sane = config->mode <= PXR_QUEUE && pxr_codec_name(config->codec) &&
                 config->level >= COMPRESS_MIN_LEVEL && config->level <= COMPRESS_MAX_LEVEL &&
                 config->backing <= PXR_BACKING_FILE && config->replay_ratio >= 0 &&
                 isfinite(config->replay_ratio) && !config->name[sizeof config->name - 1] &&

@@ -9,8 +9,6 @@
 
 #include <inttypes.h>
 
-void (*protocol_observer)(protocol_step step);
-
 typedef struct victim {
     uint32_t number;
     uint64_t word;

@@ -23,7 +23,8 @@ ring_facts ring_get_facts(const pxr_ring *ring)
                         .max_writers = config->writer_seats,
                         .slots = config->slots,
                         .most_steps = min_u64(config->slots, config->block_count * (per_block - 1)),
-                        .memory = config->memory};
+                        .memory = config->memory,
+                        .updates_kept = ring->layout.log_entries};
 }
 
 window ring_window(const pxr_ring *ring)

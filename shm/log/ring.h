@@ -21,6 +21,7 @@ typedef struct ring_facts {
     uint64_t slots;
     uint64_t most_steps; /* that the slots and the memory could ever hold */
     uint64_t memory;
+    uint64_t updates_kept; /* by the log of priority updates */
 } ring_facts;
 
 ring_facts ring_get_facts(const pxr_ring *ring);

@@ -9,8 +9,6 @@
 
 static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
 {
-    static const char *const codecs[] = {
-        [PXR_CODEC_DELTA] = "delta", [PXR_CODEC_RAW] = "raw", [PXR_CODEC_ZSTD] = "zstd"};
     const char *memory = getenv("PIXRING_MEMORY");
     const char *capacity = getenv("PIXRING_CAPACITY");
     const char *codec = getenv("PIXRING_CODEC");
@@ -24,8 +22,8 @@ static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
         options->streams = (uint32_t)max_u64(options->streams, min_u64(workers, PXR_MAX_STREAMS));
     if (!codec)
         return 0;
-    for (options->codec = 0; options->codec <= PXR_CODEC_ZSTD; options->codec++) {
-        if (strcmp(codec, codecs[options->codec]) == 0)
+    for (options->codec = 0; pxr_codec_name(options->codec); options->codec++) {
+        if (strcmp(codec, pxr_codec_name(options->codec)) == 0)
             return 0;
     }
     return fail(error, -EINVAL, "PIXRING_CODEC is \"%.64s\". Use raw, delta or zstd.", codec);

@@ -31,7 +31,7 @@ static int check_options(const pxr_ring_options *options, pxr_error *error)
                     SIZE_TEXT(options->memory), SIZE_TEXT(PXR_MAX_MEMORY));
     if (options->mode > PXR_QUEUE)
         return fail(error, -EINVAL, "mode %u is unknown. Use replay or queue.", options->mode);
-    if (options->codec > PXR_CODEC_ZSTD)
+    if (!pxr_codec_name(options->codec))
         return fail(error, -EINVAL, "codec %u is unknown. Use raw, delta or zstd.", options->codec);
     if (options->level < COMPRESS_MIN_LEVEL || options->level > COMPRESS_MAX_LEVEL)
         return fail(error, -EINVAL, "level=%d is not one of zstd's. Use %d to %d.", options->level,
@@ -123,7 +123,7 @@ static int join(const pxr_schema *schema, const pxr_ring_options *options, pxr_r
         status = fail(error, -EINVAL,
                       "ring \"%s\" is in %s mode, and this process asked for the other. Give every "
                       "process the same mode=.",
-                      ring->name, ring->config.mode == PXR_QUEUE ? "queue" : "replay");
+                      ring->name, pxr_mode_name(ring->config.mode));
     if (status)
         pxr_ring_close(ring);
     else

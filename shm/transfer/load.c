@@ -230,3 +230,11 @@ int pxr_load_begin(const char *path, const pxr_ring_options *given, pxr_transfer
         *transfer = self;
     return status;
 }
+
+int pxr_ring_load(const char *path, const pxr_ring_options *options, pxr_ring **ring,
+                  pxr_error *error)
+{
+    pxr_transfer *transfer;
+    int status = pxr_load_begin(path, options, &transfer, error);
+    return status ? status : transfer_run(transfer, ring, error);
+}

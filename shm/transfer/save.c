@@ -255,3 +255,11 @@ int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, px
         *transfer = self;
     return status;
 }
+
+int pxr_ring_save(pxr_ring *ring, const char *path, pxr_error *error)
+{
+    pxr_transfer *transfer;
+    pxr_ring *none;
+    int status = pxr_save_begin(ring, path, &transfer, error);
+    return status ? status : transfer_run(transfer, &none, error);
+}

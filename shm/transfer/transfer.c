@@ -66,7 +66,7 @@ pxr_ring *pxr_transfer_end(pxr_transfer *self)
     return loaded;
 }
 
-static int run_to_end(pxr_transfer *self, pxr_ring **ring, pxr_error *error)
+int transfer_run(pxr_transfer *self, pxr_ring **ring, pxr_error *error)
 {
     int status;
     do
@@ -74,20 +74,4 @@ static int run_to_end(pxr_transfer *self, pxr_ring **ring, pxr_error *error)
     while (status == 1);
     *ring = pxr_transfer_end(self);
     return status;
-}
-
-int pxr_ring_save(pxr_ring *ring, const char *path, pxr_error *error)
-{
-    pxr_transfer *transfer;
-    pxr_ring *none;
-    int status = pxr_save_begin(ring, path, &transfer, error);
-    return status ? status : run_to_end(transfer, &none, error);
-}
-
-int pxr_ring_load(const char *path, const pxr_ring_options *options, pxr_ring **ring,
-                  pxr_error *error)
-{
-    pxr_transfer *transfer;
-    int status = pxr_load_begin(path, options, &transfer, error);
-    return status ? status : run_to_end(transfer, ring, error);
 }

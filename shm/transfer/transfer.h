@@ -37,6 +37,9 @@ struct pxr_transfer {
 int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,
                     pxr_error *error);
 
+/* Advance to the end, and free it. `ring` gets what pxr_transfer_end() gives. */
+int transfer_run(pxr_transfer *self, pxr_ring **ring, pxr_error *error);
+
 /* Allocate `record`, of at most `limit` bytes, once `ring` is set. */
 int transfer_make_buffer(pxr_transfer *self, uint64_t limit, pxr_error *error);
 

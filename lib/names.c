@@ -1,0 +1,46 @@
+/* The names of the public enums that have no table of their own. */
+#include <pixring.h>
+
+#define NAME_OF(value, ...) name_at((const char *[]){__VA_ARGS__, NULL}, (value))
+
+static const char *name_at(const char *const *names, uint32_t value)
+{
+    while (value-- && *names)
+        names++;
+    return *names;
+}
+
+const char *pxr_role_name(uint32_t role)
+{
+    return NAME_OF(role, "obs", "action", "extra");
+}
+
+const char *pxr_mode_name(uint32_t mode)
+{
+    return NAME_OF(mode, "replay", "queue");
+}
+
+const char *pxr_backing_name(uint32_t backing)
+{
+    return NAME_OF(backing, "shm", "memfd", "file");
+}
+
+const char *pxr_autoreset_name(uint32_t autoreset)
+{
+    return NAME_OF(autoreset, "next_step", "same_step", "disabled");
+}
+
+const char *pxr_feed_name(uint32_t feed)
+{
+    return NAME_OF(feed, "auto", "uring", "map", "pread");
+}
+
+const char *pxr_codec_name(uint32_t codec)
+{
+    return NAME_OF(codec, "delta", "raw", "zstd");
+}
+
+const char *pxr_read_name(uint32_t read)
+{
+    return NAME_OF(read, "transitions", "sequences", "rollouts", "episodes", "gather", "server");
+}

@@ -1,0 +1,3 @@
+#include "shm/log/protocol.h"
+
+void (*protocol_observer)(protocol_step passed);
