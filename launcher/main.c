@@ -1,13 +1,21 @@
-#include "commands.h"
-#include "console.h"
-#include "files.h"
-#include "game_collector.h"
-#include "keeper.h"
-#include "outlet.h"
-#include "system.h"
+#include "launcher/base/files.h"
+#include "launcher/base/signals.h"
+#include "launcher/base/system.h"
+#include "launcher/commands/bench.h"
+#include "launcher/commands/doctor.h"
+#include "launcher/commands/inspect.h"
+#include "launcher/commands/peek.h"
+#include "launcher/commands/run.h"
+#include "launcher/commands/snapshot.h"
+#include "launcher/commands/top.h"
+#include "launcher/display/console.h"
+#include "launcher/display/outlet.h"
+#include "launcher/game/collector.h"
+#include "launcher/supervise/keeper.h"
 
 #include <fcntl.h>
 #include <jansson.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,8 +23,8 @@
 #define EXIT_USAGE 2
 
 static const struct {
-    int (*run)(const options *);
-    bool cleans_up; /* it must outlive a signal, so nothing may block it */
+    int (*run)(const options *); /* returns the exit status */
+    bool cleans_up;              /* it must outlive a signal, so nothing may block it */
 } handlers[] = {
     [COMMAND_RUN] = {command_run, true},   [COMMAND_BENCH] = {command_bench, true},
     [COMMAND_LS] = {command_ls, false},    [COMMAND_INFO] = {command_info, false},
@@ -60,10 +68,10 @@ static int dispatch(int argc, char **argv)
     if (handlers[given.command].cleans_up) {
         if (outlets_open(&error))
             return console_fail(&error);
-        catch_signals();
+        signals_catch();
     }
     console_init(given.json);
-    path_text file = expand_home(given.file ? given.file : "");
+    long_text file = expand_home(given.file ? given.file : "");
     given.file = given.file ? file.text : NULL;
     return handlers[given.command].run(&given);
 }
@@ -74,9 +82,9 @@ int main(int argc, char **argv)
         console_warn("a standard stream is closed, and /dev/null cannot stand in. Redirect it.");
         return EXIT_FAILURE;
     }
-    text_init();
-    if (argc >= 4 && strcmp(argv[1], KEEPER_WORD) == 0)
-        return keeper_main(argv[2], argv + 3);
+    setlocale(LC_CTYPE, "C.UTF-8"); /* or escape() takes all but ASCII for unprintable */
+    if (argc >= 5 && strcmp(argv[1], KEEPER_WORD) == 0)
+        return keeper_main(argv[2], argv[3], argv + 4);
     if (argc == 2 && strcmp(argv[1], GAME_WORD) == 0)
         return game_collector_main();
 

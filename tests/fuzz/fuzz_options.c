@@ -1,6 +1,6 @@
 /* Any bytes as a command line, one argument a line, and each argument as every kind of value. */
-#include "launcher/options.h"
-#include "launcher/text.h"
+#include "launcher/base/text.h"
+#include "launcher/commands/options.h"
 #include "tests/fuzz/harness.h"
 
 #include <errno.h>
@@ -50,7 +50,7 @@ static void parse_values(const char *text)
         require(isfinite(seconds) && seconds >= 0, "a time is finite", NULL);
     if (accepted(parse_device(text, &device, &error), &error))
         require(device >= DEVICE_AUTO, "a device has a number", NULL);
-    safe_text shown = escape(text);
+    long_text shown = escape(text);
     require(!strpbrk(shown.text, "\a\b\r\x1b\x7f"), "escaped text has no controls", NULL);
 }
 

@@ -1,7 +1,8 @@
-#include "options.h"
-#include "text.h"
+#include "launcher/base/text.h"
+#include "launcher/commands/options.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <string.h>
@@ -89,12 +90,12 @@ static void flags_work_attached_or_apart(void **state)
     assert_int_equal(parse(WORDS("run", "-n8", "--memory=2g", "--capacity", "1e6", "--codec",
                                  "ZSTD", "--device", "cuda:1", "--feed=map", "--json")),
                      0);
-    assert_int_equal(given.workers.items[0], 8);
-    assert_int_equal(given.memory, 2ULL << 30);
-    assert_int_equal(given.capacity, 1000000);
-    assert_int_equal(given.codec, PXR_CODEC_ZSTD);
-    assert_int_equal(given.device, 1);
-    assert_int_equal(given.feed, PXR_FEED_MAP);
+    assert_int_equal(given.collectors, 8);
+    assert_int_equal(given.plan.memory, 2ULL << 30);
+    assert_int_equal(given.plan.capacity, 1000000);
+    assert_int_equal(given.plan.codec, PXR_CODEC_ZSTD);
+    assert_int_equal(given.plan.device.number, 1);
+    assert_int_equal(given.plan.feed, PXR_FEED_MAP);
     assert_true(given.json);
 }
 
@@ -103,8 +104,8 @@ static void values_that_the_shell_split_are_rejoined(void **state)
     (void)state;
     assert_int_equal(parse(WORDS("bench", "--workers", "1,", "2,", "4", "--memory", "2", "GiB")),
                      0);
-    assert_one_two_four(&given.workers);
-    assert_int_equal(given.memory, 2ULL << 30);
+    assert_one_two_four(&given.counts);
+    assert_int_equal(given.plan.memory, 2ULL << 30);
     assert_refused(parse(WORDS("run", "--memory", "2g", "python")), "Put -- before");
 }
 
@@ -113,7 +114,7 @@ static void words_after_two_dashes_are_not_flags(void **state)
     (void)state;
     char **argv = WORDS("run", "--", "python", "--json", "--");
     assert_int_equal(parse(argv), 0);
-    assert_ptr_equal(given.collector, argv + 3);
+    assert_ptr_equal(given.plan.command, argv + 3);
     assert_false(given.json);
     assert_int_equal(parse(WORDS("save", "--", "-n", "--help")), 0);
     assert_string_equal(given.name, "-n");
@@ -144,7 +145,7 @@ static void mistakes_name_their_remedy(void **state)
 static void escaping_keeps_words_and_disarms_controls(void **state)
 {
     (void)state;
-    text_init();
+    setlocale(LC_CTYPE, "C.UTF-8");
     assert_string_equal(escape("pong \xc3\xa9\xe6\x97\xa5").text, "pong \xc3\xa9\xe6\x97\xa5");
     assert_string_equal(escape("\033[2J\n\x7f").text, "\\x1b[2J\\x0a\\x7f");
     assert_string_equal(escape("\xc2\x9b").text, "\\xc2\\x9b");

@@ -1,6 +1,6 @@
 /* The built-in game, and the contact sheet. */
-#include "game.h"
-#include "sheet.h"
+#include "launcher/display/sheet.h"
+#include "launcher/game/game.h"
 
 #include <math.h>
 #include <setjmp.h>

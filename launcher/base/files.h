@@ -1,0 +1,30 @@
+/* Paths as people type them, and the files that commands write. */
+#ifndef LAUNCHER_BASE_FILES_H
+#define LAUNCHER_BASE_FILES_H
+
+#include "launcher/base/text.h"
+
+#include <stdbool.h>
+
+/* Expand a leading ~ or ~user, which the shell leaves alone in quotes and in --plot=~/a.svg. */
+long_text expand_home(const char *path);
+
+bool has_extension(const char *path, const char *extension);
+
+/* The extension of `path` if it names a well-known file format, or NULL. */
+const char *promised_format(const char *path);
+
+/*
+ * Refuse, before any work is done, a path that cannot be written, or that promises a format other
+ * than those in `extensions`, which ends with NULL.
+ */
+int check_output(const char *path, const char *const *extensions, pxr_error *error);
+
+/*
+ * Write what `produce` prints; it returns false if memory ran out. A failure leaves the earlier
+ * file as it was, unless `path` is a link.
+ */
+int replace_file(const char *path, bool (*produce)(FILE *, const void *), const void *subject,
+                 pxr_error *error);
+
+#endif

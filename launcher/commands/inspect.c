@@ -1,0 +1,195 @@
+#include "launcher/commands/inspect.h"
+
+#include "launcher/base/names.h"
+#include "launcher/display/console.h"
+#include "launcher/display/monitor.h"
+#include "launcher/display/report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+static const char *state_of(const pxr_ring_entry *entry)
+{
+    if (entry->status)
+        return entry->status == -EBADMSG ? "damaged" : "unreadable";
+    if (entry->in_use)
+        return "in use";
+    return entry->keep ? "kept" : "stale";
+}
+
+static json_t *entry_to_json(const pxr_ring_entry *entry)
+{
+    const report_entry entries[] = {
+        {"name", report_text(entry->name)},
+        {"state", report_text(state_of(entry))},
+        {"keep", json_boolean(entry->keep)},
+        {"mode", report_text(entry->status ? NULL : name_of(mode_names, entry->mode))},
+        {"backing", report_text(entry->status ? NULL : name_of(backing_names, entry->backing))},
+        {"steps", json_integer(entry->steps)},
+        {"bytes_reserved", json_integer(entry->bytes_reserved)},
+    };
+    return report_object(entries, COUNT_OF(entries));
+}
+
+static void print_entry(const pxr_ring_entry *entry, bool is_first)
+{
+    /* The name comes last, so that a long or wide one cannot upset the columns. */
+    if (is_first)
+        console_line("%-10s  %-6s  %-7s %14s %10s  %s", "state", "mode", "backing", "steps",
+                     "reserved", "name");
+    console_line("%-10s  %-6s  %-7s %14s %10s  %s", state_of(entry),
+                 entry->status ? "-" : name_of(mode_names, entry->mode),
+                 entry->status ? "-" : name_of(backing_names, entry->backing),
+                 entry->status ? "-" : count_text((double)entry->steps).text,
+                 size_text(entry->bytes_reserved).text, entry->name);
+}
+
+int command_ls(const options *given)
+{
+    json_t *list = json_array();
+    pxr_ring_entry entry = {.size = sizeof entry};
+    pxr_error error;
+    const char *after = NULL;
+    for (; pxr_ring_list(after, &entry, &error) == 0; after = entry.name) {
+        if (given->json)
+            json_array_append_new(list, entry_to_json(&entry));
+        else
+            print_entry(&entry, !after);
+    }
+    if (given->json)
+        report_print(json_incref(list));
+    else if (!after && error.code == -ENOENT)
+        console_line("No rings.");
+    json_decref(list);
+    return error.code == -ENOENT ? 0 : console_fail(&error);
+}
+
+static json_t *field_to_json(const pxr_field *field)
+{
+    json_t *shape = json_array();
+    for (uint32_t axis = 0; axis < field->rank; axis++)
+        json_array_append_new(shape, json_integer(field->shape[axis]));
+    const report_entry entries[] = {
+        {"name", report_text(field->name)},
+        {"role", report_text(name_of(role_names, field->role))},
+        {"dtype", report_text(pxr_dtype_name(field->dtype))},
+        {"shape", shape},
+        {"image", json_boolean(field->image == PXR_IMAGE_YES)},
+        {"frame_stack", json_integer(field->frame_stack ? field->frame_stack : 1)},
+        {"stack_axis", json_integer(field->stack_axis)},
+        {"bytes", json_integer(field->bytes)},
+    };
+    return report_object(entries, COUNT_OF(entries));
+}
+
+static json_t *ring_to_json(const pxr_ring *ring, const pxr_ring_stats *stats)
+{
+    json_t *fields = json_array();
+    pxr_field field = PXR_FIELD_INIT;
+    for (uint32_t i = 0; pxr_schema_field(pxr_ring_schema(ring), i, &field, NULL) == 0; i++)
+        json_array_append_new(fields, field_to_json(&field));
+    const report_entry entries[] = {
+        {"name", report_text(pxr_ring_name(ring))},
+        {"path", report_text(pxr_ring_path(ring))},
+        {"mode", report_text(name_of(mode_names, stats->mode))},
+        {"backing", report_text(name_of(backing_names, stats->backing))},
+        {"codec", report_text(name_of(codec_names, stats->codec))},
+        {"level", json_integer(stats->level)},
+        {"keep", json_boolean(stats->keep)},
+        {"shut_down", json_boolean(stats->shut_down)},
+        {"memory_limited", json_boolean(stats->memory_limited)},
+        {"replay_ratio", stats->replay_ratio > 0 ? json_real(stats->replay_ratio) : json_null()},
+        {"format_version", json_integer(stats->format_version)},
+        {"capacity", json_integer(stats->capacity)},
+        {"steps", json_integer(stats->steps)},
+        {"written", json_integer(stats->written)},
+        {"episodes", json_integer(stats->episodes)},
+        {"delivered", json_integer(stats->delivered)},
+        {"bytes_used", json_integer(stats->bytes_used)},
+        {"bytes_reserved", json_integer(stats->bytes_reserved)},
+        {"bytes_limit", json_integer(stats->bytes_limit)},
+        {"blocks", json_integer(stats->blocks)},
+        {"block_bytes", json_integer(stats->block_bytes)},
+        {"writers", json_integer(stats->writers)},
+        {"writers_waiting", json_integer(stats->writers_waiting)},
+        {"writers_max", json_integer(stats->writers_max)},
+        {"writers_died", json_integer(stats->writers_died)},
+        {"stale_updates", json_integer(stats->stale_updates)},
+        {"weights_version", json_integer(stats->weights_version)},
+        {"bytes_per_step", json_real(bytes_per_step(stats))},
+        {"fields", fields},
+    };
+    return report_object(entries, COUNT_OF(entries));
+}
+
+static void print_field(const pxr_field *field)
+{
+    long_text shape = {""};
+    for (uint32_t axis = 0; axis < field->rank; axis++)
+        shape = format_text("%s%s%" PRIu64, shape.text, axis ? ", " : "", field->shape[axis]);
+    long_text stack = format_text(", %u frames on the %s axis", field->frame_stack,
+                                  field->stack_axis ? "last" : "first");
+    console_line("%-12s %s: %s (%s)%s%s", name_of(role_names, field->role), field->name,
+                 pxr_dtype_name(field->dtype), shape.text,
+                 field->image == PXR_IMAGE_YES ? ", image" : "",
+                 field->frame_stack > 1 ? stack.text : "");
+}
+
+static void print_ring(const pxr_ring *ring, const pxr_ring_stats *stats)
+{
+    const char *path = pxr_ring_path(ring);
+    console_line("name         %s", pxr_ring_name(ring));
+    console_line("mode         %s%s%s", name_of(mode_names, stats->mode),
+                 stats->keep ? ", kept" : "", stats->shut_down ? ", shut down" : "");
+    console_line("backing      %s%s%s", name_of(backing_names, stats->backing), path ? " " : "",
+                 path ? path : "");
+    if (stats->codec == PXR_CODEC_ZSTD)
+        console_line("codec        zstd, level %d", stats->level);
+    else
+        console_line("codec        %s", name_of(codec_names, stats->codec));
+    console_line("steps        %s held of at most %s%s", count_text((double)stats->steps).text,
+                 count_text((double)stats->capacity).text,
+                 stats->memory_limited ? ", but memory ran out first" : "");
+    console_line("so far       %s written, %s episodes, %s delivered",
+                 count_text((double)stats->written).text, count_text((double)stats->episodes).text,
+                 count_text((double)stats->delivered).text);
+    console_line("memory       %s used of %s, %s reserved, %s bytes a step",
+                 size_text(stats->bytes_used).text, size_text(stats->bytes_limit).text,
+                 size_text(stats->bytes_reserved).text, count_text(bytes_per_step(stats)).text);
+    console_line("blocks       %s of %s", count_text((double)stats->blocks).text,
+                 size_text(stats->block_bytes).text);
+    console_line("writers      %u open of at most %u, %u waiting, %" PRIu64 " died", stats->writers,
+                 stats->writers_max, stats->writers_waiting, stats->writers_died);
+    if (stats->replay_ratio > 0)
+        console_line("replay ratio %g", stats->replay_ratio);
+    if (stats->weights_version)
+        console_line("weights      version %" PRIu64, stats->weights_version);
+    pxr_field field = PXR_FIELD_INIT;
+    for (uint32_t i = 0; pxr_schema_field(pxr_ring_schema(ring), i, &field, NULL) == 0; i++)
+        print_field(&field);
+}
+
+int command_info(const options *given)
+{
+    pxr_ring *ring = NULL;
+    pxr_error error;
+    if (pxr_ring_open(given->name, &ring, &error))
+        return console_fail(&error);
+    reading now = take_reading(ring);
+    if (given->json)
+        report_print(ring_to_json(ring, &now.stats));
+    else
+        print_ring(ring, &now.stats);
+    pxr_ring_close(ring);
+    return 0;
+}
+
+int command_rm(const options *given)
+{
+    pxr_error error = {0};
+    if (pxr_ring_remove(given->name, given->force, &error) == -EBUSY)
+        set_error(&error, -EBUSY, "the ring \"%s\" is in use. Stop its users, or add --force.",
+                  given->name);
+    return error.code ? console_fail(&error) : 0;
+}

@@ -1,0 +1,298 @@
+#include "launcher/commands/options.h"
+
+#include "launcher/base/names.h"
+#include "launcher/base/text.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define MAX_SHEET_FRAMES 1024
+
+/* What a flag's value is read as, and so the type of its member of `options`. */
+typedef enum value_type {
+    SWITCH,  /* bool */
+    TEXT,    /* const char * */
+    COUNT,   /* uint64_t */
+    SIZE,    /* uint64_t */
+    SECONDS, /* double */
+    LIST,    /* count_list */
+    CODEC,   /* uint32_t */
+    FEED,    /* uint32_t */
+    DEVICE,  /* int32_t */
+} value_type;
+
+typedef struct flag {
+    unsigned commands;
+    char letter;
+    const char *name;
+    const char *value; /* what help calls it */
+    value_type type;
+    size_t member;
+    uint64_t most; /* of a count, a size or a list's items */
+    const char *help;
+} flag;
+
+#define IN(command) (1U << COMMAND_##command)
+#define IN_SESSIONS (IN(RUN) | IN(BENCH))
+#define AT(member) offsetof(options, member)
+
+static const flag flags[] = {
+    {IN(RUN), 'n', "workers", "N", COUNT, AT(collectors), PXR_MAX_STREAMS,
+     "collectors to start (2)"},
+    {IN(BENCH), 'n', "workers", "LIST", LIST, AT(counts), PXR_MAX_STREAMS,
+     "worker counts (1,2,4,8,16,32,64; to 8 with --env)"},
+    {IN_SESSIONS, 0, "env", "GYM_ID", TEXT, AT(plan.env), 0,
+     "play this Gymnasium environment at random"},
+    {IN_SESSIONS, 0, "memory", "SIZE", SIZE, AT(plan.memory), PXR_MAX_MEMORY,
+     "size of the ring, such as 2GiB (512MiB)"},
+    {IN_SESSIONS, 0, "capacity", "STEPS", COUNT, AT(plan.capacity), PXR_MAX_CAPACITY,
+     "hold this many steps, such as 1e6"},
+    {IN_SESSIONS, 0, "codec", "CODEC", CODEC, AT(plan.codec), 0, "delta, raw or zstd (delta)"},
+    {IN_SESSIONS, 0, "device", "DEVICE", DEVICE, AT(plan.device.number), 0,
+     "built-in learner: auto, cpu or cuda:N (auto)"},
+    {IN_SESSIONS, 0, "feed", "FEED", FEED, AT(plan.feed), 0,
+     "built-in learner: uring, map, pread or auto (uring)"},
+    {IN_SESSIONS, 0, "batch-size", "B", COUNT, AT(plan.batch_size), PXR_MAX_BATCH,
+     "built-in learner: steps per batch (256)"},
+    {IN(RUN), 0, "seconds", "T", SECONDS, AT(plan.seconds), 0,
+     "stop after this long, such as 30 or 2h"},
+    {IN(BENCH), 0, "seconds", "T", SECONDS, AT(plan.seconds), 0,
+     "measure each count for this long (2)"},
+    {IN(TOP), 0, "seconds", "T", SECONDS, AT(seconds), 0, "watch for this long"},
+    {IN(RUN), 0, "grace", "T", SECONDS, AT(plan.grace), 0,
+     "wait before SIGTERM, and again before SIGKILL (learner 30, collectors 2)"},
+    {IN(RUN), 0, "name", "NAME", TEXT, AT(plan.name), 0, "name of the ring"},
+    {IN(LOAD), 0, "name", "NAME", TEXT, AT(name), 0, "name of the ring"},
+    {IN(RUN), 0, "learner", "'CMD'", TEXT, AT(plan.learner), 0,
+     "run this shell command as the learner"},
+    {IN(BENCH), 0, "plot", "FILE.svg", TEXT, AT(file), 0, "draw the result"},
+    {IN(PEEK), 'o', "output", "FILE.png", TEXT, AT(file), 0,
+     "where to write the sheet: PNG, JPEG or BMP"},
+    {IN(PEEK), 0, "field", "FIELD", TEXT, AT(field), 0, "the image to show (the first)"},
+    {IN(PEEK), 0, "count", "N", COUNT, AT(count), MAX_SHEET_FRAMES, "frames to show (32)"},
+    {IN(RM), 'f', "force", "", SWITCH, AT(force), 0, "remove it even if it is in use"},
+    {IN_SESSIONS | IN(LS) | IN(INFO) | IN(TOP) | IN(DOCTOR), 0, "json", "", SWITCH, AT(json), 0,
+     "print JSON, and nothing else, on standard output"},
+    {~0U, 'h', "help", "", SWITCH, AT(help), 0, "show this help"},
+};
+
+static const struct {
+    const char *name;
+    const char *usage;
+    const char *summary;
+    const char *examples;
+    bool takes_name;
+    bool takes_file;
+} commands[] = {
+    [COMMAND_RUN] = {"run", " [options] [-- COLLECTOR CMD...]",
+                     "Start collectors and a learner, and supervise them",
+                     .examples =
+                         "  pixring run -n 4 --seconds 10\n"
+                         "  pixring run -n 8 --env ALE/Pong-v5 --memory 2GiB\n"
+                         "  pixring run -n 8 --learner 'python train.py' -- python collect.py\n"},
+    [COMMAND_BENCH] = {"bench", " [options]", "Measure throughput for each number of collectors",
+                       .examples = "  pixring bench --workers 1,2,4,8 --plot scaling.svg\n"},
+    [COMMAND_LS] = {"ls", " [--json]", .summary = "List this user's rings"},
+    [COMMAND_INFO] = {"info", " NAME [--json]", "Show a ring's settings, counters and fields",
+                      .takes_name = true},
+    [COMMAND_TOP] = {"top", " NAME [options]", "Watch each collector, and find the bottleneck",
+                     .takes_name = true},
+    [COMMAND_PEEK] = {"peek", " NAME -o FILE.png [options]", "Draw stored frames on one sheet",
+                      .takes_name = true},
+    [COMMAND_SAVE] = {"save", " NAME FILE", "Write a snapshot while the ring is in use",
+                      .takes_name = true, .takes_file = true},
+    [COMMAND_LOAD] = {"load", " FILE [--name NAME]", "Restore a snapshot as a kept ring",
+                      .takes_file = true},
+    [COMMAND_RM] = {"rm", " NAME [--force]", "Remove a ring", .takes_name = true},
+    [COMMAND_DOCTOR] = {"doctor", " [--json]",
+                        .summary = "Check shared memory, io_uring, memlock and CUDA"},
+};
+
+void options_print_help(FILE *file, command_id command)
+{
+    if (command == COMMAND_NONE) {
+        fputs("pixring moves RL experience from collectors to a learner, in fixed memory.\n\n"
+              "Usage: pixring COMMAND [options]\n\nCommands:\n",
+              file);
+        for (size_t i = 0; i < COUNT_OF(commands); i++)
+            fprintf(file, "  %-8s%s\n", commands[i].name, commands[i].summary);
+        fputs(
+            "\nStart with `pixring run --seconds 5`, which plays a built-in game.\n"
+            "`pixring COMMAND --help` lists its options. `pixring --version` gives the version.\n",
+            file);
+        return;
+    }
+    fprintf(file, "%s.\n\nUsage: pixring %s%s\n\nOptions:\n", commands[command].summary,
+            commands[command].name, commands[command].usage);
+    for (const flag *f = flags; f < flags + COUNT_OF(flags); f++) {
+        if (!(f->commands & 1U << command))
+            continue;
+        fprintf(file, "  %3s %-19s%s\n", f->letter ? format_text("-%c,", f->letter).text : "",
+                format_text("--%s %s", f->name, f->value).text, f->help);
+    }
+    if (commands[command].examples)
+        fprintf(file, "\nExamples:\n%s", commands[command].examples);
+}
+
+static int apply(const flag *f, const char *text, options *out, pxr_error *error)
+{
+    void *member = (char *)out + f->member;
+    out->plan.has_codec |= f->type == CODEC;
+    out->learner_flags_given |=
+        f->type == DEVICE || f->type == FEED || f->member == AT(plan.batch_size);
+    switch (f->type) {
+    case SWITCH:
+        *(bool *)member = true;
+        return 0;
+    case TEXT:
+        *(const char **)member = text;
+        return *text ? 0 : set_error(error, -EINVAL, "it is empty. Give a value, or leave it out.");
+    case COUNT:
+        return parse_bounded(text, f->most, member, error);
+    case SIZE:
+        return parse_size(text, f->most, member, error);
+    case SECONDS:
+        return parse_seconds(text, member, error);
+    case LIST:
+        return parse_count_list(text, (uint32_t)f->most, member, error);
+    case CODEC:
+    case FEED:
+        return parse_choice(text, f->type == CODEC ? codec_names : feed_names, member, error);
+    default:
+        return parse_device(text, member, error);
+    }
+}
+
+/* The flag that `word` names. `value` gets what is attached to it, as in -n4 or --name=x. */
+static const flag *find_flag(command_id command, const char *word, const char **value)
+{
+    for (const flag *f = flags; f < flags + COUNT_OF(flags); f++) {
+        size_t length = strlen(f->name);
+        bool is_long = word[1] == '-' && strcspn(word + 2, "=") == length &&
+                       strncmp(word + 2, f->name, length) == 0;
+        if (!(f->commands & 1U << command) || !(is_long || word[1] == f->letter))
+            continue;
+        const char *rest = word + 2 + (is_long ? length : 0);
+        *value = *rest ? rest + (*rest == '=') : NULL;
+        return f;
+    }
+    return NULL;
+}
+
+/* The shell splits `2 GiB` and `1, 2, 4`. Returns how many words at `more` were put back. */
+static int rejoin(value_type type, const char *value, char *const *more, long_text *joined)
+{
+    if (type != SIZE && type != LIST)
+        return 0;
+    *joined = format_text("%s", value);
+    int taken = 0;
+    for (; more[taken] && more[taken][0] != '-'; taken++)
+        *joined = format_text("%s %s", joined->text, more[taken]);
+    uint64_t bytes = 0;
+    bool was_cut = strlen(joined->text) + 1 == sizeof joined->text;
+    return was_cut || (type == SIZE && pxr_parse_size(joined->text, &bytes, NULL)) ? 0 : taken;
+}
+
+/* Returns how many words the flag at words[0] took, or -EINVAL. */
+static int parse_flag(char *const *words, options *out, pxr_error *error)
+{
+    const char *command = commands[out->command].name;
+    const char *value = NULL;
+    const flag *f = find_flag(out->command, words[0], &value);
+    if (!f)
+        return set_error(error, -EINVAL,
+                         "`pixring %s` has no option %.64s. See `pixring %s --help`.", command,
+                         words[0], command);
+    if (value && f->type == SWITCH)
+        return set_error(error, -EINVAL, "--%s takes no value. Write it alone.", f->name);
+    int taken = 1;
+    if (!value && f->type != SWITCH) {
+        value = words[taken++];
+        if (!value || strncmp(value, "--", 2) == 0)
+            return set_error(error, -EINVAL, "--%s needs a value. Write --%s %s.", f->name, f->name,
+                             f->value);
+    }
+    long_text joined;
+    int more = value ? rejoin(f->type, value, words + taken, &joined) : 0;
+    pxr_error cause;
+    if (apply(f, more ? joined.text : value ? value : "", out, &cause))
+        return set_error(error, -EINVAL, "--%s: %.900s", f->name, cause.message);
+    return taken + more;
+}
+
+static int take_operand(const char *word, options *out, pxr_error *error)
+{
+    if (commands[out->command].takes_name && !out->name)
+        out->name = word;
+    else if (commands[out->command].takes_file && !out->file)
+        out->file = word;
+    else
+        return set_error(error, -EINVAL, "unexpected \"%.64s\".%s Usage: pixring %s%s", word,
+                         out->command == COMMAND_RUN ? " Put -- before a collector's command." : "",
+                         commands[out->command].name, commands[out->command].usage);
+    return 0;
+}
+
+static int check_complete(const options *given, pxr_error *error)
+{
+    const char *missing = NULL;
+    if (commands[given->command].takes_name && !given->name)
+        missing = "the ring's name, which `pixring ls` shows,";
+    else if ((commands[given->command].takes_file || given->command == COMMAND_PEEK) &&
+             !given->file)
+        missing = "the file";
+    else if (given->plan.command && !given->plan.command[0])
+        missing = "the command after --";
+    if (missing)
+        return set_error(error, -EINVAL, "%s is missing. Usage: pixring %s%s", missing,
+                         commands[given->command].name, commands[given->command].usage);
+    if (given->plan.command && given->plan.env)
+        return set_error(error, -EINVAL,
+                         "--env and a command after -- both say what to collect. Give one.");
+    return 0;
+}
+
+static int parse_command(const char *word, options *out, pxr_error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(word, commands[i].name) == 0) {
+            out->command = (command_id)i;
+            return 0;
+        }
+    }
+    return set_error(error, -EINVAL, "\"%.64s\" is not a command. `pixring --help` lists them.",
+                     word);
+}
+
+int options_parse(int argc, char *const *argv, options *out, pxr_error *error)
+{
+    *out = (options){.command = COMMAND_NONE,
+                     .collectors = 2,
+                     .plan = {.feed = PXR_FEED_URING, .device.number = DEVICE_AUTO}};
+    if (argc < 2)
+        return 0;
+    const char *first = argv[1];
+    out->version = !strcmp(first, "--version") || !strcmp(first, "-V") || !strcmp(first, "version");
+    out->help = !strcmp(first, "--help") || !strcmp(first, "-h") || !strcmp(first, "help");
+    if (out->version || out->help)
+        return out->help && argc > 2 ? parse_command(argv[2], out, error) : 0;
+    if (parse_command(first, out, error))
+        return -EINVAL;
+
+    bool flags_ended = false;
+    for (int i = 2; i < argc && !out->help && !out->plan.command;) {
+        int taken = 1;
+        if (flags_ended || argv[i][0] != '-' || !argv[i][1])
+            taken = take_operand(argv[i], out, error) ? -EINVAL : 1;
+        else if (strcmp(argv[i], "--") != 0)
+            taken = parse_flag(argv + i, out, error);
+        else if (out->command == COMMAND_RUN)
+            out->plan.command = argv + i + 1;
+        else
+            flags_ended = true;
+        if (taken < 0)
+            return taken;
+        i += taken;
+    }
+    return out->help ? 0 : check_complete(out, error);
+}

@@ -1,0 +1,131 @@
+#include "launcher/commands/peek.h"
+
+#include "launcher/base/files.h"
+#include "launcher/display/console.h"
+#include "launcher/display/monitor.h"
+#include "launcher/display/sheet.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_FRAMES 32
+#define DEFAULT_BYTES (128U << 20)
+#define ATTEMPTS 64
+
+typedef struct peek {
+    pxr_ring *ring;
+    uint32_t field_number;
+    pxr_field field;
+    uint32_t wanted;
+    uint32_t count;
+    uint8_t *values;
+    int64_t first_index, last_index;
+} peek;
+
+static int find_image(peek *self, const char *name, pxr_error *error)
+{
+    long_text known = {""};
+    pxr_field *field = &self->field;
+    for (uint32_t i = 0; pxr_schema_field(pxr_ring_schema(self->ring), i, field, NULL) == 0; i++) {
+        if (field->image != PXR_IMAGE_YES || field->rank < 2 || !field->bytes)
+            continue;
+        self->field_number = i;
+        if (!name || strcmp(name, field->name) == 0)
+            return 0;
+        known = format_text("%s%s%s", known.text, *known.text ? ", " : "", field->name);
+    }
+    if (*known.text)
+        return set_error(error, -EINVAL,
+                         "the ring has no image \"%.255s\". Give --field one of: %s", name,
+                         known.text);
+    return set_error(error, -EINVAL,
+                     "the ring has no image to show. `pixring info` lists its fields.");
+}
+
+/* The step that lies `tile` of the way through those held. Writers may evict it at any moment. */
+static int fetch(peek *self, pxr_loader *loader, uint32_t tile, pxr_error *error)
+{
+    int code = -ERANGE;
+    for (uint64_t attempt = 0; code == -ERANGE && attempt < ATTEMPTS; attempt++) {
+        pxr_ring_stats stats = take_reading(self->ring).stats;
+        if (!stats.steps)
+            break;
+        uint64_t place =
+            self->wanted > 1 ? tile * (stats.steps - 1) / (self->wanted - 1) : stats.steps - 1;
+        int64_t index = (int64_t)(stats.written - stats.steps +
+                                  (place + attempt * attempt * attempt) % stats.steps);
+        pxr_batch batch = PXR_BATCH_INIT;
+        code = pxr_loader_gather(loader, &index, 1, &batch, error);
+        if (code == 0) {
+            self->first_index = self->count ? self->first_index : index;
+            self->last_index = index;
+        }
+    }
+    if (code)
+        return code == -ERANGE ? 0 : code;
+    void *buffers[] = {self->values + self->count++ * self->field.bytes};
+    return pxr_loader_expand(loader, buffers, NULL, error);
+}
+
+static int fetch_all(peek *self, pxr_error *error)
+{
+    uint8_t mask[PXR_MAX_FIELDS] = {0};
+    mask[self->field_number] = 1;
+    pxr_read_options read = PXR_READ_OPTIONS_INIT;
+    read.read = PXR_READ_GATHER;
+    read.batch_size = 1;
+    read.parts = PXR_PART_OBS;
+    read.field_mask = mask;
+    pxr_loader *loader = NULL;
+    int code = pxr_loader_open(self->ring, &read, &loader, error);
+    if (code)
+        return code;
+    for (uint32_t tile = 0; tile < self->wanted && !code; tile++)
+        code = fetch(self, loader, tile, error);
+    pxr_loader_close(loader);
+    return code;
+}
+
+static int collect(peek *self, const options *given, pxr_error *error)
+{
+    int code = find_image(self, given->field, error);
+    if (code)
+        return code;
+    self->wanted = given->count ? (uint32_t)given->count : DEFAULT_FRAMES;
+    while (!given->count && self->wanted > 1 && self->wanted * self->field.bytes > DEFAULT_BYTES)
+        self->wanted /= 2;
+    uint64_t held = pxr_ring_length(self->ring);
+    if (held < self->wanted)
+        self->wanted = (uint32_t)held;
+    if (self->wanted) {
+        self->values = malloc(self->wanted * self->field.bytes);
+        code = self->values ? fetch_all(self, error) : out_of_memory(error);
+    }
+    if (code || self->count)
+        return code;
+    return set_error(error, -ENODATA,
+                     "the ring holds no step to show. Try again once it has some.");
+}
+
+int command_peek(const options *given)
+{
+    peek self = {.field = PXR_FIELD_INIT};
+    sheet drawn = {0};
+    pxr_error error;
+    const char *const extensions[] = {"png", "jpg", "jpeg", "bmp", NULL};
+    if (check_output(given->file, extensions, &error) ||
+        pxr_ring_open(given->name, &self.ring, &error))
+        return console_fail(&error);
+    bool failed = collect(&self, given, &error) ||
+                  sheet_draw(&self.field, self.values, self.count, &drawn, &error) ||
+                  sheet_write(&drawn, given->file, &error);
+    if (!failed)
+        console_warn("wrote %u frames of \"%s\", from step %" PRId64 " to %" PRId64 ", to %s.",
+                     self.count, self.field.name, self.first_index, self.last_index, given->file);
+    free(drawn.pixels);
+    free(self.values);
+    pxr_ring_close(self.ring);
+    return failed ? console_fail(&error) : 0;
+}

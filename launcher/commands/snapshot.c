@@ -1,0 +1,84 @@
+#include "launcher/commands/snapshot.h"
+
+#include "launcher/base/files.h"
+#include "launcher/base/signals.h"
+#include "launcher/base/system.h"
+#include "launcher/display/console.h"
+
+#include <stdlib.h>
+
+#define REDRAW_SECONDS 0.1
+
+static void show_progress(const char *verb, uint64_t done, uint64_t total, double seconds)
+{
+    double share = total ? (double)done / (double)total : 1;
+    console_set_panel(format_text("%s %s %3.0f%%  %s of %s, %s/s", verb, bar_text(share).text,
+                                  100 * share, size_text(done).text, size_text(total).text,
+                                  size_text((uint64_t)((double)done / seconds)).text)
+                          .text);
+}
+
+/* Returns the exit status. `bytes` gets how much was moved. */
+static int complete(pxr_transfer *transfer, const char *verb, uint64_t *bytes)
+{
+    double started = now_seconds();
+    double drawn = 0;
+    pxr_error error;
+    int code = 1;
+    while (code == 1 && !stop_signal()) {
+        uint64_t total = 0;
+        code = pxr_transfer_advance(transfer, bytes, &total, &error);
+        if (code >= 0 && now_seconds() - drawn >= REDRAW_SECONDS) {
+            drawn = now_seconds();
+            show_progress(verb, *bytes, total, drawn - started + 1e-6);
+        }
+    }
+    console_set_panel("");
+    if (code != 1)
+        return code ? console_fail(&error) : 0;
+    console_warn("interrupted. Nothing was changed.");
+    return 128 + stop_signal();
+}
+
+int command_save(const options *given)
+{
+    pxr_ring *ring = NULL;
+    pxr_transfer *transfer = NULL;
+    pxr_error error;
+    if (pxr_ring_open(given->name, &ring, &error))
+        return console_fail(&error);
+    uint64_t bytes = 0;
+    int status = pxr_save_begin(ring, given->file, &transfer, &error)
+                     ? console_fail(&error)
+                     : complete(transfer, "saving", &bytes);
+    if (transfer)
+        pxr_transfer_end(transfer);
+    pxr_ring_close(ring);
+    if (status == 0)
+        console_line("Saved \"%s\" to %s (%s).", given->name, given->file, size_text(bytes).text);
+    /* Not refused, because the snapshot is sound, and `load` takes it under any name. */
+    if (status == 0 && promised_format(given->file))
+        console_warn("that is a pixring snapshot, not a .%s file. Only pixring can load it.",
+                     promised_format(given->file));
+    return status;
+}
+
+int command_load(const options *given)
+{
+    pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
+    wanted.name = given->name;
+    wanted.keep = true;
+    pxr_transfer *transfer = NULL;
+    pxr_error error;
+    if (pxr_load_begin(given->file, &wanted, &transfer, &error))
+        return console_fail(&error);
+    uint64_t bytes = 0;
+    int status = complete(transfer, "loading", &bytes);
+    pxr_ring *ring = pxr_transfer_end(transfer);
+    if (ring) {
+        console_line("Loaded %s steps into \"%s\". It stays until `pixring rm` removes it.",
+                     count_text((double)pxr_ring_length(ring)).text, pxr_ring_name(ring));
+        pxr_ring_close(ring);
+    }
+    return status;
+}

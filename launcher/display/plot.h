@@ -1,0 +1,24 @@
+/* The SVG of `pixring bench`. */
+#ifndef LAUNCHER_DISPLAY_PLOT_H
+#define LAUNCHER_DISPLAY_PLOT_H
+
+#include <pixring.h>
+
+typedef struct plot_point {
+    uint32_t collectors;
+    double steps;   /* per second */
+    double samples; /* per second */
+} plot_point;
+
+typedef struct plot {
+    const char *title;
+    char subtitle[128];
+    unsigned cpus;
+    uint32_t count; /* at least 1 */
+    plot_point *points;
+} plot;
+
+/* Sorts the points. */
+int plot_write(plot *chart, const char *path, pxr_error *error);
+
+#endif

@@ -1,0 +1,21 @@
+/* JSON output. */
+#ifndef LAUNCHER_DISPLAY_REPORT_H
+#define LAUNCHER_DISPLAY_REPORT_H
+
+#include <jansson.h>
+
+/* The text itself, escaped if it is not UTF-8, or null for NULL. */
+json_t *report_text(const char *text);
+
+typedef struct report_entry {
+    const char *key;
+    json_t *value;
+} report_entry;
+
+/* An object that takes over the entries' values. */
+json_t *report_object(const report_entry *entries, size_t count);
+
+/* Print it as one line of ASCII on standard output, and free it. */
+void report_print(json_t *value);
+
+#endif

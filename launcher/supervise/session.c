@@ -1,0 +1,342 @@
+#include "launcher/supervise/session.h"
+
+#include "launcher/base/names.h"
+#include "launcher/base/signals.h"
+#include "launcher/base/system.h"
+#include "launcher/display/console.h"
+#include "launcher/display/outlet.h"
+#include "launcher/game/collector.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_MEMORY (512ULL << 20)
+#define START_UP_POLL_SECONDS 0.01
+#define POLL_SECONDS 0.1
+#define PANEL_SECONDS 0.5
+#define SLOW_START_SECONDS 30.0
+#define NAME_PATIENCE_SECONDS 5.0
+#define STARVED_NS 1000000000U
+
+typedef struct session {
+    const session_plan *plan;
+    session_result *result;
+    fleet *fleet;
+    pxr_ring *ring;
+    learner *builtin;
+    reading now;
+    double launched;
+    double ready_since; /* when start-up ended, or 0 */
+    bool measuring;
+    bool failed;
+    bool told_slow;
+    reading collectors_done; /* its time is 0 until they are */
+    monitor view;
+    double next_progress;
+} session;
+
+static void fail(session *self, const pxr_error *error)
+{
+    console_fail(error);
+    self->failed = true;
+}
+
+static int check_name_is_free(const char *name, pxr_error *error)
+{
+    pxr_ring_entry entry = {.size = sizeof entry};
+    for (const char *after = NULL; pxr_ring_list(after, &entry, error) == 0; after = entry.name) {
+        if (entry.in_use && strcmp(entry.name, name) == 0)
+            return set_error(error, -EBUSY,
+                             "the ring \"%s\" is in use. Choose another --name, or stop its users.",
+                             name);
+    }
+    return error->code == -ENOENT ? 0 : error->code;
+}
+
+/*
+ * A run ends with a shutdown, so it must not take over a ring that others are using. But the
+ * processes of a job that was just killed take a moment to go.
+ */
+static int await_free_name(const char *name, pxr_error *error)
+{
+    double deadline = now_seconds() + NAME_PATIENCE_SECONDS;
+    int code = check_name_is_free(name, error);
+    if (code == -EBUSY)
+        console_warn("waiting up to %g s for the users of \"%s\" to exit.", NAME_PATIENCE_SECONDS,
+                     name);
+    while (code == -EBUSY && now_seconds() < deadline && !stop_signal()) {
+        sleep_seconds(POLL_SECONDS);
+        code = check_name_is_free(name, error);
+    }
+    return code;
+}
+
+static int create_game_ring(session *self, pxr_error *error)
+{
+    pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
+    wanted.name = self->result->name.text;
+    wanted.capacity = self->plan->capacity;
+    wanted.memory = self->plan->memory || wanted.capacity ? self->plan->memory : DEFAULT_MEMORY;
+    wanted.codec = self->plan->codec;
+    wanted.streams = self->plan->collectors;
+    wanted.memfd_ok = true;
+    return game_ring_create(&wanted, &self->ring, error);
+}
+
+/* Leaves the ring NULL if it is for a child to create. */
+static int find_ring(session *self, pxr_error *error)
+{
+    int code = pxr_ring_open(self->result->name.text, &self->ring, error);
+    return code == -ENOENT ? 0 : code;
+}
+
+static int prepare_ring(session *self, pxr_error *error)
+{
+    char *name = self->result->name.text;
+    self->result->name = self->plan->name ? format_text("%s", self->plan->name)
+                                          : format_text("run-%s", unique_text().text);
+    int code = self->plan->name ? await_free_name(name, error) : 0;
+    if (code)
+        return code;
+    pxr_reclaim();
+    return self->plan->command || self->plan->env ? find_ring(self, error)
+                                                  : create_game_ring(self, error);
+}
+
+/* Otherwise each refused collector would name the memory for just one writer more. */
+static int check_room_for_collectors(const session *self, pxr_error *error)
+{
+    pxr_ring_stats stats = take_reading(self->ring).stats;
+    uint32_t collectors = self->plan->collectors;
+    if (self->plan->command || !stats.writers_max || collectors <= stats.writers_max)
+        return 0;
+    uint64_t mebibytes = (stats.bytes_limit / stats.writers_max * collectors >> 20) + 1;
+    return set_error(error, -ENOBUFS,
+                     "a ring of %s has room for %u collectors, not %u. Lower -n, or give "
+                     "--memory %" PRIu64 "MiB or more.",
+                     size_text(stats.bytes_limit).text, stats.writers_max, collectors, mebibytes);
+}
+
+static int adopt_ring(session *self, pxr_error *error)
+{
+    /* A kept ring has a past, even if it was a child that opened it, by its path. */
+    if (take_reading(self->ring).stats.keep) {
+        pxr_ring_resume(self->ring);
+        self->result->origin = take_reading(self->ring);
+    }
+    self->result->had_ring = true;
+    self->result->start = self->result->origin;
+    self->result->start.time = now_seconds();
+    fleet_watch(self->fleet, self->ring, self->result->origin.stats.written);
+    monitor_update(&self->view, self->ring);
+    self->next_progress = now_seconds() + (console_is_live() ? PANEL_SECONDS : 1);
+    int code = check_room_for_collectors(self, error);
+    if (code == 0)
+        code = pxr_ring_supervise(self->ring, true, error);
+    if (code || self->plan->learner)
+        return code;
+    return learner_start(self->ring, self->plan, &self->builtin, error);
+}
+
+static void note_fallback(session_result *result, const char *text)
+{
+    static long_text last_shown; /* a benchmark meets the same one in every session */
+    for (uint32_t i = 0; i < result->fallback_count; i++) {
+        if (strcmp(result->fallbacks[i].text, text) == 0)
+            return;
+    }
+    if (!*text || result->fallback_count == MAX_FALLBACKS)
+        return;
+    if (strcmp(last_shown.text, text) != 0)
+        console_warn("%s", text);
+    last_shown = result->fallbacks[result->fallback_count++] = format_text("%s", text);
+}
+
+static void observe(session *self)
+{
+    session_result *result = self->result;
+    self->now = take_reading(self->ring);
+    if (self->now.stats.steps)
+        result->bytes_per_step = bytes_per_step(&self->now.stats);
+    if (self->builtin)
+        learner_get_stats(self->builtin, &result->learner);
+    note_fallback(result, result->learner.fallback);
+    for (const char *notice; (notice = pxr_ring_take_notice(self->ring));)
+        note_fallback(result, notice);
+}
+
+static bool all_have_started(session *self)
+{
+    uint32_t writing = 0;
+    pxr_stream_stats stats = {.size = sizeof stats, .stream = -1};
+    while (pxr_ring_next_stream(self->ring, stats.stream, &stats) == 0)
+        writing += stats.steps || stats.waiting;
+    return writing >= self->plan->collectors && (!self->builtin || self->result->learner.samples);
+}
+
+/* The measured interval leaves out start-up, which with many collectors can outlast it. */
+static void follow_start_up(session *self)
+{
+    const pxr_ring_stats *stats = &self->now.stats;
+    if (self->plan->command) {
+        /* Nothing says how many streams a user's command opens, or how long it goes on. */
+        self->measuring = stats->written > self->result->origin.stats.written;
+        if (!self->measuring)
+            self->result->start = self->now;
+        return;
+    }
+    if (self->ready_since == 0 && all_have_started(self))
+        self->ready_since = self->now.time;
+    bool warm =
+        self->now.time - self->ready_since >= self->plan->warm_up || stats->written > stats->steps;
+    self->measuring = self->ready_since > 0 && warm;
+    if (self->measuring)
+        self->result->start = self->now;
+}
+
+static double seconds_left(const session *self)
+{
+    if (self->plan->seconds == 0 || !(self->measuring || self->plan->command))
+        return INFINITY;
+    double since = self->measuring ? self->result->start.time : self->launched;
+    return since + self->plan->seconds - now_seconds();
+}
+
+/* What is in a replay ring stays useful, so a user's learner goes on until it needs more. */
+static void follow_last_collector(session *self)
+{
+    const pxr_ring_stats *stats = &self->now.stats;
+    bool is_replay = stats->mode == PXR_REPLAY;
+    if (self->collectors_done.time == 0) {
+        self->collectors_done = self->now;
+        if (is_replay && self->plan->learner && !self->plan->quiet)
+            console_line("The collectors have finished. The learner goes on with %s steps.",
+                         count_text((double)stats->steps).text);
+    }
+    bool starved = stats->reader_wait_ns - self->collectors_done.stats.reader_wait_ns > STARVED_NS;
+    if (!is_replay || starved ||
+        (self->builtin && (self->result->learner.samples || !stats->steps)))
+        pxr_ring_shutdown(self->ring);
+}
+
+static bool is_over(session *self)
+{
+    const fleet_stats *children = &self->result->fleet;
+    if (self->failed || children->failed || children->learner_exited || stop_signal() ||
+        self->result->learner.finished || seconds_left(self) <= 0)
+        return true;
+    return !self->ring && !children->collectors_left && !children->running;
+}
+
+static void show_progress(session *self)
+{
+    double elapsed = now_seconds() - self->launched;
+    if (!self->measuring && elapsed > SLOW_START_SECONDS && !self->told_slow) {
+        console_warn("still waiting for %s.",
+                     self->ring ? "the collectors' first steps"
+                                : "a child to call pixring.connect() or pxr_ring_connect()");
+        self->told_slow = true;
+    }
+    if (self->plan->quiet || !self->ring || now_seconds() < self->next_progress ||
+        console_is_full(false))
+        return;
+    monitor_update(&self->view, self->ring);
+    if (!console_is_live()) {
+        monitor_log(&self->view, clock_text(elapsed).text);
+        /* A log of a run that lasts for days should stay short. */
+        self->next_progress = now_seconds() + fmin(fmax(elapsed / 10, 1), 60);
+        return;
+    }
+    const session_plan *plan = self->plan;
+    long_text builtin =
+        format_text("%s -> %s", name_of(feed_names, self->result->learner.feed), plan->device.name);
+    long_text title = format_text("%s  %s  %u x %.64s -> %s", self->result->name.text,
+                                  clock_text(elapsed).text, plan->collectors, plan_source(plan),
+                                  plan->learner ? "your learner" : builtin.text);
+    monitor_show(&self->view, title.text);
+    self->next_progress = now_seconds() + PANEL_SECONDS;
+}
+
+static void tick(session *self)
+{
+    pxr_error error;
+    if (!self->ring && find_ring(self, &error))
+        fail(self, &error);
+    if (self->ring && !self->result->had_ring && adopt_ring(self, &error))
+        fail(self, &error);
+    /* A user's collectors may be waiting for the learner to create the ring. */
+    if (self->plan->learner && !self->failed && (self->ring || self->plan->command))
+        fleet_start_learner(self->fleet);
+    if (self->ring) {
+        observe(self);
+        if (!self->measuring)
+            follow_start_up(self);
+        if (!self->result->fleet.collectors_left && !self->now.stats.shut_down)
+            follow_last_collector(self);
+    }
+    show_progress(self);
+    console_refresh();
+}
+
+static void finish(session *self)
+{
+    session_result *result = self->result;
+    outlets_set_deadline(now_seconds() + seconds_left(self));
+    console_set_panel("");
+    if (self->ring) {
+        observe(self);
+        result->end = self->now;
+        pxr_ring_shutdown(self->ring);
+    }
+    fleet_stop(self->fleet);
+    if (!self->ring)
+        return;
+    if (self->builtin)
+        learner_finish(self->builtin, &result->learner);
+    self->builtin = NULL;
+    observe(self);
+    result->last = self->now;
+    if (result->learner.error.code) {
+        console_warn("the built-in learner failed: %s", result->learner.error.message);
+        self->failed = true;
+    }
+    if (self->now.stats.keep)
+        pxr_ring_resume(self->ring);
+}
+
+static void supervise(session *self)
+{
+    const session_plan *plan = self->plan;
+    self->fleet = fleet_create(plan, self->result->name.text, &self->result->fleet);
+    if (!plan->quiet)
+        console_line("Ring \"%s\": starting %u x %s.", self->result->name.text, plan->collectors,
+                     plan_source(plan));
+    self->launched = now_seconds();
+    for (tick(self); !is_over(self); tick(self))
+        fleet_poll(self->fleet, fmin(self->measuring ? POLL_SECONDS : START_UP_POLL_SECONDS,
+                                     seconds_left(self)));
+    finish(self);
+}
+
+void session_run(const session_plan *plan, session_result *result)
+{
+    *result = (session_result){0};
+    session self = {.plan = plan, .result = result};
+    pxr_error error;
+    if (prepare_ring(&self, &error))
+        fail(&self, &error);
+    else
+        supervise(&self);
+    result->status =
+        self.failed || result->fleet.failed ? EXIT_FAILURE : result->fleet.learner_status;
+    if (stop_signal())
+        result->status = 128 + stop_signal();
+    monitor_free(&self.view);
+    if (self.ring)
+        pxr_ring_close(self.ring);
+    /* For a ring that a child created just before it was killed. */
+    pxr_reclaim();
+}
