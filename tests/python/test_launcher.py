@@ -3,12 +3,14 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
 import pytest
 from test_launcher_support import (
+    await_line,
     binary,
     cli,
     cli_json,
@@ -70,11 +72,14 @@ def test_game_is_written_and_sampled(job, codec, feed, least, most):
 
 
 def test_pipe_gets_plain_lines_and_terminal_gets_a_panel(job):
-    plain = job.run("-n", 1, "--seconds", 1.2).stdout
+    process = job.start("-n", 1)
+    plain = await_line(process.stdout, "steps/s")
+    process.terminate()
+    plain += process.communicate()[0]
     assert re.search(r"^0:00:\d\d .* steps/s .* samples/s .* memory .* of 16 MiB$", plain, re.M)
     assert "\x1b" not in plain
-    live = on_terminal("run", *job.words(["-n", 1, "--seconds", 0.8]))
-    assert re.search(r"memory +\[[#.]+\]", live) and "bottleneck" in live
+    live = on_terminal("run", *job.words(["-n", 1]), until="bottleneck")
+    assert re.search(r"memory +\[[#.]+\]", live)
     assert live.count("\x1b[?7l") == live.count("\x1b[?7h") > 0
 
 
@@ -101,22 +106,17 @@ def test_builtin_learner_drains_a_queue_of_any_size(job, capacity):
 
 def test_learner_outlives_the_collectors_of_a_replay_ring(job):
     learner = python_line("""
-import os, time, pixring
-while True:
-    try:
-        ring = pixring.Ring.open(os.environ["PIXRING_NAME"])
-        break
-    except OSError:
-        time.sleep(0.02)
-while len(ring) < 20 or ring.stats()["writers"]:
-    time.sleep(0.02)
-time.sleep(0.4)
+import os, pixring
+input()
+ring = pixring.Ring.open(os.environ["PIXRING_NAME"])
 print("rewards", next(ring.transitions(8)).reward.sum())
 print("batches", len(list(ring.transitions(8, min_steps=1000))))
 """)
-    done = job.run("-n", 1, "--learner", learner, *collector(20))
-    assert "rewards 8.0\n" in done.stdout
-    assert "batches 0\n" in done.stdout
+    process = job.start("-n", 1, "--learner", learner, *collector(20), stdin=subprocess.PIPE)
+    await_line(process.stdout, "The collectors have finished")
+    output, _ = process.communicate("\n")
+    assert "rewards 8.0\nbatches 0\n" in re.sub(r"(?m)^0:.*\n", "", output)
+    assert process.returncode == 0
 
 
 def test_python_learner_connects_to_the_game(job):

@@ -12,6 +12,7 @@ import termios
 
 import pytest
 from test_launcher_support import (
+    await_line,
     binary,
     job_fixture,  # noqa: F401
     python_line,
@@ -115,7 +116,7 @@ def test_stopped_bench_does_not_wait_for_the_reader_of_its_plot(tmp_path):
     words = ["-n", "1," * 99, "--seconds", "0.1", "--memory", "16MiB", "--plot", tmp_path / "plot"]
     with subprocess.Popen([binary(), "bench", *words], stdout=subprocess.PIPE) as process:
         try:
-            wait_until(lambda: process.stdout.readline().startswith(b"workers"))
+            await_line(process.stdout, b"per worker")
             process.terminate()
             assert process.wait(30) != 0
         finally:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from test_launcher_support import (
+    await_line,
     cli,
     job_fixture,  # noqa: F401
     python,
@@ -126,8 +127,8 @@ def test_restart_waits_for_the_old_jobs_processes_to_go(job):
 
 def test_restart_at_once_after_the_launchers_group_is_killed(job):
     lingering = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(99)"
-    process = job.start("-n", 1, "--", *python(KEPT.format("") + "print()\n" + lingering))
-    wait_until(lambda: process.stdout.readline() == "\n")
+    process = job.start("-n", 1, "--", *python(KEPT.format("") + "print('written')\n" + lingering))
+    await_line(process.stdout, "written")
     os.killpg(process.pid, signal.SIGKILL)
     assert job.json("-n", 1, "--", *python(KEPT.format("")))["steps"] == 2
     cli("rm", job.name)

@@ -8,19 +8,24 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_launcher_support import job_fixture, python, python_line, refusing, wait_until  # noqa: F401
+from test_launcher_support import (
+    await_line,
+    cli_json,
+    job_fixture,  # noqa: F401
+    python,
+    python_line,
+    refusing,
+    wait_until,
+)
 
 # A child, and a daemon in a session of its own. Both ignore SIGTERM.
 STUBBORN = "trap '' TERM; (setsid sleep 100 &); sleep 100"
 
 
-def await_line(process, start):
-    return next(line for line in process.stdout if line.startswith(start))
-
-
 def start_stubborn(job, *words):
     process = job.start("--learner", STUBBORN, *words)
     wait_until(lambda: job.writers() == 2 and len(job.descendants("sleep")) == 2)
+    wait_until(lambda: cli_json("info", job.name)["written"])
     return process
 
 
@@ -59,7 +64,7 @@ def test_killed_keepers_leave_no_descendant(job):
 
 
 def test_closed_pipe_ends_the_run(job):
-    process = job.start("--learner", "while echo more; do sleep 0.05; done", "--grace", 0.1)
+    process = job.start("--learner", "yes", "--grace", 0.1)
     process.stdout.readline()
     process.stdout.close()
     assert process.wait() == 128 + signal.SIGPIPE
@@ -141,9 +146,21 @@ def test_learner_has_longer_to_save_than_collectors_have_to_stop(job):
 @pytest.mark.parametrize(
     ("handler", "status"), [("exit 0", 143), ("exit 3", 3), ("-", 143), ("", 137)]
 )
-def test_learner_that_must_be_signalled_fails_the_run(job, handler, status):
-    learner = f"trap '{handler}' TERM; sleep 100 & wait"
-    done = job.run("--seconds", 0.1, "--grace", 1, "--learner", learner, status=status)
+def test_learner_that_must_be_signalled_fails_the_run(job, tmp_path, handler, status):
+    # With --env the time limit counts from the first step, so this holds it until the trap is set.
+    collector = python_line("""
+import pixring, signal
+writer = pixring.connect(pixring.Array((1,), "uint8"), pixring.Array((), "int64")).writer()
+open("trapped").read()
+writer.add([0], 0, 0.0, [1], False, False)
+signal.pause()
+""")
+    (tmp_path / "python").write_text(f"#!/bin/sh\nexec {collector}")
+    (tmp_path / "python").chmod(0o700)
+    os.mkfifo(tmp_path / "trapped")
+    learner = f"trap '{handler}' TERM; : > trapped; sleep 100 & wait"
+    words = ["-n", 1, "--env", "any", "--seconds", 0.01, "--grace", 1, "--learner", learner]
+    done = job.run(*words, env={"PIXRING_PYTHON": "./python"}, cwd=tmp_path, status=status)
     assert "the learner was still running" in done.stderr
 
 
@@ -158,7 +175,7 @@ print("ready")
 time.sleep(100)
 """)
     process = job.start("--grace", "1h", "--learner", f"{learner}; exit", "--", "sleep", 100)
-    await_line(process, "ready")
+    await_line(process.stdout, "ready")
     process.terminate()  # with no ring to shut down, SIGTERM is passed on at once
     assert "saved" in process.communicate()[0]
 
@@ -175,9 +192,9 @@ else:
     time.sleep(100)
 """
     process = job.start("--learner", f"cd . && {python_line(learner)}; exit", stdin=subprocess.PIPE)
-    pid = await_line(process, "ready").split()[1]
+    pid = await_line(process.stdout, "ready").split()[1]
     process.send_signal(number)
-    assert await_line(process, "warned").split()[1] == pid
+    assert await_line(process.stdout, "warned").split()[1] == pid
     process.stdin.write("\n")
     process.stdin.close()
     assert "warned" not in process.stdout.read() and process.wait() == 0
@@ -196,7 +213,7 @@ else:
 )
 def test_warning_reaches_other_kinds_of_handler(job, learner):
     process = job.start("--learner", learner)
-    await_line(process, "ready")
+    await_line(process.stdout, "ready")
     process.send_signal(signal.SIGUSR1)
     assert process.wait(30) == 9
 
@@ -206,7 +223,7 @@ def test_warning_that_nobody_handles_is_reported_and_the_run_goes_on(job):
     wait_until(lambda: job.writers() == 2)
     for pid in [*job.descendants("pxr-keeper"), process.pid]:
         os.kill(pid, signal.SIGUSR1)
-    wait_until(lambda: "no learner has a handler" in process.stderr.readline())
+    await_line(process.stderr, "no learner has a handler")
     assert json.loads(process.communicate("\n")[0])["restarts"] == 0 == process.returncode
 
 

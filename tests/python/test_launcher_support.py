@@ -51,8 +51,8 @@ def cli_json(command, *words, **options):
     return json.loads(cli(command, "--json", *words, **options).stdout)
 
 
-def on_terminal(*words):
-    """What the command writes to a terminal of its own."""
+def on_terminal(*words, until=None):
+    """What the command writes to a terminal of its own. It is stopped once `until` appears."""
     ours, theirs = pty.openpty()
     with subprocess.Popen(
         [binary(), *map(str, words)],
@@ -66,8 +66,10 @@ def on_terminal(*words):
         with contextlib.suppress(OSError):  # a terminal's end of file is EIO
             while chunk := os.read(ours, 65536):
                 shown += chunk
+                if until and until.encode() in shown:
+                    process.terminate()
     os.close(ours)
-    assert process.returncode == 0, shown
+    assert process.returncode == (128 + signal.SIGTERM if until else 0), shown
     return shown.decode()
 
 
@@ -95,6 +97,10 @@ def refusing(call):
     if os.uname().machine != "x86_64":
         pytest.skip("the system call's number is x86-64's")
     return install
+
+
+def await_line(pipe, phrase):
+    return next(line for line in pipe if phrase in line)
 
 
 def wait_until(condition, seconds=30):

@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import threading
-import time
 import uuid
 from pathlib import Path
 
@@ -117,9 +116,13 @@ def test_top_shows_a_stopped_collector_falling_behind(job):
     wait_until(lambda: all(c["steps"] for c in top(job.name, 0.01)["collectors"]))
     victim = job.descendants("pxr-game")[0]
     os.kill(victim, signal.SIGSTOP)
-    view = {row["pid"] == victim: row for row in top(job.name, 0.5)["collectors"]}
-    assert (view[True]["state"], view[True]["steps_per_s"]) == ("stopped", 0)
-    assert view[False]["state"] == "writing" and view[True]["lag"] > view[False]["lag"]
+
+    def has_fallen_behind():
+        view = {row["pid"] == victim: row for row in top(job.name, 0.1)["collectors"]}
+        states = view[True]["state"], view[True]["steps_per_s"], view[False]["state"]
+        return states == ("stopped", 0, "writing") and view[True]["lag"] > view[False]["lag"]
+
+    wait_until(has_fallen_behind)
 
     # Watching does not keep the ring alive.
     words = [binary(), "top", job.name, "--seconds", "1h"]
@@ -138,26 +141,18 @@ def top(name, seconds):
 def test_top_names_the_bottleneck(slow_side):
     def write():
         with pytest.raises(pixring.Closed):
-            writer = ring.writer()
-            writer.reset(frame(0))
-            while True:
-                writer.step(0, frame(0), 0.0)
-                time.sleep(0.02 * (slow_side == "collectors"))
+            fill(ring, 9)
 
     def read():
-        for _ in ring.rollouts(1, 2):
-            time.sleep(0.02 * (slow_side == "learner"))
+        list(ring.rollouts(1, 2))
 
     with pixring.Ring(FRAME, ACTION, capacity=8, mode="queue") as ring:
-        threads = [threading.Thread(target=work, daemon=True) for work in (write, read)]
-        for thread in threads:
-            thread.start()
-        wait_until(lambda: ring.stats()["written"] > 8)
-        view = top(ring.name, 0.5)
+        assert top(ring.name, 0.01)["bottleneck"] == "none"
+        waiting = threading.Thread(target=write if slow_side == "learner" else read, daemon=True)
+        waiting.start()
+        assert wait_until(lambda: {top(ring.name, 0.2)["bottleneck"]} - {"none"}) == {slow_side}
         ring.shutdown()
-        for thread in threads:
-            thread.join()
-    assert view["bottleneck"] == slow_side
+        waiting.join()
 
 
 def test_peek_tiles_the_frames_from_oldest_to_newest(tmp_path):
