@@ -1,22 +1,31 @@
 """pixring.torchrl.ReplayBuffer, beside TorchRL's own."""
 
+import copy
+import importlib
 import io
 import pickle
+import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import torchrl
 from tensordict import TensorDict, lazy_stack
 from test_record_support import stacking
-from test_torchrl_support import assert_same, chase, chases, head
+from test_torchrl_support import assert_same, chase, chases, head, need_torchrls_priorities
 from torchrl.collectors import Collector
 from torchrl.data import (
+    LazyMemmapStorage,
     LazyTensorStorage,
     ListStorage,
     PrioritizedSampler,
     SamplerWithoutReplacement,
     SliceSampler,
+    TensorDictMaxValueWriter,
     TensorDictReplayBuffer,
+    TensorDictRoundRobinWriter,
 )
 from torchrl.data.replay_buffers.scheduler import LinearScheduler
 from torchrl.envs import MultiStepTransform
@@ -156,8 +165,10 @@ def test_dqn_loss_learns_from_prioritized_samples(steps):
 @pytest.mark.parametrize("given", ["options", "sampler"])
 def test_sampling_follows_priorities_and_a_scheduler(given):
     torch.manual_seed(0)
-    sampler = PrioritizedSampler(4, alpha=1, beta=0.5)
-    options = {"sampler": sampler} if given == "sampler" else {"alpha": 1, "beta": 0.5}
+    options = {"alpha": 1, "beta": 0.5}
+    if given == "sampler":
+        need_torchrls_priorities()
+        options = {"sampler": PrioritizedSampler(4, **options)}
     buffer = ReplayBuffer(storage=ListStorage(4), **options)
     index = buffer.extend(numbered(range(6)))[2:]
     buffer.update_priority(index, torch.tensor([1.0, 0, 4, 0]))
@@ -166,7 +177,7 @@ def test_sampling_follows_priorities_and_a_scheduler(given):
     assert (batch["x"] == 4).float().mean() == pytest.approx(0.8, abs=0.03)
     assert torch.equal(buffer[info["index"]]["x"], batch["x"])
     assert batch["priority_weight"].min() == pytest.approx(0.5, rel=1e-4)
-    LinearScheduler(sampler if given == "sampler" else buffer, "beta", 1.0, 1).step()
+    LinearScheduler(options.get("sampler", buffer), "beta", 1.0, 1).step()
     assert buffer.sample(4000)["priority_weight"].min() == pytest.approx(0.25, rel=1e-4)
 
 
@@ -309,7 +320,9 @@ def test_an_entry_that_a_ring_cannot_hold_is_refused_by_name(value):
         ({"capacity": None}, "capacity"),
         ({"capacity": None, "storage": ListStorage()}, "max_size"),
         ({"sampler": SliceSampler(slice_len=4)}, "SliceSampler"),
+        ({"writer": TensorDictMaxValueWriter(rank_key="x")}, "TensorDictMaxValueWriter"),
         ({"shared": True}, "shared"),
+        ({"sync": False}, "sync"),
         ({"dim_extend": 1}, "dim_extend"),
         ({"alpha": -1}, "alpha"),
         ({"codec": "jpeg"}, "codec"),
@@ -326,3 +339,132 @@ def test_what_cannot_be_served_is_refused_at_construction(options, named):
 def test_sharing_with_other_processes_is_refused_rather_than_losing_their_steps():
     with pytest.raises(TypeError, match="one process"):
         ReplayBuffer(10).share()
+
+
+def test_the_default_writer_may_be_named():
+    for writer in (TensorDictRoundRobinWriter, TensorDictRoundRobinWriter()):
+        assert ReplayBuffer(2, writer=writer).extend(numbered(range(3))).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (ReplayBuffer, ReplayBuffer),
+        (ReplayBuffer, TensorDictReplayBuffer),
+        (TensorDictReplayBuffer, ReplayBuffer),
+    ],
+)
+def test_a_storage_cannot_serve_two_buffers(first, second):
+    storage = LazyTensorStorage(4)
+    with pytest.raises(ValueError, match="codec"):
+        ReplayBuffer(storage=storage, codec="jpeg")
+    first(storage=storage)
+    with pytest.raises(ValueError, match="another buffer"):
+        second(storage=storage)
+    if first is ReplayBuffer:
+        assert len(second(storage=copy.deepcopy(storage))) == 0
+
+
+def test_a_storage_of_two_axes_refuses_a_batch_of_three():
+    buffer = ReplayBuffer(storage=LazyTensorStorage(8, ndim=2))
+    with pytest.raises(ValueError, match="ndim=2"):
+        buffer.extend(numbered([[[1, 2]]]))
+
+
+def test_a_memmap_storage_keeps_the_ring_in_its_folder(tmp_path):
+    buffer = ReplayBuffer(storage=LazyMemmapStorage(8, scratch_dir=tmp_path))
+    buffer.extend(numbered([1, 2]))
+    assert [file.suffix for file in tmp_path.iterdir()] == [".ring"]
+
+
+def test_a_storage_whose_own_methods_will_not_run_is_reported():
+    class Rounding(LazyTensorStorage):
+        pass
+
+    with pytest.warns(UserWarning, match="Rounding"):
+        ReplayBuffer(storage=Rounding(8))
+
+
+def test_priorities_can_be_set_through_the_sampler_that_was_passed_in():
+    need_torchrls_priorities()
+    sampler = PrioritizedSampler(4, alpha=1, beta=1)
+    buffer = ReplayBuffer(4, sampler=sampler)
+    sampler.update_priority(buffer.extend(numbered(range(3))), torch.tensor([0, 1e9, 0]))
+    assert pickle.loads(pickle.dumps(buffer)).sample(9)["x"].tolist() == [1] * 9
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"prioritized": True}, {"sampler": SamplerWithoutReplacement}], ids=str
+)
+def test_indices_are_drawn_on_the_host_whatever_the_device(options):
+    # Nothing can be read back from the meta device, and reading from a GPU would wait for it.
+    buffer = ReplayBuffer(8, device="meta", **options)
+    buffer.extend(numbered(range(8)))
+    batch, info = buffer.sample(4, return_info=True)
+    assert batch["x"].is_meta and batch["index"].is_meta and info["index"].is_meta
+    moved = pickle.loads(pickle.dumps(buffer))
+    moved.storage.device = "cpu"
+    assert moved[:]["x"].tolist() == list(range(8))
+
+
+def test_a_forked_reader_is_told_when_the_buffer_has_moved_on():
+    buffer = ReplayBuffer(4)
+    buffer.extend(numbered(range(4)))
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
+    loader = torch.utils.data.DataLoader(
+        buffer.storage, batch_size=None, collate_fn=lambda step: step["x"].item(), **options
+    )
+    assert list(loader) == [0, 1, 2, 3]
+    buffer.extend(numbered([4]))
+    with pytest.raises(RuntimeError, match="forked"):
+        list(loader)
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_pickle_loads_where_its_directory_cannot_be_made(tmp_path, count):
+    buffer = ReplayBuffer(8, directory=tmp_path / "node" / "scratch")
+    buffer.extend(numbered(range(count)))
+    saved = pickle.dumps(buffer)
+    shutil.rmtree(tmp_path / "node", ignore_errors=True)
+    (tmp_path / "node").touch()
+    with pytest.warns(RuntimeWarning, match="directory"):
+        loaded = pickle.loads(saved)
+    loaded.load_state_dict(loaded.state_dict())
+    loaded.extend(numbered([count]))
+    assert loaded[:]["x"].tolist() == list(range(count + 1))
+
+
+def test_a_dump_of_torchrls_own_buffer_is_refused_with_the_way_to_convert_it(tmp_path):
+    theirs = TensorDictReplayBuffer(storage=LazyTensorStorage(4))
+    theirs.extend(numbered([1, 2]))
+    theirs.dumps(tmp_path)
+    with pytest.raises(ValueError, match="another kind"):
+        ReplayBuffer(4).loads(tmp_path)
+
+
+@pytest.mark.parametrize("way", ["state_dict", "dumps", "pickle"])
+def test_checkpoints_of_the_first_release_load_whole_and_take_more_steps(way):
+    """Each is of a buffer like the one below, given steps 0 to 5 and priorities 5, 6, 7, 8."""
+    if way == "pickle" and not torchrl.__version__.startswith("0.15."):
+        pytest.skip("a pickle holds TorchRL's own attributes, and this one is of TorchRL 0.15")
+    folder = Path(__file__).parents[1] / "golden" / "torchrl"
+    buffer = ReplayBuffer(storage=LazyTensorStorage(4), alpha=1, beta=0.5)
+    if way == "state_dict":
+        buffer.load_state_dict(torch.load(folder / "state_dict.pt"))
+    elif way == "dumps":
+        buffer.loads(folder / "dumps")
+    else:
+        buffer = pickle.loads((folder / "buffer.pickle").read_bytes())
+    assert_same(buffer[:], numbered([4, 5, 2, 3]).to("cpu"))
+    assert buffer.extend(numbered([6])).tolist() == [2]
+    assert buffer.ring.priorities([4, 5, 6, 3]).tolist() == [5, 6, 8, 8]
+    assert (buffer.write_count, buffer.sample(2).device) == (7, torch.device("cpu"))
+    with pytest.raises(ValueError, match="ndim=1"):
+        buffer.extend(numbered([[7, 8]]))
+
+
+def test_too_old_a_torchrl_is_named_on_import(monkeypatch):
+    monkeypatch.setattr(torchrl, "__version__", "0.12.0")
+    monkeypatch.delitem(sys.modules, "pixring.torchrl")
+    with pytest.raises(ImportError, match=r"0\.13 or newer, and this is 0\.12\.0"):
+        importlib.import_module("pixring.torchrl")

@@ -92,6 +92,7 @@ def test_each_worker_has_its_own_rows_and_trajectory_ids(collect, cat_results, s
 
 def test_the_ppo_recipe_runs_from_pixels_in_spawned_workers(collect, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "osmesa")
+    pytest.importorskip("mujoco", reason="the recipe's environment needs it")
     base = GymEnv("InvertedDoublePendulum-v5", from_pixels=True, width=36, height=36)
     env = TransformedEnv(base, ToTensorImage())
 
@@ -144,7 +145,12 @@ def test_weights_are_sent_when_asked_in_any_of_torchrls_forms(collect):
     assert not acts_like(policy)
     collector.update_policy_weights_()
     assert acts_like(policy)
-    for form in (lambda m: m, lambda m: m.state_dict(), TensorDict.from_module):
+    for form in (
+        lambda m: m,
+        lambda m: m.state_dict(),
+        TensorDict.from_module,
+        torch.nn.DataParallel,
+    ):
         next(other.parameters()).data.neg_()
         collector.update_policy_weights_(form(other))
         assert acts_like(other)
@@ -208,6 +214,17 @@ def test_a_state_dict_restores_the_count_and_the_policy(collect):
     assert len(batches) == 2
     values = first.policy(batches[0].select("image"))["action_value"]
     torch.testing.assert_close(values, batches[0]["action_value"])
+
+
+def test_a_state_dict_loads_into_another_number_of_workers(collect):
+    saved = greedy()
+    first = collect(chase, saved, total_frames=48)
+    first.next()
+    second = collect(chase, policy_factory=[greedy, greedy], num_workers=2, total_frames=48)
+    with pytest.warns(UserWarning, match="1 workers, and this collector has 2"):
+        second.load_state_dict(first.state_dict())
+    [batch] = second
+    torch.testing.assert_close(saved(batch.select("image"))["action_value"], batch["action_value"])
 
 
 def failing_chase(fail, after):

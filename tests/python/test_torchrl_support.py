@@ -1,5 +1,6 @@
 """Shared by the tests of the TorchRL buffer and collector."""
 
+import pytest
 import torch
 from tensordict.nn import TensorDictModule
 from test_record_support import SIDE, Chase
@@ -7,6 +8,14 @@ from torchrl.envs import CatFrames, GymWrapper, SerialEnv, StepCounter, Transfor
 from torchrl.envs.transforms import PermuteTransform
 
 PIXELS = 4 * SIDE * SIDE
+
+
+def need_torchrls_priorities():
+    pytest.importorskip(
+        "torchrl._torchrl",
+        reason="TorchRL's sum tree was compiled for another torch",
+        exc_type=ImportError,
+    )
 
 
 def chase():

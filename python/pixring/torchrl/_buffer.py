@@ -1,74 +1,28 @@
 """The replay buffer: TorchRL's interface over the parts in _storage."""
 
 import math
-from collections.abc import Collection
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torchrl.data import (
-    CompressedListStorage,
-    ListStorage,
-    PrioritizedSampler,
-    RandomSampler,
-    SamplerWithoutReplacement,
-    TensorDictReplayBuffer,
-    TensorStorage,
-)
+from torchrl.data import ImmutableDatasetWriter, TensorDictReplayBuffer, TensorStorage
 
 from .. import _options
 from .._read_options import _image_dtype
 from .._ring import Ring
 from .._spaces import Array
-from ._storage import RingSampler, RingStorage, RingWriter
+from . import _given
+from ._storage import RingSampler, RingStorage, RingWriter, refuse_change
 
 _PASSED_ON = ("batch_size", "transform", "prefetch", "pin_memory", "generator", "collate_fn")
-_REDUCTIONS = ("max", "min", "mean", "median", "sum")
+_DEFAULTS = {
+    "dim_extend": (0,),
+    "dtype": (torch.float32,),
+    "service_backend": ("direct",),
+    "sync": (True,),
+    "transport": ("auto", "direct"),
+}
 _SAMPLE_KEYS = ("index", "index_generation", "priority_weight")
-
-
-def refuse_unknown(owner: str, options: dict[str, Any], known: Collection[str]) -> None:
-    """TorchRL's other options may be given only as None or False, which switch them off."""
-    for name in options.keys() - known:
-        if options[name] is not None and options[name] is not False:
-            raise TypeError(f"pixring.torchrl.{owner} cannot serve {name}=. Leave it out.")
-        del options[name]
-
-
-def _size_of(storage: Any) -> tuple[int, Any, bool]:
-    """A storage's size and device, and whether it would split a [B, T] batch into steps."""
-    if not isinstance(storage, TensorStorage | ListStorage | CompressedListStorage):
-        raise TypeError(
-            f"storage={type(storage).__name__} cannot be served. Give capacity= in its place."
-        )
-    if len(storage):
-        raise ValueError("storage holds steps already. Give an empty one, then extend(storage[:]).")
-    device = getattr(storage, "device", None)
-    return storage.max_size, None if device == "auto" else device, storage.ndim > 1
-
-
-def _make_sampler(sampler: Any, prioritized: bool, given: dict[str, Any]) -> Any:
-    given = {name: value for name, value in given.items() if value is not None}
-    if sampler is not None and (prioritized or given):
-        raise TypeError("give either sampler=, or prioritized=, alpha= and the like, not both.")
-    if callable(sampler):
-        sampler = sampler()
-    if type(sampler) is PrioritizedSampler:
-        return RingSampler(sampler, sampler._eps, sampler.reduction)
-    if type(sampler) in (RandomSampler, SamplerWithoutReplacement):
-        return sampler
-    if sampler is not None:
-        raise TypeError(
-            f"sampler={type(sampler).__name__} cannot be served. Use RandomSampler, "
-            "SamplerWithoutReplacement or PrioritizedSampler; for slices, use Ring.sequences()."
-        )
-    if not (prioritized or given):
-        return RandomSampler()
-    given = {"alpha": 0.6, "beta": 0.4, "eps": 0.0, "reduction": "max"} | given
-    alpha, beta, eps = (_options.real(name, given[name]) for name in ("alpha", "beta", "eps"))
-    reduction = _REDUCTIONS[_options.choice("reduction", given["reduction"], _REDUCTIONS)]
-    return RingSampler(SimpleNamespace(alpha=alpha, beta=beta), eps, reduction)
 
 
 def ring_options(memory: _options.Count | None, codec: str, level: int) -> dict[str, Any]:
@@ -85,7 +39,7 @@ def _as_it_is(data: TensorDictBase) -> TensorDictBase:
 class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     """Takes the place of TorchRL's replay buffers of TensorDicts, prioritized or not.
 
-    Give `capacity` in steps, or a TorchRL `storage`, of which only the size and device are used.
+    Give `capacity` in steps, or a TorchRL `storage`, whose settings are used and which stays empty.
     `prioritized`, or any of `alpha`, `beta`, `eps` and `reduction`, turns priorities on. `streams`
     is how many environments may be interleaved. `directory` keeps the ring in a file there.
     `options` are TorchRL's: batch_size, transform, prefetch, pin_memory, generator, collate_fn.
@@ -99,6 +53,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         *,
         storage: Any = None,
         sampler: Any = None,
+        writer: Any = None,
         prioritized: bool = False,
         alpha: float | None = None,
         beta: float | None = None,
@@ -116,24 +71,29 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         shift: int = 0,
         **options: Any,
     ) -> None:
-        refuse_unknown("ReplayBuffer", options, _PASSED_ON)
+        _given.refuse_unknown("ReplayBuffer", options, _PASSED_ON, _DEFAULTS)
+        _given.check_writer(writer)
         if (capacity is None) == (storage is None):
             raise TypeError("give the buffer's size either as capacity= or as storage=.")
-        flattens = True
-        if storage is not None:
-            capacity, stored_on, flattens = _size_of(storage() if callable(storage) else storage)
-            device = stored_on if device is None else device
-        if capacity in (math.inf, _options.INT64_MAX):
+        storage = storage() if callable(storage) else storage
+        given = (
+            _given.StorageSettings(capacity) if storage is None else _given.read_storage(storage)
+        )
+        device = given.device if device is None else device
+        directory = given.directory if directory is None else directory
+        if given.capacity in (math.inf, _options.INT64_MAX):
             raise ValueError("the storage has no size. Give it max_size=, or give capacity=.")
         priorities = {"alpha": alpha, "beta": beta, "eps": eps, "reduction": reduction}
-        sampler = _make_sampler(sampler, _options.flag("prioritized", prioritized), priorities)
+        sampler = _given.make_sampler(
+            sampler, _options.flag("prioritized", prioritized), priorities
+        )
         ignored: set[tuple[str, ...]] = {(name,) for name in _SAMPLE_KEYS}
         if isinstance(sampler, RingSampler):
             ignored.add((priority_key,) if isinstance(priority_key, str) else priority_key)
         if image_dtype is not None:
             _image_dtype(image_dtype, "cpu")
-        storage = RingStorage(
-            _options.count("capacity", capacity, 1, _options.INT64_MAX),
+        steps = RingStorage(
+            _options.count("capacity", given.capacity, 1, _options.INT64_MAX),
             None if device is None else torch.device(device),
             frozenset(ignored),
             ring_options(memory, codec, level)
@@ -144,14 +104,66 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
                 "shift": _options.count("shift", shift, 0),
             },
         )
+        steps.shape_is_len = isinstance(storage, TensorStorage)
         options["collate_fn"] = options.get("collate_fn") or _as_it_is
         super().__init__(
-            storage=storage,
+            storage=steps,
             sampler=sampler,
-            writer=RingWriter(flattens),
+            writer=RingWriter(given.most_axes),
             priority_key=priority_key,
             **options,
         )
+        self._bind_sampler()
+        if storage is not None:
+            _given.claim_storage(storage)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._bind_sampler()
+
+    def _bind_sampler(self) -> None:
+        if isinstance(self._sampler, RingSampler):
+            self._sampler.storage = self._storage
+
+    def set_sampler(self, sampler: Any) -> Any:
+        previous = super().set_sampler(sampler)
+        self._bind_sampler()
+        return previous
+
+    def set_writer(self, writer: Any) -> Any:
+        is_ours = isinstance(writer, RingWriter | ImmutableDatasetWriter)
+        if isinstance(self.storage, RingStorage) and not is_ours:
+            raise TypeError(
+                f"set_writer({type(writer).__name__}) cannot be served, as the ring decides where "
+                "each step goes. Leave it out."
+            )
+        return super().set_writer(writer)
+
+    def _sample(self, batch_size: int) -> tuple[Any, dict[str, Any]]:
+        data, info = super()._sample(batch_size)
+        device = getattr(self._storage, "sample_device", None)
+        if device is None or device.type == "cpu":
+            return data, info
+        # TorchRL's own copies would block, and so wait for the GPU's work.
+        return data, {
+            name: value.to(device, non_blocking=True) if torch.is_tensor(value) else value
+            for name, value in info.items()
+        }
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        refuse_change("buffer[index] = value")
+
+    def set_(self, key: Any, value: Any) -> None:
+        refuse_change("set_()")
+
+    def set_at_(self, key: Any, value: Any, index: Any) -> None:
+        refuse_change("set_at_()")
+
+    def update_(self, *args: Any, **kwargs: Any) -> None:
+        refuse_change("update_()")
+
+    def write_all(self, data: Any, end: int | None = None) -> None:
+        refuse_change("write_all()")
 
     @property
     def ring(self) -> Ring | None:
@@ -161,15 +173,16 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
 
     def update_tensordict_priority(self, data: TensorDictBase) -> None:
         """Take priorities from a sample. Steps overwritten since it was drawn are skipped."""
-        priority = data.get(self.priority_key, None)
-        if priority is None or not isinstance(self.sampler, RingSampler):
+        if not isinstance(self.sampler, RingSampler):
+            super().update_tensordict_priority(data)
             return
+        priority = data.get(self.priority_key, self.sampler.default_priority)
         tickets = data.get("index_generation", None)
         # add() comes here too, and a sample that is added again still has its old ticket.
         with self._replay_lock:
             if tickets is None or not data.ndim:
-                tickets = self.storage.tickets(data.get("index"))
-            self.sampler.update_tickets(self.storage, tickets, priority)
+                tickets = self.sampler.tickets(data.get("index"))
+            self.sampler.update_tickets(tickets, priority)
 
     def share(self, shared: bool = True) -> Any:
         if shared:

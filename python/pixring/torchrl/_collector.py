@@ -7,7 +7,7 @@ import multiprocessing.util
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from tensordict import TensorDictBase
@@ -23,7 +23,8 @@ from .._loader import Loader
 from .._ring import Ring
 from .._spaces import Array
 from . import _pool, _worker
-from ._buffer import refuse_unknown, ring_options
+from ._buffer import ring_options
+from ._given import refuse_unknown
 from ._layout import Layout
 
 _FOR_WORKERS = (
@@ -41,8 +42,13 @@ _FOR_WORKERS = (
     "auto_register_policy_transforms",
 )
 _WITHOUT_EFFECT = ("extend_buffer", "return_same_td")  # on what is collected
+_DEFAULTS = {"sync": (True,), "replay_write_mode": ("rollout",), "traj_format": ("padded",)}
 _POLL_SECONDS = 0.1
 _PATIENCE_AFTER_FAILURE = 1.0
+
+
+def _refuse(member: str, remedy: str) -> NoReturn:
+    raise TypeError(f"pixring.torchrl.Collector cannot serve {member}. {remedy}.")
 
 
 def _per_worker(name: str, value: Any, workers: int) -> list[Any]:
@@ -108,7 +114,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         frames_per_batch: _options.Count,
         total_frames: _options.Count | None = -1,
         num_workers: int | None = None,
-        policy_factory: Callable[[], Any] | None = None,
+        policy_factory: Callable[[], Any] | Sequence[Callable[[], Any]] | None = None,
         create_env_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         device: Any = None,
         storing_device: Any = None,
@@ -128,12 +134,12 @@ class Collector(BaseCollector):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         super().__init__()
-        if options.pop("sync", True) is False:
-            raise TypeError("pixring.torchrl.Collector cannot serve sync=False. Leave it out.")
+        self.pre_collect_hook = options.pop("pre_collect_hook", None) or None
+        self.post_collect_hook = options.pop("post_collect_hook", None) or None
         num_workers = options.pop("num_collectors", None) if num_workers is None else num_workers
         for name in _WITHOUT_EFFECT:
             options.pop(name, None)
-        refuse_unknown("Collector", options, _FOR_WORKERS)
+        refuse_unknown("Collector", options, _FOR_WORKERS, _DEFAULTS)
         _options.choice("start_method", start_method, multiprocessing.get_all_start_methods())
         if cat_results not in (None, "stack", 0, -1):
             raise ValueError(f"cat_results must be 'stack', 0 or -1, not {cat_results!r}.")
@@ -158,6 +164,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
                     f"list of these, not {env!r:.80}."
                 )
         env_options = _per_worker("create_env_kwargs", create_env_kwargs or {}, workers)
+        factories = _per_worker("policy_factory", policy_factory, workers)
         frames = _options.count("frames_per_batch", frames_per_batch)
         total = -1 if total_frames in (None, math.inf) else total_frames
         self.total_frames = _options.count("total_frames", total, -1, _options.INT64_MAX)
@@ -200,7 +207,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
                 # Copies of one environment would all play the same episodes.
                 reseed_env=isinstance(env, EnvBase) and any(env is e for e in envs[:rank]),
                 policy=policy,
-                policy_factory=policy_factory,
+                policy_factory=factories[rank],
                 frames=-(-frames // workers),
                 needs_truncated=self.set_truncated,
                 threads=threads,
@@ -282,9 +289,13 @@ class Collector(BaseCollector):  # type: ignore[misc]
             self._pool.replies()
         self._frames += self.frames_per_batch
         self._iter += 1
-        self._record_stepped_frames(self.frames_per_batch)
+        self._count("_record_stepped_frames", self.frames_per_batch)
         shape = self._shape if self._has_worker_axis else self._shape[1:]
         return layout.join(batch, shape, self.storing_device)
+
+    def _count(self, counter: str, frames: int) -> None:
+        if hasattr(self, counter):  # since TorchRL 0.15
+            getattr(self, counter)(frames)
 
     def _open_ring(self, how: tuple[bool, bool]) -> tuple[Layout, Loader]:
         described = self._pool.ask("describe", *how)
@@ -358,18 +369,57 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.replay_buffer.extend(
             data.reshape(-1) if self.replay_buffer.storage.ndim == 1 else data
         )
+        self._count("_record_replay_write", data.numel())
         return None
+
+    # TorchRL's members that would act on the learner alone, and miss the workers
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("weight_updater", "replay_write_mode", "trajs_per_write"):
+            refuse_unknown("Collector", {name: value}, (), _DEFAULTS)
+        super().__setattr__(name, value)
+
+    def enable_profile(self, **options: Any) -> None:
+        _refuse("enable_profile()", "Profile TorchRL's Collector, whose rollout the workers run")
+
+    def register_scheme_receiver(self, *args: Any, **kwargs: Any) -> None:
+        _refuse("register_scheme_receiver()", "Call update_policy_weights_()")
+
+    def map_fn(self, *args: Any, **kwargs: Any) -> Any:
+        if self._has_worker_axis:
+            _refuse("map_fn() on its workers", "Use set_seed(), reset() or load_state_dict()")
+        return super().map_fn(*args, **kwargs)
+
+    def get_distant_attr(self, attr: str) -> Any:
+        if self._has_worker_axis:
+            _refuse("get_distant_attr() on its workers", "Read state_dict()")
+        return super().get_distant_attr(attr)
+
+    def stats(self, workers: str = "aggregate") -> Any:
+        if self._has_worker_axis and workers in ("per_worker", "both"):
+            _refuse(f"stats(workers={workers!r})", "Each worker collects an equal share")
+        return super().stats(*(() if workers == "aggregate" else (workers,)))
 
     # Control
 
-    def update_policy_weights_(
+    def receive_weights(
         self, policy_or_weights: Any = None, *, weights: Any = None, policy: Any = None
+    ) -> None:
+        super().receive_weights(policy_or_weights, weights=weights, policy=policy)
+        if isinstance(self.policy, torch.nn.Module):
+            self.update_policy_weights_(self.policy)
+        else:
+            self.update_policy_weights_(policy_or_weights, weights=weights, policy=policy)
+
+    def update_policy_weights_(
+        self, policy_or_weights: Any = None, *, weights: Any = None, policy: Any = None, **rest: Any
     ) -> None:
         """Send weights for the next batch: the policy's, or a module's, TensorDict's or dict's.
 
         What is given here also becomes the source of later updates.
         """
         self._check_open()
+        refuse_unknown("Collector", rest, (), {"model_id": ("policy",)})
         given = [each for each in (policy_or_weights, weights, policy) if each is not None]
         if len(given) > 1:
             raise TypeError("give the weights once: by position, as weights= or as policy=.")
@@ -402,20 +452,35 @@ class Collector(BaseCollector):  # type: ignore[misc]
         with self._running():
             states = self._pool.ask("state_dict")
         workers = {f"worker{rank}": state for rank, state in enumerate(states)}
-        return OrderedDict(workers, frames=self._frames, iter=self._iter)
+        state = OrderedDict(workers, frames=self._frames, iter=self._iter)
+        if hasattr(self, "_progress_state_dict"):
+            state["progress"] = self._progress_state_dict()
+        return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         names = [f"worker{rank}" for rank in range(self.num_workers)]
-        for name in {*names, "frames", "iter"} - state_dict.keys():
+        for name in {"worker0", "frames", "iter"} - state_dict.keys():
             raise ValueError(f"the state has no {name!r}. Save it from a collector like this one.")
+        saved = sum(name.startswith("worker") for name in state_dict)
+        if saved != self.num_workers:
+            warnings.warn(
+                f"the state is of {saved} workers, and this collector has {self.num_workers}. Any "
+                "worker without a state gets the saved policy, and keeps its own environment.",
+                stacklevel=2,
+            )
         with self._running():
             for rank, name in enumerate(names):
-                self._pool.ask("load_state_dict", state_dict[name], ranks=[rank])
+                if name in state_dict:
+                    self._pool.ask("load_state_dict", state_dict[name], ranks=[rank])
+                else:
+                    self._pool.ask("load_policy", state_dict["worker0"], ranks=[rank])
         # As in TorchRL's Collector. The next update would otherwise undo the workers' load.
         weights = state_dict[names[0]].get("policy_state_dict")
         if weights is not None and isinstance(self.policy, torch.nn.Module):
             self.policy.load_state_dict(weights)
         self._frames, self._iter = state_dict["frames"], state_dict["iter"]
+        if hasattr(self, "_load_progress_state_dict"):
+            self._load_progress_state_dict(state_dict.get("progress"))
 
     def shutdown(
         self, timeout: float | None = None, close_env: bool = True, raise_on_error: bool = True

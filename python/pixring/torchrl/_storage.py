@@ -2,8 +2,10 @@
 
 import functools
 import json
+import math
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -19,10 +21,30 @@ from ._layout import Key, Layout
 
 _RING_EPS = 1e-6  # what the ring adds to every priority
 _EMPTY = "the replay buffer is empty. Call extend() or add() first."
+_FOREIGN = (
+    "this state is from another kind of buffer. Load it into one of that kind, and extend() this "
+    "one with its steps."
+)
+
+
+def refuse_change(member: str) -> NoReturn:
+    raise TypeError(
+        f"{member} cannot be served, as steps in a pixring buffer cannot be changed. Change them "
+        "before extend(), or with a transform."
+    )
+
+
+def _refuse_hook(member: str) -> NoReturn:
+    raise TypeError(
+        f"{member} cannot be served, as a pixring buffer is saved as its ring. Convert the steps "
+        "with a transform."
+    )
 
 
 class RingStorage(Storage):  # type: ignore[misc]
     """Positions count round from 0 to `max_size`, as in TorchRL's storages, and map to tickets."""
+
+    shape_is_len = False  # as for TorchRL's tensor storages; its list storages give max_size
 
     def __init__(
         self,
@@ -33,13 +55,68 @@ class RingStorage(Storage):  # type: ignore[misc]
         read_options: dict[str, Any],
     ) -> None:
         super().__init__(max_size)
-        self.device = device
+        self.sample_device = device
+        self._pid = os.getpid()
         self._ignored = ignored
         self._ring_options = ring_options
         self._read_options = read_options
         self._layout: Layout | None = None
         self.store: _store.Store | None = None
         self._origin = 0  # the ticket at position 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state.setdefault("sample_device", state.pop("device", None))  # its name in 0.1
+        getattr(super(), "__setstate__", vars(self).update)(state)
+        self._pid = os.getpid()
+        self._ring_options["directory"] = _store.usable_directory(self._ring_options["directory"])
+
+    @property
+    def device(self) -> torch.device | None:
+        """TorchRL draws indices here, and reading them back from a GPU would wait for its work."""
+        if self._rng is not None and self._rng.device.type != "cpu":
+            return self._rng.device  # the only place where that generator can draw
+        is_cpu = self.sample_device is not None and self.sample_device.type == "cpu"
+        return self.sample_device if is_cpu else None
+
+    @device.setter
+    def device(self, device: Any) -> None:
+        self.sample_device = None if device is None else torch.device(device)
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size([len(self) if self.shape_is_len else self.max_size])
+
+    @property
+    def _is_full(self) -> bool:
+        """Whether positions have come round, which `memory` can make them do before max_size."""
+        written = 0 if self.store is None else self.store.head - self._origin
+        return written > len(self) or written == self.max_size
+
+    @property
+    def _last_cursor_index(self) -> int | None:
+        return (self.filled().head - 1 - self._origin) % len(self) if len(self) else None
+
+    _last_cursor = _last_cursor_index
+
+    @property
+    def checkpointer(self) -> Any:
+        return self._checkpointer
+
+    @checkpointer.setter
+    def checkpointer(self, checkpointer: Any) -> None:
+        if checkpointer is not None:
+            _refuse_hook("checkpointer")
+        self._checkpointer = self._default_checkpointer()
+
+    def register_save_hook(self, hook: Any) -> None:
+        _refuse_hook("register_save_hook")
+
+    def register_load_hook(self, hook: Any) -> None:
+        _refuse_hook("register_load_hook")
+
+    def _note_change(self) -> None:
+        if hasattr(self, "_bump_mutation_revision"):  # since TorchRL 0.15
+            self._bump_mutation_revision()
 
     def _make_store(self, layout: Layout, reserve: bool = True) -> _store.Store:
         options = self._ring_options if reserve else self._ring_options | {"memory": None}
@@ -55,6 +132,11 @@ class RingStorage(Storage):  # type: ignore[misc]
     def filled(self) -> _store.Store:
         if self.store is None or not len(self.store):
             raise RuntimeError(_EMPTY)
+        if self._pid != os.getpid() and self.store.current.stats()["written"] != self.store.head:
+            raise RuntimeError(
+                "the buffer was extended after this process was forked, and it belongs to one "
+                "process. Sample it there, or give the DataLoader num_workers=0."
+            )
         return self.store
 
     def __len__(self) -> int:
@@ -70,7 +152,7 @@ class RingStorage(Storage):  # type: ignore[misc]
             self.store, self._layout = self._make_store(layout), layout
         self.store.write(steps)
         tickets = np.arange(self.store.head - len(steps.terminated), self.store.head)
-        self._bump_mutation_revision()
+        self._note_change()
         return self.positions(tickets).reshape(data.shape)
 
     def positions(self, tickets: npt.NDArray[np.int64]) -> torch.Tensor:
@@ -81,6 +163,8 @@ class RingStorage(Storage):  # type: ignore[misc]
         if isinstance(index, slice):
             index = np.arange(*index.indices(held))
         index = as_numpy(index, "index")
+        if index.dtype == bool and index.shape != (held,):
+            raise IndexError(f"a mask of shape {index.shape} does not fit the {held} steps held.")
         positions = np.flatnonzero(index) if index.dtype == bool else as_index(index)
         outside = (positions >= held) | (positions < -held)
         if outside.any():
@@ -89,27 +173,29 @@ class RingStorage(Storage):  # type: ignore[misc]
         return np.asarray(oldest + (positions + self._origin - oldest) % held)
 
     def get(self, index: Any) -> TensorDictBase:
-        tickets = self.tickets(index)
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(part is None or part is ... or isinstance(part, str) for part in parts):
+            return self.get(slice(None))[index]
+        tickets = self.tickets(parts[0] if len(parts) == 1 else index)
         assert self._layout is not None
-        device = "cpu" if self.device is None else _store.choose_device(self.device)
+        target = self.sample_device
+        device = "cpu" if target is None else _store.choose_device(target)
         batch = self.filled().gather(
             tickets, fields=self._layout.fields, device=device, **self._read_options
         )
-        return self._layout.join(batch, tickets.shape, self.device)
+        return self._layout.join(batch, tickets.shape, target)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
-        raise TypeError(
-            "steps in a pixring buffer cannot be changed. Change them before extend(), or with "
-            "a transform."
-        )
+        refuse_change("storage.set()")
 
     def contains(self, item: Any) -> Any:
-        return (item >= 0) & (item < len(self))
+        return (item >= -len(self)) & (item < len(self))
 
     def _empty(self) -> None:
         if self.store is not None:
             self.store.clear()
             self._origin = self.store.head
+            self._note_change()
 
     def _header(self) -> dict[str, Any]:
         layout = self._layout and self._layout.to_json()
@@ -117,10 +203,7 @@ class RingStorage(Storage):  # type: ignore[misc]
 
     def _load(self, header: dict[str, Any], fill: Any) -> None:
         if "layout" not in header:
-            raise ValueError(
-                "this state is from another kind of buffer. Load it into one of that kind, and "
-                "extend() this one with its steps."
-            )
+            raise ValueError(_FOREIGN)
         if header["max_size"] != self.max_size:
             raise ValueError(
                 f"the saved buffer holds {header['max_size']} steps and this one {self.max_size}. "
@@ -133,7 +216,7 @@ class RingStorage(Storage):  # type: ignore[misc]
             store = self._make_store(layout, reserve=False)
             fill(store)
         self._layout, self.store, self._origin = layout, store, header["origin"]
-        self._bump_mutation_revision()
+        self._note_change()
 
     def state_dict(self) -> dict[str, Any]:
         snapshot = None if self.store is None else torch.from_numpy(self.store.snapshot())
@@ -151,6 +234,8 @@ class RingStorage(Storage):  # type: ignore[misc]
 
     def loads(self, path: str | Path) -> None:
         folder = Path(path)
+        if folder.is_dir() and not (folder / "storage.json").exists():
+            raise ValueError(_FOREIGN)
         header = json.loads((folder / "storage.json").read_text())
         self._load(header, lambda store: store.load(folder / "steps.pixring"))
 
@@ -161,10 +246,14 @@ class RingStorage(Storage):  # type: ignore[misc]
 class RingWriter(Writer):  # type: ignore[misc]
     _storage: RingStorage
 
-    def __init__(self, flattens: bool) -> None:
+    def __init__(self, most_axes: float) -> None:
         super().__init__()
-        self._flattens = flattens
+        self._most_axes = most_axes
         self._write_count = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state.setdefault("_most_axes", math.inf if state.pop("_flattens", True) else 1)  # from 0.1
+        vars(self).update(state)
 
     def add(self, data: Any) -> int:
         if not isinstance(data, TensorDictBase):
@@ -179,14 +268,16 @@ class RingWriter(Writer):  # type: ignore[misc]
     def extend(self, data: Any) -> torch.Tensor:
         if not data.ndim:
             raise ValueError("extend() takes a batch of steps. For one step, use add().")
-        if data.ndim > 1 and not self._flattens:
+        if data.ndim > self._most_axes:
             raise ValueError(
-                f"a storage with ndim=1 would keep each row of this {list(data.shape)} batch as "
-                "one item, and a pixring buffer holds single steps. Pass data.reshape(-1), or "
-                "give capacity= in place of storage=."
+                f"a storage with ndim={self._most_axes} would keep each row of this "
+                f"{list(data.shape)} batch as one item, and a pixring buffer holds single steps. "
+                "Pass data.reshape(-1), or give capacity= in place of storage=."
             )
         index = self._storage.append(data)
         self._write_count += index.numel()
+        for buffer in self._storage._attached_entities:
+            buffer.mark_update(index.reshape(-1))
         return index
 
     def _empty(self, empty_write_count: bool = True) -> None:
@@ -212,12 +303,15 @@ class RingSampler(Sampler):  # type: ignore[misc]
     `settings` has alpha and beta. It may be the user's own sampler, which a scheduler changes.
     """
 
+    storage: RingStorage  # set by the buffer
+    _largest: float | None = None  # the largest priority ever given; 0.1 did not save it
+
     def __init__(self, settings: Any, eps: float, reduction: str) -> None:
         self._settings = settings
         self._extra_eps = max(eps - _RING_EPS, 0.0)
         self.reduction = reduction
-        self._loader: Loader | None = None
         self._made_for: tuple[str, int, float] | None = None
+        self._empty()
 
     @property
     def alpha(self) -> float:
@@ -234,6 +328,15 @@ class RingSampler(Sampler):  # type: ignore[misc]
     @beta.setter
     def beta(self, beta: float) -> None:
         self._settings.beta = beta
+
+    @property
+    def default_priority(self) -> float:
+        if self._largest is None:
+            self._largest = 1.0
+            if len(self.storage):
+                held = self.storage.filled().current.priorities(self.storage.tickets(slice(None)))
+                self._largest = max(1.0, float(held.max()) - self._extra_eps)
+        return self._largest
 
     def sample(self, storage: RingStorage, batch_size: int) -> tuple[torch.Tensor, dict[str, Any]]:
         ring = storage.filled().current
@@ -255,33 +358,54 @@ class RingSampler(Sampler):  # type: ignore[misc]
             "index_generation": torch.from_numpy(drawn.index),
         }
 
+    def mark_update(self, index: Any, *, storage: Any = None) -> None:
+        self.update_priority(index, self.default_priority)
+
     def update_priority(self, index: Any, priority: Any, *, storage: Any = None) -> None:
         if np.prod(np.shape(index)):
-            self.update_tickets(storage, storage.tickets(index), priority)
+            self.update_tickets(self.tickets(index), priority)
 
-    def update_tickets(self, storage: RingStorage, tickets: Any, priority: Any) -> None:
-        tickets = as_index(tickets)
-        priority = torch.as_tensor(priority).detach()
+    def tickets(self, index: Any) -> Any:
+        """TorchRL skips a negative index here, as the ring skips the ticket -1."""
+        if isinstance(index, slice) or (index := as_numpy(index, "index")).dtype == bool:
+            return self.storage.tickets(index)
+        return np.where(index < 0, -1, self.storage.tickets(np.maximum(index, 0)))
+
+    def update_tickets(self, tickets: Any, priority: Any) -> None:
+        store, tickets = self.storage.store, as_index(tickets)
+        if store is None:
+            return
+        priority = torch.as_tensor(priority).detach().float().cpu()
         if priority.numel() == 1:
             priority = priority.reshape(())
         elif priority.shape[: tickets.ndim] == tickets.shape and priority.ndim > tickets.ndim:
-            parts = priority.reshape(*tickets.shape, -1).float()
+            parts = priority.reshape(*tickets.shape, -1)
             reduced = getattr(torch, self.reduction)(parts, dim=-1)
             priority = reduced if self.reduction in ("mean", "sum") else reduced.values
-        if self._extra_eps:
-            priority = torch.where(priority < 0, priority, priority + self._extra_eps)
-        if storage.store is not None:
-            storage.store.current.update_priorities(tickets, priority)
+        given, largest = priority.numpy(), self.default_priority
+        store.current.update_priorities(
+            tickets, np.where(given < 0, given, given + self._extra_eps)
+        )
+        given = np.broadcast_to(given.ravel(), tickets.size)
+        is_held = tickets.ravel() >= store.head - len(store)
+        self._largest = max(largest, float(given[is_held].max(initial=0)))
 
     def _empty(self) -> None:
-        self._loader = None
+        self._loader: Loader | None = None
+        self._largest = 1.0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"alpha": self.alpha, "beta": self.beta}
+        return {
+            "alpha": self.alpha,
+            "beta": self.beta,
+            "extra_eps": self._extra_eps,
+            "largest": self._largest,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.alpha, self.beta = state_dict["alpha"], state_dict["beta"]
-        self._loader = None
+        self._extra_eps = state_dict.get("extra_eps", self._extra_eps)
+        self._largest, self._loader = state_dict.get("largest"), None
 
     def dumps(self, path: str | Path) -> None:
         Path(path).write_text(json.dumps(self.state_dict()))

@@ -178,6 +178,11 @@ class _Worker:
         self._pull()
         self._collector.load_state_dict(state)
 
+    def load_policy(self, state: Any) -> None:
+        self._pull()
+        if "policy_state_dict" in state:
+            self._collector.policy.load_state_dict(state["policy_state_dict"])
+
     def close(self) -> None:
         self._collector.shutdown()
         if self._writer is not None:
@@ -185,6 +190,7 @@ class _Worker:
 
 
 def check_weights(weights: dict[str, Any], own: dict[str, Any]) -> None:
+    weights = _weights.rename_for(weights, own)
     unknown = sorted(weights.keys() - own.keys())
     if unknown:
         raise ValueError(
