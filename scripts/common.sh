@@ -105,9 +105,10 @@ fill_once() {
     ) 9>"$folder.lock" || die "could not set up $folder; the reason is above."
 }
 
-# Prints the name of a folder in the cache that changes with the interpreter and the pins.
+# cached_folder NAME [FILE...]
+# Prints a folder in the cache whose name changes with the interpreter, the pins and those files.
 cached_folder() {
-    echo "$cache/$1-$({ echo "$python" && cat "$requirements"; } | sha256sum | cut -c1-12)"
+    echo "$cache/$1-$({ echo "$python" && cat "$requirements" "${@:2}"; } | sha256sum | cut -c1-12)"
 }
 
 # pip_install VENV ARGUMENT...
@@ -116,12 +117,17 @@ pip_install() {
         --constraint "$requirements" "${@:2}"
 }
 
+# uv_install VENV ARGUMENT...
+uv_install() {
+    UV_HTTP_TIMEOUT=300 "$1/bin/uv" pip install --quiet --system-certs \
+        --python "$1/bin/python" "${@:2}"
+}
+
 install_requirements() {
     say "installing ${requirements##*/} into $1 (once; about 7 GB)"
     "$python" -m venv "$1" && pip_install "$1" uv || return
     # uv downloads and unpacks in parallel, but does not read pip's settings.
-    UV_HTTP_TIMEOUT=300 "$1/bin/uv" pip install --quiet --system-certs --python "$1/bin/python" \
-        --requirement "$requirements" && return
+    uv_install "$1" --requirement "$requirements" && return
     say "uv failed, so pip takes over"
     pip_install "$1" --no-compile --requirement "$requirements"
 }
@@ -135,6 +141,24 @@ need_venv() {
     fi
     venv=$(cached_folder venv)
     fill_once "$venv" install_requirements
+}
+
+# install_oldest ARGUMENT... VENV
+install_oldest() {
+    local folder=${*: -1} tools
+    say "installing the oldest versions into $folder (once; about 5 GB)"
+    mapfile -t tools < <(grep -E '^pytest(-timeout)?==' "$requirements")
+    "$python" -m venv "$folder" && pip_install "$folder" uv &&
+        uv_install "$folder" --resolution lowest-direct --only-binary :all: \
+            --requirement "$root/pyproject.toml" "${tools[@]}" "${@:1:$#-1}"
+}
+
+# need_oldest NAME ARGUMENT...
+# Sets `venv` to an environment of the oldest versions that pyproject.toml and uv's arguments allow.
+need_oldest() {
+    need_python
+    venv=$(cached_folder "$1" "$root/pyproject.toml" <(echo "${@:2}"))
+    fill_once "$venv" install_oldest "${@:2}"
 }
 
 install_cuda_headers() {
