@@ -141,11 +141,19 @@ def checkpoints(change, look):
     }
 
 
+def saved_count(writer):
+    """TorchRL 0.13 leaves it out of a checkpoint."""
+    return None if torchrl.__version__.startswith("0.13.") else writer._write_count
+
+
 def indexing(thing):
-    mask = torch.arange(len(thing)) % 2 == 0
-    indices = (0, -1, slice(1, None, 2), [3, 1], torch.tensor([[0, 1]]), mask, (2,), "a")
-    refused = (99, torch.tensor([True, False]))
-    return [thing[index] for index in indices] + [outcome(lambda x: x[i], thing) for i in refused]  # noqa: B023
+    indices = (0, -1, slice(1, None, 2), [3, 1], torch.tensor([[0, 1]]), "a")
+    return [thing[index] for index in indices], outcome(lambda each: each[99], thing)
+
+
+def masking(storage):
+    too_short = methodcaller("get", torch.tensor([True, False]))
+    return storage[torch.arange(len(storage)) % 2 == 0], outcome(too_short, storage)
 
 
 def with_other_sampler(buffer):
@@ -175,7 +183,9 @@ BUFFER = {
     **read("batch_size dim_extend initialized is_alive priority_key service_backend shared"),
     **read("write_count"),
     **call("__len__ can_sample next read_all_in_order synchronize wait_until_sampleable"),
-    **checkpoints(lambda b: b.extend(steps(90, 1)), lambda b: (b[:], b.write_count, b.sample())),
+    **checkpoints(
+        lambda b: b.extend(steps(90, 1)), lambda b: (b[:], saved_count(b.writer), b.sample())
+    ),
     "__getitem__": indexing,
     "__iter__": lambda b: [batch for batch, _ in zip(b, range(3), strict=False)],
     "add": lambda b: (b.add(steps(70, 1)[0]), b[:]),
@@ -249,7 +259,7 @@ STORAGE = {
     "__iter__": list,
     "__contains__": lambda s: [index in s for index in (0, -1, 7, 8, -9)],
     "contains": lambda s: s.contains(torch.tensor([0, -1, 7, 8, -9])),
-    "get": lambda s: (s.get(1), s.get(...), s.get(range(2))),
+    "get": lambda s: (s.get(1), s.get(...), s.get(range(2)), s.get((2,)), masking(s)),
     "flatten": lambda s: s.flatten()[:],
     "as_dataset": lambda s: (len(s.as_dataset()), s.as_dataset()[2]),
     "attach": lambda s: rl.TensorDictReplayBuffer(storage=s, collate_fn=lambda batch: batch)[:],
@@ -277,7 +287,7 @@ SAMPLER_REFUSED = {
 }
 WRITER = {
     **read("tracks_generations"),
-    **checkpoints(lambda w: w._empty(), attrgetter("_write_count")),
+    **checkpoints(lambda w: w._empty(), saved_count),
     "add": methodcaller("add", steps(0, 1)[0]),
     "extend": lambda w: w.extend(steps(0, 5)),
     "generations_of": methodcaller("generations_of", torch.tensor([0, 1])),
@@ -337,13 +347,29 @@ def test_the_other_members_of_a_buffer_are_refused_by_name_and_change_nothing(pa
 
 SERVED = {
     "storage": {
-        "max_size": 6, "device": "cpu", "ndim": 1, "compilable": True, "consolidated": True,
-        "shared_init": False, "cleanup_memmap": False, "existsok": True, "stack_dim": -1,
-        "auto_cleanup": True, "scratch_dir": "made for each", "compression_level": 9,
+        "max_size": 6,
+        "device": "cpu",
+        "ndim": 1,
+        "compilable": True,
+        "consolidated": True,
+        "shared_init": False,
+        "cleanup_memmap": False,
+        "existsok": True,
+        "stack_dim": -1,
+        "auto_cleanup": True,
+        "scratch_dir": "made for each",
+        "compression_level": 9,
     },
     "sampler": {
-        "drop_last": True, "shuffle": False, "max_capacity": 6, "alpha": 1.0, "beta": 0.5,
-        "eps": 0.25, "dtype": torch.float32, "reduction": "mean", "device": "cpu",
+        "drop_last": True,
+        "shuffle": False,
+        "max_capacity": 6,
+        "alpha": 1.0,
+        "beta": 0.5,
+        "eps": 0.25,
+        "dtype": torch.float32,
+        "reduction": "mean",
+        "device": "cpu",
     },
     "writer": {"compilable": True},
 }
@@ -448,7 +474,8 @@ def restored(collector):
     state = copy.deepcopy(collector.state_dict())
     collector.next()
     collector.load_state_dict(state)
-    return collector.stats() if hasattr(collector, "stats") else collector.state_dict()["frames"]
+    has_stats = hasattr(torchrl.collectors.BaseCollector, "stats")
+    return collector.stats() if has_stats else collector.state_dict()["frames"]
 
 
 def paused(collector):

@@ -115,7 +115,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         )
         self._bind_sampler()
         if storage is not None:
-            _given.claim_storage(storage)
+            _given.claim_storage(storage, self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

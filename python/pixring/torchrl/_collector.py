@@ -294,7 +294,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         return layout.join(batch, shape, self.storing_device)
 
     def _count(self, counter: str, frames: int) -> None:
-        if hasattr(self, counter):  # since TorchRL 0.15
+        if hasattr(self, counter):  # an older TorchRL has none
             getattr(self, counter)(frames)
 
     def _open_ring(self, how: tuple[bool, bool]) -> tuple[Layout, Loader]:

@@ -74,9 +74,11 @@ def read_storage(storage: Any) -> StorageSettings:
     )
 
 
-def claim_storage(storage: Any) -> None:
+def claim_storage(storage: Any, buffer: Any) -> None:
     """It stays empty, so any later buffer on it, TorchRL's too, would miss our steps."""
     _claimed.add(storage)
+    # This keeps it as long as the buffer, since dropping it may delete the ring's directory.
+    weakref.finalize(buffer, _claimed.discard, storage)
     storage.attach = functools.partial(_attach_unless_claimed, storage)
 
 

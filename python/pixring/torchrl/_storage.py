@@ -5,7 +5,7 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -66,7 +66,7 @@ class RingStorage(Storage):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state.setdefault("sample_device", state.pop("device", None))  # its name in 0.1
-        getattr(super(), "__setstate__", vars(self).update)(state)
+        getattr(super(), "__setstate__", self.__dict__.update)(state)
         self._pid = os.getpid()
         self._ring_options["directory"] = _store.usable_directory(self._ring_options["directory"])
 
@@ -74,7 +74,7 @@ class RingStorage(Storage):  # type: ignore[misc]
     def device(self) -> torch.device | None:
         """TorchRL draws indices here, and reading them back from a GPU would wait for its work."""
         if self._rng is not None and self._rng.device.type != "cpu":
-            return self._rng.device  # the only place where that generator can draw
+            return torch.device(self._rng.device)  # the only place where that generator can draw
         is_cpu = self.sample_device is not None and self.sample_device.type == "cpu"
         return self.sample_device if is_cpu else None
 
@@ -115,7 +115,7 @@ class RingStorage(Storage):  # type: ignore[misc]
         _refuse_hook("register_load_hook")
 
     def _note_change(self) -> None:
-        if hasattr(self, "_bump_mutation_revision"):  # since TorchRL 0.15
+        if hasattr(self, "_bump_mutation_revision"):  # an older TorchRL has none
             self._bump_mutation_revision()
 
     def _make_store(self, layout: Layout, reserve: bool = True) -> _store.Store:
@@ -175,7 +175,7 @@ class RingStorage(Storage):  # type: ignore[misc]
     def get(self, index: Any) -> TensorDictBase:
         parts = index if isinstance(index, tuple) else (index,)
         if any(part is None or part is ... or isinstance(part, str) for part in parts):
-            return self.get(slice(None))[index]
+            return cast(TensorDictBase, self.get(slice(None))[index])
         tickets = self.tickets(parts[0] if len(parts) == 1 else index)
         assert self._layout is not None
         target = self.sample_device
@@ -253,7 +253,7 @@ class RingWriter(Writer):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state.setdefault("_most_axes", math.inf if state.pop("_flattens", True) else 1)  # from 0.1
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def add(self, data: Any) -> int:
         if not isinstance(data, TensorDictBase):
@@ -304,6 +304,7 @@ class RingSampler(Sampler):  # type: ignore[misc]
     """
 
     storage: RingStorage  # set by the buffer
+    _loader: Loader | None
     _largest: float | None = None  # the largest priority ever given; 0.1 did not save it
 
     def __init__(self, settings: Any, eps: float, reduction: str) -> None:
@@ -391,7 +392,7 @@ class RingSampler(Sampler):  # type: ignore[misc]
         self._largest = max(largest, float(given[is_held].max(initial=0)))
 
     def _empty(self) -> None:
-        self._loader: Loader | None = None
+        self._loader = None
         self._largest = 1.0
 
     def state_dict(self) -> dict[str, Any]:
