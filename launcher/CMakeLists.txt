@@ -5,8 +5,7 @@ pixring_require(jansson jansson.h libjansson-dev)
 pixring_require_header(stb stb/stb_image_write.h libstb-dev)
 
 # The parsers stand alone, so that tests and fuzzers can link them to any build of the library.
-add_library(pixring_launcher_options STATIC
-  base/names.c base/text.c commands/options.c commands/values.c)
+add_library(pixring_launcher_options STATIC base/text.c commands/options.c commands/values.c)
 target_include_directories(pixring_launcher_options
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/lib/include)
 

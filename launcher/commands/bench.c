@@ -1,7 +1,6 @@
 #include "launcher/commands/bench.h"
 
 #include "launcher/base/files.h"
-#include "launcher/base/names.h"
 #include "launcher/base/system.h"
 #include "launcher/commands/summary.h"
 #include "launcher/display/console.h"
@@ -30,7 +29,7 @@ static void print_row(const session_plan *plan, const session_result *result,
     console_line("%7u %12s %12s %12s %11s  %-6s %s", point->collectors,
                  count_text(point->steps).text, count_text(point->steps / point->collectors).text,
                  count_text(point->samples).text, count_text(result->bytes_per_step).text,
-                 name_of(feed_names, result->learner.feed), plan->device.name);
+                 pxr_feed_name(result->learner.feed), plan->device.name);
 }
 
 static void print_scaling(const plot *chart)
@@ -62,7 +61,7 @@ int command_bench(const options *given)
     plot_point points[MAX_LIST];
     plot chart = {.title = plan_source(&plan), .points = points, .cpus = usable_cpus()};
     console_line("%s, codec %s, %g s for each count after start-up, %u CPUs", chart.title,
-                 name_of(codec_names, plan.codec), plan.seconds, chart.cpus);
+                 pxr_codec_name(plan.codec), plan.seconds, chart.cpus);
     count_list counts = collector_counts(given);
     json_t *results = json_array();
     session_result result = {0};
@@ -76,8 +75,8 @@ int command_bench(const options *given)
         *point = (plot_point){plan.collectors, steps_per_second(&result.start, &result.end),
                               samples_per_second(&result.start, &result.end)};
         snprintf(chart.subtitle, sizeof chart.subtitle, "codec %s, feed %s, device %s, %u CPUs",
-                 name_of(codec_names, plan.codec), name_of(feed_names, result.learner.feed),
-                 plan.device.name, chart.cpus);
+                 pxr_codec_name(plan.codec), pxr_feed_name(result.learner.feed), plan.device.name,
+                 chart.cpus);
         print_row(&plan, &result, point, i == 0);
         json_array_append_new(results, summary_to_json(&plan, &result));
     }

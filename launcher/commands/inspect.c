@@ -1,6 +1,5 @@
 #include "launcher/commands/inspect.h"
 
-#include "launcher/base/names.h"
 #include "launcher/display/console.h"
 #include "launcher/display/monitor.h"
 #include "launcher/display/report.h"
@@ -24,8 +23,8 @@ static json_t *entry_to_json(const pxr_ring_entry *entry)
         {"name", report_text(entry->name)},
         {"state", report_text(state_of(entry))},
         {"keep", json_boolean(entry->keep)},
-        {"mode", report_text(entry->status ? NULL : name_of(mode_names, entry->mode))},
-        {"backing", report_text(entry->status ? NULL : name_of(backing_names, entry->backing))},
+        {"mode", report_text(entry->status ? NULL : pxr_mode_name(entry->mode))},
+        {"backing", report_text(entry->status ? NULL : pxr_backing_name(entry->backing))},
         {"steps", json_integer(entry->steps)},
         {"bytes_reserved", json_integer(entry->bytes_reserved)},
     };
@@ -39,8 +38,8 @@ static void print_entry(const pxr_ring_entry *entry, bool is_first)
         console_line("%-10s  %-6s  %-7s %14s %10s  %s", "state", "mode", "backing", "steps",
                      "reserved", "name");
     console_line("%-10s  %-6s  %-7s %14s %10s  %s", state_of(entry),
-                 entry->status ? "-" : name_of(mode_names, entry->mode),
-                 entry->status ? "-" : name_of(backing_names, entry->backing),
+                 entry->status ? "-" : pxr_mode_name(entry->mode),
+                 entry->status ? "-" : pxr_backing_name(entry->backing),
                  entry->status ? "-" : count_text((double)entry->steps).text,
                  size_text(entry->bytes_reserved).text, entry->name);
 }
@@ -72,7 +71,7 @@ static json_t *field_to_json(const pxr_field *field)
         json_array_append_new(shape, json_integer(field->shape[axis]));
     const report_entry entries[] = {
         {"name", report_text(field->name)},
-        {"role", report_text(name_of(role_names, field->role))},
+        {"role", report_text(pxr_role_name(field->role))},
         {"dtype", report_text(pxr_dtype_name(field->dtype))},
         {"shape", shape},
         {"image", json_boolean(field->image == PXR_IMAGE_YES)},
@@ -92,9 +91,9 @@ static json_t *ring_to_json(const pxr_ring *ring, const pxr_ring_stats *stats)
     const report_entry entries[] = {
         {"name", report_text(pxr_ring_name(ring))},
         {"path", report_text(pxr_ring_path(ring))},
-        {"mode", report_text(name_of(mode_names, stats->mode))},
-        {"backing", report_text(name_of(backing_names, stats->backing))},
-        {"codec", report_text(name_of(codec_names, stats->codec))},
+        {"mode", report_text(pxr_mode_name(stats->mode))},
+        {"backing", report_text(pxr_backing_name(stats->backing))},
+        {"codec", report_text(pxr_codec_name(stats->codec))},
         {"level", json_integer(stats->level)},
         {"keep", json_boolean(stats->keep)},
         {"shut_down", json_boolean(stats->shut_down)},
@@ -130,7 +129,7 @@ static void print_field(const pxr_field *field)
         shape = format_text("%s%s%" PRIu64, shape.text, axis ? ", " : "", field->shape[axis]);
     long_text stack = format_text(", %u frames on the %s axis", field->frame_stack,
                                   field->stack_axis ? "last" : "first");
-    console_line("%-12s %s: %s (%s)%s%s", name_of(role_names, field->role), field->name,
+    console_line("%-12s %s: %s (%s)%s%s", pxr_role_name(field->role), field->name,
                  pxr_dtype_name(field->dtype), shape.text,
                  field->image == PXR_IMAGE_YES ? ", image" : "",
                  field->frame_stack > 1 ? stack.text : "");
@@ -140,14 +139,14 @@ static void print_ring(const pxr_ring *ring, const pxr_ring_stats *stats)
 {
     const char *path = pxr_ring_path(ring);
     console_line("name         %s", pxr_ring_name(ring));
-    console_line("mode         %s%s%s", name_of(mode_names, stats->mode),
-                 stats->keep ? ", kept" : "", stats->shut_down ? ", shut down" : "");
-    console_line("backing      %s%s%s", name_of(backing_names, stats->backing), path ? " " : "",
+    console_line("mode         %s%s%s", pxr_mode_name(stats->mode), stats->keep ? ", kept" : "",
+                 stats->shut_down ? ", shut down" : "");
+    console_line("backing      %s%s%s", pxr_backing_name(stats->backing), path ? " " : "",
                  path ? path : "");
     if (stats->codec == PXR_CODEC_ZSTD)
         console_line("codec        zstd, level %d", stats->level);
     else
-        console_line("codec        %s", name_of(codec_names, stats->codec));
+        console_line("codec        %s", pxr_codec_name(stats->codec));
     console_line("steps        %s held of at most %s%s", count_text((double)stats->steps).text,
                  count_text((double)stats->capacity).text,
                  stats->memory_limited ? ", but memory ran out first" : "");

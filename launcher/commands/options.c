@@ -1,6 +1,5 @@
 #include "launcher/commands/options.h"
 
-#include "launcher/base/names.h"
 #include "launcher/base/text.h"
 
 #include <errno.h>
@@ -157,7 +156,7 @@ static int apply(const flag *f, const char *text, options *out, pxr_error *error
         return parse_count_list(text, (uint32_t)f->most, member, error);
     case CODEC:
     case FEED:
-        return parse_choice(text, f->type == CODEC ? codec_names : feed_names, member, error);
+        return parse_choice(text, f->type == CODEC ? pxr_codec_name : pxr_feed_name, member, error);
     default:
         return parse_device(text, member, error);
     }

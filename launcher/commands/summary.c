@@ -1,6 +1,5 @@
 #include "launcher/commands/summary.h"
 
-#include "launcher/base/names.h"
 #include "launcher/base/system.h"
 #include "launcher/display/console.h"
 #include "launcher/display/report.h"
@@ -22,12 +21,12 @@ void summary_print(const session_plan *plan, const session_result *result)
                  count_text((double)(last->delivered - origin->delivered)).text);
     console_line("  held       %11s steps      %s bytes each, codec %s",
                  count_text((double)last->steps).text, count_text(result->bytes_per_step).text,
-                 name_of(codec_names, last->codec));
+                 pxr_codec_name(last->codec));
     console_line("  memory     %11s of %s", size_text(last->bytes_used).text,
                  size_text(last->bytes_limit).text);
     if (builtin->batch_size)
         console_line("  batches    %11u steps      feed %s, expand %s, device %s%s%s",
-                     builtin->batch_size, name_of(feed_names, builtin->feed), builtin->expand,
+                     builtin->batch_size, pxr_feed_name(builtin->feed), builtin->expand,
                      plan->device.name, plan->device.model[0] ? ", " : "", plan->device.model);
 }
 
@@ -45,7 +44,7 @@ json_t *summary_to_json(const session_plan *plan, const session_result *result)
         {"steps_per_s", json_real(steps_per_second(&result->start, &result->end))},
         {"samples_per_s", json_real(samples_per_second(&result->start, &result->end))},
         {"bytes_per_step", json_real(result->bytes_per_step)},
-        {"feed", report_text(ran ? name_of(feed_names, builtin->feed) : NULL)},
+        {"feed", report_text(ran ? pxr_feed_name(builtin->feed) : NULL)},
         {"device", report_text(ran ? plan->device.name : NULL)},
         {"expand", report_text(ran ? builtin->expand : NULL)},
         {"batch_size", ran ? json_integer(builtin->batch_size) : json_null()},
@@ -55,7 +54,7 @@ json_t *summary_to_json(const session_plan *plan, const session_result *result)
         {"seconds", json_real(result->end.time - result->start.time)},
         {"name", report_text(result->name.text)},
         {"source", report_text(plan_source(plan))},
-        {"codec", report_text(result->had_ring ? name_of(codec_names, last->codec) : NULL)},
+        {"codec", report_text(result->had_ring ? pxr_codec_name(last->codec) : NULL)},
         {"written", json_integer(last->written - origin->written)},
         {"delivered", json_integer(last->delivered - origin->delivered)},
         {"episodes", json_integer(last->episodes - origin->episodes)},

@@ -102,16 +102,17 @@ int parse_seconds(const char *text, double *seconds, pxr_error *error)
                                 : " above 0 and up to 1e9 seconds");
 }
 
-int parse_choice(const char *text, const char *const *names, uint32_t *choice, pxr_error *error)
+int parse_choice(const char *text, const char *(*name_of)(uint32_t), uint32_t *choice,
+                 pxr_error *error)
 {
     long_text known = {""};
-    for (uint32_t i = 0; names[i]; i++) {
-        if (strcasecmp(text, names[i]) == 0) {
+    for (uint32_t i = 0; name_of(i); i++) {
+        if (strcasecmp(text, name_of(i)) == 0) {
             *choice = i;
             return 0;
         }
-        const char *joint = names[i + 1] ? ", " : " or ";
-        known = format_text("%s%s%s", known.text, i ? joint : "", names[i]);
+        const char *joint = name_of(i + 1) ? ", " : " or ";
+        known = format_text("%s%s%s", known.text, i ? joint : "", name_of(i));
     }
     return set_error(error, -EINVAL, "\"%.64s\" is unknown. Choose %s.", text, known.text);
 }

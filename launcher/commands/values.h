@@ -23,7 +23,9 @@ int parse_count_list(const char *text, uint32_t most, count_list *list, pxr_erro
 /* "10", "1.5s", "500ms", "5m", "2h" or "1d". */
 int parse_seconds(const char *text, double *seconds, pxr_error *error);
 
-int parse_choice(const char *text, const char *const *names, uint32_t *choice, pxr_error *error);
+/* A value of the enum that `name_of`, such as pxr_codec_name, gives the names of. */
+int parse_choice(const char *text, const char *(*name_of)(uint32_t), uint32_t *choice,
+                 pxr_error *error);
 
 /* "auto", "cpu", "cuda" or "cuda:N", as DEVICE_AUTO, PXR_HOST or N. */
 int parse_device(const char *text, int32_t *device, pxr_error *error);

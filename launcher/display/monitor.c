@@ -1,6 +1,5 @@
 #include "launcher/display/monitor.h"
 
-#include "launcher/base/names.h"
 #include "launcher/base/processes.h"
 #include "launcher/base/system.h"
 #include "launcher/display/console.h"
@@ -166,7 +165,7 @@ static void print_totals(const monitor *self, FILE *file)
             size_text(stats->bytes_used).text, size_text(stats->bytes_limit).text);
     fprintf(file, "  held       %11s steps      %s bytes each, %s, %s%s\n",
             count_text((double)stats->steps).text, count_text(bytes_per_step(stats)).text,
-            name_of(codec_names, stats->codec), name_of(mode_names, stats->mode),
+            pxr_codec_name(stats->codec), pxr_mode_name(stats->mode),
             stats->shut_down ? ", shut down" : "");
     verdict found = find_bottleneck(self);
     fprintf(file, "  bottleneck %s: %s\n", found.side, found.reason.text);

@@ -87,6 +87,7 @@ static void publish(learner *self, pxr_loader *loader, uint32_t batch_size, uint
     stats->staged_bytes = used.staged_bytes;
     snprintf(stats->expand, sizeof stats->expand, "%s", used.expand);
     snprintf(stats->fallback, sizeof stats->fallback, "%s", used.fallback);
+    snprintf(stats->warning, sizeof stats->warning, "%s", used.warning);
     pthread_mutex_unlock(&self->lock);
 }
 

@@ -16,6 +16,7 @@ typedef struct learner_stats {
     uint64_t staged_bytes;
     char expand[16];
     char fallback[1024];
+    char warning[1024]; /* the part of it that is worth showing */
 } learner_stats;
 
 typedef struct learner learner;

@@ -1,6 +1,5 @@
 #include "launcher/supervise/plan.h"
 
-#include "launcher/base/names.h"
 #include "launcher/base/system.h"
 #include "launcher/game/collector.h"
 #include "launcher/supervise/keeper.h"
@@ -59,7 +58,7 @@ void plan_export(const session_plan *plan, const char *ring_name)
                  plan->memory ? format_text("%" PRIu64, plan->memory).text : NULL);
     set_variable("PIXRING_CAPACITY",
                  plan->capacity ? format_text("%" PRIu64, plan->capacity).text : NULL);
-    set_variable("PIXRING_CODEC", plan->has_codec ? name_of(codec_names, plan->codec) : NULL);
+    set_variable("PIXRING_CODEC", plan->has_codec ? pxr_codec_name(plan->codec) : NULL);
     /* Behind a pipe, Python would hold its output back. */
     if (!getenv("PYTHONUNBUFFERED"))
         set_variable("PYTHONUNBUFFERED", "1");

@@ -1,6 +1,5 @@
 #include "launcher/supervise/session.h"
 
-#include "launcher/base/names.h"
 #include "launcher/base/signals.h"
 #include "launcher/base/system.h"
 #include "launcher/display/console.h"
@@ -141,7 +140,7 @@ static int adopt_ring(session *self, pxr_error *error)
     return learner_start(self->ring, self->plan, &self->builtin, error);
 }
 
-static void note_fallback(session_result *result, const char *text)
+static void note_fallback(session_result *result, const char *text, const char *warning)
 {
     static long_text last_shown; /* a benchmark meets the same one in every session */
     for (uint32_t i = 0; i < result->fallback_count; i++) {
@@ -150,8 +149,8 @@ static void note_fallback(session_result *result, const char *text)
     }
     if (!*text || result->fallback_count == MAX_FALLBACKS)
         return;
-    if (strcmp(last_shown.text, text) != 0)
-        console_warn("%s", text);
+    if (*warning && strcmp(last_shown.text, text) != 0)
+        console_warn("%s", warning);
     last_shown = result->fallbacks[result->fallback_count++] = format_text("%s", text);
 }
 
@@ -163,9 +162,9 @@ static void observe(session *self)
         result->bytes_per_step = bytes_per_step(&self->now.stats);
     if (self->builtin)
         learner_get_stats(self->builtin, &result->learner);
-    note_fallback(result, result->learner.fallback);
+    note_fallback(result, result->learner.fallback, result->learner.warning);
     for (const char *notice; (notice = pxr_ring_take_notice(self->ring));)
-        note_fallback(result, notice);
+        note_fallback(result, notice, notice);
 }
 
 static bool all_have_started(session *self)
@@ -252,7 +251,7 @@ static void show_progress(session *self)
     }
     const session_plan *plan = self->plan;
     long_text builtin =
-        format_text("%s -> %s", name_of(feed_names, self->result->learner.feed), plan->device.name);
+        format_text("%s -> %s", pxr_feed_name(self->result->learner.feed), plan->device.name);
     long_text title = format_text("%s  %s  %u x %.64s -> %s", self->result->name.text,
                                   clock_text(elapsed).text, plan->collectors, plan_source(plan),
                                   plan->learner ? "your learner" : builtin.text);

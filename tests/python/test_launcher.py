@@ -18,6 +18,7 @@ from test_launcher_support import (
     on_terminal,
     python,
     python_line,
+    refusing,
 )
 
 import pixring
@@ -37,6 +38,13 @@ writer.close()
 
 def collector(steps, options=""):
     return ["--", *python(COLLECTOR.format(steps=steps, options=options))]
+
+
+def standin_gpu():
+    standin = Path(binary()).parents[1] / "standin"
+    if not (standin / "libcuda.so.1").exists():
+        pytest.skip("the stand-in CUDA driver was not built beside this binary")
+    return {"LD_LIBRARY_PATH": str(standin)}
 
 
 def test_version_and_help_answer_for_every_command():
@@ -154,15 +162,22 @@ def test_missing_gpu_is_an_error_only_when_asked_for(job):
     ("failing", "expand_is_cuda"), [({}, True), ({"STANDIN_FAIL": "cuModuleLoadData"}, False)]
 )
 def test_builtin_learner_uses_a_gpu_and_reports_its_fallback(job, failing, expand_is_cuda):
-    standin = Path(binary()).parents[1] / "standin"
-    if not (standin / "libcuda.so.1").exists():
-        pytest.skip("the stand-in CUDA driver was not built beside this binary")
-    env = {"LD_LIBRARY_PATH": str(standin), **failing}
+    env = {**standin_gpu(), **failing}
     done = job.run("--json", "-n", 1, "--seconds", 0.2, "--batch-size", 4, env=env)
     result = json.loads(done.stdout)
     assert result["device"] == "cuda:0" and result["delivered"] > 0
     assert (result["expand"] == "cuda") == expand_is_cuda
     assert expand_is_cuda or result["fallbacks"][0] in done.stderr
+
+
+@pytest.mark.parametrize("feed", ["auto", "uring"])
+def test_refused_io_uring_is_listed_and_is_a_warning_only_if_asked_for(job, feed):
+    io_uring_setup = 425
+    words = ["--json", "-n", 1, "--seconds", 0.05, "--batch-size", 4, "--feed", feed]
+    done = job.run(*words, env=standin_gpu(), preexec_fn=refusing(io_uring_setup))
+    result = json.loads(done.stdout)
+    assert result["feed"] == "map" and "io_uring" in result["fallbacks"][0]
+    assert ("io_uring" in done.stderr) == (feed == "uring")
 
 
 def test_pong_is_stored_as_stacks_and_stops_quietly(job):
