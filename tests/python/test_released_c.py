@@ -1,0 +1,128 @@
+"""C programs built against version 0.1 run on today's library, and still compile."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from test_launcher_support import cli
+from test_released_support import RELEASED
+
+# isort: split
+import packets
+
+FROZEN = RELEASED / "frozen"
+TODAY = Path(__file__).parents[2] / "lib/include"
+
+
+def code_of(folder):
+    return re.sub(r"/\*.*?\*/", "", (folder / "pixring.h").read_text(), flags=re.DOTALL)
+
+
+def structs_of(folder):
+    """For each struct, each field's name and declaration."""
+    structs = {}
+    for body, name in re.findall(r"typedef struct \w+ \{(.*?)\} (\w+);", code_of(folder), re.S):
+        lines = [line.strip() for line in body.split(";")[:-1]]
+        structs[name] = {re.search(r"(\w+)(\[.*\])?$", line)[1]: line for line in lines}
+    return structs
+
+
+HEADER = code_of(FROZEN)
+STRUCTS = structs_of(FROZEN)
+PROTOTYPES = re.findall(r"^PXR_API [^;]*;", HEADER, re.MULTILINE)
+MACROS = set(re.findall(r"#define (PXR_\w+)", HEADER)) - {"PXR_API", "PXR_VERSION"}
+INITIALIZERS = {name for name in MACROS if name.endswith("_INIT")}
+ENUM_VALUES = set(re.findall(r"PXR_\w+", "".join(re.findall(r"enum \w+ \{.*?\}", HEADER, re.S))))
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def build(source, headers, folder):
+    """Linked by the released soname."""
+    link = [f"-L{packets.BUILD}", f"-Wl,-rpath,{packets.BUILD}", "-l:libpixring.so.0"]
+    run("cc", "-O1", "-Wall", "-Werror", f"-I{headers}", source, *link, "-o", folder / source.stem)
+    return folder / source.stem
+
+
+def evaluate(expressions, headers, folder, declarations=""):
+    prints = "".join(f'printf("%.17Lg\\n", (long double)({each}));\n' for each in expressions)
+    source = folder / "evaluate.c"
+    includes = "#include <pixring.h>\n#include <stdio.h>\n"
+    source.write_text(f"{includes}{declarations}\nint main(void) {{\n{prints}}}\n")
+    values = run(build(source, headers, folder)).split()
+    return dict(zip(expressions, map(float, values), strict=True))
+
+
+def test_the_released_examples_learn_to_catch(tmp_path):
+    collector, learner = (
+        build(FROZEN / f"{name}.c", FROZEN, tmp_path) for name in ("collector", "learner")
+    )
+    done = cli("run", "-n", 2, "--learner", shlex.quote(str(learner)), "--", collector)
+    assert "200 batches the policy catches 8 of 8 balls" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("example", ["collector", "learner"])
+def test_the_released_examples_compile_with_todays_header(example, tmp_path):
+    assert build(FROZEN / f"{example}.c", TODAY, tmp_path).exists()
+
+
+def test_the_library_stays_within_structs_of_the_released_size(tmp_path):
+    run(build(RELEASED / "old_structs.c", FROZEN, tmp_path))
+
+
+def test_every_released_function_is_exported():
+    names = [re.search(r"(\w+)\(", prototype)[1] for prototype in PROTOTYPES]
+    assert len(names) == HEADER.count("PXR_API ") - 1  # one is its definition
+    assert [name for name in names if not hasattr(packets.library(), name)] == []
+    archive = run("nm", "--defined-only", "--extern-only", packets.BUILD / "libpixring.a").split()
+    assert set(names) <= set(archive)
+
+
+def test_functions_and_fields_keep_their_types(tmp_path):
+    """A prototype that conflicts with today's does not compile."""
+    names = [re.search(r"(\w+)\(", prototype)[1] for prototype in PROTOTYPES]
+    assert [name for name in names if not re.search(rf"\b{name}\(", code_of(TODAY))] == []
+    copies = [f"struct old_{name} {{{';'.join(STRUCTS[name].values())};}};" for name in STRUCTS]
+    same = [
+        f"__builtin_types_compatible_p(__typeof__((({name} *)0)->{field}), "
+        f"__typeof__(((struct old_{name} *)0)->{field}))"
+        for name in STRUCTS
+        for field in STRUCTS[name]
+    ]
+    values = evaluate(same, TODAY, tmp_path, "\n".join(PROTOTYPES + copies))
+    assert [each for each in same if not values[each]] == []
+
+
+def test_offsets_enums_and_macros_keep_their_values(tmp_path):
+    limits = sorted(name for name in MACROS if name.startswith("PXR_MAX_"))
+    fixed = [*sorted(ENUM_VALUES | (MACROS - INITIALIZERS - set(limits))), "sizeof(pxr_error)"]
+    for name, fields in STRUCTS.items():
+        fixed += [f"offsetof({name}, {field})" for field in fields]
+        fixed += [f"sizeof((({name} *)0)->{field})" for field in fields]
+        if (initializer := f"{name.upper()}_INIT") in INITIALIZERS:
+            for field, declaration in list(fields.items())[1:]:  # after `size`
+                value = f"(({name}){initializer}).{field}"
+                value += "[0]" if "[" in declaration else ""
+                fixed.append(f"!{value}" if "*" in declaration else value)
+    released, today = (evaluate(fixed + limits, folder, tmp_path) for folder in (FROZEN, TODAY))
+    assert {each: today[each] for each in fixed} == {each: released[each] for each in fixed}
+    assert [limit for limit in limits if today[limit] < released[limit]] == []
+
+
+def test_new_fields_lie_past_the_released_size(tmp_path):
+    """An old program leaves anything in its padding."""
+    sizes = evaluate([f"sizeof({name})" for name in STRUCTS], FROZEN, tmp_path)
+    today = structs_of(TODAY)
+    least = {
+        f"offsetof({name}, {field})": sizes[f"sizeof({name})"]
+        for name in STRUCTS
+        for field in today[name].keys() - STRUCTS[name].keys()
+    }
+    offsets = evaluate(least, TODAY, tmp_path)
+    assert [each for each in least if offsets[each] < least[each]] == []

@@ -1,0 +1,93 @@
+"""Pickles of version 0.1's own objects load, and the objects work."""
+
+import pickle
+import uuid
+
+import numpy as np
+import pytest
+from test_released_support import assert_step, replaced, story, unpack
+
+import pixring
+
+# isort: split
+import make_pickles
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return unpack("pickles", tmp_path_factory.mktemp("pickles"))
+
+
+@pytest.fixture
+def name():
+    return f"test-{uuid.uuid4().hex}"[: len(make_pickles.RING_NAME)]
+
+
+@pytest.fixture(params=make_pickles.PROTOCOLS, ids="protocol {}".format)
+def load(request, folder, name):
+    def load(title):
+        data = (folder / f"{title}.{request.param}.pkl").read_bytes()
+        return pickle.loads(replaced(data, make_pickles.RING_NAME, name))
+
+    return load
+
+
+@pytest.fixture
+def ring(make_ring, name):
+    return make_ring(*make_pickles.cartpole_spaces(), name=name)
+
+
+def test_arrays_keep_their_shape_dtype_and_image(load, make_ring):
+    observation, action, extras = load("spaces")
+    assert (observation, action, extras) == (story.OBSERVATION, story.ACTION, story.EXTRAS)
+    assert make_ring(observation, action, extras=extras).observation_space == story.OBSERVATION
+    for array, image in zip(load("arrays"), (None, True, False), strict=True):
+        new = pixring.Array((16, 16), "float16", image)
+        assert (array, array.image, repr(array), hash(array)) == (new, image, repr(new), hash(new))
+        assert make_ring(array).observation_space == new
+
+
+@pytest.mark.parametrize("title", ["batch", "tensors"])
+def test_a_batch_keeps_every_field(load, title):
+    batch = load(title)
+    assert type(batch) is pixring.Batch and len(batch) == 2 and "reward" in repr(batch)
+    assert isinstance(batch.reward, np.ndarray) == (title == "batch")
+    assert dict(batch)["index"].tolist() == make_pickles.INDEX.tolist()
+    for position, ticket in np.ndenumerate(make_pickles.INDEX):
+        time, env = divmod(int(ticket), story.ENVS)
+        assert_step(batch, position, env, time)
+
+
+def test_errors_keep_their_class_and_message(load):
+    errors = load("errors")
+    for title in make_pickles.ERRORS:
+        assert (type(errors[title]), str(errors[title])) == (getattr(pixring, title), f"a {title}")
+    error = load("use after close")
+    assert isinstance(error, pixring.Closed) and isinstance(error, ValueError)
+    assert "closed" in str(error)
+
+
+def test_classes_and_functions_are_found(load):
+    for dotted in make_pickles.BY_REFERENCE:
+        assert load(dotted) == make_pickles.find(dotted), dotted
+
+
+@pytest.mark.parametrize("title", ["ring", "node ring"])
+def test_a_ring_opens_by_its_name(load, ring, title):
+    with load(title) as other:
+        assert isinstance(other, pixring.Ring) and other.name == ring.name
+        other.writer().add(np.zeros(4), 1, 0.5, np.ones(4))
+        assert next(other.transitions(1, seed=0)).action.tolist() == [1]
+    assert ring.gather(0).next_obs.tolist() == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("title", "action"), [("record", 1), ("vector record", np.array([1, 0]))])
+def test_a_recording_environment_goes_on_recording(load, ring, title, action):
+    env = load(title)
+    before, _ = env.reset(seed=1)
+    after, *_ = env.step(action)
+    env.close()
+    env.ring.close()
+    batch = ring.gather(np.arange(len(ring)).reshape(np.shape(action)))
+    np.testing.assert_array_equal(batch.action, action)
+    np.testing.assert_array_equal((batch.obs, batch.next_obs), (before, after))
