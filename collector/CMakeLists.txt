@@ -1,3 +1,3 @@
 target_sources(pixring_objects PRIVATE
-  act.c importer.c track.c vector.c writer.c
+  act.c importer.c track.c unpack.c vector.c writer.c
 )

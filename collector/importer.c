@@ -1,7 +1,6 @@
 /* Writing packets from another machine's queue into a ring. */
+#include "collector/unpack.h"
 #include "collector/writer.h"
-#include "lib/cpu.h"
-#include "lib/delta.h"
 #include "lib/error.h"
 #include "shm/format/packet.h"
 #include "shm/side/priorities.h"
@@ -29,11 +28,7 @@ struct pxr_importer {
     uint32_t rows_done;
     uint64_t steps;
 
-    bool avx2;
-    inflater *zstd;
-    uint8_t *key;
-    uint8_t *delta;
-    uint8_t *frame;
+    unpacker reader;
     uint8_t *step_memory;
     const void *values[2][PXR_MAX_FIELDS]; /* where a step starts, and the step */
 };
@@ -46,14 +41,8 @@ int pxr_importer_open(pxr_ring *ring, pxr_importer **importer, pxr_error *error)
     self->ring = ring_retain(ring);
     self->schema = pxr_ring_schema(ring);
     self->layout = ring_get_facts(ring).row;
-    self->avx2 = cpu_use_avx2();
-    size_t room = delta_padded_bytes(self->schema->step_bytes) + DELTA_SLACK;
-    self->zstd = inflater_create();
-    self->key = calloc(1, room);
-    self->delta = calloc(1, room);
-    self->frame = calloc(1, room);
-    self->step_memory = calloc(2, room);
-    if (!self->zstd || !self->key || !self->delta || !self->frame || !self->step_memory) {
+    self->step_memory = calloc(2, self->schema->step_bytes);
+    if (!unpacker_init(&self->reader, self->schema) || !self->step_memory) {
         pxr_importer_close(self);
         return fail_no_memory(error, "an importer");
     }
@@ -75,11 +64,8 @@ void pxr_importer_close(pxr_importer *self)
     while (self->mirrors.count)
         close_mirror(self, 0);
     pxr_ring_close(self->ring);
-    inflater_free(self->zstd);
+    unpacker_free(&self->reader);
     free(self->mirrors.items);
-    free(self->key);
-    free(self->delta);
-    free(self->frame);
     free(self->step_memory);
     free(self);
 }
@@ -92,59 +78,10 @@ static int fail_packet(pxr_error *error, const char *problem)
                 problem);
 }
 
-/* A key or a delta in the clear, or NULL. */
-static const uint8_t *unpack(pxr_importer *self, const block_view *view, extent piece,
-                             uint8_t *room, size_t limit, size_t *bytes)
-{
-    const uint8_t *stored = view->memory + piece.offset;
-    *bytes = extent_bytes(piece);
-    if (!(piece.length & EXTENT_COMPRESSED))
-        return stored;
-    *bytes = inflated_bytes(stored, extent_bytes(piece), limit);
-    return *bytes && inflate_piece(self->zstd, room, *bytes, stored, extent_bytes(piece)) ? room
-                                                                                          : NULL;
-}
-
-static bool decode_frames(pxr_importer *self, const block_view *view, uint32_t row, uint32_t index,
-                          uint8_t *observation)
-{
-    const field *of = &self->schema->fields.items[index];
-    size_t padded = delta_padded_bytes(of->frame_bytes);
-    frame_ref frames[PXR_MAX_STACK];
-    const uint8_t *key = NULL;
-    if (!view_frames(view, row, index, of, frames))
-        return false;
-    for (uint32_t i = 0; i < of->spec.stack; i++) {
-        size_t bytes = padded;
-        if (i == 0 || frames[i].key.offset != frames[i - 1].key.offset)
-            key = unpack(self, view, frames[i].key, self->key, padded, &bytes);
-        if (!key || bytes != padded)
-            return false;
-        const uint8_t *frame = key;
-        if (frames[i].delta.length) {
-            const uint8_t *delta = unpack(self, view, frames[i].delta, self->delta, padded, &bytes);
-            if (!delta || !delta_is_valid(delta, bytes, of->frame_bytes, self->avx2))
-                return false;
-            delta_decode(self->frame, key, delta, of->frame_bytes, self->avx2);
-            frame = self->frame;
-        }
-        field_put_frame(of, observation, i, frame);
-    }
-    return true;
-}
-
 static bool decode_row(pxr_importer *self, const block_view *view, uint32_t row, int side)
 {
     uint8_t *room = self->step_memory + side * self->schema->step_bytes;
-    for (uint32_t i = 0; i < self->schema->fields.count; i++) {
-        const field *each = &self->schema->fields.items[i];
-        if (each->frame_bytes && !decode_frames(self, view, row, i, room))
-            return false;
-        self->values[side][i] =
-            each->frame_bytes ? room : view_row(view, row) + self->layout->offsets[i];
-        room += each->bytes;
-    }
-    return true;
+    return unpack_row(&self->reader, self->schema, view, row, room, self->values[side]);
 }
 
 static int write_step(pxr_importer *self, mirror *copy, uint32_t row, float priority,
@@ -182,7 +119,7 @@ static int find_mirror(pxr_importer *self, uint64_t id, mirror **found, pxr_erro
         if ((*found)->stream == id)
             return writer_check_owner((*found)->writer, error);
     }
-    mirror fresh = {.stream = id, .block = calloc(1, self->block_bytes + DELTA_SLACK)};
+    mirror fresh = {.stream = id, .block = calloc(1, self->block_bytes + PIECE_SLACK)};
     int status = fresh.block && array_reserve(&self->mirrors, self->mirrors.count + 1)
                      ? pxr_writer_open(self->ring, &fresh.writer, error)
                      : fail_no_memory(error, "an imported stream");

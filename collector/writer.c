@@ -8,7 +8,7 @@ static void writer_free(pxr_writer *self)
 {
     for (uint32_t i = 0; self->tracks && i < self->field_count; i++)
         track_free(&self->tracks[i]);
-    encoder_free(&self->tools);
+    track_tools_free(&self->tools);
     free(self->tracks);
     free(self->last_row);
     free(self->replied);
@@ -26,7 +26,7 @@ static bool allocate_buffers(pxr_writer *self, const pxr_ring *ring)
     self->replied = calloc(self->field_count, sizeof *self->replied);
     self->last_row = calloc(1, facts.row->bytes);
     bool allocated = self->tracks && self->replied && self->last_row &&
-                     encoder_init(&self->tools, &facts, schema);
+                     track_tools_init(&self->tools, schema, facts.level);
     for (uint32_t i = 0; allocated && i < self->field_count; i++)
         allocated = !self->fields[i].frame_bytes || track_init(&self->tracks[i], &self->fields[i]);
     return allocated;
@@ -127,7 +127,7 @@ static void receive(pxr_writer *self, source observation, bool continues)
     for (uint32_t i = 0; i < self->field_count; i++) {
         if (!self->fields[i].frame_bytes)
             continue;
-        track_receive(&self->tracks[i], value_of(self, observation, i));
+        track_receive(&self->tracks[i], &self->tools, value_of(self, observation, i));
         self->tracks[i].shifted = continues && track_matches(&self->tracks[i], 1);
     }
 }

@@ -15,7 +15,7 @@ typedef enum episode_state {
 struct pxr_writer {
     stream out;
     mailbox asking;
-    encoder tools;
+    track_tools tools;
     const field *fields;
     uint32_t field_count;
     const row_layout *layout;

@@ -16,7 +16,7 @@ typedef struct backend backend;
  */
 typedef struct staging {
     uint8_t *host;   /* page-aligned, pinned for a device, not inherited by fork */
-    size_t capacity; /* DELTA_SLACK more bytes are readable */
+    size_t capacity; /* PIECE_SLACK more bytes are readable */
     void *device_state;
 } staging;
 

@@ -10,7 +10,7 @@
 /* One output frame. Offsets count 8-byte words from the start of the slot; 0 means none. */
 typedef struct frame_descriptor {
     uint32_t key;    /* a padded frame. None: the observation is padding, and its output is zero */
-    uint32_t delta;  /* see lib/delta.h. None: the frame is the key */
+    uint32_t delta;  /* see lib/codec/delta.h. None: the frame is the key */
     uint32_t ranks;  /* delta_ranks() of the delta, if the back end wants them */
     int16_t shift_y; /* the same in all frames of an observation */
     int16_t shift_x;

@@ -1,4 +1,6 @@
 target_sources(pixring_objects PRIVATE
-  checksum.c compress.c cpu.c delta.c descriptors.c dtype.c error.c files.c machine.c names.c
+  checksum.c descriptors.c dtype.c error.c files.c machine.c names.c
   quantity.c random.c
-  schema.c space.c util.c wait.c)
+  schema.c space.c util.c wait.c
+  simd/avx2.c simd/convert.c simd/portable.c
+  codec/codec.c codec/delta.c codec/piece.c codec/raw.c codec/zstd.c)

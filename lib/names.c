@@ -35,11 +35,6 @@ const char *pxr_feed_name(uint32_t feed)
     return NAME_OF(feed, "auto", "uring", "map", "pread");
 }
 
-const char *pxr_codec_name(uint32_t codec)
-{
-    return NAME_OF(codec, "delta", "raw", "zstd");
-}
-
 const char *pxr_read_name(uint32_t read)
 {
     return NAME_OF(read, "transitions", "sequences", "rollouts", "episodes", "gather", "server");

@@ -65,9 +65,9 @@ static int measure(field *new, pxr_error *error)
 static int divide_into_frames(field *new, pxr_error *error)
 {
     const field_spec *spec = &new->spec;
-    if (spec->has_codec && (!pxr_codec_name(spec->codec) || (!spec->image && spec->stack == 1)))
+    if (spec->has_codec && !spec->image && spec->stack == 1)
         return fail(error, -EINVAL,
-                    "field \"%s\" has a codec that is unknown, or is neither an image nor a stack. "
+                    "field \"%s\" has a codec, but is neither an image nor a stack. "
                     "Leave it out of codec=.",
                     spec->name);
     if (!spec->image && spec->stack == 1)

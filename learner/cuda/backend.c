@@ -362,11 +362,10 @@ int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error 
     }
     self->device = device;
     expander_init(&self->expander, pool);
-    self->base =
-        (backend){.ops = &cuda_ops,
-                  .expand_name = has_kernels(self) ? "cuda" : expander_name(&self->expander),
-                  .fallback = *device->fallback ? device->fallback : NULL,
-                  .wants_ranks = has_kernels(self)};
+    self->base = (backend){.ops = &cuda_ops,
+                           .expand_name = has_kernels(self) ? "cuda" : self->expander.simd->name,
+                           .fallback = *device->fallback ? device->fallback : NULL,
+                           .wants_ranks = has_kernels(self)};
     *out = &self->base;
     return 0;
 }

@@ -1,5 +1,5 @@
 /* The kernels' entry points. nvcc compiles this, and so does clang with no CUDA headers. */
-#include "learner/element.h"
+#include "lib/simd/element.h"
 
 #ifdef __NVCC__
 #define SPECIAL(nvcc, clang) nvcc

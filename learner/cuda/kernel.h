@@ -9,7 +9,7 @@
 #define PXR_LEARNER_CUDA_KERNEL_H
 
 #include "learner/cuda/arguments.h"
-#include "learner/element.h"
+#include "lib/simd/element.h"
 
 /* Divide `*value`, which is below 2^31, and return the remainder. */
 SHARED_INLINE uint32_t divide(uint32_t *value, divider by)

@@ -2,7 +2,7 @@
 
 #include "learner/cuda/arguments.h"
 #include "learner/shape.h"
-#include "lib/delta.h"
+#include "lib/codec/delta.h"
 
 /* Keeps the kernel's indices within 31 bits. One observation always fits. */
 #define LAUNCH_ELEMENTS ((size_t)1 << 30)

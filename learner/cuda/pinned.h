@@ -11,7 +11,7 @@ typedef enum pinning {
 
 typedef struct pinned {
     uint8_t *pages;
-    size_t capacity; /* DELTA_SLACK more bytes are readable */
+    size_t capacity; /* PIECE_SLACK more bytes are readable */
 } pinned;
 
 /* `*refusal` is the driver's answer to PIN_OUR_PAGES, or 0 if that works here. */

@@ -2,7 +2,7 @@
 #include "learner/cuda/device.h"
 
 #include "learner/shape.h"
-#include "lib/delta.h"
+#include "lib/codec/delta.h"
 #include "lib/error.h"
 
 #include <stdlib.h>
@@ -42,7 +42,7 @@ static void fill_slot(uint8_t *slot, staged_output *outputs)
         slot[KEY + i] = (uint8_t)(i * 7 + i / 256);
         frame[i] = (uint8_t)(slot[KEY + i] + (i / 8 % 5 < 2 ? 101 : 0));
     }
-    delta_encode(slot + DELTA, frame, slot + KEY, FRAME_BYTES, false);
+    delta_encode(&simd_portable, slot + DELTA, frame, slot + KEY, FRAME_BYTES);
     delta_ranks((uint32_t *)(slot + RANKS), slot + DELTA, FRAME_BYTES);
     memcpy(slot + PAIRS, pairs, sizeof pairs);
     memcpy(slot + READY, frame, READY_BYTES);

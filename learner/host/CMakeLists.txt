@@ -1,1 +1,1 @@
-target_sources(pixring_objects PRIVATE backend.c convert.c expand.c layout.c pages.c)
+target_sources(pixring_objects PRIVATE backend.c expand.c pages.c shift.c)

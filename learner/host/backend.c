@@ -92,7 +92,7 @@ int host_backend_open(workers *pool, backend **out, pxr_error *error)
         return fail_no_memory(error, "a loader");
     expander_init(&self->expander, pool);
     self->owner = getpid();
-    self->base = (backend){.ops = &host_ops, .expand_name = expander_name(&self->expander)};
+    self->base = (backend){.ops = &host_ops, .expand_name = self->expander.simd->name};
     *out = &self->base;
     return 0;
 }

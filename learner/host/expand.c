@@ -5,11 +5,9 @@
  */
 #include "learner/host/expand.h"
 
-#include "learner/host/convert.h"
-#include "learner/host/layout.h"
+#include "learner/host/shift.h"
 #include "learner/shape.h"
-#include "lib/cpu.h"
-#include "lib/delta.h"
+#include "lib/codec/delta.h"
 #include "lib/error.h"
 
 #include <stdlib.h>
@@ -34,7 +32,7 @@ typedef struct plan {
 
 typedef struct group {
     const uint8_t *slot;
-    bool avx2;
+    const simd_ops *simd;
     bool bypass_cache;
     size_t count; /* observations in each output */
     size_t size;
@@ -45,22 +43,12 @@ typedef struct group {
 
 void expander_init(expander *self, workers *pool)
 {
-    *self = (expander){.pool = pool, .avx2 = cpu_use_avx2(), .stream_above = STREAM_ABOVE};
+    *self = (expander){.pool = pool, .simd = simd_choose(), .stream_above = STREAM_ABOVE};
 }
 
 void expander_destroy(expander *self)
 {
     free(self->scratch);
-}
-
-const char *expander_name(const expander *self)
-{
-    return self->avx2 ? "avx2" : "portable";
-}
-
-static size_t whole_lines(size_t bytes)
-{
-    return (bytes + LINE - 1) / LINE * LINE;
 }
 
 static size_t table_length(const plan *p)
@@ -70,7 +58,7 @@ static size_t table_length(const plan *p)
 
 static size_t tables_bytes(const plan *p)
 {
-    return whole_lines(p->planes * 2 * table_length(p) * sizeof(float));
+    return round_up(p->planes * 2 * table_length(p) * sizeof(float), LINE);
 }
 
 static void fill_tables(const plan *p)
@@ -87,35 +75,31 @@ static void fill_tables(const plan *p)
 }
 
 static void decode_frames(const group *g, const plan *p, const frame_descriptor *frames,
-                          uint8_t *out, bool is_output)
+                          uint8_t *out, simd_patch *patch)
 {
     size_t bytes = p->shape.frame_elements * p->source_size;
     for (size_t i = 0; i < p->shape.stack; i++, out += bytes) {
         const uint8_t *key = g->slot + 8 * (size_t)frames[i].key;
         const uint8_t *delta = frames[i].delta ? g->slot + 8 * (size_t)frames[i].delta : NULL;
-        if (is_output && g->bypass_cache)
-            delta_stream(out, key, delta, bytes, g->avx2);
-        else
-            delta_decode(out, key, delta, bytes, g->avx2);
+        delta_decode(patch, out, key, delta, bytes);
     }
 }
 
 static void convert_planes(const group *g, const plan *p, uint8_t *out, const uint8_t *in)
 {
-    conversion how = {.source_dtype = p->shape.source_dtype,
-                      .output_dtype = p->shape.output_dtype,
-                      .period = p->period,
-                      .avx2 = g->avx2,
-                      .bypass_cache = g->bypass_cache};
+    conversion rule = {.source_dtype = p->shape.source_dtype,
+                       .output_dtype = p->shape.output_dtype,
+                       .period = p->period,
+                       .bypass_cache = g->bypass_cache};
     size_t runs = p->shape.norm_count > 1 ? p->planes : 1;
     size_t length = shape_elements(&p->shape) / runs;
     for (size_t run = 0; run < runs; run++) {
         if (p->shape.norm_count) {
-            how.mean = p->tables + run * 2 * table_length(p);
-            how.std = how.mean + table_length(p);
+            rule.mean = p->tables + run * 2 * table_length(p);
+            rule.std = rule.mean + table_length(p);
         }
-        convert_run(out + run * length * p->output_size, in + run * length * p->source_size, length,
-                    &how);
+        g->simd->convert(out + run * length * p->output_size, in + run * length * p->source_size,
+                         length, &rule);
     }
 }
 
@@ -154,31 +138,32 @@ static void expand_observation(const group *g, const plan *p, size_t index, uint
         return;
     }
     next_step(&r);
-    decode_frames(g, p, frames, r.to, !r.steps_left);
+    decode_frames(g, p, frames, r.to,
+                  g->bypass_cache && !r.steps_left ? g->simd->patch_past_cache : g->simd->patch);
     if (interleaved) {
         next_step(&r);
-        layout_transpose(r.to, r.from, shape->stack, shape->frame_elements / shape->chunk,
-                         shape->chunk * p->source_size, g->avx2);
+        g->simd->transpose(r.to, r.from, shape->stack, shape->frame_elements / shape->chunk,
+                           shape->chunk * p->source_size);
     }
     if (shape->channels_first) {
         size_t bytes = pixels * shape->channels * p->source_size;
         next_step(&r);
         for (size_t l = 0; l < shape->lead; l++)
-            layout_transpose(r.to + l * bytes, r.from + l * bytes, pixels, shape->channels,
-                             p->source_size, g->avx2);
+            g->simd->transpose(r.to + l * bytes, r.from + l * bytes, pixels, shape->channels,
+                               p->source_size);
     }
     if (shifted) {
         size_t pixel = p->period * p->source_size;
         next_step(&r);
         for (size_t at = 0; at < p->planes * pixels * pixel; at += pixels * pixel)
-            layout_shift(r.to + at, r.from + at, shape->height, shape->width, pixel,
-                         frames->shift_y, frames->shift_x);
+            shift_image(r.to + at, r.from + at, shape->height, shape->width, pixel, frames->shift_y,
+                        frames->shift_x);
     }
     if (shape->convert) {
         next_step(&r);
         convert_planes(g, p, r.to, r.from);
     } else if (copied) {
-        delta_stream(r.out, r.to, NULL, out_bytes, g->avx2);
+        g->simd->patch_past_cache(r.out, r.to, NULL, NULL, out_bytes);
     }
 }
 
@@ -191,7 +176,7 @@ static void expand_samples(void *context, size_t begin, size_t end, uint32_t wor
             expand_observation(g, &g->plans[i], index, buffers);
     }
     if (g->bypass_cache)
-        delta_stream_fence();
+        g->simd->fence();
 }
 
 static int grow_scratch(expander *self, size_t bytes, pxr_error *error)
@@ -214,8 +199,8 @@ static int run_group(expander *self, group *g, pxr_error *error)
     size_t all_tables = 0;
     g->buffer_bytes = 0;
     for (const plan *p = g->plans; p < g->plans + g->size; p++) {
-        size_t bytes = whole_lines(shape_elements(&p->shape) * p->source_size);
-        g->buffer_bytes = bytes > g->buffer_bytes ? bytes : g->buffer_bytes;
+        size_t bytes = round_up(shape_elements(&p->shape) * p->source_size, LINE);
+        g->buffer_bytes = max_u64(bytes, g->buffer_bytes);
         sample_bytes += shape_elements(&p->shape) * p->output_size;
         all_tables += tables_bytes(p);
     }
@@ -231,7 +216,7 @@ static int run_group(expander *self, group *g, pxr_error *error)
         g->buffers += tables_bytes(p);
         fill_tables(p);
     }
-    g->bypass_cache = g->avx2 && sample_bytes * g->count > self->stream_above;
+    g->bypass_cache = g->simd->patch_past_cache && sample_bytes * g->count > self->stream_above;
     workers_run(self->pool, g->count, GRAIN_BYTES / sample_bytes + 1, expand_samples, g);
     g->size = 0;
     return 0;
@@ -253,7 +238,7 @@ static plan make_plan(const uint8_t *slot, const staged_output *output, void *de
 int expander_run(expander *self, const uint8_t *slot, const staged_output *outputs, uint32_t count,
                  void *const *destinations, pxr_error *error)
 {
-    group g = {.slot = slot, .avx2 = self->avx2};
+    group g = {.slot = slot, .simd = self->simd};
     for (uint32_t i = 0; i < count; i++) {
         const staged_output *output = &outputs[i];
         if (!destinations[i] || !output->bytes)

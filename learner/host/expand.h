@@ -4,13 +4,14 @@
 
 #include "learner/staged.h"
 #include "learner/workers.h"
+#include "lib/simd/simd.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
 
 typedef struct expander {
     workers *pool;
-    bool avx2;
+    const simd_ops *simd;
     size_t stream_above; /* batches with more bytes than this are written past the cache */
     uint8_t *scratch;
     atomic_size_t scratch_bytes; /* atomic only so that any thread may report it */
@@ -18,9 +19,6 @@ typedef struct expander {
 
 void expander_init(expander *self, workers *pool);
 void expander_destroy(expander *self);
-
-/* "avx2" or "portable". */
-const char *expander_name(const expander *self);
 
 /* As backend_ops.expand, from the slot's bytes into host memory. */
 int expander_run(expander *self, const uint8_t *slot, const staged_output *outputs, uint32_t count,

@@ -1,28 +1,21 @@
 #include "learner/host/pages.h"
 
-#include "lib/delta.h"
+#include "lib/codec/stored.h"
 #include "lib/error.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define HUGE_PAGE ((size_t)2 << 20)
-
-static size_t round_up(size_t value, size_t unit)
-{
-    return (value + unit - 1) / unit * unit;
-}
-
 size_t pages_bytes(size_t capacity)
 {
-    return capacity ? capacity + DELTA_SLACK : 0;
+    return capacity ? capacity + PIECE_SLACK : 0;
 }
 
 int pages_map(size_t *capacity, uint8_t **pages, pxr_error *error)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t alignment = *capacity >= HUGE_PAGE / 2 ? HUGE_PAGE : page;
-    size_t bytes = round_up(*capacity + DELTA_SLACK, alignment);
+    size_t alignment = *capacity >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : page;
+    size_t bytes = round_up(*capacity + PIECE_SLACK, alignment);
     size_t spare = alignment - page;
     uint8_t *base = MAP_FAILED;
     if (*capacity <= PXR_MAX_MEMORY)
@@ -41,7 +34,7 @@ int pages_map(size_t *capacity, uint8_t **pages, pxr_error *error)
         munmap(start + bytes, spare - before);
 
     /* Only a hint: small pages work too. */
-    if (alignment == HUGE_PAGE)
+    if (alignment == HUGE_PAGE_BYTES)
         madvise(start, bytes, MADV_HUGEPAGE);
     /* Otherwise a write after a fork could move a page away from the device that reads it. */
     if (madvise(start, bytes, MADV_DONTFORK)) {
@@ -52,7 +45,7 @@ int pages_map(size_t *capacity, uint8_t **pages, pxr_error *error)
     for (size_t at = 0; at < bytes; at += page)
         start[at] = 0;
     *pages = start;
-    *capacity = bytes - DELTA_SLACK;
+    *capacity = bytes - PIECE_SLACK;
     return 0;
 }
 

@@ -4,7 +4,7 @@
 
 #include <pixring.h>
 
-/* Map zeroed pages with room for `*capacity` + DELTA_SLACK, and raise `*capacity` to fill them. */
+/* Map zeroed pages with room for `*capacity` + PIECE_SLACK, and raise `*capacity` to fill them. */
 int pages_map(size_t *capacity, uint8_t **pages, pxr_error *error);
 
 /* Not for a forked child, where the address may by now belong to something else. */

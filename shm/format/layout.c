@@ -1,7 +1,6 @@
 #include "shm/format/layout.h"
 
-#include "lib/compress.h"
-#include "lib/delta.h"
+#include "lib/codec/codec.h"
 
 #include <math.h>
 
@@ -13,7 +12,7 @@ uint64_t layout_largest_row(const pxr_schema *schema)
     for (size_t i = 0; i < schema->fields.count; i++) {
         const field *each = &schema->fields.items[i];
         if (each->frame_bytes)
-            bytes += each->spec.stack * (delta_padded_bytes(each->frame_bytes) + sizeof(frame_ref));
+            bytes += each->spec.stack * (padded_bytes(each->frame_bytes) + sizeof(frame_ref));
     }
     return bytes;
 }
@@ -44,8 +43,8 @@ void layout_place(region_layout *layout, const region_config *config, const pxr_
 
 bool layout_derive(region_layout *layout, const region_config *config, const pxr_schema *schema)
 {
-    bool sane = config->mode <= PXR_QUEUE && pxr_codec_name(config->codec) &&
-                config->level >= COMPRESS_MIN_LEVEL && config->level <= COMPRESS_MAX_LEVEL &&
+    bool sane = config->mode <= PXR_QUEUE && !codecs_check(schema, config->codec, NULL) &&
+                config->level >= CODEC_MIN_LEVEL && config->level <= CODEC_MAX_LEVEL &&
                 config->backing <= PXR_BACKING_FILE && config->replay_ratio >= 0 &&
                 isfinite(config->replay_ratio) && !config->name[sizeof config->name - 1] &&
                 config->slots >= 1 && config->slots <= PXR_MAX_CAPACITY &&

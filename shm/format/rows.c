@@ -1,7 +1,5 @@
 #include "shm/format/rows.h"
 
-#include "lib/delta.h"
-
 static void place_fields(row_layout *layout, const pxr_schema *schema, bool observations)
 {
     for (size_t i = 0; i < schema->fields.count; i++) {
@@ -23,13 +21,6 @@ row_layout row_layout_of(const pxr_schema *schema)
     return layout;
 }
 
-/* No stored piece is larger than a raw frame. */
-static bool extent_fits(const block_view *view, extent piece, size_t padded)
-{
-    return piece.length != EXTENT_COMPRESSED && extent_bytes(piece) <= padded &&
-           piece.offset % 8 == 0 && piece.offset + round_up(extent_bytes(piece), 8) <= view->bytes;
-}
-
 bool view_frames(const block_view *view, uint32_t row, uint32_t index, const field *of,
                  frame_ref *frames)
 {
@@ -48,10 +39,9 @@ bool view_frames(const block_view *view, uint32_t row, uint32_t index, const fie
             break;
         }
     }
-    size_t padded = delta_padded_bytes(of->frame_bytes);
     for (uint32_t i = 0; i < of->spec.stack; i++) {
-        if (!extent_bytes(frames[i].key) || !extent_fits(view, frames[i].key, padded) ||
-            !extent_fits(view, frames[i].delta, padded))
+        if (!view_has_piece(view, of, frames[i].key) ||
+            (frames[i].delta.length && !view_has_piece(view, of, frames[i].delta)))
             return false;
     }
     return true;

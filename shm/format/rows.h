@@ -6,6 +6,7 @@
 #ifndef PXR_SHM_FORMAT_ROWS_H
 #define PXR_SHM_FORMAT_ROWS_H
 
+#include "lib/codec/stored.h"
 #include "lib/schema.h"
 
 #include <string.h>
@@ -25,12 +26,10 @@ typedef struct __attribute__((packed, aligned(4))) row_header {
     uint32_t flags;
 } row_header;
 
-#define EXTENT_COMPRESSED (1U << 31)
-
-/* A key frame or a delta, within its block. */
+/* Where a piece lies in its block. */
 typedef struct extent {
     uint32_t offset;
-    uint32_t length; /* with EXTENT_COMPRESSED; 0 for none */
+    uint32_t length; /* with its tag; 0 for none */
 } extent;
 
 typedef struct frame_ref {
@@ -83,9 +82,9 @@ static inline void validated_copy(void *to, const void *from, size_t bytes)
 #endif
 }
 
-static inline uint32_t extent_bytes(extent piece)
+static inline uint32_t extent_bytes(extent at)
 {
-    return piece.length & ~EXTENT_COMPRESSED;
+    return length_bytes(at.length);
 }
 
 static inline bool view_has_row(const block_view *view, uint32_t row)
@@ -110,6 +109,14 @@ static inline void view_field(const block_view *view, uint32_t row, uint32_t ind
                               size_t bytes)
 {
     validated_copy(value, view_row(view, row) + view->layout->offsets[index], bytes);
+}
+
+/* Whether a piece of this field could lie there. None is empty, or larger than a raw frame. */
+static inline bool view_has_piece(const block_view *view, const field *of, extent at)
+{
+    uint64_t bytes = round_up(extent_bytes(at), 8);
+    return bytes && bytes <= padded_bytes(of->frame_bytes) && at.offset % 8 == 0 &&
+           at.offset + bytes <= view->bytes;
 }
 
 /* The frames of field `index` at `row`, oldest first. False if they do not lie in the block. */

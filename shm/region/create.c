@@ -1,5 +1,5 @@
 /* Creating a ring from its options, or joining the one that a rival has just created. */
-#include "lib/compress.h"
+#include "lib/codec/codec.h"
 #include "lib/error.h"
 #include "lib/machine.h"
 #include "shm/region/birth.h"
@@ -31,11 +31,9 @@ static int check_options(const pxr_ring_options *options, pxr_error *error)
                     SIZE_TEXT(options->memory), SIZE_TEXT(PXR_MAX_MEMORY));
     if (options->mode > PXR_QUEUE)
         return fail(error, -EINVAL, "mode %u is unknown. Use replay or queue.", options->mode);
-    if (!pxr_codec_name(options->codec))
-        return fail(error, -EINVAL, "codec %u is unknown. Use raw, delta or zstd.", options->codec);
-    if (options->level < COMPRESS_MIN_LEVEL || options->level > COMPRESS_MAX_LEVEL)
+    if (options->level < CODEC_MIN_LEVEL || options->level > CODEC_MAX_LEVEL)
         return fail(error, -EINVAL, "level=%d is not one of zstd's. Use %d to %d.", options->level,
-                    COMPRESS_MIN_LEVEL, COMPRESS_MAX_LEVEL);
+                    CODEC_MIN_LEVEL, CODEC_MAX_LEVEL);
     if (options->streams < 1 || options->streams > PXR_MAX_STREAMS)
         return fail(error, -EINVAL, "streams=%u is out of range. Use 1 to %d.", options->streams,
                     PXR_MAX_STREAMS);
@@ -180,6 +178,8 @@ int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *given, pxr
     int status = struct_import(&options, sizeof options, given, "pxr_ring_options", error);
     if (!status)
         status = check_options(&options, error);
+    if (!status)
+        status = codecs_check(schema, options.codec, error);
     if (status)
         return status;
     return options.exist_ok && (options.name || options.path)

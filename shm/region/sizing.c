@@ -1,6 +1,6 @@
 #include "shm/region/sizing.h"
 
-#include "lib/delta.h"
+#include "lib/codec/codec.h"
 #include "lib/error.h"
 
 #include <math.h>
@@ -11,22 +11,14 @@
 /* A ring with only a capacity can add blocks freely, so it has seats for at least this many. */
 #define SPARE_WRITERS 1024
 
-/* With only `memory`, the index is sized for frames that compress this well, and no better. */
-#define BEST_DELTA_RATIO 32
-#define BEST_ZSTD_RATIO 64
-#define LEAST_ZSTD_BYTES 16
-
+/* With only `memory`, the index is sized for steps as small as is `likely`, and no smaller. */
 static uint64_t small_step_bytes(const region_config *config, const pxr_schema *schema, bool likely)
 {
     uint64_t bytes = row_layout_of(schema).bytes + sizeof(index_entry);
     for (size_t i = 0; i < schema->fields.count; i++) {
-        uint64_t frame = schema->fields.items[i].frame_bytes;
-        uint64_t least = frame;
-        if (config->codec == PXR_CODEC_DELTA)
-            least = max_u64(delta_bitmap_bytes(frame), likely ? frame / BEST_DELTA_RATIO : 0);
-        if (config->codec == PXR_CODEC_ZSTD)
-            least = max_u64(LEAST_ZSTD_BYTES, likely ? min_u64(frame / BEST_ZSTD_RATIO, 256) : 0);
-        bytes += min_u64(least, frame);
+        const field *each = &schema->fields.items[i];
+        const codec_ops *codec = codec_numbered(field_codec(each, config->codec));
+        bytes += min_u64(codec->least_bytes(each->frame_bytes, likely), each->frame_bytes);
     }
     return bytes;
 }

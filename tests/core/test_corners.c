@@ -1,5 +1,6 @@
 /* Rare meetings of two features, each forced to happen. */
-#include "lib/compress.h"
+#include "lib/codec/codec.h"
+#include "lib/codec/zstd.h"
 #include "shm/format/rows.h"
 #include "shm/log/protocol.h"
 #include "tests/core/testing.h"
@@ -239,7 +240,7 @@ TEST(an_empty_compressed_delta_is_not_a_frame)
     frame_ref frame;
     for (uint32_t compressed = 0; compressed < 2; compressed++) {
         row_frames stored = {
-            .newest = {.key.length = 8, .delta.length = compressed * EXTENT_COMPRESSED}};
+            .newest = {.key.length = 8, .delta.length = compressed * TAG_ZSTD << TAG_SHIFT}};
         memcpy(memory + sizeof memory - sizeof stored, &stored, sizeof stored);
         assert_int_equal(view_frames(&view, 0, 0, &of, &frame), !compressed);
     }
@@ -249,12 +250,12 @@ TEST(every_zstd_level_has_workspace_for_every_piece_up_to_the_largest)
 {
     static const uint8_t piece[300000];
     static uint8_t packed[sizeof piece];
-    for (int level = -2; level <= COMPRESS_MAX_LEVEL; level++) {
+    for (int level = -2; level <= CODEC_MAX_LEVEL; level++) {
         for (size_t largest = 72; largest <= sizeof piece; largest = largest * 8 - 8) {
             compressor *context = compressor_create(level, largest);
             for (size_t bytes = largest; bytes >= 64; bytes = bytes * 2 / 5)
                 assert_true(compress_piece(context, packed, piece, bytes) > 0);
-            compressor_free(context);
+            free(context);
         }
     }
 }

@@ -1,6 +1,6 @@
 #include "tests/expand/batches.h"
 
-#include "lib/delta.h"
+#include "lib/codec/delta.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -181,14 +181,14 @@ static void fill_randomly(test_batch *batch, uint8_t *data, size_t count, uint32
 static void stage_frame(test_batch *batch, frame_descriptor *frame, const uint8_t *data,
                         size_t bytes)
 {
-    size_t padded = delta_padded_bytes(bytes);
-    uint8_t *key = memcpy(zeroed(padded + DELTA_SLACK), data, padded);
+    size_t padded = padded_bytes(bytes);
+    uint8_t *key = memcpy(zeroed(padded + PIECE_SLACK), data, padded);
     if (below(batch, 4)) {
         uint32_t share = (uint32_t[]){0, 2, 10, 50, 100}[below(batch, 5)];
         for (size_t at = 0; at < padded; at += 8)
             key[at] ^= below(batch, 100) < share ? 0xFF : 0;
-        uint8_t *delta = zeroed(delta_max_bytes(bytes) + DELTA_SLACK);
-        size_t length = delta_encode(delta, data, key, bytes, false);
+        uint8_t *delta = zeroed(delta_max_bytes(bytes) + PIECE_SLACK);
+        size_t length = delta_encode(&simd_portable, delta, data, key, bytes);
         frame->delta = (uint32_t)(append(batch, delta, length, 8) / 8);
         if (batch->with_ranks) {
             uint32_t *ranks = zeroed(delta_bitmap_bytes(bytes));
@@ -206,7 +206,7 @@ static void stage_observation(test_batch *batch, frame_descriptor *frames, const
                               const expand_shape *s)
 {
     size_t size = pxr_dtype_size(s->source_dtype);
-    size_t padded = delta_padded_bytes(s->frame_elements * size);
+    size_t padded = padded_bytes(s->frame_elements * size);
     uint8_t *split = zeroed(s->stack * padded);
     for (size_t e = 0; e < (size_t)s->stack * s->frame_elements; e++) {
         size_t at = e / ((size_t)s->chunk * s->stack) * s->chunk + e % s->chunk;

@@ -1,6 +1,6 @@
 /* Every back end against the plain reference. The argument "cuda" selects GPU 0. */
 #include "learner/host/expand.h"
-#include "lib/cpu.h"
+#include "lib/simd/simd.h"
 #include "tests/expand/batches.h"
 #include "tests/expand/check.h"
 
@@ -50,7 +50,7 @@ static void the_chosen_code_is_the_one_reported(void **state)
     if (device != PXR_HOST && !falls_back)
         assert_string_equal(end->expand_name, "cuda");
     else
-        assert_string_equal(end->expand_name, cpu_use_avx2() ? "avx2" : "portable");
+        assert_string_equal(end->expand_name, simd_choose()->name);
 }
 
 static void random_batches_match_the_reference(void **state)

@@ -1,6 +1,5 @@
 /* Any bytes as a delta, after the frame's length in two bytes. Both code paths must agree. */
-#include "lib/cpu.h"
-#include "lib/delta.h"
+#include "lib/codec/delta.h"
 #include "tests/fuzz/harness.h"
 
 #include <stdlib.h>
@@ -33,11 +32,14 @@ static void decode_plainly(uint8_t *frame, const uint8_t *key, const uint8_t *de
 static void check_decoders(const uint8_t *wanted, const uint8_t *key, const uint8_t *delta,
                            size_t bytes)
 {
-    for (int way = 0; way < (cpu_use_avx2() ? 4 : 2); way++) {
+    const simd_ops *best = simd_choose();
+    simd_patch *patches[] = {simd_portable.patch, best->patch, best->patch_past_cache};
+    for (size_t way = 0; way < 3 && patches[way]; way++) {
         void *frame = NULL;
         require(!posix_memalign(&frame, 32, bytes), "there is memory", NULL);
-        (way % 2 ? delta_stream : delta_decode)(frame, key, delta, bytes, way / 2);
-        delta_stream_fence();
+        delta_decode(patches[way], frame, key, delta, bytes);
+        if (best->fence)
+            best->fence();
         require(memcmp(frame, wanted, bytes) == 0, "every decoder gives the frame", NULL);
         free(frame);
     }
@@ -45,14 +47,14 @@ static void check_decoders(const uint8_t *wanted, const uint8_t *key, const uint
 
 static void check_encoders(const uint8_t *frame, const uint8_t *key, size_t bytes)
 {
-    uint8_t *portable = zeros(delta_max_bytes(bytes) + DELTA_SLACK);
-    uint8_t *vector = zeros(delta_max_bytes(bytes) + DELTA_SLACK);
-    size_t padded = delta_padded_bytes(bytes);
-    size_t length = delta_encode(portable, frame, key, padded, false);
-    require(delta_encode(vector, frame, key, padded, cpu_use_avx2()) == length &&
+    uint8_t *portable = zeros(delta_max_bytes(bytes) + PIECE_SLACK);
+    uint8_t *vector = zeros(delta_max_bytes(bytes) + PIECE_SLACK);
+    size_t length = delta_encode(&simd_portable, portable, frame, key, bytes);
+    require(delta_encode(simd_choose(), vector, frame, key, bytes) == length &&
                 memcmp(portable, vector, length) == 0,
             "both encoders give the same delta", NULL);
-    require(delta_is_valid(portable, length, bytes, false), "an encoded delta is valid", NULL);
+    require(delta_is_valid(&simd_portable, portable, length, bytes), "an encoded delta is valid",
+            NULL);
     check_decoders(frame, key, portable, bytes);
     free(portable);
     free(vector);
@@ -64,13 +66,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     size_t bytes = (data[0] | (size_t)data[1] << 8) % LARGEST_FRAME + 1;
     size_t length = size - 2;
-    uint8_t *delta = memcpy(zeros(length + DELTA_SLACK), data + 2, length);
-    uint8_t *key = zeros(delta_padded_bytes(bytes) + DELTA_SLACK);
-    uint8_t *frame = zeros(delta_padded_bytes(bytes));
+    uint8_t *delta = memcpy(zeros(length + PIECE_SLACK), data + 2, length);
+    uint8_t *key = zeros(padded_bytes(bytes) + PIECE_SLACK);
+    uint8_t *frame = zeros(padded_bytes(bytes));
     for (size_t i = 0; i < bytes; i++)
         key[i] = (uint8_t)(i * 7 + 1);
-    bool valid = delta_is_valid(delta, length, bytes, false);
-    require(delta_is_valid(delta, length, bytes, cpu_use_avx2()) == valid,
+    bool valid = delta_is_valid(&simd_portable, delta, length, bytes);
+    require(delta_is_valid(simd_choose(), delta, length, bytes) == valid,
             "both checks give the same answer", NULL);
     if (valid) {
         decode_plainly(frame, key, delta, bytes);

@@ -1,5 +1,5 @@
 /* Writes each fuzzer's first inputs into ./<target>/: real rings, snapshots, packets and deltas. */
-#include "lib/delta.h"
+#include "lib/codec/delta.h"
 #include "tests/fuzz/harness.h"
 #include "tests/storage/sample.h"
 #include "tests/storage/sandbox.h"
@@ -93,8 +93,7 @@ static void seed_delta(size_t bytes, size_t stride)
         frame[i] = (uint8_t)(i | 1);
     buffer[0] = (uint8_t)(bytes - 1);
     buffer[1] = (uint8_t)((bytes - 1) >> 8);
-    put_seed("delta", buffer,
-             2 + delta_encode(buffer + 2, frame, key, delta_padded_bytes(bytes), false));
+    put_seed("delta", buffer, 2 + delta_encode(&simd_portable, buffer + 2, frame, key, bytes));
 }
 
 int main(void)

@@ -1,6 +1,6 @@
-/* The arithmetic of `convert` in staged.h, written once for the host and for the CUDA kernel. */
-#ifndef PXR_LEARNER_ELEMENT_H
-#define PXR_LEARNER_ELEMENT_H
+/* Converting one element to a float, written once for the host and for the CUDA kernel. */
+#ifndef PXR_LIB_SIMD_ELEMENT_H
+#define PXR_LIB_SIMD_ELEMENT_H
 
 #include <pixring.h>
 

@@ -1,0 +1,99 @@
+#include "lib/codec/piece.h"
+
+#include "lib/codec/codec.h"
+#include "lib/codec/delta.h"
+#include "lib/codec/zstd.h"
+
+bool decoder_init(decoder *self, const pxr_schema *schema)
+{
+    bool uses_zstd = !schema;
+    for (size_t i = 0; schema && i < schema->fields.count; i++) {
+        const field *each = &schema->fields.items[i];
+        uses_zstd |= each->frame_bytes && codec_numbered(each->spec.codec)->uses_zstd;
+    }
+    *self = (decoder){simd_choose(), uses_zstd ? inflater_create() : NULL};
+    return self->zstd || !uses_zstd;
+}
+
+void decoder_free(decoder *self)
+{
+    inflater_free(self->zstd);
+}
+
+static bool is_wrapped(const piece *self)
+{
+    return length_tag(self->length) & TAG_ZSTD;
+}
+
+static uint32_t inner_tag(const piece *self)
+{
+    return length_tag(self->length) & ~TAG_ZSTD;
+}
+
+static uint32_t inner_bytes(const piece *self, const uint8_t *stored)
+{
+    uint32_t bytes = length_bytes(self->length);
+    size_t limit = padded_bytes(self->of->frame_bytes);
+    return is_wrapped(self) ? (uint32_t)inflated_bytes(stored, bytes, limit) : bytes;
+}
+
+/* Unwrap the piece into `room` if need be, and check it. Returns its codec, or NULL if invalid. */
+static inline const codec_ops *check(const piece *self, decoder *tools, const uint8_t **data,
+                                     uint8_t *room)
+{
+    if (is_wrapped(self)) {
+        if (!tools->zstd ||
+            !inflate_piece(tools->zstd, room, self->bytes, *data, length_bytes(self->length)))
+            return NULL;
+        *data = room;
+    }
+    const codec_ops *plain = self->is_delta ? &codec_delta : &codec_raw;
+    const codec_ops *codec = inner_tag(self) == TAG_PLAIN ? plain : codec_tagged(inner_tag(self));
+    return codec && codec->validate(tools->simd, self->of, *data, self->bytes) ? codec : NULL;
+}
+
+/* A piece that is not plain inside is decoded to a frame, which comes first in its room. */
+static size_t decoded_bytes(const piece *self)
+{
+    return inner_tag(self) == TAG_PLAIN ? 0 : padded_bytes(self->of->frame_bytes);
+}
+
+void piece_place(piece *self, const uint8_t *encoded_bytes, bool wants_ranks, uint64_t *end)
+{
+    self->bytes = length_bytes(self->length);
+    self->offset = self->stored;
+    if (!piece_is_plain(self)) {
+        self->bytes = inner_bytes(self, encoded_bytes + self->stored);
+        self->offset = *end;
+        *end += decoded_bytes(self) + (is_wrapped(self) ? round_up(self->bytes, 8) : 0);
+    }
+    if (wants_ranks && self->is_delta && !piece_needs_key(self)) {
+        self->ranks = *end;
+        *end += delta_bitmap_bytes(self->of->frame_bytes);
+    }
+}
+
+void piece_open(piece *self, const piece *key, decoder *tools, piece_memory memory)
+{
+    uint8_t *room = memory.plain + self->offset;
+    const uint8_t *data = piece_is_plain(self) ? room : memory.encoded + self->stored;
+    const codec_ops *codec = check(self, tools, &data, room + decoded_bytes(self));
+    self->valid = codec && (!piece_needs_key(self) || key->valid);
+    if (self->valid && decoded_bytes(self))
+        codec->decode(tools->simd, self->of, data,
+                      self->is_delta ? memory.plain + key->offset : NULL, room);
+    if (self->valid && self->ranks)
+        delta_ranks((uint32_t *)(memory.plain + self->ranks), data, self->of->frame_bytes);
+}
+
+const uint8_t *piece_read(decoder *tools, const field *of, const uint8_t *stored, uint32_t length,
+                          const uint8_t *key, uint8_t *room)
+{
+    piece one = {.of = of, .length = length, .is_delta = key};
+    one.bytes = inner_bytes(&one, stored);
+    const codec_ops *codec = check(&one, tools, &stored, room + padded_bytes(of->frame_bytes));
+    if (!codec || !codec->decode)
+        return codec ? stored : NULL;
+    codec->decode(tools->simd, of, stored, key, room);
+    return room;
+}

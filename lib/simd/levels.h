@@ -1,0 +1,91 @@
+/* What the levels share: code that each compiles for its own CPU, and code for a run's ends. */
+#ifndef PXR_LIB_SIMD_LEVELS_H
+#define PXR_LIB_SIMD_LEVELS_H
+
+#include "lib/simd/simd.h"
+
+#include <string.h>
+
+/* NULL if this CPU lacks it. */
+const simd_ops *simd_avx2(void);
+
+void convert_portable(uint8_t *out, const uint8_t *in, size_t count, const conversion *rule);
+
+/* The same for elements [begin, end) of the run. */
+void convert_range(uint8_t *out, const uint8_t *in, size_t begin, size_t end,
+                   const conversion *rule);
+
+/* (phase + step) % period, for both below the period. */
+SPECIALISED size_t advance(size_t phase, size_t step, size_t period)
+{
+    return phase + step < period ? phase + step : phase + step - period;
+}
+
+static inline uint64_t load_word(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+SPECIALISED size_t count_bits(const uint8_t *bitmap, size_t bytes)
+{
+    size_t count = 0;
+    for (size_t at = 0; at < bytes; at += 8)
+        count += (size_t)__builtin_popcountll(load_word(bitmap + at));
+    return count;
+}
+
+SPECIALISED void split(uint8_t *restrict out, const uint8_t *restrict in, size_t rows,
+                       size_t columns, size_t item)
+{
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t column = 0; column < columns; column++)
+            memcpy(out + (column * rows + row) * item, in + (row * columns + column) * item, item);
+    }
+}
+
+SPECIALISED void merge(uint8_t *restrict out, const uint8_t *restrict in, size_t rows,
+                       size_t columns, size_t item)
+{
+    for (size_t column = 0; column < columns; column++) {
+        for (size_t row = 0; row < rows; row++)
+            memcpy(out + (column * rows + row) * item, in + (row * columns + column) * item, item);
+    }
+}
+
+SPECIALISED void transpose_items(uint8_t *out, const uint8_t *in, size_t rows, size_t columns,
+                                 size_t item)
+{
+    if (columns == 3)
+        split(out, in, rows, 3, item);
+    else if (columns == 4)
+        split(out, in, rows, 4, item);
+    else if (rows == 2)
+        merge(out, in, 2, columns, item);
+    else if (rows == 3)
+        merge(out, in, 3, columns, item);
+    else if (rows == 4)
+        merge(out, in, 4, columns, item);
+    else if (rows < columns)
+        split(out, in, rows, columns, item);
+    else
+        merge(out, in, rows, columns, item);
+}
+
+SPECIALISED void transpose(uint8_t *out, const uint8_t *in, size_t rows, size_t columns,
+                           size_t item)
+{
+    if (item == 1)
+        transpose_items(out, in, rows, columns, 1);
+    else if (item == 2)
+        transpose_items(out, in, rows, columns, 2);
+    else if (item == 3)
+        transpose_items(out, in, rows, columns, 3);
+    else if (item == 4)
+        transpose_items(out, in, rows, columns, 4);
+    else
+        split(out, in, rows, columns, item);
+}
+
+#endif

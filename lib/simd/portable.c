@@ -1,0 +1,45 @@
+#include "lib/simd/levels.h"
+
+#include <stdlib.h>
+
+static uint8_t *diff(uint8_t *bitmap, uint8_t *words, const uint8_t *in, const uint8_t *base,
+                     size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word = load_word(in + 8 * i);
+        size_t differs = word != load_word(base + 8 * i);
+        memcpy(words, &word, sizeof word);
+        words += 8 * differs;
+        bitmap[i / 8] |= (uint8_t)(differs << (i % 8));
+    }
+    return words;
+}
+
+static void patch(uint8_t *out, const uint8_t *base, const uint8_t *bitmap, const uint8_t *words,
+                  size_t bytes)
+{
+    memcpy(out, base, bytes);
+    for (size_t line = 0; bitmap && line < bytes; line += 64) {
+        for (unsigned changed = bitmap[line / 64]; changed; changed &= changed - 1, words += 8) {
+            size_t at = line + 8 * (size_t)__builtin_ctz(changed);
+            if (at + 8 <= bytes)
+                memcpy(out + at, words, 8);
+            else
+                memcpy(out + at, words, bytes - at);
+        }
+    }
+}
+
+const simd_ops simd_portable = {.name = "portable",
+                                .count_bits = count_bits,
+                                .diff = diff,
+                                .patch = patch,
+                                .transpose = transpose,
+                                .convert = convert_portable};
+
+const simd_ops *simd_choose(void)
+{
+    const char *choice = getenv("PIXRING_SIMD");
+    const simd_ops *best = choice && strcmp(choice, simd_portable.name) == 0 ? NULL : simd_avx2();
+    return best ? best : &simd_portable;
+}
