@@ -10,9 +10,9 @@
 typedef struct backend backend;
 
 /*
- * One batch's memory; zeroed means empty. A slot goes round acquire, any number of reserves,
- * upload, and any number of expands. The first three run on the producer's thread, which may be
- * filling one slot while the consumer's thread expands another.
+ * One batch's memory; zeroed means empty. It goes round acquire, any number of reserves, upload,
+ * and any number of expands. The first three run on the producer's thread, which may be filling one
+ * staging while the consumer's thread expands another.
  */
 typedef struct staging {
     uint8_t *host;   /* page-aligned, pinned for a device, not inherited by fork */
@@ -21,19 +21,18 @@ typedef struct staging {
 } staging;
 
 typedef struct backend_ops {
-    /* Wait until the device has finished with the slot, so that it can be rewritten. */
-    int (*acquire)(backend *self, staging *slot, pxr_error *error);
-    /* Grow to at least `capacity`, keeping the first `keep` bytes. Failure leaves the slot as is.
-     */
-    int (*reserve)(backend *self, staging *slot, size_t capacity, size_t keep, pxr_error *error);
+    /* Wait until the device has finished with it, so that it can be rewritten. */
+    int (*acquire)(backend *self, staging *staged, pxr_error *error);
+    /* Grow to at least `capacity`, keeping the first `keep` bytes. Failure changes nothing. */
+    int (*reserve)(backend *self, staging *staged, size_t capacity, size_t keep, pxr_error *error);
     /* Start sending the first `bytes` to the device. */
-    int (*upload)(backend *self, staging *slot, size_t bytes, pxr_error *error);
+    int (*upload)(backend *self, staging *staged, size_t bytes, pxr_error *error);
     /* Write each output whose destination is not NULL. Allocates only on first use or growth. */
-    int (*expand)(backend *self, staging *slot, const staged_output *outputs, uint32_t count,
+    int (*expand)(backend *self, staging *staged, const staged_output *outputs, uint32_t count,
                   void *const *destinations, void *stream, pxr_error *error);
-    /* Wait for the slot's device work, and free its memory. */
-    void (*release)(backend *self, staging *slot);
-    /* Memory held now, slots included. Callable from any thread. */
+    /* Wait for its device work, and free its memory. */
+    void (*release)(backend *self, staging *staged);
+    /* Memory held now, staging included. Callable from any thread. */
     void (*usage)(const backend *self, uint64_t *host_bytes, uint64_t *device_bytes);
     void (*close)(backend *self);
 } backend_ops;

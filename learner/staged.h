@@ -1,13 +1,13 @@
 /*
- * A verified batch as it lies in a staging slot: the contract between the stages that fill the
- * slot and the back ends that expand it. Plain enough to compile as CUDA.
+ * A verified batch as it lies in staging: the contract between the stages that put it there
+ * and the back ends that expand it. Plain enough to compile as CUDA.
  */
 #ifndef PXR_LEARNER_STAGED_H
 #define PXR_LEARNER_STAGED_H
 
 #include <stdint.h>
 
-/* One output frame. Offsets count 8-byte words from the start of the slot; 0 means none. */
+/* One output frame. Offsets count 8-byte words from the start of staging; 0 means none. */
 typedef struct frame_descriptor {
     uint32_t key;    /* a padded frame. None: the observation is padding, and its output is zero */
     uint32_t delta;  /* see lib/codec/delta.h. None: the frame is the key */

@@ -7,7 +7,7 @@
 #define EXPAND_KERNEL "pxr_expand"
 #define COPY_KERNEL "pxr_copy"
 #define BLOCK_THREADS 256
-#define PIECE_BYTES 16
+#define VECTOR_BYTES 16
 #define COPY_JOBS 32
 
 /* The layout of a frame_descriptor, which launch.c asserts. */
@@ -23,13 +23,13 @@ typedef struct divider {
 } divider;
 
 typedef struct expand_arguments {
-    uint64_t slot;
+    uint64_t staged;
     uint64_t frames;
     uint64_t pairs; /* 0 not to normalise */
     uint64_t aligned_out;
     uint32_t skew;     /* elements between aligned_out and the output */
     uint32_t elements; /* in the output; below 2^31 */
-    uint32_t lanes;    /* elements in a piece */
+    uint32_t lanes;    /* elements in a vector */
     uint32_t run;      /* each aligned run of this many shares one source word and one pair */
     uint32_t bitmap_bytes;
     uint32_t source_dtype;

@@ -1,5 +1,5 @@
 /*
- * The back end for a GPU. A slot's two events order its life:
+ * The back end for a GPU. Two events order the life of each staging:
  *
  *   producer   fill the pinned pages, copy them on the upload stream, record `uploaded`
  *   consumer   make its stream follow `uploaded`, launch the kernels, record `consumed`
@@ -7,11 +7,12 @@
  *
  * Without kernels, the consumer expands on the host and copies the result on its own stream.
  */
-#include "learner/cuda/device.h"
+#include "learner/cuda/backend.h"
 
 #include "learner/host/expand.h"
 #include "learner/host/pages.h"
 #include "lib/error.h"
+#include "lib/util.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,15 +20,15 @@
 
 #define OUTPUT_ALIGNMENT 64
 
-typedef struct slot_state {
-    LIST_ENTRY(slot_state) link;
+typedef struct staging_state {
+    LIST_ENTRY(staging_state) link;
     const gpu *device;
-    cuda_address twin; /* the slot's bytes on the device */
+    cuda_address twin; /* the staged bytes on the device */
     cuda_event uploaded;
     cuda_event consumed;
     bool expanded; /* since the last acquire */
     pinned whole;  /* without kernels: the expanded batch */
-} slot_state;
+} staging_state;
 
 typedef struct cuda_backend {
     backend base;
@@ -38,8 +39,8 @@ typedef struct cuda_backend {
     atomic_size_t device_bytes;
 } cuda_backend;
 
-static pthread_mutex_t slots_mutex = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, slot_state) all_slots;
+static pthread_mutex_t stagings_mutex = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, staging_state) all_stagings;
 
 static bool has_kernels(const cuda_backend *self)
 {
@@ -60,16 +61,16 @@ static void unpin(cuda_backend *self, pinned memory)
         self->host_bytes -= pages_bytes(memory.capacity);
 }
 
-static void free_memory(cuda_backend *self, const staging *slot, cuda_address twin)
+static void free_memory(cuda_backend *self, const staging *staged, cuda_address twin)
 {
-    unpin(self, (pinned){slot->host, slot->capacity});
+    unpin(self, (pinned){staged->host, staged->capacity});
     if (twin) {
         driver.deallocate(twin);
-        self->device_bytes -= pages_bytes(slot->capacity);
+        self->device_bytes -= pages_bytes(staged->capacity);
     }
 }
 
-static void free_state(cuda_backend *self, slot_state *state)
+static void free_state(cuda_backend *self, staging_state *state)
 {
     if (state->uploaded)
         driver.event_destroy(state->uploaded);
@@ -88,11 +89,11 @@ static int make_event(cuda_event *out, pxr_error *error)
     return driver_check(result, "create a CUDA event", error);
 }
 
-static int make_state(cuda_backend *self, staging *slot, pxr_error *error)
+static int make_state(cuda_backend *self, staging *staged, pxr_error *error)
 {
-    slot_state *state = calloc(1, sizeof *state);
+    staging_state *state = calloc(1, sizeof *state);
     if (!state)
-        return fail_no_memory(error, "a staging slot");
+        return fail_no_memory(error, "staging");
     int status = make_event(&state->uploaded, error);
     if (!status)
         status = make_event(&state->consumed, error);
@@ -102,25 +103,26 @@ static int make_state(cuda_backend *self, staging *slot, pxr_error *error)
         return status;
     }
     state->device = self->device;
-    slot->device_state = state;
-    pthread_mutex_lock(&slots_mutex);
-    LIST_INSERT_HEAD(&all_slots, state, link);
-    pthread_mutex_unlock(&slots_mutex);
+    staged->device_state = state;
+    pthread_mutex_lock(&stagings_mutex);
+    LIST_INSERT_HEAD(&all_stagings, state, link);
+    pthread_mutex_unlock(&stagings_mutex);
     return 0;
 }
 
 void gpu_await_expansions(const gpu *device)
 {
-    pthread_mutex_lock(&slots_mutex);
-    for (const slot_state *each = LIST_FIRST(&all_slots); each; each = LIST_NEXT(each, link)) {
+    pthread_mutex_lock(&stagings_mutex);
+    for (const staging_state *each = LIST_FIRST(&all_stagings); each;
+         each = LIST_NEXT(each, link)) {
         if (each->device == device && driver.event_wait(each->consumed))
             driver.context_wait();
     }
-    pthread_mutex_unlock(&slots_mutex);
+    pthread_mutex_unlock(&stagings_mutex);
 }
 
 /* An event that was never recorded counts as complete. */
-static int wait_until_idle(slot_state *state, pxr_error *error)
+static int wait_until_idle(staging_state *state, pxr_error *error)
 {
     cuda_result result = driver.event_wait(state->uploaded);
     if (!result)
@@ -139,19 +141,19 @@ static cuda_result record(cuda_event event, cuda_stream stream)
     return result;
 }
 
-static int cuda_acquire(backend *base, staging *slot, pxr_error *error)
+static int cuda_acquire(backend *base, staging *staged, pxr_error *error)
 {
-    if (!slot->device_state)
+    if (!staged->device_state)
         return 0;
     int status = driver_enter(((cuda_backend *)base)->device->context, error);
     if (status)
         return status;
-    status = wait_until_idle(slot->device_state, error);
+    status = wait_until_idle(staged->device_state, error);
     driver_leave();
     return status;
 }
 
-static int grow(cuda_backend *self, staging *slot, size_t capacity, size_t keep, pxr_error *error)
+static int grow(cuda_backend *self, staging *staged, size_t capacity, size_t keep, pxr_error *error)
 {
     pinned grown = {0};
     int status = pin(self, capacity, &grown, error);
@@ -167,60 +169,60 @@ static int grow(cuda_backend *self, staging *slot, size_t capacity, size_t keep,
         }
         self->device_bytes += pages_bytes(grown.capacity);
     }
-    if (slot->host)
-        memcpy(grown.pages, slot->host, keep < slot->capacity ? keep : slot->capacity);
-    slot_state *state = slot->device_state;
-    free_memory(self, slot, state->twin);
-    slot->host = grown.pages;
-    slot->capacity = grown.capacity;
+    if (staged->host)
+        memcpy(grown.pages, staged->host, min_u64(keep, staged->capacity));
+    staging_state *state = staged->device_state;
+    free_memory(self, staged, state->twin);
+    staged->host = grown.pages;
+    staged->capacity = grown.capacity;
     state->twin = twin;
     return 0;
 }
 
-static int cuda_reserve(backend *base, staging *slot, size_t capacity, size_t keep,
+static int cuda_reserve(backend *base, staging *staged, size_t capacity, size_t keep,
                         pxr_error *error)
 {
     cuda_backend *self = (cuda_backend *)base;
-    if (slot->host && capacity <= slot->capacity)
+    if (staged->host && capacity <= staged->capacity)
         return 0;
     int status = driver_enter(self->device->context, error);
     if (status)
         return status;
-    if (!slot->device_state)
-        status = make_state(self, slot, error);
+    if (!staged->device_state)
+        status = make_state(self, staged, error);
     if (!status)
-        status = grow(self, slot, capacity, keep, error);
+        status = grow(self, staged, capacity, keep, error);
     driver_leave();
     return status;
 }
 
-static int cuda_upload(backend *base, staging *slot, size_t bytes, pxr_error *error)
+static int cuda_upload(backend *base, staging *staged, size_t bytes, pxr_error *error)
 {
     cuda_backend *self = (cuda_backend *)base;
-    const slot_state *state = slot->device_state;
+    const staging_state *state = staged->device_state;
     if (!bytes || !has_kernels(self))
         return 0;
     int status = driver_enter(self->device->context, error);
     if (status)
         return status;
-    cuda_result result = driver.upload(state->twin, slot->host, bytes, self->uploads);
+    cuda_result result = driver.upload(state->twin, staged->host, bytes, self->uploads);
     if (!result)
         result = record(state->uploaded, self->uploads);
     driver_leave();
     return driver_check(result, "upload a batch", error);
 }
 
-static int expand_with_kernels(const cuda_backend *self, const staging *slot,
+static int expand_with_kernels(const cuda_backend *self, const staging *staged,
                                const staged_output *outputs, uint32_t count,
                                void *const *destinations, cuda_stream stream, pxr_error *error)
 {
-    const slot_state *state = slot->device_state;
+    const staging_state *state = staged->device_state;
     cuda_result result = driver.stream_follow(stream, state->uploaded, 0);
     /* Recording `consumed` again forgets an earlier expansion, perhaps on another stream. */
     if (!result && state->expanded)
         result = driver.stream_follow(stream, state->consumed, 0);
     if (!result) {
-        result = launch_outputs(&self->device->code, (uploaded_slot){slot->host, state->twin},
+        result = launch_outputs(&self->device->code, (uploaded_staging){staged->host, state->twin},
                                 outputs, count, destinations, stream);
         cuda_result recorded = record(state->consumed, stream);
         result = result ? result : recorded;
@@ -230,7 +232,7 @@ static int expand_with_kernels(const cuda_backend *self, const staging *slot,
 
 static size_t room_for(const staged_output *output)
 {
-    return (output->bytes + OUTPUT_ALIGNMENT - 1) / OUTPUT_ALIGNMENT * OUTPUT_ALIGNMENT;
+    return round_up(output->bytes, OUTPUT_ALIGNMENT);
 }
 
 static int make_room(cuda_backend *self, pinned *whole, size_t bytes, pxr_error *error)
@@ -241,14 +243,14 @@ static int make_room(cuda_backend *self, pinned *whole, size_t bytes, pxr_error 
     size_t roomy = whole->capacity + whole->capacity / 2;
     unpin(self, *whole);
     *whole = (pinned){0};
-    return pin(self, bytes > roomy ? bytes : roomy, whole, error);
+    return pin(self, max_u64(bytes, roomy), whole, error);
 }
 
-static int expand_without_kernels(cuda_backend *self, const staging *slot,
+static int expand_without_kernels(cuda_backend *self, const staging *staged,
                                   const staged_output *outputs, uint32_t count,
                                   void *const *destinations, cuda_stream stream, pxr_error *error)
 {
-    slot_state *state = slot->device_state;
+    staging_state *state = staged->device_state;
     size_t bytes = 0;
     for (uint32_t i = 0; i < count; i++)
         bytes += destinations[i] ? room_for(&outputs[i]) : 0;
@@ -263,7 +265,7 @@ static int expand_without_kernels(cuda_backend *self, const staging *slot,
     for (uint32_t i = 0; i < count && !status && !result; i++) {
         if (!destinations[i] || !outputs[i].bytes)
             continue;
-        status = expander_run(&self->expander, slot->host, &outputs[i], 1, (void *[]){at}, error);
+        status = expander_run(&self->expander, staged->host, &outputs[i], 1, (void *[]){at}, error);
         if (!status)
             result = driver.upload((uintptr_t)destinations[i], at, outputs[i].bytes, stream);
         at += room_for(&outputs[i]);
@@ -272,11 +274,11 @@ static int expand_without_kernels(cuda_backend *self, const staging *slot,
     return status ? status : driver_check(result ? result : recorded, "upload a batch", error);
 }
 
-static int cuda_expand(backend *base, staging *slot, const staged_output *outputs, uint32_t count,
+static int cuda_expand(backend *base, staging *staged, const staged_output *outputs, uint32_t count,
                        void *const *destinations, void *stream, pxr_error *error)
 {
     cuda_backend *self = (cuda_backend *)base;
-    if (!slot->host)
+    if (!staged->host)
         return 0;
     int status = driver_enter(self->device->context, error);
     if (status)
@@ -285,35 +287,35 @@ static int cuda_expand(backend *base, staging *slot, const staged_output *output
     if (!status) {
         status =
             has_kernels(self)
-                ? expand_with_kernels(self, slot, outputs, count, destinations, stream, error)
-                : expand_without_kernels(self, slot, outputs, count, destinations, stream, error);
-        ((slot_state *)slot->device_state)->expanded = true;
+                ? expand_with_kernels(self, staged, outputs, count, destinations, stream, error)
+                : expand_without_kernels(self, staged, outputs, count, destinations, stream, error);
+        ((staging_state *)staged->device_state)->expanded = true;
     }
     driver_leave();
     return status;
 }
 
-static void cuda_release(backend *base, staging *slot)
+static void cuda_release(backend *base, staging *staged)
 {
     cuda_backend *self = (cuda_backend *)base;
-    slot_state *state = slot->device_state;
+    staging_state *state = staged->device_state;
     /* In a forked child, or once the driver has shut down, there is nothing to give back. */
     bool entered = state && driver_enter(self->device->context, NULL) == 0;
     if (entered && wait_until_idle(state, NULL))
         driver.context_wait();
     /* Only once it is idle. A forked child may have inherited the mutex locked. */
     if (state && !driver_inherited()) {
-        pthread_mutex_lock(&slots_mutex);
+        pthread_mutex_lock(&stagings_mutex);
         LIST_REMOVE(state, link);
-        pthread_mutex_unlock(&slots_mutex);
+        pthread_mutex_unlock(&stagings_mutex);
     }
     if (entered) {
-        free_memory(self, slot, state->twin);
+        free_memory(self, staged, state->twin);
         free_state(self, state);
         driver_leave();
     }
     free(state);
-    *slot = (staging){0};
+    *staged = (staging){0};
 }
 
 static void cuda_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)

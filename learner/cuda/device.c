@@ -1,6 +1,7 @@
 #include "learner/cuda/device.h"
 
 #include "learner/cuda/arguments.h"
+#include "learner/cuda/selfcheck.h"
 #include "lib/descriptors.h"
 #include "lib/error.h"
 
@@ -194,45 +195,4 @@ int cuda_backend_open(int32_t device, workers *pool, backend **out, pxr_error *e
     const gpu *found = NULL;
     int status = gpu_get(device, true, &found, error);
     return status ? status : gpu_backend_open(found, pool, out, error);
-}
-
-int gpu_allocate(const gpu *device, size_t bytes, void **buffer, pxr_error *error)
-{
-    int status = driver_enter(device->context, error);
-    if (status)
-        return status;
-    cuda_address address = 0;
-    /* The driver refuses an empty allocation. */
-    status =
-        driver_check(driver.allocate(&address, bytes ? bytes : 1), "allocate GPU memory", error);
-    driver_leave();
-    if (!status)
-        *buffer = (void *)(uintptr_t)address;
-    return status;
-}
-
-void gpu_free(const gpu *device, void *buffer)
-{
-    if (!buffer || driver_enter(device->context, NULL))
-        return;
-    /* Freeing is not promised to wait for work that still writes there. */
-    gpu_await_expansions(device);
-    driver.deallocate((uintptr_t)buffer);
-    driver_leave();
-}
-
-int gpu_read(const gpu *device, void *host, const void *buffer, size_t bytes, cuda_stream stream,
-             pxr_error *error)
-{
-    int status = driver_enter(device->context, error);
-    if (status)
-        return status;
-    status = driver_refuse_capture(stream, error);
-    if (!status) {
-        cuda_result result = bytes ? driver.download(host, (uintptr_t)buffer, bytes, stream) : 0;
-        status =
-            driver_check(result ? result : driver.stream_wait(stream), "read from the GPU", error);
-    }
-    driver_leave();
-    return status;
 }

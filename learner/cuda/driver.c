@@ -224,3 +224,9 @@ void driver_leave(void)
     driver.context_pop(&context);
     count_entries(-1);
 }
+
+int driver_read(void *host, cuda_address from, size_t bytes, cuda_stream stream, pxr_error *error)
+{
+    cuda_result result = bytes ? driver.download(host, from, bytes, stream) : 0;
+    return driver_check(result ? result : driver.stream_wait(stream), "read from the GPU", error);
+}

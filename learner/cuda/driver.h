@@ -111,4 +111,7 @@ void driver_leave(void);
 /* Fail if work queued on `stream` would join a CUDA graph instead of running. */
 int driver_refuse_capture(cuda_stream stream, pxr_error *error);
 
+/* Copy to the host after the stream's work, and wait for it. */
+int driver_read(void *host, cuda_address from, size_t bytes, cuda_stream stream, pxr_error *error);
+
 #endif

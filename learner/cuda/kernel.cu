@@ -9,7 +9,7 @@
 
 #define KERNEL extern "C" __attribute__((global))
 
-/* Nothing writes to a slot while a kernel runs, so loads can use the read-only cache. */
+/* Nothing writes to staging while a kernel runs, so loads can use the read-only cache. */
 SHARED_INLINE uint32_t device_load32(uint64_t address)
 {
     return SPECIAL(__ldg, __nvvm_ldg_ui)((const unsigned *)address);

@@ -1,5 +1,5 @@
 /*
- * What one GPU thread does. Each makes one aligned 16-byte piece of output, so a warp's stores are
+ * What one GPU thread does. Each makes one aligned 16-byte vector of output, so a warp's stores are
  * wide and adjacent, and no thread waits for another.
  *
  * This is plain C, so that the tests can run it on the host. Whoever includes it first defines
@@ -44,13 +44,13 @@ SHARED_INLINE uint32_t locate(const expand_arguments *a, uint64_t frames, uint32
 SHARED_INLINE uint64_t frame_word(const expand_arguments *a, uint64_t frame, uint64_t key_and_delta,
                                   uint32_t index)
 {
-    uint64_t address = a->slot + 8 * ((uint64_t)(uint32_t)key_and_delta + index);
+    uint64_t address = a->staged + 8 * ((uint64_t)(uint32_t)key_and_delta + index);
     if (key_and_delta >> 32) {
-        uint64_t delta = a->slot + 8 * (key_and_delta >> 32);
+        uint64_t delta = a->staged + 8 * (key_and_delta >> 32);
         uint32_t bits = device_load32(delta + 4 * (uint64_t)(index / 32));
         uint32_t mine = 1U << index % 32;
         if (bits & mine) {
-            uint64_t ranks = a->slot + 8 * (uint64_t)device_load32(frame + DESCRIPTOR_RANKS);
+            uint64_t ranks = a->staged + 8 * (uint64_t)device_load32(frame + DESCRIPTOR_RANKS);
             uint32_t rank = device_load32(ranks + 4 * (uint64_t)(index / 32));
             address =
                 delta + a->bitmap_bytes + 8 * (uint64_t)(rank + count_ones(bits & (mine - 1)));
@@ -59,23 +59,23 @@ SHARED_INLINE uint64_t frame_word(const expand_arguments *a, uint64_t frame, uin
     return device_load64(address);
 }
 
-typedef struct piece {
+typedef struct vector {
     uint64_t low;
     uint64_t high;
-} piece;
+} vector;
 
-/* `bits` must not cross the middle of the piece. */
-SHARED_INLINE void place(piece *made, uint32_t byte, uint64_t bits)
+/* `bits` must not cross the middle of the vector. */
+SHARED_INLINE void place(vector *made, uint32_t byte, uint64_t bits)
 {
     bits <<= 8 * (byte % 8);
     made->low |= byte < 8 ? bits : 0;
     made->high |= byte < 8 ? 0 : bits;
 }
 
-/* Store bytes [begin, end) of a piece. Only the ends of an unaligned output are not whole. */
-SHARED_INLINE void store_piece(uint64_t address, piece made, uint32_t begin, uint32_t end)
+/* Store bytes [begin, end) of a vector. Only the ends of an unaligned output are not whole. */
+SHARED_INLINE void store_vector(uint64_t address, vector made, uint32_t begin, uint32_t end)
 {
-    if (end - begin == PIECE_BYTES && address % PIECE_BYTES == 0) {
+    if (end - begin == VECTOR_BYTES && address % VECTOR_BYTES == 0) {
         device_store128(address, made.low, made.high);
         return;
     }
@@ -83,8 +83,9 @@ SHARED_INLINE void store_piece(uint64_t address, piece made, uint32_t begin, uin
         device_store8(address + i, (uint8_t)((i < 8 ? made.low : made.high) >> 8 * (i % 8)));
 }
 
-/* Put the run of output elements from `index` on into the piece, from `byte` on. */
-SHARED_INLINE void expand_run(const expand_arguments *a, uint32_t index, piece *made, uint32_t byte)
+/* Put the run of output elements from `index` on into the vector, from `byte` on. */
+SHARED_INLINE void expand_run(const expand_arguments *a, uint32_t index, vector *made,
+                              uint32_t byte)
 {
     uint32_t element = divide(&index, a->observation);
     uint64_t frames = a->frames + DESCRIPTOR_BYTES * (uint64_t)(index * a->stack.divisor);
@@ -128,21 +129,21 @@ SHARED_INLINE void expand_thread(const expand_arguments *a, uint32_t thread)
         return;
     uint32_t begin = thread ? 0 : a->skew;
     uint32_t end = stop - first < a->lanes ? stop - first : a->lanes;
-    piece made = {0, 0};
+    vector made = {0, 0};
     for (uint32_t lane = begin; lane < end; lane += a->run)
         expand_run(a, first + lane - a->skew, &made, lane * a->output_size);
-    store_piece(a->aligned_out + (uint64_t)thread * PIECE_BYTES, made, begin * a->output_size,
-                end * a->output_size);
+    store_vector(a->aligned_out + (uint64_t)thread * VECTOR_BYTES, made, begin * a->output_size,
+                 end * a->output_size);
 }
 
-/* May read up to 15 bytes past the source, which lies in a slot. */
+/* May read up to 15 bytes past the source, which lies in staging. */
 SHARED_INLINE void copy_thread(copy_job job, uint32_t thread, uint32_t threads)
 {
-    for (uint64_t at = (uint64_t)thread * PIECE_BYTES; at < job.bytes;
-         at += (uint64_t)threads * PIECE_BYTES) {
-        piece made = {device_load64(job.from + at), device_load64(job.from + at + 8)};
+    for (uint64_t at = (uint64_t)thread * VECTOR_BYTES; at < job.bytes;
+         at += (uint64_t)threads * VECTOR_BYTES) {
+        vector made = {device_load64(job.from + at), device_load64(job.from + at + 8)};
         uint64_t left = job.bytes - at;
-        store_piece(job.to + at, made, 0, left < PIECE_BYTES ? (uint32_t)left : PIECE_BYTES);
+        store_vector(job.to + at, made, 0, left < VECTOR_BYTES ? (uint32_t)left : VECTOR_BYTES);
     }
 }
 

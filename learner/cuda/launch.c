@@ -30,7 +30,7 @@ static divider make_divider(uint32_t divisor)
 
 static uint64_t blocks_for(uint64_t bytes)
 {
-    return (bytes - 1) / ((uint64_t)BLOCK_THREADS * PIECE_BYTES) + 1;
+    return (bytes - 1) / ((uint64_t)BLOCK_THREADS * VECTOR_BYTES) + 1;
 }
 
 static bool any_shift(const frame_descriptor *frames, uint64_t count, uint32_t stack)
@@ -52,18 +52,18 @@ static uint32_t longest_run(const expand_arguments *a, const expand_shape *shape
     return all & -all;
 }
 
-static cuda_result launch_observations(const kernels *code, uploaded_slot slot,
+static cuda_result launch_observations(const kernels *code, uploaded_staging staged,
                                        const staged_output *output, cuda_address out,
                                        cuda_stream stream)
 {
     expand_shape shape = shape_simplified(output->shape);
     size_t elements = shape_elements(&shape);
     bool moved =
-        shape.channels_first || any_shift((const frame_descriptor *)(slot.host + output->offset),
+        shape.channels_first || any_shift((const frame_descriptor *)(staged.host + output->offset),
                                           output->count, shape.stack);
     expand_arguments a = {
-        .slot = slot.device,
-        .pairs = shape.norm_count ? slot.device + output->norm_offset : 0,
+        .staged = staged.device,
+        .pairs = shape.norm_count ? staged.device + output->norm_offset : 0,
         .source_dtype = shape.source_dtype,
         .source_size = (uint32_t)pxr_dtype_size(shape.source_dtype),
         .output_dtype = shape.output_dtype,
@@ -79,7 +79,7 @@ static cuda_result launch_observations(const kernels *code, uploaded_slot slot,
         .channels = make_divider(shape.channels),
         .norm = make_divider(shape.norm_count),
     };
-    a.lanes = PIECE_BYTES / a.output_size;
+    a.lanes = VECTOR_BYTES / a.output_size;
     a.bitmap_bytes = (uint32_t)delta_bitmap_bytes((size_t)shape.frame_elements * a.source_size);
 
     uint64_t most = LAUNCH_ELEMENTS / elements;
@@ -87,9 +87,9 @@ static cuda_result launch_observations(const kernels *code, uploaded_slot slot,
     for (uint64_t first = 0; first < output->count && !result; first += most) {
         uint64_t count = output->count - first < most ? output->count - first : most;
         cuda_address start = out + first * elements * a.output_size;
-        a.frames = slot.device + output->offset + first * shape.stack * DESCRIPTOR_BYTES;
-        a.aligned_out = start - start % PIECE_BYTES;
-        a.skew = (uint32_t)(start % PIECE_BYTES) / a.output_size;
+        a.frames = staged.device + output->offset + first * shape.stack * DESCRIPTOR_BYTES;
+        a.aligned_out = start - start % VECTOR_BYTES;
+        a.skew = (uint32_t)(start % VECTOR_BYTES) / a.output_size;
         a.elements = (uint32_t)(count * elements);
         a.run = longest_run(&a, &shape, moved);
         unsigned blocks = (unsigned)blocks_for((uint64_t)(a.skew + a.elements) * a.output_size);
@@ -111,8 +111,9 @@ static cuda_result launch_copies(const kernels *code, copy_arguments *a, unsigne
                          BLOCK_THREADS, 1, 1, 0, stream, (void *[]){a}, NULL);
 }
 
-cuda_result launch_outputs(const kernels *code, uploaded_slot slot, const staged_output *outputs,
-                           uint32_t count, void *const *destinations, cuda_stream stream)
+cuda_result launch_outputs(const kernels *code, uploaded_staging staged,
+                           const staged_output *outputs, uint32_t count, void *const *destinations,
+                           cuda_stream stream)
 {
     copy_arguments copies = {0};
     unsigned jobs = 0;
@@ -122,10 +123,10 @@ cuda_result launch_outputs(const kernels *code, uploaded_slot slot, const staged
         if (!out || !outputs[i].bytes)
             continue;
         if (outputs[i].shape.stack) {
-            result = launch_observations(code, slot, &outputs[i], out, stream);
+            result = launch_observations(code, staged, &outputs[i], out, stream);
             continue;
         }
-        copies.jobs[jobs++] = (copy_job){out, slot.device + outputs[i].offset, outputs[i].bytes};
+        copies.jobs[jobs++] = (copy_job){out, staged.device + outputs[i].offset, outputs[i].bytes};
         if (jobs == COPY_JOBS) {
             result = launch_copies(code, &copies, jobs, stream);
             jobs = 0;

@@ -10,14 +10,15 @@ typedef struct kernels {
     cuda_function copy;
 } kernels;
 
-/* A slot's bytes, in both of their places. */
-typedef struct uploaded_slot {
+/* The staged bytes, in both of their places. */
+typedef struct uploaded_staging {
     const uint8_t *host;
     cuda_address device;
-} uploaded_slot;
+} uploaded_staging;
 
 /* One launch for each stacked output and one for the rest, in the current context. */
-cuda_result launch_outputs(const kernels *code, uploaded_slot slot, const staged_output *outputs,
-                           uint32_t count, void *const *destinations, cuda_stream stream);
+cuda_result launch_outputs(const kernels *code, uploaded_staging staged,
+                           const staged_output *outputs, uint32_t count, void *const *destinations,
+                           cuda_stream stream);
 
 #endif

@@ -38,12 +38,12 @@ int pinned_probe(cuda_result *refusal, pxr_error *error)
     return status;
 }
 
-int pinned_create(pinning how, size_t capacity, pinned *out, pxr_error *error)
+int pinned_create(pinning pins, size_t capacity, pinned *out, pxr_error *error)
 {
     pinned memory = {.capacity = capacity ? capacity : 1};
     cuda_result result = 0;
     int status = 0;
-    if (how == PIN_BY_DRIVER)
+    if (pins == PIN_BY_DRIVER)
         result = pin_by_driver(&memory);
     else
         status = pin_our_pages(&memory, &result, error);
@@ -54,11 +54,11 @@ int pinned_create(pinning how, size_t capacity, pinned *out, pxr_error *error)
     return status;
 }
 
-bool pinned_free(pinning how, pinned memory)
+bool pinned_free(pinning pins, pinned memory)
 {
     if (!memory.pages)
         return false;
-    if (how == PIN_BY_DRIVER)
+    if (pins == PIN_BY_DRIVER)
         return driver.free_pinned(memory.pages) == 0;
     /* Pages that stay pinned must stay mapped, or the driver would refuse their address later. */
     if (driver.unpin(memory.pages))

@@ -18,9 +18,9 @@ typedef struct pinned {
 int pinned_probe(cuda_result *refusal, pxr_error *error);
 
 /* Zeroed, and at least `capacity`. */
-int pinned_create(pinning how, size_t capacity, pinned *out, pxr_error *error);
+int pinned_create(pinning pins, size_t capacity, pinned *out, pxr_error *error);
 
 /* False if there was nothing to free, or the driver would not let go of it. */
-bool pinned_free(pinning how, pinned memory);
+bool pinned_free(pinning pins, pinned memory);
 
 #endif

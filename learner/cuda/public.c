@@ -47,6 +47,13 @@ int pxr_probe_device(int32_t device, pxr_device_info *info, pxr_error *error)
     return status ? -ENODEV : 0;
 }
 
+/* Make the device's context current, until driver_leave(). */
+static int enter(int32_t device, const gpu **found, pxr_error *error)
+{
+    int status = gpu_get(device, false, found, error);
+    return status ? status : driver_enter((*found)->context, error);
+}
+
 int pxr_device_alloc(int32_t device, size_t bytes, void **buffer, pxr_error *error)
 {
     if (!buffer)
@@ -60,17 +67,30 @@ int pxr_device_alloc(int32_t device, size_t bytes, void **buffer, pxr_error *err
         return 0;
     }
     const gpu *found = NULL;
-    int status = gpu_get(device, false, &found, error);
-    return status ? status : gpu_allocate(found, bytes, buffer, error);
+    int status = enter(device, &found, error);
+    if (status)
+        return status;
+    cuda_address address = 0;
+    /* The driver refuses an empty allocation. */
+    status =
+        driver_check(driver.allocate(&address, bytes ? bytes : 1), "allocate GPU memory", error);
+    driver_leave();
+    if (!status)
+        *buffer = (void *)(uintptr_t)address;
+    return status;
 }
 
 void pxr_device_free(int32_t device, void *buffer)
 {
     const gpu *found = NULL;
-    if (device == PXR_HOST)
+    if (device == PXR_HOST) {
         free(buffer);
-    else if (buffer && gpu_get(device, false, &found, NULL) == 0)
-        gpu_free(found, buffer);
+    } else if (buffer && enter(device, &found, NULL) == 0) {
+        /* Freeing is not promised to wait for work that still writes there. */
+        gpu_await_expansions(found);
+        driver.deallocate((uintptr_t)buffer);
+        driver_leave();
+    }
 }
 
 int pxr_device_read(int32_t device, void *host, const void *buffer, size_t bytes, void *stream,
@@ -84,6 +104,12 @@ int pxr_device_read(int32_t device, void *host, const void *buffer, size_t bytes
         return 0;
     }
     const gpu *found = NULL;
-    int status = gpu_get(device, false, &found, error);
-    return status ? status : gpu_read(found, host, buffer, bytes, stream, error);
+    int status = enter(device, &found, error);
+    if (status)
+        return status;
+    status = driver_refuse_capture(stream, error);
+    if (!status)
+        status = driver_read(host, (uintptr_t)buffer, bytes, stream, error);
+    driver_leave();
+    return status;
 }

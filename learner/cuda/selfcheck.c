@@ -1,5 +1,5 @@
 /* A small batch that takes each of the kernels' paths, through the back end as any other would. */
-#include "learner/cuda/device.h"
+#include "learner/cuda/selfcheck.h"
 
 #include "learner/shape.h"
 #include "lib/codec/delta.h"
@@ -12,7 +12,7 @@
 #define STACK 2
 #define OBSERVATIONS 3 /* the last is padding */
 #define READY_BYTES 1001
-#define SLOT_BYTES 8192
+#define STAGED_BYTES 8192
 #define OUTPUT_ROOM ((size_t)OBSERVATIONS * STACK * FRAME_BYTES * 4 + 16)
 
 static const struct {
@@ -33,28 +33,28 @@ static const struct {
 #define CASES (sizeof cases / sizeof *cases)
 #define ALL_BYTES (CASES * OUTPUT_ROOM)
 
-static void fill_slot(uint8_t *slot, staged_output *outputs)
+static void fill_staging(uint8_t *staged, staged_output *outputs)
 {
     enum { PAIRS = 16, KEY = 48, DELTA = 1408, RANKS = 2816, READY = 2880, FRAMES = 3904 };
     static const float pairs[] = {0.485F, 0.229F, 0.456F, 0.224F, -0.406F, 3.0F};
     uint8_t frame[FRAME_BYTES];
     for (size_t i = 0; i < FRAME_BYTES; i++) {
-        slot[KEY + i] = (uint8_t)(i * 7 + i / 256);
-        frame[i] = (uint8_t)(slot[KEY + i] + (i / 8 % 5 < 2 ? 101 : 0));
+        staged[KEY + i] = (uint8_t)(i * 7 + i / 256);
+        frame[i] = (uint8_t)(staged[KEY + i] + (i / 8 % 5 < 2 ? 101 : 0));
     }
-    delta_encode(&simd_portable, slot + DELTA, frame, slot + KEY, FRAME_BYTES);
-    delta_ranks((uint32_t *)(slot + RANKS), slot + DELTA, FRAME_BYTES);
-    memcpy(slot + PAIRS, pairs, sizeof pairs);
-    memcpy(slot + READY, frame, READY_BYTES);
+    delta_encode(&simd_portable, staged + DELTA, frame, staged + KEY, FRAME_BYTES);
+    delta_ranks((uint32_t *)(staged + RANKS), staged + DELTA, FRAME_BYTES);
+    memcpy(staged + PAIRS, pairs, sizeof pairs);
+    memcpy(staged + READY, frame, READY_BYTES);
 
-    frame_descriptor *frames = (frame_descriptor *)(slot + FRAMES);
+    frame_descriptor *frames = (frame_descriptor *)(staged + FRAMES);
     for (size_t i = 0; i < CASES; i++) {
         const expand_shape *shape = &cases[i].shape;
         outputs[i] = (staged_output){.offset = READY, .bytes = READY_BYTES};
         if (!shape->stack)
             continue;
         outputs[i] = (staged_output){
-            .offset = (uint64_t)((uint8_t *)frames - slot),
+            .offset = (uint64_t)((uint8_t *)frames - staged),
             .bytes = OBSERVATIONS * shape_elements(shape) * shape_output_size(shape),
             .count = OBSERVATIONS,
             .norm_offset = PAIRS,
@@ -76,20 +76,20 @@ static size_t position(size_t output)
 }
 
 /* Expand the batch into `buffer`. If that step alone fails, `*refused` is set. */
-static int expand_with(backend *end, staging *slot, staged_output *outputs, uint8_t *buffer,
+static int expand_with(backend *end, staging *staged, staged_output *outputs, uint8_t *buffer,
                        cuda_stream stream, bool *refused, pxr_error *error)
 {
-    int status = end->ops->reserve(end, slot, SLOT_BYTES, 0, error);
+    int status = end->ops->reserve(end, staged, STAGED_BYTES, 0, error);
     if (status)
         return status;
-    fill_slot(slot->host, outputs);
-    status = end->ops->upload(end, slot, SLOT_BYTES, error);
+    fill_staging(staged->host, outputs);
+    status = end->ops->upload(end, staged, STAGED_BYTES, error);
     if (status)
         return status;
     void *destinations[CASES];
     for (size_t i = 0; i < CASES; i++)
         destinations[i] = buffer + position(i);
-    status = end->ops->expand(end, slot, outputs, CASES, destinations, stream, error);
+    status = end->ops->expand(end, staged, outputs, CASES, destinations, stream, error);
     *refused = status && status != -ENOMEM;
     return status;
 }
@@ -97,13 +97,13 @@ static int expand_with(backend *end, staging *slot, staged_output *outputs, uint
 static int expand_on_host(workers *pool, staged_output *outputs, uint8_t *result, pxr_error *error)
 {
     backend *end = NULL;
-    staging slot = {0};
+    staging staged = {0};
     bool refused;
     int status = host_backend_open(pool, &end, error);
     if (status)
         return status;
-    status = expand_with(end, &slot, outputs, result, NULL, &refused, error);
-    end->ops->release(end, &slot);
+    status = expand_with(end, &staged, outputs, result, NULL, &refused, error);
+    end->ops->release(end, &staged);
     end->ops->close(end);
     return status;
 }
@@ -124,15 +124,15 @@ static int expand_on_gpu(const gpu *device, workers *pool, uint8_t *result, bool
     if (!status)
         status = gpu_backend_open(device, pool, &end, error);
     if (!status) {
-        staging slot = {0};
+        staging staged = {0};
         staged_output outputs[CASES];
         uint8_t *buffer = (uint8_t *)(uintptr_t)address;
-        status = expand_with(end, &slot, outputs, buffer, stream, refused, error);
+        status = expand_with(end, &staged, outputs, buffer, stream, refused, error);
         if (!status)
-            status = gpu_read(device, result, buffer, ALL_BYTES, stream, error);
+            status = driver_read(result, address, ALL_BYTES, stream, error);
         if (status)
             driver.stream_wait(stream);
-        end->ops->release(end, &slot);
+        end->ops->release(end, &staged);
         end->ops->close(end);
     }
     if (allocated)

@@ -4,6 +4,7 @@
 #include "learner/host/expand.h"
 #include "learner/host/pages.h"
 #include "lib/error.h"
+#include "lib/util.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,50 +17,50 @@ typedef struct host_backend {
     atomic_size_t staging_bytes;
 } host_backend;
 
-static int host_acquire(backend *base, staging *slot, pxr_error *error)
+static int host_acquire(backend *base, staging *staged, pxr_error *error)
 {
-    (void)base, (void)slot, (void)error;
+    (void)base, (void)staged, (void)error;
     return 0;
 }
 
-static void host_release(backend *base, staging *slot)
+static void host_release(backend *base, staging *staged)
 {
     host_backend *self = (host_backend *)base;
     if (self->owner == getpid())
-        pages_unmap(slot->host, slot->capacity);
-    self->staging_bytes -= pages_bytes(slot->capacity);
-    *slot = (staging){0};
+        pages_unmap(staged->host, staged->capacity);
+    self->staging_bytes -= pages_bytes(staged->capacity);
+    *staged = (staging){0};
 }
 
-static int host_reserve(backend *base, staging *slot, size_t capacity, size_t keep,
+static int host_reserve(backend *base, staging *staged, size_t capacity, size_t keep,
                         pxr_error *error)
 {
-    if (slot->host && capacity <= slot->capacity)
+    if (staged->host && capacity <= staged->capacity)
         return 0;
     staging grown = {.capacity = capacity};
     int status = pages_map(&grown.capacity, &grown.host, error);
     if (status)
         return status;
-    if (slot->host)
-        memcpy(grown.host, slot->host, keep < slot->capacity ? keep : slot->capacity);
-    host_release(base, slot);
+    if (staged->host)
+        memcpy(grown.host, staged->host, min_u64(keep, staged->capacity));
+    host_release(base, staged);
     ((host_backend *)base)->staging_bytes += pages_bytes(grown.capacity);
-    *slot = grown;
+    *staged = grown;
     return 0;
 }
 
-static int host_upload(backend *base, staging *slot, size_t bytes, pxr_error *error)
+static int host_upload(backend *base, staging *staged, size_t bytes, pxr_error *error)
 {
-    (void)base, (void)slot, (void)bytes, (void)error;
+    (void)base, (void)staged, (void)bytes, (void)error;
     return 0;
 }
 
-static int host_expand(backend *base, staging *slot, const staged_output *outputs, uint32_t count,
+static int host_expand(backend *base, staging *staged, const staged_output *outputs, uint32_t count,
                        void *const *destinations, void *stream, pxr_error *error)
 {
     (void)stream;
     host_backend *self = (host_backend *)base;
-    return expander_run(&self->expander, slot->host, outputs, count, destinations, error);
+    return expander_run(&self->expander, staged->host, outputs, count, destinations, error);
 }
 
 static void host_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)

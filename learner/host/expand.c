@@ -31,7 +31,7 @@ typedef struct plan {
 } plan;
 
 typedef struct group {
-    const uint8_t *slot;
+    const uint8_t *staged;
     const simd_ops *simd;
     bool bypass_cache;
     size_t count; /* observations in each output */
@@ -79,8 +79,8 @@ static void decode_frames(const group *g, const plan *p, const frame_descriptor 
 {
     size_t bytes = p->shape.frame_elements * p->source_size;
     for (size_t i = 0; i < p->shape.stack; i++, out += bytes) {
-        const uint8_t *key = g->slot + 8 * (size_t)frames[i].key;
-        const uint8_t *delta = frames[i].delta ? g->slot + 8 * (size_t)frames[i].delta : NULL;
+        const uint8_t *key = g->staged + 8 * (size_t)frames[i].key;
+        const uint8_t *delta = frames[i].delta ? g->staged + 8 * (size_t)frames[i].delta : NULL;
         delta_decode(patch, out, key, delta, bytes);
     }
 }
@@ -222,29 +222,29 @@ static int run_group(expander *self, group *g, pxr_error *error)
     return 0;
 }
 
-static plan make_plan(const uint8_t *slot, const staged_output *output, void *destination)
+static plan make_plan(const uint8_t *staged, const staged_output *output, void *destination)
 {
     expand_shape shape = shape_simplified(output->shape);
     return (plan){.shape = shape,
-                  .frames = (const frame_descriptor *)(slot + output->offset),
+                  .frames = (const frame_descriptor *)(staged + output->offset),
                   .out = destination,
-                  .pairs = shape.norm_count ? slot + output->norm_offset : NULL,
+                  .pairs = shape.norm_count ? staged + output->norm_offset : NULL,
                   .source_size = pxr_dtype_size(shape.source_dtype),
                   .output_size = shape_output_size(&shape),
                   .planes = shape.channels_first ? (size_t)shape.lead * shape.channels : shape.lead,
                   .period = shape.channels_first ? 1 : shape.channels};
 }
 
-int expander_run(expander *self, const uint8_t *slot, const staged_output *outputs, uint32_t count,
-                 void *const *destinations, pxr_error *error)
+int expander_run(expander *self, const uint8_t *staged, const staged_output *outputs,
+                 uint32_t count, void *const *destinations, pxr_error *error)
 {
-    group g = {.slot = slot, .simd = self->simd};
+    group g = {.staged = staged, .simd = self->simd};
     for (uint32_t i = 0; i < count; i++) {
         const staged_output *output = &outputs[i];
         if (!destinations[i] || !output->bytes)
             continue;
         if (!output->shape.stack) {
-            memcpy(destinations[i], slot + output->offset, output->bytes);
+            memcpy(destinations[i], staged + output->offset, output->bytes);
             continue;
         }
         if (g.size == GROUP_OUTPUTS || output->count != g.count) {
@@ -253,7 +253,7 @@ int expander_run(expander *self, const uint8_t *slot, const staged_output *outpu
                 return status;
         }
         g.count = output->count;
-        g.plans[g.size++] = make_plan(slot, output, destinations[i]);
+        g.plans[g.size++] = make_plan(staged, output, destinations[i]);
     }
     return run_group(self, &g, error);
 }

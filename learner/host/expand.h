@@ -20,8 +20,8 @@ typedef struct expander {
 void expander_init(expander *self, workers *pool);
 void expander_destroy(expander *self);
 
-/* As backend_ops.expand, from the slot's bytes into host memory. */
-int expander_run(expander *self, const uint8_t *slot, const staged_output *outputs, uint32_t count,
-                 void *const *destinations, pxr_error *error);
+/* As backend_ops.expand, from the staged bytes into host memory. */
+int expander_run(expander *self, const uint8_t *staged, const staged_output *outputs,
+                 uint32_t count, void *const *destinations, pxr_error *error);
 
 #endif

@@ -57,7 +57,7 @@ static int read_batches(int32_t device, int count, bool *fell_back, pxr_error *e
     if (status)
         return status;
     *fell_back = end->fallback;
-    staging slot = {0};
+    staging staged = {0};
     test_batch batch;
     batch_init(&batch, 1, end);
     batch_add_observations(&batch, (expand_shape){2, 64, 64, 2, 8, 8, 1, 0, PXR_UINT8, 0, 0, 0}, 2,
@@ -66,14 +66,14 @@ static int read_batches(int32_t device, int count, bool *fell_back, pxr_error *e
         batch_add_ready(&batch, 2000);
     status = batch_allocate(&batch, device, false, error);
     for (int i = 0; i < count && !status; i++) {
-        status = batch_stage(&batch, end, &slot, error);
+        status = batch_stage(&batch, end, &staged, error);
         if (!status)
-            status = batch_expand(&batch, end, &slot, NULL, error);
+            status = batch_expand(&batch, end, &staged, NULL, error);
     }
     if (!status)
         status = batch_check(&batch, NULL, error);
     assert_true(status <= 0);
-    end->ops->release(end, &slot);
+    end->ops->release(end, &staged);
     end->ops->close(end);
     batch_free(&batch);
     return status;
@@ -397,15 +397,15 @@ static void the_standin_rejects_what_a_gpu_would_punish(void)
 static void the_standin_catches_a_kernel_that_writes_out_of_bounds(void)
 {
     backend *end;
-    staging slot = {0};
+    staging staged = {0};
     void *buffer;
     pxr_error fault;
     assert_ok(cuda_backend_open(0, pool, &end, &error));
     assert_ok(pxr_device_alloc(0, 99, &buffer, &error));
-    assert_ok(end->ops->reserve(end, &slot, 100, 0, &error));
+    assert_ok(end->ops->reserve(end, &staged, 100, 0, &error));
     assert_ok(
-        end->ops->expand(end, &slot, &(staged_output){.bytes = 100}, 1, &buffer, NULL, &error));
-    assert_int_equal(end->ops->acquire(end, &slot, &fault), -EIO);
+        end->ops->expand(end, &staged, &(staged_output){.bytes = 100}, 1, &buffer, NULL, &error));
+    assert_int_equal(end->ops->acquire(end, &staged, &fault), -EIO);
     assert_non_null(strstr(fault.message, "CUDA_ERROR_ILLEGAL_ADDRESS"));
     assert_int_equal(standin_take_breaches(), 1);
 }

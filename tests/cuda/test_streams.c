@@ -14,7 +14,7 @@
 static const gpu *device;
 static workers *pool;
 static backend *end;
-static staging slots[2];
+static staging stagings[2];
 static cuda_stream streams[2];
 static test_batch batches[BATCHES];
 
@@ -55,7 +55,7 @@ static int set_up(void **state)
     }
     /* Growing waits for the whole GPU, which would end a stall. */
     for (size_t i = 0; i < 2; i++)
-        assert_ok(end->ops->reserve(end, &slots[i], 1 << 16, 0, &error));
+        assert_ok(end->ops->reserve(end, &stagings[i], 1 << 16, 0, &error));
     return 0;
 }
 
@@ -66,7 +66,7 @@ static int tear_down(void **state)
         batch_free(&batches[i]);
     assert_ok(driver_enter(device->context, &error));
     for (size_t i = 0; i < 2; i++) {
-        end->ops->release(end, &slots[i]);
+        end->ops->release(end, &stagings[i]);
         driver.stream_destroy(streams[i]);
     }
     driver_leave();
@@ -75,55 +75,55 @@ static int tear_down(void **state)
     return 0;
 }
 
-static void send_through_two_slots(size_t count, cuda_stream stream)
+static void send_through_two_stagings(size_t count, cuda_stream stream)
 {
     stall(stream);
     for (size_t i = 0; i < count; i++) {
-        assert_ok(batch_stage(&batches[i], end, &slots[i % 2], &error));
-        assert_ok(batch_expand(&batches[i], end, &slots[i % 2], stream, &error));
+        assert_ok(batch_stage(&batches[i], end, &stagings[i % 2], &error));
+        assert_ok(batch_expand(&batches[i], end, &stagings[i % 2], stream, &error));
     }
     for (size_t i = 0; i < count; i++)
         assert_ok(batch_check(&batches[i], stream, &error));
 }
 
-static void three_batches_through_two_slots_survive_a_stalled_stream(void **state)
+static void three_batches_through_two_stagings_survive_a_stalled_stream(void **state)
 {
     (void)state;
-    send_through_two_slots(3, streams[0]);
+    send_through_two_stagings(3, streams[0]);
 }
 
 static void many_batches_survive_a_stalled_default_stream(void **state)
 {
     (void)state;
-    send_through_two_slots(BATCHES, NULL);
+    send_through_two_stagings(BATCHES, NULL);
 }
 
-static void a_slot_expanded_on_two_streams_waits_for_both(void **state)
+static void a_staging_expanded_on_two_streams_waits_for_both(void **state)
 {
     (void)state;
     test_batch again = batches[0];
     assert_ok(batch_allocate(&again, 0, false, &error));
-    assert_ok(batch_stage(&batches[0], end, &slots[0], &error));
+    assert_ok(batch_stage(&batches[0], end, &stagings[0], &error));
     stall(streams[0]);
-    assert_ok(batch_expand(&batches[0], end, &slots[0], streams[0], &error));
-    assert_ok(batch_expand(&again, end, &slots[0], streams[1], &error));
-    assert_ok(batch_stage(&batches[1], end, &slots[0], &error));
-    assert_ok(batch_expand(&batches[1], end, &slots[0], streams[1], &error));
+    assert_ok(batch_expand(&batches[0], end, &stagings[0], streams[0], &error));
+    assert_ok(batch_expand(&again, end, &stagings[0], streams[1], &error));
+    assert_ok(batch_stage(&batches[1], end, &stagings[0], &error));
+    assert_ok(batch_expand(&batches[1], end, &stagings[0], streams[1], &error));
     assert_ok(batch_check(&batches[1], streams[1], &error));
     assert_ok(batch_check(&again, streams[1], &error));
     assert_ok(batch_check(&batches[0], streams[0], &error));
     pxr_device_free(0, again.buffer);
 }
 
-static void a_batch_outlives_its_slot(void **state)
+static void a_batch_outlives_its_staging(void **state)
 {
     (void)state;
-    assert_ok(batch_stage(&batches[0], end, &slots[0], &error));
-    assert_ok(batch_stage(&batches[1], end, &slots[1], &error));
+    assert_ok(batch_stage(&batches[0], end, &stagings[0], &error));
+    assert_ok(batch_stage(&batches[1], end, &stagings[1], &error));
     stall(streams[0]);
-    assert_ok(batch_expand(&batches[0], end, &slots[0], streams[0], &error));
-    end->ops->release(end, &slots[0]);
-    end->ops->release(end, &slots[1]);
+    assert_ok(batch_expand(&batches[0], end, &stagings[0], streams[0], &error));
+    end->ops->release(end, &stagings[0]);
+    end->ops->release(end, &stagings[1]);
     assert_ok(batch_check(&batches[0], streams[0], &error));
 }
 
@@ -134,7 +134,7 @@ static void *produce(void *status)
 {
     for (size_t i = 0; i < BATCHES; i++) {
         sem_wait(&emptied);
-        *(int *)status |= batch_stage(&batches[i], end, &slots[i % 2], NULL);
+        *(int *)status |= batch_stage(&batches[i], end, &stagings[i % 2], NULL);
         sem_post(&filled);
     }
     return NULL;
@@ -151,7 +151,7 @@ static void one_thread_fills_while_another_expands(void **state)
     stall(streams[0]);
     for (size_t i = 0; i < BATCHES; i++) {
         sem_wait(&filled);
-        assert_ok(batch_expand(&batches[i], end, &slots[i % 2], streams[0], &error));
+        assert_ok(batch_expand(&batches[i], end, &stagings[i % 2], streams[0], &error));
         sem_post(&emptied);
     }
     pthread_join(producer, NULL);
@@ -163,22 +163,22 @@ static void one_thread_fills_while_another_expands(void **state)
 static void a_forked_child_is_told_to_spawn_and_can_still_close(void **state)
 {
     (void)state;
-    assert_ok(batch_stage(&batches[0], end, &slots[0], &error));
+    assert_ok(batch_stage(&batches[0], end, &stagings[0], &error));
     pid_t child = fork();
     if (child == 0) {
         backend *another;
         pxr_error error;
         bool told = cuda_backend_open(0, pool, &another, &error) == -ENODEV &&
                     strstr(error.message, "spawn") &&
-                    batch_expand(&batches[0], end, &slots[0], NULL, &error) == -ENODEV;
-        end->ops->release(end, &slots[0]);
+                    batch_expand(&batches[0], end, &stagings[0], NULL, &error) == -ENODEV;
+        end->ops->release(end, &stagings[0]);
         end->ops->close(end);
         _exit(!told);
     }
     int status = -1;
     waitpid(child, &status, 0);
     assert_int_equal(status, 0);
-    assert_ok(batch_expand(&batches[0], end, &slots[0], NULL, &error));
+    assert_ok(batch_expand(&batches[0], end, &stagings[0], NULL, &error));
     assert_ok(batch_check(&batches[0], NULL, &error));
 }
 
@@ -199,7 +199,7 @@ static void a_buffer_larger_than_the_gpu_is_refused_and_harms_nothing(void **sta
     pxr_error error;
     assert_int_equal(pxr_device_alloc(0, (size_t)1 << 42, &buffer, &error), -ENOMEM);
     assert_non_null(strstr(error.message, "CUDA_ERROR_OUT_OF_MEMORY"));
-    send_through_two_slots(1, streams[0]);
+    send_through_two_stagings(1, streams[0]);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -209,10 +209,10 @@ int main(void)
     if (find_gpu())
         return SKIPPED;
     const struct CMUnitTest tests[] = {
-        TEST(three_batches_through_two_slots_survive_a_stalled_stream),
+        TEST(three_batches_through_two_stagings_survive_a_stalled_stream),
         TEST(many_batches_survive_a_stalled_default_stream),
-        TEST(a_slot_expanded_on_two_streams_waits_for_both),
-        TEST(a_batch_outlives_its_slot),
+        TEST(a_staging_expanded_on_two_streams_waits_for_both),
+        TEST(a_batch_outlives_its_staging),
         TEST(one_thread_fills_while_another_expands),
         TEST(a_forked_child_is_told_to_spawn_and_can_still_close),
         TEST(a_gpu_that_does_not_exist_is_refused_by_number),

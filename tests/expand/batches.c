@@ -37,11 +37,11 @@ static void *zeroed(size_t bytes)
 
 static size_t append(test_batch *batch, const void *data, size_t bytes, size_t alignment)
 {
-    size_t at = (batch->slot_bytes + alignment - 1) / alignment * alignment;
-    batch->slot = resized(batch->slot, at + bytes);
-    memset(batch->slot + batch->slot_bytes, 0xEE, at - batch->slot_bytes);
-    memcpy(batch->slot + at, data, bytes);
-    batch->slot_bytes = at + bytes;
+    size_t at = (batch->staging_bytes + alignment - 1) / alignment * alignment;
+    batch->staged = resized(batch->staged, at + bytes);
+    memset(batch->staged + batch->staging_bytes, 0xEE, at - batch->staging_bytes);
+    memcpy(batch->staged + at, data, bytes);
+    batch->staging_bytes = at + bytes;
     return at;
 }
 
@@ -319,19 +319,19 @@ static int fill_guards(const test_batch *batch, pxr_error *error)
         status = batch->device == PXR_HOST ? host_backend_open(pool, &end, error)
                                            : cuda_backend_open(batch->device, pool, &end, error);
     if (!status) {
-        staging slot = {0};
-        test_batch guards = {.slot =
+        staging staged = {0};
+        test_batch guards = {.staged =
                                  memset(zeroed(batch->buffer_bytes), GUARD, batch->buffer_bytes),
-                             .slot_bytes = batch->buffer_bytes,
+                             .staging_bytes = batch->buffer_bytes,
                              .count = 1,
                              .outputs = {{.bytes = batch->buffer_bytes}},
                              .destinations = {batch->buffer}};
-        status = batch_stage(&guards, end, &slot, error);
+        status = batch_stage(&guards, end, &staged, error);
         if (!status)
-            status = batch_expand(&guards, end, &slot, NULL, error);
-        end->ops->release(end, &slot);
+            status = batch_expand(&guards, end, &staged, NULL, error);
+        end->ops->release(end, &staged);
         end->ops->close(end);
-        free(guards.slot);
+        free(guards.staged);
     }
     workers_free(pool);
     return status;
@@ -359,26 +359,26 @@ int batch_allocate(test_batch *batch, int32_t device, bool scatter, pxr_error *e
     return fill_guards(batch, error);
 }
 
-int batch_stage(const test_batch *batch, backend *end, staging *slot, pxr_error *error)
+int batch_stage(const test_batch *batch, backend *end, staging *staged, pxr_error *error)
 {
-    size_t half = batch->slot_bytes / 2;
-    int status = end->ops->acquire(end, slot, error);
+    size_t half = batch->staging_bytes / 2;
+    int status = end->ops->acquire(end, staged, error);
     if (!status)
-        status = end->ops->reserve(end, slot, half, 0, error);
+        status = end->ops->reserve(end, staged, half, 0, error);
     if (status)
         return status;
-    memcpy(slot->host, batch->slot, half);
-    status = end->ops->reserve(end, slot, batch->slot_bytes, half, error);
+    memcpy(staged->host, batch->staged, half);
+    status = end->ops->reserve(end, staged, batch->staging_bytes, half, error);
     if (status)
         return status;
-    memcpy(slot->host + half, batch->slot + half, batch->slot_bytes - half);
-    return end->ops->upload(end, slot, batch->slot_bytes, error);
+    memcpy(staged->host + half, batch->staged + half, batch->staging_bytes - half);
+    return end->ops->upload(end, staged, batch->staging_bytes, error);
 }
 
-int batch_expand(const test_batch *batch, backend *end, staging *slot, void *stream,
+int batch_expand(const test_batch *batch, backend *end, staging *staged, void *stream,
                  pxr_error *error)
 {
-    return end->ops->expand(end, slot, batch->outputs, batch->count, batch->destinations, stream,
+    return end->ops->expand(end, staged, batch->outputs, batch->count, batch->destinations, stream,
                             error);
 }
 
@@ -427,5 +427,5 @@ void batch_free(test_batch *batch)
     pxr_device_free(batch->device, batch->buffer);
     for (size_t i = 0; i < batch->count; i++)
         free(batch->expected[i]);
-    free(batch->slot);
+    free(batch->staged);
 }

@@ -8,8 +8,8 @@
 
 typedef struct test_batch {
     uint64_t random;
-    uint8_t *slot;
-    size_t slot_bytes;
+    uint8_t *staged;
+    size_t staging_bytes;
     uint32_t count;
     bool with_ranks;
     staged_output outputs[BATCH_OUTPUTS];
@@ -34,8 +34,8 @@ void batch_add_random(test_batch *batch);
 int batch_allocate(test_batch *batch, int32_t device, bool scatter, pxr_error *error);
 
 /* Acquire, reserve in two steps, fill and upload. */
-int batch_stage(const test_batch *batch, backend *end, staging *slot, pxr_error *error);
-int batch_expand(const test_batch *batch, backend *end, staging *slot, void *stream,
+int batch_stage(const test_batch *batch, backend *end, staging *staged, pxr_error *error);
+int batch_expand(const test_batch *batch, backend *end, staging *staged, void *stream,
                  pxr_error *error);
 
 /* 0 if the outputs are right and nothing else was written, 1 after printing how not, or < 0. */

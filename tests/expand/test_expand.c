@@ -10,7 +10,7 @@
 static int32_t device = PXR_HOST;
 static workers *pool;
 static backend *end;
-static staging slot;
+static staging staged;
 
 static int open_backend(void **state)
 {
@@ -24,7 +24,7 @@ static int open_backend(void **state)
 static int close_backend(void **state)
 {
     (void)state;
-    end->ops->release(end, &slot);
+    end->ops->release(end, &staged);
     end->ops->close(end);
     workers_free(pool);
     return 0;
@@ -33,8 +33,8 @@ static int close_backend(void **state)
 static void run(test_batch *batch, bool scatter)
 {
     assert_ok(batch_allocate(batch, device, scatter, &error));
-    assert_ok(batch_stage(batch, end, &slot, &error));
-    assert_ok(batch_expand(batch, end, &slot, NULL, &error));
+    assert_ok(batch_stage(batch, end, &staged, &error));
+    assert_ok(batch_expand(batch, end, &staged, NULL, &error));
     assert_ok(batch_check(batch, NULL, &error));
     batch_free(batch);
 }
@@ -76,8 +76,8 @@ static void stores_past_the_cache_match_the_reference(void **state)
         batch_init(&batch, ~seed, end);
         batch_add_random(&batch);
         assert_ok(batch_allocate(&batch, PXR_HOST, true, &error));
-        assert_ok(batch_stage(&batch, end, &slot, &error));
-        assert_ok(expander_run(&streaming, slot.host, batch.outputs, batch.count,
+        assert_ok(batch_stage(&batch, end, &staged, &error));
+        assert_ok(expander_run(&streaming, staged.host, batch.outputs, batch.count,
                                batch.destinations, &error));
         assert_ok(batch_check(&batch, NULL, &error));
         batch_free(&batch);
@@ -184,25 +184,25 @@ static void memory_is_counted_and_stops_growing(void **state)
     }
     assert_int_equal(host[1], host[0]);
     assert_int_equal(on_device[1], on_device[0]);
-    assert_int_equal(on_device[0] >= slot.capacity, end->wants_ranks);
-    size_t capacity = slot.capacity;
-    end->ops->release(end, &slot);
+    assert_int_equal(on_device[0] >= staged.capacity, end->wants_ranks);
+    size_t capacity = staged.capacity;
+    end->ops->release(end, &staged);
     end->ops->usage(end, &host[2], &on_device[2]);
     assert_true(host[2] + capacity <= host[1]);
     assert_int_equal(on_device[2], 0);
 }
 
-static void a_refused_reserve_leaves_the_slot_as_it_was(void **state)
+static void a_refused_reserve_leaves_the_staging_as_it_was(void **state)
 {
     (void)state;
-    assert_ok(end->ops->reserve(end, &slot, 100, 0, &error));
-    staging before = slot;
-    slot.host[99] = 42;
+    assert_ok(end->ops->reserve(end, &staged, 100, 0, &error));
+    staging before = staged;
+    staged.host[99] = 42;
     pxr_error error;
-    assert_int_equal(end->ops->reserve(end, &slot, SIZE_MAX, 100, &error), -ENOMEM);
+    assert_int_equal(end->ops->reserve(end, &staged, SIZE_MAX, 100, &error), -ENOMEM);
     assert_non_null(strstr(error.message, "batch_size"));
-    assert_memory_equal(&slot, &before, sizeof slot);
-    assert_int_equal(slot.host[99], 42);
+    assert_memory_equal(&staged, &before, sizeof staged);
+    assert_int_equal(staged.host[99], 42);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_backend, close_backend)
@@ -224,7 +224,7 @@ int main(int argc, char **argv)
         TEST(large_ready_bytes_arrive_whole),
         TEST(atari_stacks_are_shared_among_threads),
         TEST(memory_is_counted_and_stops_growing),
-        TEST(a_refused_reserve_leaves_the_slot_as_it_was),
+        TEST(a_refused_reserve_leaves_the_staging_as_it_was),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

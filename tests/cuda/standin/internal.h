@@ -18,7 +18,7 @@ struct CUctx_st {
 
 enum work_kind { WORK_FOLLOW, WORK_UPLOAD, WORK_DOWNLOAD, WORK_EXPAND, WORK_COPY };
 
-/* The moment when a stream has finished this many pieces of work. */
+/* The moment when a stream has finished this many operations. */
 typedef struct mark {
     CUstream stream;
     uint64_t count;

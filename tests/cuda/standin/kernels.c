@@ -25,7 +25,7 @@ static uint64_t flipped_bits;
 
 static uint8_t *checked(uint64_t address, size_t bytes)
 {
-    static uint8_t nowhere[PIECE_BYTES];
+    static uint8_t nowhere[VECTOR_BYTES];
     uint8_t *memory = address % bytes ? NULL : device_memory(running, address, bytes);
     if (!memory && !running->fault)
         running->fault = breach(CUDA_ERROR_ILLEGAL_ADDRESS,
@@ -54,7 +54,7 @@ static void device_store8(uint64_t address, uint8_t byte)
 
 static void device_store128(uint64_t address, uint64_t low, uint64_t high)
 {
-    memcpy(checked(address, PIECE_BYTES), (uint64_t[]){low ^ flipped_bits, high}, PIECE_BYTES);
+    memcpy(checked(address, VECTOR_BYTES), (uint64_t[]){low ^ flipped_bits, high}, VECTOR_BYTES);
 }
 
 static uint32_t count_ones(uint32_t bits)

@@ -45,7 +45,7 @@ static range *find(range *list, uint64_t begin, size_t bytes)
     return list;
 }
 
-/* A kernel goes back and forth between its slot and its output. */
+/* A kernel goes back and forth between its staging and its output. */
 static range *recent[2];
 
 uint8_t *device_memory(CUcontext context, CUdeviceptr address, size_t bytes)

@@ -101,7 +101,7 @@ static bool uses(const work *item, uint64_t begin, size_t bytes)
 {
     const expand_arguments *expand = &item->arguments.expand;
     if (item->kind == WORK_EXPAND)
-        return expand->slot - begin < bytes || expand->aligned_out - begin < bytes;
+        return expand->staged - begin < bytes || expand->aligned_out - begin < bytes;
     for (unsigned row = 0; item->kind == WORK_COPY && row < item->rows; row++) {
         const copy_job *job = &item->arguments.copy.jobs[row];
         if (job->from - begin < bytes || job->to - begin < bytes)

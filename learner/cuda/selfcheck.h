@@ -1,0 +1,12 @@
+#ifndef PXR_LEARNER_CUDA_SELFCHECK_H
+#define PXR_LEARNER_CUDA_SELFCHECK_H
+
+#include "learner/cuda/backend.h"
+
+/*
+ * Expand a small known batch on `device`, whose context must be current, and on the CPU.
+ * `*fault` is NULL if the two agree.
+ */
+int gpu_self_check(const gpu *device, const char **fault, pxr_error *error);
+
+#endif
