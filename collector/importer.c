@@ -179,6 +179,8 @@ static int read_header(pxr_importer *self, const void *packet, size_t bytes, pac
     if (bytes < sizeof *header)
         return fail_packet(error, "it is cut short");
     memcpy(header, packet, sizeof *header);
+    if (header->magic << 8 == PACKET_MAGIC << 8 && header->magic > PACKET_MAGIC)
+        return fail_newer(error, "a packet", "version", header->magic >> 56);
     if (header->magic != PACKET_MAGIC || header->checksum != packet_checksum(packet, bytes) ||
         header->open_streams > (bytes - sizeof *header) / sizeof(uint64_t) ||
         header->block_bytes > MAX_MIRROR_BYTES || header->block_bytes < self->layout->bytes)

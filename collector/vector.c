@@ -34,7 +34,8 @@ int pxr_vector_writer_open(pxr_ring *ring, uint32_t count, uint32_t autoreset,
     *self = (pxr_vector_writer){.count = count, .autoreset = autoreset};
     int status = ring_check_writer_room(ring, count, error);
     for (uint32_t env = 0; !status && env < count; env++)
-        status = pxr_writer_open(ring, &self->lanes[env].writer, error);
+        status = writer_open(ring, env ? self->lanes[env - 1].writer : NULL,
+                             &self->lanes[env].writer, error);
     if (status)
         pxr_vector_writer_close(self);
     else

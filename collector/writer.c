@@ -8,14 +8,17 @@ static void writer_free(pxr_writer *self)
 {
     for (uint32_t i = 0; self->tracks && i < self->field_count; i++)
         track_free(&self->tracks[i]);
-    track_tools_free(&self->tools);
+    if (self->owns_tools) {
+        track_tools_free(self->tools);
+        free(self->tools);
+    }
     free(self->tracks);
     free(self->last_row);
     free(self->replied);
     free(self);
 }
 
-static bool allocate_buffers(pxr_writer *self, const pxr_ring *ring)
+static bool allocate_buffers(pxr_writer *self, const pxr_ring *ring, const pxr_writer *sibling)
 {
     const pxr_schema *schema = pxr_ring_schema(ring);
     ring_facts facts = ring_get_facts(ring);
@@ -25,20 +28,23 @@ static bool allocate_buffers(pxr_writer *self, const pxr_ring *ring)
     self->tracks = calloc(self->field_count, sizeof *self->tracks);
     self->replied = calloc(self->field_count, sizeof *self->replied);
     self->last_row = calloc(1, facts.row->bytes);
-    bool allocated = self->tracks && self->replied && self->last_row &&
-                     track_tools_init(&self->tools, schema, facts.level);
+    self->tools = sibling ? sibling->tools : calloc(1, sizeof *self->tools);
+    self->owns_tools = self->tools && !sibling;
+    bool allocated = self->tracks && self->replied && self->last_row && self->tools &&
+                     (sibling || track_tools_init(self->tools, schema, facts.level));
     for (uint32_t i = 0; allocated && i < self->field_count; i++)
         allocated = !self->fields[i].frame_bytes || track_init(&self->tracks[i], &self->fields[i]);
     return allocated;
 }
 
-int pxr_writer_open(pxr_ring *ring, pxr_writer **writer, pxr_error *error)
+int writer_open(pxr_ring *ring, const pxr_writer *sibling, pxr_writer **writer, pxr_error *error)
 {
     pxr_writer *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory(error, "a writer");
-    int status = allocate_buffers(self, ring) ? stream_open(&self->out, ring, error)
-                                              : fail_no_memory(error, "a writer");
+    int status = allocate_buffers(self, ring, sibling)
+                     ? stream_open(&self->out, ring, sibling ? &sibling->out : NULL, error)
+                     : fail_no_memory(error, "a writer");
     if (status) {
         writer_free(self);
         return status;
@@ -48,6 +54,11 @@ int pxr_writer_open(pxr_ring *ring, pxr_writer **writer, pxr_error *error)
     ring_retain(ring);
     *writer = self;
     return 0;
+}
+
+int pxr_writer_open(pxr_ring *ring, pxr_writer **writer, pxr_error *error)
+{
+    return writer_open(ring, NULL, writer, error);
 }
 
 void pxr_writer_close(pxr_writer *self)
@@ -127,7 +138,7 @@ static void receive(pxr_writer *self, source observation, bool continues)
     for (uint32_t i = 0; i < self->field_count; i++) {
         if (!self->fields[i].frame_bytes)
             continue;
-        track_receive(&self->tracks[i], &self->tools, value_of(self, observation, i));
+        track_receive(&self->tracks[i], self->tools, value_of(self, observation, i));
         self->tracks[i].shifted = continues && track_matches(&self->tracks[i], 1);
     }
 }
@@ -170,7 +181,7 @@ static uint8_t *fill_row(pxr_writer *self, const source *observation)
                    self->fields[i].bytes);
         } else if (!self->fields[i].frame_bytes) {
             memset(row + offset, 0, self->fields[i].bytes);
-        } else if (track_store(&self->tracks[i], &self->tools, &self->out, observation, &frames)) {
+        } else if (track_store(&self->tracks[i], self->tools, &self->out, observation, &frames)) {
             memcpy(row + offset, &frames, sizeof frames);
         } else {
             drop_row(self);
@@ -199,12 +210,29 @@ static int place_row(pxr_writer *self, source observation, bool continues, uint8
     return 0;
 }
 
+/* A key of its own would cost a short stream more than all its steps. */
+static void inherit_keys(pxr_writer *self)
+{
+    block_view view = {self->out.memory, self->out.block_bytes, self->layout};
+    unpacker keys;
+    bool usable = unpacker_init(&keys, pxr_ring_schema(self->out.ring)) && self->out.rows;
+    for (uint32_t i = 0; usable && i < self->field_count; i++) {
+        frame_ref frames[PXR_MAX_STACK];
+        const field *each = &self->fields[i];
+        if (each->frame_bytes && view_frames(&view, self->out.rows - 1, i, each, frames))
+            track_inherit_key(&self->tracks[i], &keys, &view, frames[each->spec.stack - 1].key);
+    }
+    unpacker_free(&keys);
+}
+
 static int try_reset(pxr_writer *self, source observation, pxr_error *error)
 {
     uint8_t *row;
     int status = stream_check_running(&self->out, error);
     if (status)
         return status;
+    if (stream_inherit_block(&self->out))
+        inherit_keys(self);
     receive(self, observation, false);
     status = place_row(self, observation, false, &row, error);
     if (status)

@@ -15,7 +15,8 @@ typedef enum episode_state {
 struct pxr_writer {
     stream out;
     mailbox asking;
-    track_tools tools;
+    track_tools *tools;
+    bool owns_tools; /* the other writers of a vector borrow those of its first */
     const field *fields;
     uint32_t field_count;
     const row_layout *layout;
@@ -47,6 +48,9 @@ static inline bool writer_in_episode(const pxr_writer *self)
 {
     return self->episode == EPISODE_FRESH || self->episode == EPISODE_RUNNING;
 }
+
+/* `sibling`, unless NULL, is the writer that the same vector opened before this one. */
+int writer_open(pxr_ring *ring, const pxr_writer *sibling, pxr_writer **writer, pxr_error *error);
 
 /* The checks come apart from the writes, so that a vector can check all before it writes any. */
 int writer_check_owner(const pxr_writer *self, pxr_error *error);

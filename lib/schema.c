@@ -223,15 +223,6 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
     return 0;
 }
 
-void schema_settle_codecs(pxr_schema *schema, uint32_t codec)
-{
-    for (size_t i = 0; i < schema->fields.count; i++) {
-        field *each = &schema->fields.items[i];
-        each->spec.codec = field_codec(each, codec);
-        each->spec.has_codec = each->frame_bytes;
-    }
-}
-
 bool schema_has_observation(const pxr_schema *schema)
 {
     for (size_t i = 0; i < schema->fields.count; i++) {

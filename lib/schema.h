@@ -43,9 +43,6 @@ static inline uint32_t field_codec(const field *of, uint32_t ring_codec)
     return of->spec.has_codec ? of->spec.codec : ring_codec;
 }
 
-/* Give this codec to the fields that have none of their own. */
-void schema_settle_codecs(pxr_schema *schema, uint32_t codec);
-
 bool schema_has_observation(const pxr_schema *schema);
 
 /* Fails unless values laid out for `wanted` are right for `actual`. */

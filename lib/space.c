@@ -63,15 +63,15 @@ bool file_allocate(int fd, uint64_t offset, uint64_t bytes)
     return true;
 }
 
-bool file_fill_holes(int fd, uint64_t bytes)
+bool file_fill_holes(int fd, uint64_t begin, uint64_t end)
 {
     /* Hole by hole only where reserving is slow. Elsewhere reserved space may count as holes. */
     bool at_once = file_has_fallocate(fd);
-    for (uint64_t at = 0; at < bytes;) {
+    for (uint64_t at = begin; at < end;) {
         off_t hole = lseek(fd, (off_t)at, SEEK_HOLE);
         off_t data = hole < 0 || at_once ? -1 : lseek(fd, hole, SEEK_DATA);
         uint64_t start = hole < 0 ? at : (uint64_t)hole;
-        at = data > hole ? min_u64((uint64_t)data, bytes) : bytes;
+        at = data > hole ? min_u64((uint64_t)data, end) : end;
         if (!file_allocate(fd, start, minus_or_zero(at, start)))
             return false;
     }

@@ -10,8 +10,8 @@
 /* Changes no byte, so others may be writing there. Only one caller at a time may extend a file. */
 bool file_allocate(int fd, uint64_t offset, uint64_t bytes);
 
-/* The same for whatever the first `bytes` still lack. */
-bool file_fill_holes(int fd, uint64_t bytes);
+/* The same for whatever a range still lacks. */
+bool file_fill_holes(int fd, uint64_t begin, uint64_t end);
 
 /* If not, file_allocate() has to write the range out. The file's first byte must be reserved. */
 bool file_has_fallocate(int fd);

@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <string.h>
 
+#define MAX_WORKERS 4096
+
 #define MAX_SHEET_FRAMES 1024
 
 /* What a flag's value is read as, and so the type of its member of `options`. */
@@ -36,9 +38,8 @@ typedef struct flag {
 #define AT(member) offsetof(options, member)
 
 static const flag flags[] = {
-    {IN(RUN), 'n', "workers", "N", COUNT, AT(collectors), PXR_MAX_STREAMS,
-     "collectors to start (2)"},
-    {IN(BENCH), 'n', "workers", "LIST", LIST, AT(counts), PXR_MAX_STREAMS,
+    {IN(RUN), 'n', "workers", "N", COUNT, AT(collectors), MAX_WORKERS, "collectors to start (2)"},
+    {IN(BENCH), 'n', "workers", "LIST", LIST, AT(counts), MAX_WORKERS,
      "worker counts (1,2,4,8,16,32,64; to 8 with --env)"},
     {IN_SESSIONS, 0, "env", "GYM_ID", TEXT, AT(plan.env), 0,
      "play this Gymnasium environment at random"},

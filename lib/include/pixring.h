@@ -38,7 +38,7 @@ extern "C" {
 #define PXR_MAX_FIELDS 256
 #define PXR_MAX_RANK 8
 #define PXR_MAX_STACK 128
-#define PXR_MAX_STREAMS 4096
+#define PXR_MAX_STREAMS 65536
 #define PXR_MAX_THREADS 64
 #define PXR_MAX_PREFETCH 64
 #define PXR_MAX_WEIGHTS_VERSION UINT32_MAX
@@ -176,7 +176,7 @@ typedef struct pxr_ring_options {
     uint32_t codec;
     int32_t level;       /* zstd's */
     double replay_ratio; /* steps delivered per step written; 0 for no limit */
-    uint32_t streams;    /* writers to size the blocks for: a hint, not a limit */
+    uint32_t streams;    /* writers to size the blocks for; see writers_max in the stats */
     uint32_t keep;       /* outlive the last user */
     const char *name;    /* NULL for a generated one */
     const char *path;    /* a file to back the ring, or NULL */

@@ -16,41 +16,68 @@ stored_field field_store(const field_spec *spec)
     return stored;
 }
 
-size_t schema_stored_bytes(const pxr_schema *schema)
+static size_t options_offset(const region_config *config, size_t index)
 {
-    return schema->fields.count * sizeof(stored_field) + strlen(pxr_schema_metadata(schema));
+    size_t each = has_feature(config, FEATURE_FIELD_OPTIONS) ? sizeof(field_options) : 0;
+    return config->field_count * sizeof(stored_field) + index * each;
 }
 
-void schema_store(const pxr_schema *schema, uint8_t *stored)
+static size_t metadata_offset(const region_config *config)
 {
-    size_t spec_bytes = schema->fields.count * sizeof(stored_field);
+    return options_offset(config, config->field_count);
+}
+
+size_t schema_stored_bytes(const region_config *config, const pxr_schema *schema)
+{
+    return metadata_offset(config) + strlen(pxr_schema_metadata(schema));
+}
+
+void schema_store(const region_config *config, const pxr_schema *schema, uint8_t *stored)
+{
     for (size_t i = 0; i < schema->fields.count; i++) {
-        stored_field each = field_store(&schema->fields.items[i].spec);
-        memcpy(stored + i * sizeof each, &each, sizeof each);
+        const field *each = &schema->fields.items[i];
+        stored_field described = field_store(&each->spec);
+        field_options options = {.codec = field_codec(each, config->codec)};
+        memcpy(stored + i * sizeof described, &described, sizeof described);
+        if (has_feature(config, FEATURE_FIELD_OPTIONS))
+            memcpy(stored + options_offset(config, i), &options, sizeof options);
     }
-    memcpy(stored + spec_bytes, pxr_schema_metadata(schema),
-           schema_stored_bytes(schema) - spec_bytes);
+    memcpy(stored + metadata_offset(config), pxr_schema_metadata(schema),
+           schema_stored_bytes(config, schema) - metadata_offset(config));
 }
 
-int schema_parse(const uint8_t *stored, size_t bytes, uint32_t field_count, pxr_schema **out,
-                 pxr_error *error)
+static int parse_field(const region_config *config, const uint8_t *stored, uint32_t index,
+                       const char *label, pxr_schema *schema, pxr_error *error)
 {
-    size_t spec_bytes = field_count * sizeof(stored_field);
-    if (spec_bytes > bytes)
+    stored_field described;
+    field_options options = {.codec = config->codec};
+    memcpy(&described, stored + index * sizeof described, sizeof described);
+    if (has_feature(config, FEATURE_FIELD_OPTIONS))
+        memcpy(&options, stored + options_offset(config, index), sizeof options);
+    if (!pxr_codec_name(options.codec))
+        return fail_newer(error, label, "codec", options.codec);
+    if (options.later[0] | options.later[1] | options.later[2])
+        return fail_newer(error, label, "an option of field", index);
+    field_spec spec = {SHARED_MEMBERS(described), .codec = options.codec,
+                       .has_codec = described.image || described.stack > 1};
+    memcpy(spec.name, described.name, sizeof spec.name);
+    memcpy(spec.shape, described.shape, sizeof spec.shape);
+    return schema_add_spec(schema, &spec, error);
+}
+
+int schema_parse(const region_config *config, const uint8_t *stored, const char *label,
+                 pxr_schema **out, pxr_error *error)
+{
+    size_t metadata = metadata_offset(config);
+    if (metadata > config->schema_bytes)
         return fail(error, -EINVAL, "the schema is cut short.");
     pxr_schema *schema;
     int status = pxr_schema_create(&schema, error);
-    for (uint32_t i = 0; !status && i < field_count; i++) {
-        stored_field each;
-        memcpy(&each, stored + i * sizeof each, sizeof each);
-        field_spec spec = {SHARED_MEMBERS(each)};
-        memcpy(spec.name, each.name, sizeof spec.name);
-        memcpy(spec.shape, each.shape, sizeof spec.shape);
-        status = schema_add_spec(schema, &spec, error);
-    }
+    for (uint32_t i = 0; !status && i < config->field_count; i++)
+        status = parse_field(config, stored, i, label, schema, error);
     if (!status)
-        status = schema_set_metadata(schema, (const char *)stored + spec_bytes, bytes - spec_bytes,
-                                     error);
+        status = schema_set_metadata(schema, (const char *)stored + metadata,
+                                     config->schema_bytes - metadata, error);
     if (status)
         pxr_schema_free(schema);
     else

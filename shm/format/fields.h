@@ -3,6 +3,7 @@
 #define PXR_SHM_FORMAT_FIELDS_H
 
 #include "lib/schema.h"
+#include "shm/format/versions.h"
 
 typedef struct stored_field {
     char name[256];
@@ -15,12 +16,21 @@ typedef struct stored_field {
     uint64_t shape[8];
 } stored_field;
 
-#define MAX_SCHEMA_BYTES (PXR_MAX_FIELDS * sizeof(stored_field) + PXR_MAX_METADATA)
+/* With FEATURE_FIELD_OPTIONS, one of these for each field follows the last stored_field. */
+typedef struct field_options {
+    uint32_t codec;
+    uint32_t later[3]; /* 0, or else an option of a newer pixring */
+} field_options;
+
+#define MAX_SCHEMA_BYTES                                                                           \
+    (PXR_MAX_FIELDS * (sizeof(stored_field) + sizeof(field_options)) + PXR_MAX_METADATA)
 
 stored_field field_store(const field_spec *spec);
-size_t schema_stored_bytes(const pxr_schema *schema);
-void schema_store(const pxr_schema *schema, uint8_t *stored);
-int schema_parse(const uint8_t *stored, size_t bytes, uint32_t field_count, pxr_schema **out,
-                 pxr_error *error);
+size_t schema_stored_bytes(const region_config *config, const pxr_schema *schema);
+void schema_store(const region_config *config, const pxr_schema *schema, uint8_t *stored);
+
+/* -EINVAL if it is no schema. Each field that is stored as frames gets its codec. */
+int schema_parse(const region_config *config, const uint8_t *stored, const char *label,
+                 pxr_schema **out, pxr_error *error);
 
 #endif

@@ -17,24 +17,6 @@ int fail_damaged(pxr_error *error, const char *label, const char *problem)
                 label, problem);
 }
 
-int header_check_magic(const void *start, const char *magic, const char *what, const char *label,
-                       pxr_error *error)
-{
-    uint32_t version;
-    memcpy(&version, (const char *)start + MAGIC_BYTES, sizeof version);
-    if (memcmp(start, magic, MAGIC_BYTES) != 0 || version == 0)
-        return fail(error, -EBADMSG,
-                    "\"%.300s\" is not a pixring %s. Rings are opened with open, and snapshots "
-                    "with load.",
-                    label, what);
-    if (version > FORMAT_VERSION)
-        return fail(error, -EBADMSG,
-                    "\"%.300s\" has format version %u, newer than the %d that pixring " PXR_VERSION
-                    " reads. Upgrade pixring.",
-                    label, version, FORMAT_VERSION);
-    return 0;
-}
-
 int read_stored(int fd, void *data, size_t bytes, uint64_t offset, const char *label,
                 pxr_error *error)
 {
@@ -55,8 +37,10 @@ static int read_schema(int fd, uint64_t offset, const char *label, const region_
     int status = read_stored(fd, stored, config->schema_bytes, offset, label, error);
     if (!status && header_checksum(config, stored) != config->checksum)
         status = fail_damaged(error, label, "its header fails its checksum");
+    if (!status && !pxr_codec_name(config->codec))
+        status = fail_newer(error, label, "codec", config->codec);
     if (!status)
-        status = schema_parse(stored, config->schema_bytes, config->field_count, schema, error);
+        status = schema_parse(config, stored, label, schema, error);
     free(stored);
     return status == -EINVAL ? fail_damaged(error, label, "its schema is invalid") : status;
 }
@@ -69,8 +53,10 @@ int header_read(int fd, uint64_t offset, uint64_t schema_offset, const char *lab
     /* The magic first, so that a short file of another kind is not called damaged. */
     int status = read_stored(fd, config, sizeof *config, offset, label, error);
     if ((!status || status == -EBADMSG) &&
-        header_check_magic(config, REGION_MAGIC, "ring", label, error))
+        version_check(config, REGION_MAGIC, "ring", label, error))
         return -EBADMSG;
+    if (!status)
+        status = features_check(config, label, error);
     if (!status)
         status = read_schema(fd, schema_offset, label, config, &header->schema, error);
     if (!status && !layout_derive(&header->layout, config, header->schema)) {
@@ -78,8 +64,6 @@ int header_read(int fd, uint64_t offset, uint64_t schema_offset, const char *lab
         header->schema = NULL;
         return fail_damaged(error, label, "its geometry is impossible");
     }
-    if (!status)
-        schema_settle_codecs(header->schema, config->codec);
     return status;
 }
 
@@ -89,7 +73,7 @@ bool header_write(int fd, region_config *config, const pxr_schema *schema, uint6
     uint8_t *stored = calloc(1, config->schema_bytes);
     if (!stored)
         return false;
-    schema_store(schema, stored);
+    schema_store(config, schema, stored);
     memcpy(config->magic, REGION_MAGIC, MAGIC_BYTES);
     config->checksum = header_checksum(config, stored);
     bool written = file_write(fd, config, sizeof *config, offset) &&

@@ -5,8 +5,6 @@
 #include "shm/format/fields.h"
 #include "shm/format/layout.h"
 
-#define FORMAT_VERSION 1
-
 /* All that a process needs to know of a region before it maps it. Free the schema after use. */
 typedef struct region_header {
     region_config config;
@@ -19,10 +17,6 @@ uint64_t header_checksum(const region_config *config, const uint8_t *stored_sche
 /* Complete the configuration, and write both. False with errno set. */
 bool header_write(int fd, region_config *config, const pxr_schema *schema, uint64_t offset,
                   uint64_t schema_offset);
-
-/* Check the magic and version that rings and snapshots both start with. */
-int header_check_magic(const void *start, const char *magic, const char *what, const char *label,
-                       pxr_error *error);
 
 /* Read and check what nobody has vouched for. A failure leaves the schema NULL. */
 int header_read(int fd, uint64_t offset, uint64_t schema_offset, const char *label,

@@ -4,7 +4,15 @@
 
 #include <math.h>
 
-#define UPDATE_LOG_ENTRIES 16384
+#define SHORT_LOG_ENTRIES 16384
+
+/* A loader that falls further behind than this reads every priority, which then costs no more. */
+static uint64_t log_entries(const region_config *config)
+{
+    if (has_feature(config, FEATURE_LONG_LOG))
+        return config->slots / 2 + 1;
+    return config->mode == PXR_REPLAY ? min_u64(config->slots / 8 + 1, SHORT_LOG_ENTRIES) : 0;
+}
 
 uint64_t layout_largest_row(const pxr_schema *schema)
 {
@@ -24,8 +32,9 @@ void layout_place(region_layout *layout, const region_config *config, const pxr_
     layout->row_bits = bits_for(layout->rows_per_block);
     layout->place_bits = layout->row_bits + bits_for(config->block_count);
     layout->mailbox_bytes = (uint32_t)round_up(layout->row.action_end + schema->fields.count, 64);
-    layout->log_entries =
-        config->mode == PXR_REPLAY ? min_u64(config->slots / 8 + 1, UPDATE_LOG_ENTRIES) : 0;
+    layout->log_entries = log_entries(config);
+    layout->seat_bits =
+        bits_for(FIRST_WRITER_SEAT + max_u64(config->writer_seats, FEW_WRITER_SEATS));
     layout->seats_offset = round_up(SCHEMA_OFFSET + config->schema_bytes, 64);
     layout->table_offset =
         layout->seats_offset + (FIRST_WRITER_SEAT + config->writer_seats) * sizeof(seat_entry);
@@ -49,7 +58,7 @@ bool layout_derive(region_layout *layout, const region_config *config, const pxr
                 isfinite(config->replay_ratio) && !config->name[sizeof config->name - 1] &&
                 config->slots >= 1 && config->slots <= PXR_MAX_CAPACITY &&
                 config->memory <= PXR_MAX_MEMORY && config->block_count <= MAX_BLOCKS &&
-                config->writer_seats >= 1 && config->writer_seats <= PXR_MAX_STREAMS &&
+                config->writer_seats >= 1 && config->writer_seats <= layout_most_writers(config) &&
                 config->block_count > 2 * config->writer_seats && config->block_bytes % 64 == 0 &&
                 config->block_bytes <= MAX_BLOCK_BYTES && schema_has_observation(schema) &&
                 config->block_bytes >= 2 * layout_largest_row(schema);

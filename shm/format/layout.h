@@ -3,13 +3,14 @@
 #define PXR_SHM_FORMAT_LAYOUT_H
 
 #include "shm/format/rows.h"
-#include "shm/format/shared.h"
+#include "shm/format/versions.h"
 
 typedef struct region_layout {
     row_layout row;
     uint32_t rows_per_block;
     uint32_t row_bits;
     uint32_t place_bits;
+    uint32_t seat_bits; /* of an owner; the rest are its epoch */
     uint32_t mailbox_bytes;
     uint64_t log_entries;
     uint64_t seats_offset;
@@ -28,6 +29,11 @@ void layout_place(region_layout *layout, const region_config *config, const pxr_
 
 /* The same for a configuration that nobody has vouched for. False if no ring could have it. */
 bool layout_derive(region_layout *layout, const region_config *config, const pxr_schema *schema);
+
+static inline uint32_t layout_most_writers(const region_config *config)
+{
+    return has_feature(config, FEATURE_MANY_SEATS) ? PXR_MAX_STREAMS : FEW_WRITER_SEATS;
+}
 
 static inline uint32_t bits_for(uint64_t count)
 {

@@ -29,6 +29,7 @@ AT(region_config, capacity, 72);
 AT(region_config, memory, 80);
 AT(region_config, replay_ratio, 88);
 AT(region_config, name, 96);
+AT(region_config, features, 352);
 
 SIZE(stored_field, 344);
 AT(stored_field, name, 0);
@@ -40,7 +41,12 @@ AT(stored_field, stack, 272);
 AT(stored_field, stack_last, 276);
 AT(stored_field, shape, 280);
 
+SIZE(field_options, 16);
+AT(field_options, codec, 0);
+
 SIZE(row_header, 20);
+AT(row_header, stream, 0);
+AT(row_header, previous, 8);
 AT(row_header, ticket, 0);
 AT(row_header, reward, 8);
 AT(row_header, version, 12);
@@ -102,6 +108,8 @@ AT(region_state, weights_capacity, 584);
 AT(region_state, weights, 592);
 AT(region_state, publisher_pid, 640);
 AT(region_state, streams_before_job, 648);
+AT(region_state, tickets_backed, 656);
+AT(region_state, updates_backed, 664);
 
 SIZE(seat_entry, 128);
 AT(seat_entry, word, 0);
@@ -117,6 +125,7 @@ AT(seat_entry, publishing, 64);
 AT(seat_entry, steps, 72);
 AT(seat_entry, end_ticket, 80);
 AT(seat_entry, version, 88);
+AT(seat_entry, left_block, 96);
 
 SIZE(block_entry, 64);
 AT(block_entry, word, 0);

@@ -19,12 +19,31 @@ enum row_flag {
     ROW_AFTER_FLUSH = 16,
 };
 
+/* With FEATURE_HISTORY the other bits of a step's flags count the steps before it in its episode.
+ */
+#define ROW_POSITION_SHIFT 5
+#define ROW_LAST_POSITION (UINT32_MAX >> ROW_POSITION_SHIFT) /* stands for all later ones too */
+
+/* With FEATURE_HISTORY a row that is no step has the second member of each union. */
 typedef struct __attribute__((packed, aligned(4))) row_header {
-    uint64_t ticket;
-    float reward;
-    uint32_t version;
+    union __attribute__((packed)) {
+        uint64_t ticket;
+        uint64_t stream;
+    };
+    union __attribute__((packed)) {
+        struct {
+            float reward;
+            uint32_t version;
+        };
+        uint64_t previous; /* in row 0: a link to the stream's block before, or 0 */
+    };
     uint32_t flags;
 } row_header;
+
+static inline uint32_t row_position(row_header step)
+{
+    return step.flags >> ROW_POSITION_SHIFT;
+}
 
 /* Where a piece lies in its block. */
 typedef struct extent {

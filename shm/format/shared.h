@@ -47,13 +47,16 @@ typedef struct region_config {
     uint64_t memory;
     double replay_ratio;
     char name[256];
-    uint8_t unused[160];
+    uint64_t features;
+    uint8_t unused[152];
 } region_config;
 
 /* Who holds a seat. The first two kinds have one seat each. */
 typedef enum seat_kind { SEAT_CONSUMER, SEAT_SERVER, SEAT_READER, SEAT_WRITER } seat_kind;
 #define SEAT_KINDS 4
 #define FIRST_WRITER_SEAT 32
+#define FEW_WRITER_SEATS 4096 /* the most without FEATURE_MANY_SEATS */
+#define OWNER_BITS 30
 
 #define WEIGHT_COPIES 3
 
@@ -106,6 +109,8 @@ typedef struct region_state {
 
     _Alignas(64) _Atomic uint32_t publisher_pid; /* 0 once it has left, or been replaced */
     _Atomic uint64_t streams_before_job;         /* opened by earlier jobs on a kept ring */
+    _Atomic uint64_t tickets_backed;             /* FEATURE_LAZY_TABLES: see lazy_table */
+    _Atomic uint64_t updates_backed;
 } region_state;
 
 enum seat_state { SEAT_FREE, SEAT_LIVE, SEAT_DEAD };
@@ -129,6 +134,7 @@ typedef struct seat_entry {
     _Atomic uint64_t steps;
     _Atomic uint64_t end_ticket;
     _Atomic uint64_t version;
+    _Atomic uint64_t left_block; /* a link to where its last holder closed, or 0 */
 } seat_entry;
 
 enum block_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };
@@ -136,7 +142,7 @@ enum block_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };
 typedef struct block_entry {
     _Alignas(64) _Atomic uint64_t word; /* generation << 32 | owner << 2 | state */
     _Atomic uint64_t committed;         /* see block_rows */
-    _Atomic uint64_t next;              /* generation << 32 | 1 + block, or 0 */
+    _Atomic uint64_t next;              /* see link_to(), or 0 */
     _Atomic uint64_t released;          /* queue mode: generation << 32 | rows released */
     _Atomic uint64_t first_ticket;
     _Atomic uint64_t end_ticket; /* 1 + its last, or 0 */
@@ -164,6 +170,17 @@ static inline uint32_t word_state(uint64_t word)
 static inline uint64_t word_with_state(uint64_t word, uint32_t state)
 {
     return (word & ~3ULL) | state;
+}
+
+/* One life of a block, as `next` and the like name it. */
+static inline uint64_t link_to(uint32_t number, uint32_t generation)
+{
+    return (uint64_t)generation << 32 | (number + 1);
+}
+
+static inline uint32_t link_block(uint64_t link)
+{
+    return (uint32_t)link - 1;
 }
 
 static inline uint32_t word_owner(uint64_t word)

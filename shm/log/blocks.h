@@ -1,21 +1,22 @@
-/* Reading a block's entry, claiming blocks, and taking them back from the dead. */
+/* Reading a block's entry, and taking blocks back from the dead. */
 #ifndef PXR_SHM_LOG_BLOCKS_H
 #define PXR_SHM_LOG_BLOCKS_H
 
 #include "shm/region/mapping.h"
-
-#define NO_BLOCK UINT32_MAX
 
 /* A block's `committed` word, unpacked. */
 typedef struct block_rows {
     uint32_t count;
     uint32_t step_end; /* 1 + the row of its last step, or 0 */
     bool flushed;      /* the stream was flushed after its last step */
+    bool closed;       /* its last stream has ended, whoever owns it now */
+    bool shared;       /* more than one stream has rows in it */
 } block_rows;
 
 static inline uint64_t rows_pack(block_rows rows)
 {
-    return (uint64_t)rows.step_end << 32 | (uint64_t)rows.flushed << 31 | rows.count;
+    return (uint64_t)rows.shared << 63 | (uint64_t)rows.closed << 62 |
+           (uint64_t)rows.step_end << 32 | (uint64_t)rows.flushed << 31 | rows.count;
 }
 
 static inline block_rows block_committed(const pxr_ring *ring, const block_entry *entry)
@@ -23,7 +24,11 @@ static inline block_rows block_committed(const pxr_ring *ring, const block_entry
     /* Pairs with the release in commit_rows(): the rows counted, and their frames, are written. */
     uint64_t word = atomic_load_explicit(&entry->committed, memory_order_acquire);
     uint32_t count = (uint32_t)min_u64(word & INT32_MAX, ring->layout.rows_per_block);
-    return (block_rows){count, (uint32_t)min_u64(word >> 32, count), word >> 31 & 1};
+    return (block_rows){.count = count,
+                        .step_end = (uint32_t)min_u64(word << 2 >> 34, count),
+                        .flushed = word >> 31 & 1,
+                        .closed = word >> 62 & 1,
+                        .shared = word >> 63};
 }
 
 static inline uint64_t block_word(const block_entry *entry)
@@ -45,16 +50,10 @@ static inline bool block_unchanged(const block_entry *entry, uint32_t generation
     return word_generation(atomic_load_explicit(&entry->word, memory_order_relaxed)) == generation;
 }
 
-/* Take a block for `owner`, evicting in replay mode. -EAGAIN if none can be had now. */
-int block_claim(pxr_ring *ring, uint32_t owner, uint32_t *number, pxr_error *error);
-
-/* Whether a writer could claim a block now. */
-bool block_available(const pxr_ring *ring);
-
 /* Whether none of the block's steps is held any more. */
 bool block_is_spent(const pxr_ring *ring, const block_entry *entry, uint64_t low);
 
-/* Seal or free whatever a dead or departing owner holds. Idempotent. */
-void blocks_abandon(pxr_ring *ring, uint32_t owner);
+/* Seal or free whatever a seat holds that is marked with the word `dead`. Idempotent. */
+void blocks_abandon(pxr_ring *ring, uint32_t seat, uint64_t dead);
 
 #endif

@@ -47,19 +47,28 @@ bool cursor_was_released(const pxr_ring *ring, const cursor *at)
             at->row < now.row + 1);
 }
 
+bool cursor_stand(const pxr_ring *ring, uint32_t row, cursor *at)
+{
+    const block_entry *entry = &ring->blocks[at->block];
+    block_rows rows = block_committed(ring, entry);
+    if (row >= rows.count)
+        return false;
+    block_view view = block_contents(ring, at->block);
+    at->row = row;
+    at->header = view_header(&view, row);
+    if (rows.shared) {
+        /* The row that the episode, or this block's part of it, starts from names the stream. */
+        uint32_t back = at->header.flags & ROW_STEP ? row_position(at->header) + 1 : 0;
+        at->stream = view_header(&view, (uint32_t)minus_or_zero(row, back)).stream;
+    }
+    return block_unchanged(entry, at->generation);
+}
+
 /* Move `at`, which has just entered its block, to `row` if that is the held step `ticket`. */
 static bool settle_on(const pxr_ring *ring, uint32_t row, uint64_t ticket, cursor *at)
 {
-    const block_entry *entry = &ring->blocks[at->block];
-    if (row < at->row + 1 || row >= block_committed(ring, entry).count)
-        return false;
-    block_view view = block_contents(ring, at->block);
-    row_header header = view_header(&view, row);
-    if (header.ticket != ticket || !(header.flags & ROW_STEP))
-        return false;
-    at->row = row;
-    at->header = header;
-    return block_unchanged(entry, at->generation);
+    return row >= at->row + 1 && cursor_stand(ring, row, at) && at->header.ticket == ticket &&
+           at->header.flags & ROW_STEP;
 }
 
 /* A queue's index is only a hint: a slow stream's steps may be laps behind the others'. */
@@ -133,7 +142,7 @@ static walk_outcome follow_link(const pxr_ring *ring, cursor *at)
     if (link == 0)
         return WALK_END;
     cursor next = *at;
-    uint32_t number = (uint32_t)link - 1;
+    uint32_t number = link_block(link);
     if (number >= ring->config.block_count || !cursor_enter(ring, number, &next) ||
         next.generation != word_generation(link) || next.stream != at->stream ||
         next.sequence <= at->sequence)
@@ -156,6 +165,10 @@ walk cursor_next(const pxr_ring *ring, cursor *at)
 
         if (!block_unchanged(entry, at->generation)) {
             result.outcome = seek_successor(ring, at);
+        } else if (row < rows.count
+                       ? rows.shared && !(header.flags & ROW_STEP) && header.stream != at->stream
+                       : rows.closed) {
+            result.outcome = WALK_END;
         } else if (row < rows.count) {
             at->row = row;
             result.new_episode |= (header.flags & ROW_FIRST) != 0;
@@ -173,6 +186,39 @@ walk cursor_next(const pxr_ring *ring, cursor *at)
     }
     result.new_episode |= result.outcome == WALK_END;
     return result;
+}
+
+static bool find_block_before(const pxr_ring *ring, const cursor *from, cursor *before)
+{
+    if (has_feature(&ring->config, FEATURE_HISTORY)) {
+        block_view view = block_contents(ring, from->block);
+        uint64_t link = view_header(&view, 0).previous;
+        return link_block(link) < ring->config.block_count &&
+               cursor_enter(ring, link_block(link), before) &&
+               before->generation == word_generation(link);
+    }
+    for (uint32_t number = 0, count = blocks_touched(ring); number < count; number++) {
+        if (cursor_enter(ring, number, before) && before->stream == from->stream &&
+            before->sequence + 1 == from->sequence)
+            return true;
+    }
+    return false;
+}
+
+walk_outcome cursor_previous(const pxr_ring *ring, cursor *at)
+{
+    if (at->header.flags & ROW_FIRST)
+        return WALK_END;
+    cursor before = *at;
+    uint32_t row = at->row - 1;
+    if (row == 0 && find_block_before(ring, at, &before))
+        row = block_committed(ring, &ring->blocks[before.block]).step_end - 1;
+    if (!cursor_stand(ring, row, &before) || !(before.header.flags & ROW_STEP) ||
+        !cursor_intact(ring, at->block, at->generation) || cursor_was_released(ring, &before) ||
+        before.header.ticket < ring_window(ring).low)
+        return WALK_LOST;
+    *at = before;
+    return WALK_STEP;
 }
 
 /* On disk a miss is a read, so start them all before waiting for the first. */

@@ -22,6 +22,9 @@ bool cursor_find(pxr_ring *ring, uint64_t ticket, cursor *found);
 /* Stand before the first unreleased row of a block, leaving `header`. False if it has no rows. */
 bool cursor_enter(const pxr_ring *ring, uint32_t number, cursor *at);
 
+/* Move to a committed row of the block that `at` is in, and take that row's header. */
+bool cursor_stand(const pxr_ring *ring, uint32_t row, cursor *at);
+
 typedef enum walk_outcome {
     WALK_STEP,
     WALK_PENDING, /* the writer may add more */
@@ -37,6 +40,9 @@ typedef struct walk {
 
 /* Move to the stream's next step. With no such step, it moves as far as there is to go. */
 walk cursor_next(const pxr_ring *ring, cursor *at);
+
+/* Move to the step before in the episode. WALK_END at its first, and WALK_LOST if that is gone. */
+walk_outcome cursor_previous(const pxr_ring *ring, cursor *at);
 
 /* Call after copying from the cursor's block. False: discard the copy. */
 bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation);

@@ -1,8 +1,24 @@
 #include "shm/log/index.h"
 
+#include "lib/error.h"
+#include "shm/region/backing.h"
+
 static uint64_t lap_field(const pxr_ring *ring, uint64_t ticket)
 {
     return ticket_lap(ring, ticket) << ring->layout.place_bits;
+}
+
+int index_make_room(pxr_ring *ring, pxr_error *error)
+{
+    if (table_backs(&ring->index_table, UINT64_MAX - 1))
+        return 0;
+    /* Every writer looks here before each ticket, so no ticket is further ahead than this. */
+    uint64_t end = atomic_load(&ring->state->head) + ring->config.writer_seats + 1;
+    return backing_grow_table(ring, &ring->index_table, end)
+               ? 0
+               : fail_errno(error,
+                            "ring \"%s\" cannot grow its index (memory= reserves it at once)",
+                            ring->name);
 }
 
 void index_install(pxr_ring *ring, uint64_t ticket, uint32_t number, uint32_t row)
@@ -18,6 +34,8 @@ void index_install(pxr_ring *ring, uint64_t ticket, uint32_t number, uint32_t ro
 
 bool index_lookup(const pxr_ring *ring, uint64_t ticket, uint32_t *number, uint32_t *row)
 {
+    if (!table_backs(&ring->index_table, ticket))
+        return false;
     /* Pairs with the exchange in index_install(): the row is committed. */
     uint64_t entry = atomic_load_explicit(&index_slot(ring, ticket)->place, memory_order_acquire);
     uint64_t place = entry ^ lap_field(ring, ticket);

@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 #include "shm/log/blocks.h"
+#include "shm/log/claim.h"
 #include "shm/log/index.h"
 #include "shm/log/protocol.h"
 #include "shm/log/reaper.h"

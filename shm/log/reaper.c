@@ -9,8 +9,6 @@
 
 static void vacate(pxr_ring *ring, uint32_t seat, uint64_t word)
 {
-    if (kind_of_seat(seat) == SEAT_WRITER)
-        blocks_abandon(ring, seat_owner(seat, word));
     atomic_compare_exchange_strong(&ring->seats[seat].word, &word,
                                    word_with_state(word, SEAT_FREE));
     protocol_passed(REAP_5_FREED_SEAT);
@@ -43,13 +41,23 @@ static void reap_seat(pxr_ring *ring, uint32_t seat)
         poke(&ring->state->last_died_stream, stream);
     atomic_store(&ring->state->last_died[kind_of_seat(seat)], pid);
     atomic_fetch_add(&ring->state->recounts_due, 1);
+    if (kind_of_seat(seat) == SEAT_WRITER)
+        blocks_abandon(ring, seat, dead);
     vacate(ring, seat, dead);
 }
 
 void seats_reap(pxr_ring *ring)
 {
-    for (uint32_t seat = 0, count = seats_touched(ring); seat < count; seat++)
-        reap_seat(ring, seat);
+    for (uint32_t seat = 0, count = seats_touched(ring); seat < count; seat++) {
+        /* The kernel joins a process's neighbouring locks, so one probe vouches for many. */
+        uint64_t locked = seat_is_live(&ring->seats[seat])
+                              ? bytes_locked_from(ring->fd, LOCK_FIRST_SEAT + seat)
+                              : 0;
+        if (locked)
+            seat += (uint32_t)min_u64(locked, count) - 1;
+        else
+            reap_seat(ring, seat);
+    }
 }
 
 void seats_reap_if_due(pxr_ring *ring)
@@ -69,6 +77,7 @@ int seat_take(pxr_ring *ring, seat_kind kind, uint32_t *seat, pxr_error *error)
     if (status != -EBUSY)
         return status;
     seats_reap(ring);
+    *seat = 0;
     return seat_take_free(ring, kind, seat, error);
 }
 

@@ -9,8 +9,10 @@ void seats_reap(pxr_ring *ring);
 /* The same, unless this process did so a moment ago. */
 void seats_reap_if_due(pxr_ring *ring);
 
-/* -EBUSY, with no message, if every seat of that kind is taken. */
+/* Like seat_take_free(), but -EBUSY only if every seat of that kind has a live holder. */
 int seat_take(pxr_ring *ring, seat_kind kind, uint32_t *seat, pxr_error *error);
+
+/* A writer must have sealed its block. */
 void seat_leave(pxr_ring *ring, uint32_t seat);
 
 /* Wait until the steps that are being published are visible. False if `patience` ran out. */

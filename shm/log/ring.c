@@ -18,6 +18,7 @@ ring_facts ring_get_facts(const pxr_ring *ring)
                         .codec = config->codec,
                         .level = config->level,
                         .on_disk = config->backing == PXR_BACKING_FILE,
+                        .has_positions = has_feature(config, FEATURE_HISTORY),
                         .capacity_binds = config->capacity == config->slots,
                         .block_bytes = config->block_bytes,
                         .max_writers = config->writer_seats,

@@ -15,6 +15,7 @@ typedef struct ring_facts {
     uint32_t codec;
     int32_t level;
     bool on_disk;
+    bool has_positions;  /* row_position() means something */
     bool capacity_binds; /* `slots` is the capacity asked for, not what the memory allows */
     uint32_t block_bytes;
     uint32_t max_writers;

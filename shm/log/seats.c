@@ -7,8 +7,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-_Static_assert(FIRST_WRITER_SEAT + PXR_MAX_STREAMS <= 1 << SEAT_BITS, "a seat fits in an owner");
-
 /* Names a thread among all processes, which thread ids do not across pid namespaces. */
 static uint64_t thread_token(void)
 {
@@ -72,10 +70,12 @@ static int try_seat(pxr_ring *ring, uint32_t seat, pxr_error *error)
 
 int seat_take_free(pxr_ring *ring, seat_kind kind, uint32_t *seat, pxr_error *error)
 {
+    uint32_t first;
     uint32_t end;
     int status = -EBUSY;
+    seats_of(ring, kind, &first, &end);
     handles_lock();
-    for (seats_of(ring, kind, seat, &end); *seat < end; ++*seat) {
+    for (*seat = (uint32_t)max_u64(*seat, first); *seat < end; ++*seat) {
         status = try_seat(ring, *seat, error);
         if (status != -EBUSY)
             break;

@@ -7,12 +7,15 @@
 
 #include "shm/region/mapping.h"
 
-#define SEAT_BITS 13
-#define EPOCH_BITS 17
-
-static inline uint32_t seat_owner(uint32_t seat, uint64_t seat_word)
+/* A seat and as much of its epoch as fits. */
+static inline uint32_t seat_owner(const pxr_ring *ring, uint32_t seat, uint64_t seat_word)
 {
-    return (uint32_t)(seat_word >> 2 & ((1U << EPOCH_BITS) - 1)) << SEAT_BITS | seat;
+    return (uint32_t)(seat_word >> 2 << ring->layout.seat_bits | seat) & ((1U << OWNER_BITS) - 1);
+}
+
+static inline uint32_t owner_seat(const pxr_ring *ring, uint32_t owner)
+{
+    return owner & ((1U << ring->layout.seat_bits) - 1);
 }
 
 static inline seat_kind kind_of_seat(uint32_t seat)
@@ -25,7 +28,10 @@ static inline bool seat_is_live(const seat_entry *who)
     return word_state(atomic_load(&who->word)) != SEAT_FREE;
 }
 
-/* -EBUSY, with no message, if no seat of that kind is free. The dead keep theirs until reaped. */
+/*
+ * Take the first free seat of a kind from `*seat` on. The dead keep theirs until they are reaped.
+ * -EBUSY, with no message, if there is none.
+ */
 int seat_take_free(pxr_ring *ring, seat_kind kind, uint32_t *seat, pxr_error *error);
 
 /* Note that the calling thread is the one using the seat. */

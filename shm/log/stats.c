@@ -58,7 +58,8 @@ void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
     full.bytes_reserved = min_u64(minus_or_zero((uint64_t)file.st_blocks * 512,
                                                 WEIGHT_COPIES * peek(&state->weights_capacity)),
                                   ring->layout.total_bytes);
-    full.bytes_used = ring->layout.seats_offset + full.steps * sizeof(index_entry);
+    full.bytes_used = ring->layout.seats_offset + full.steps * sizeof(index_entry) +
+                      min_u64(peek(&state->updates), ring->layout.log_entries) * sizeof(uint64_t);
     measure_blocks(ring, &full);
     for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
         bool live = seat_is_live(&ring->seats[seat]);
@@ -72,7 +73,12 @@ int pxr_ring_next_stream(pxr_ring *ring, int64_t after, pxr_stream_stats *stats)
 {
     seats_reap_if_due(ring);
     pxr_stream_stats best = {.stream = INT64_MAX};
-    for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
+    uint32_t seats = (uint32_t)minus_or_zero(seats_touched(ring), FIRST_WRITER_SEAT);
+    /* Ids mostly follow the seats, so listing them all need not take quadratic time. */
+    for (uint32_t i = 0, start = peek(&ring->listed_seat); i < seats && best.stream - 1 != after;
+         i++) {
+        uint32_t seat = FIRST_WRITER_SEAT + (start + i) % seats;
+        poke(&ring->listed_seat, seat - FIRST_WRITER_SEAT);
         const seat_entry *who = &ring->seats[seat];
         int64_t stream = seat_is_live(who) ? (int64_t)peek(&who->stream) : -1;
         if (stream >= 0 && stream > after && stream < best.stream)

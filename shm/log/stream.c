@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 #include "shm/log/blocks.h"
+#include "shm/log/claim.h"
 #include "shm/log/index.h"
 #include "shm/log/protocol.h"
 #include "shm/log/reaper.h"
@@ -12,11 +13,15 @@
 
 #define PREFETCH_AHEAD (2 * KIB)
 
+/* With fewer blocks than this for each stream, it shows when all of them evict at once. */
+#define STAGGER_BELOW 16
+
 static int fail_too_many_writers(const pxr_ring *ring, uint32_t wanted, pxr_error *error)
 {
-    if (wanted > PXR_MAX_STREAMS)
-        return fail(error, -ENOBUFS, "a ring is limited to %d writers at once. Close some first.",
-                    PXR_MAX_STREAMS);
+    uint32_t most = layout_most_writers(&ring->config);
+    if (wanted > most)
+        return fail(error, -ENOBUFS,
+                    "this ring is limited to %u writers at once. Close some first.", most);
     return fail(error, -ENOBUFS,
                 "ring \"%s\" has room for %u writers in its %s. For %u, create it with streams=%u "
                 "and memory=%s or more.",
@@ -33,10 +38,12 @@ int ring_check_writer_room(pxr_ring *ring, uint32_t count, pxr_error *error)
     return wanted > ring->config.writer_seats ? fail_too_many_writers(ring, wanted, error) : 0;
 }
 
-int stream_open(stream *self, pxr_ring *ring, pxr_error *error)
+int stream_open(stream *self, pxr_ring *ring, const stream *last_opened, pxr_error *error)
 {
-    *self = (stream){
-        .ring = ring, .block_bytes = ring->config.block_bytes, .row_bytes = ring->layout.row.bytes};
+    *self = (stream){.seat = last_opened ? last_opened->seat : 0,
+                     .ring = ring,
+                     .block_bytes = ring->config.block_bytes,
+                     .row_bytes = ring->layout.row.bytes};
     int status = stream_check_running(self, error);
     if (!status)
         status = seat_take(ring, SEAT_WRITER, &self->seat, error);
@@ -44,15 +51,10 @@ int stream_open(stream *self, pxr_ring *ring, pxr_error *error)
         return status == -EBUSY ? fail_too_many_writers(ring, ring->config.writer_seats + 1, error)
                                 : status;
     seat_entry *me = &ring->seats[self->seat];
-    self->owner = seat_owner(self->seat, peek(&me->word));
+    self->owner = seat_owner(ring, self->seat, peek(&me->word));
     self->id = atomic_fetch_add(&ring->state->streams_opened, 1);
     atomic_store(&me->stream, self->id);
     return 0;
-}
-
-void stream_close(stream *self)
-{
-    seat_leave(self->ring, self->seat);
 }
 
 static seat_entry *my_seat(const stream *self)
@@ -112,15 +114,48 @@ static void open_block(stream *self, uint32_t number, uint32_t sequence)
     protocol_passed(CLAIM_5_OPENED);
 }
 
+static uint64_t link_now(const pxr_ring *ring, uint32_t number)
+{
+    return link_to(number, word_generation(peek(&ring->blocks[number].word)));
+}
+
+static void seal(block_entry *entry)
+{
+    /* Pairs with block_word(): a sealed block's rows and link are final. */
+    atomic_store(&entry->word, word_with_state(peek(&entry->word), BLOCK_SEALED));
+}
+
 static void link_and_seal(stream *self, uint32_t successor)
 {
     block_entry *entry = &self->ring->blocks[self->block];
-    uint64_t generation = word_generation(peek(&self->ring->blocks[successor].word));
-    /* Both pair with cursor_next(): a sealed block's rows and link are final. */
-    atomic_store(&entry->next, generation << 32 | (successor + 1));
+    /* Pairs with follow_link(): the successor is open. */
+    atomic_store(&entry->next, link_now(self->ring, successor));
     protocol_passed(CLAIM_6_LINKED);
-    atomic_store(&entry->word, word_with_state(peek(&entry->word), BLOCK_SEALED));
+    seal(entry);
     protocol_passed(CLAIM_7_SEALED);
+}
+
+bool stream_inherit_block(stream *self)
+{
+    pxr_ring *ring = self->ring;
+    if (self->memory || !has_feature(&ring->config, FEATURE_SHARED_BLOCKS))
+        return false;
+    /* Taken first: if we die later, the block may have a successor that nobody has linked. */
+    uint64_t link = atomic_exchange(&my_seat(self)->left_block, 0);
+    if (!block_reopen(ring, link, self->owner))
+        return false;
+    const block_entry *entry = &ring->blocks[link_block(link)];
+    block_rows rows = block_committed(ring, entry);
+    self->block = link_block(link);
+    self->memory = ring->base + block_offset(ring, self->block);
+    self->sequence = peek(&entry->sequence);
+    self->rows = rows.count;
+    self->step_end = rows.step_end;
+    self->data_bytes = self->committed_bytes =
+        (uint32_t)round_up(min_u64(peek(&entry->data_bytes), self->block_bytes), 8);
+    self->early_end = self->block_bytes;
+    self->shared = true;
+    return true;
 }
 
 int stream_next_block(stream *self, pxr_error *error)
@@ -139,6 +174,7 @@ int stream_next_block(stream *self, pxr_error *error)
     }
     open_block(self, number, self->memory ? self->sequence + 1 : 0);
     if (self->memory) {
+        self->previous = link_now(ring, self->block);
         link_and_seal(self, number);
         self->sequence++;
     } else {
@@ -147,6 +183,8 @@ int stream_next_block(stream *self, pxr_error *error)
     self->block = number;
     self->memory = ring->base + block_offset(ring, number);
     self->rows = self->step_end = self->data_bytes = self->committed_bytes = 0;
+    self->early_end = self->block_bytes;
+    self->shared = false;
     /* The sealed block may be the one that another writer is waiting for. */
     event_signal(&ring->state->on_room, WAKE_ALL);
     return 0;
@@ -207,7 +245,7 @@ int stream_wait(stream *self, waiter *wait, pxr_error *error)
 bool stream_append(stream *self, const void *data, size_t bytes, uint32_t *offset)
 {
     uint64_t end = self->data_bytes + round_up(bytes, 8);
-    if (end + (uint64_t)(self->rows + 1) * self->row_bytes > self->block_bytes)
+    if (!stream_fits(self, end))
         return false;
     memset(self->memory + end - 8, 0, 8);
     memcpy(self->memory + self->data_bytes, data, bytes);
@@ -225,13 +263,37 @@ static void commit_rows(stream *self)
     /* Both pair with block_committed() and its callers: the row and its frames are written. */
     atomic_store_explicit(&entry->data_bytes, self->data_bytes, memory_order_release);
     atomic_store_explicit(&entry->committed,
-                          rows_pack((block_rows){self->rows, self->step_end, self->flushed}),
+                          rows_pack((block_rows){.count = self->rows,
+                                                 .step_end = self->step_end,
+                                                 .flushed = self->flushed,
+                                                 .shared = self->shared}),
                           memory_order_release);
+}
+
+/* Streams in lock step would fill their blocks together, and all evict together. */
+static void stagger(stream *self)
+{
+    const region_config *config = &self->ring->config;
+    uint64_t writers = seats_touched(self->ring) - FIRST_WRITER_SEAT;
+    if (config->mode == PXR_QUEUE || !config->reserved_at_once ||
+        config->block_count >= STAGGER_BELOW * writers)
+        return;
+    /* Multiples of the golden ratio spread evenly, however many of them there are. */
+    uint64_t share = (uint32_t)((self->seat - FIRST_WRITER_SEAT) * 0x9e3779b9U);
+    self->early_end -= (uint32_t)((self->block_bytes - self->data_bytes) * share >> 32);
 }
 
 void stream_commit_observation(stream *self, bool first)
 {
     row_header header = {.flags = first ? ROW_FIRST : 0};
+    if (has_feature(&self->ring->config, FEATURE_HISTORY)) {
+        header.stream = self->id;
+        header.previous = self->rows ? 0 : self->previous;
+    }
+    if (first)
+        self->position = 0;
+    if (self->sequence == 0 && self->rows == 0)
+        stagger(self);
     memcpy(stream_row(self), &header, sizeof header);
     protocol_passed(CLAIM_8_WROTE_CONTEXT);
     self->rows++;
@@ -243,6 +305,8 @@ static int take_ticket(stream *self, uint64_t *ticket, pxr_error *error)
 {
     region_state *state = self->ring->state;
     int status = stream_check_running(self, error);
+    if (!status)
+        status = index_make_room(self->ring, error);
     if (status)
         return status;
     if (self->ring->config.mode == PXR_REPLAY) {
@@ -284,6 +348,9 @@ void stream_commit_step(stream *self, row_header header)
     block_entry *entry = &ring->blocks[self->block];
     seat_entry *me = my_seat(self);
     header.flags |= ROW_STEP | (self->flushed ? ROW_AFTER_FLUSH : 0);
+    if (has_feature(&ring->config, FEATURE_HISTORY))
+        header.flags |= self->position << ROW_POSITION_SHIFT;
+    self->position += self->position < ROW_LAST_POSITION;
     memcpy(stream_row(self), &header, sizeof header);
     if (self->step_end == 0)
         poke(&entry->first_ticket, header.ticket);
@@ -305,6 +372,24 @@ void stream_commit_step(stream *self, row_header header)
     poke(&me->version, header.version);
     stream_end_wait(self);
     event_signal(&ring->state->on_step, peek(&ring->state->head));
+}
+
+void stream_close(stream *self)
+{
+    pxr_ring *ring = self->ring;
+    block_entry *entry = &ring->blocks[self->block];
+    if (self->memory && has_feature(&ring->config, FEATURE_SHARED_BLOCKS)) {
+        block_rows rows = block_committed(ring, entry);
+        rows.closed = true;
+        /* Before the seal, so that no reader takes the next owner's link or silence for ours. */
+        atomic_store(&entry->committed, rows_pack(rows));
+        atomic_store(&my_seat(self)->left_block, link_now(ring, self->block));
+        protocol_passed(CLOSE_1_MARKED);
+    }
+    if (self->memory)
+        seal(entry);
+    protocol_passed(CLOSE_2_SEALED);
+    seat_leave(ring, self->seat);
 }
 
 void stream_flush(stream *self)

@@ -20,7 +20,11 @@ typedef struct stream {
     uint32_t step_end;
     uint32_t data_bytes;
     uint32_t committed_bytes;
+    uint32_t early_end; /* once it has a step, the block counts as full at this many bytes */
+    uint32_t position;  /* of the next step in its episode */
+    uint64_t previous;  /* a link to the block before */
     bool flushed;
+    bool shared;
 
     uint32_t waiting;
     self_wait stuck;
@@ -29,7 +33,8 @@ typedef struct stream {
 /* Fails, naming the memory needed, unless this many more streams fit. */
 int ring_check_writer_room(pxr_ring *ring, uint32_t count, pxr_error *error);
 
-int stream_open(stream *self, pxr_ring *ring, pxr_error *error);
+/* Those that open many name the last one, which saves searching the seats before it. */
+int stream_open(stream *self, pxr_ring *ring, const stream *last_opened, pxr_error *error);
 void stream_close(stream *self);
 
 /* The calls that give -EAGAIN have changed nothing. Follow it with stream_wait() and try again. */
@@ -38,17 +43,27 @@ void stream_close(stream *self);
 int stream_admit(stream *self, pxr_error *error);
 int stream_check_running(const stream *self, pxr_error *error);
 
+/* For a stream with no block yet: go on in the one that its seat's last holder closed, if any. */
+bool stream_inherit_block(stream *self);
+
 /* Seal the open block and go on in an empty one, whose first row must be an observation. */
 int stream_next_block(stream *self, pxr_error *error);
 
 int stream_wait(stream *self, waiter *wait, pxr_error *error);
 
+/* Whether the block can hold this much data beside the next row. */
+static inline bool stream_fits(const stream *self, uint64_t data_bytes)
+{
+    uint64_t tail = (uint64_t)(self->rows + 1) * self->row_bytes;
+    return data_bytes + tail <= (self->step_end ? self->early_end : self->block_bytes);
+}
+
 /* The next row, or NULL if the block has no room for it. */
 static inline uint8_t *stream_row(const stream *self)
 {
-    uint64_t tail = (uint64_t)(self->rows + 1) * self->row_bytes;
-    bool fits = self->memory && self->data_bytes + tail <= self->block_bytes;
-    return fits ? self->memory + self->block_bytes - tail : NULL;
+    bool fits = self->memory && stream_fits(self, self->data_bytes);
+    return fits ? self->memory + self->block_bytes - (size_t)(self->rows + 1) * self->row_bytes
+                : NULL;
 }
 
 /* Add data for the next row. False if it would not leave room for that row. */

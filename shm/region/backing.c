@@ -5,10 +5,14 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 /* A ring that grows on demand stops this far short of the machine's last byte. */
 #define MEMORY_MARGIN (32 * MIB)
+
+/* An index up to this size is committed at once, so that a full disk can never stop a writer. */
+#define SMALL_INDEX_BYTES (16 * MIB)
 
 /* Older headers lack these, and older kernels refuse them harmlessly. */
 #ifndef MADV_POPULATE_WRITE
@@ -50,11 +54,81 @@ static void prefer_huge_pages(pxr_ring *ring, uint64_t offset, uint64_t end)
     }
 }
 
-bool backing_commit(pxr_ring *ring, uint64_t offset, uint64_t bytes)
+static bool commit(pxr_ring *ring, uint64_t offset, uint64_t bytes)
 {
     if (ring->config.backing != PXR_BACKING_FILE)
         prefer_huge_pages(ring, offset, offset + bytes);
     return file_allocate(ring->fd, offset, bytes);
+}
+
+static bool has_memory_for(const pxr_ring *ring, uint64_t bytes)
+{
+    bool enough = ring->config.backing == PXR_BACKING_FILE || machine_available_memory() >= bytes;
+    errno = ENOMEM;
+    return enough;
+}
+
+static uint64_t backed_bytes(const lazy_table *table)
+{
+    return min_u64(atomic_load(table->backed), table->entries) * table->entry_bytes;
+}
+
+bool backing_grow_table(pxr_ring *ring, const lazy_table *table, uint64_t end)
+{
+    if (end == 0 || table_backs(table, end - 1))
+        return true;
+    uint64_t done = backed_bytes(table);
+    uint64_t least = min_u64(end, table->entries) * table->entry_bytes;
+    /* Up to a huge page ahead, but in proportion while the table is small. */
+    uint64_t unit = least > HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 64 * KIB;
+    uint64_t bytes = min_u64(round_up(table->offset + least, unit) - table->offset,
+                             table->entries * table->entry_bytes);
+    uint64_t more = minus_or_zero(bytes, done);
+    if (!has_memory_for(ring, more) || !commit(ring, table->offset + done, more))
+        return false;
+    uint64_t entries = bytes / table->entry_bytes;
+    /* Pairs with table_backs(). */
+    raise_to(table->backed, uint64_t, entries == table->entries ? UINT64_MAX : entries);
+    return true;
+}
+
+uint64_t backing_upfront_bytes(const region_config *config, const region_layout *layout)
+{
+    if (config->reserved_at_once)
+        return layout->total_bytes;
+    return has_feature(config, FEATURE_LAZY_TABLES) ? layout->log_offset : layout->mailboxes_offset;
+}
+
+bool backing_commit_upfront(pxr_ring *ring)
+{
+    bool small = ring->config.slots * sizeof(index_entry) <= SMALL_INDEX_BYTES;
+    return commit(ring, 0, backing_upfront_bytes(&ring->config, &ring->layout)) &&
+           backing_grow_table(ring, &ring->index_table, small ? ring->config.slots : 1);
+}
+
+bool backing_fill_holes(pxr_ring *ring)
+{
+    const lazy_table *index = &ring->index_table;
+    const lazy_table *log = &ring->log_table;
+    return file_fill_holes(ring->fd, 0, backing_upfront_bytes(&ring->config, &ring->layout)) &&
+           file_fill_holes(ring->fd, log->offset, log->offset + backed_bytes(log)) &&
+           file_fill_holes(ring->fd, index->offset, index->offset + backed_bytes(index)) &&
+           file_fill_holes(ring->fd, block_offset(ring, 0),
+                           block_offset(ring, blocks_touched(ring)));
+}
+
+/* A ring can do with fewer blocks but not with less index, so the index gets the last of the room.
+ */
+static void secure_index(pxr_ring *ring, uint64_t block_bytes)
+{
+    const lazy_table *index = &ring->index_table;
+    uint64_t missing = index->entries * index->entry_bytes - backed_bytes(index);
+    uint64_t wanted = missing + block_bytes + MEMORY_MARGIN;
+    struct statvfs space;
+    if (missing &&
+        (!has_memory_for(ring, wanted) || (fstatvfs(ring->fd, &space) == 0 && space.f_blocks &&
+                                           space.f_bavail * space.f_frsize < wanted)))
+        backing_grow_table(ring, index, index->entries);
 }
 
 bool backing_recycle(pxr_ring *ring, uint32_t number)
@@ -81,11 +155,8 @@ bool backing_extend(pxr_ring *ring, uint32_t count)
             start = max_u64(start / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, block_offset(ring, 0));
             end = min_u64(round_up(end, HUGE_PAGE_BYTES), ring->layout.total_bytes);
         }
-        errno = ENOMEM;
-        if (ring->config.backing != PXR_BACKING_FILE &&
-            machine_available_memory() < end - start + MEMORY_MARGIN)
-            return false;
-        if (!backing_commit(ring, start, end - start))
+        secure_index(ring, end - start);
+        if (!has_memory_for(ring, end - start + MEMORY_MARGIN) || !commit(ring, start, end - start))
             return false;
     }
     raise_to(&ring->state->blocks_touched, uint32_t, count);

@@ -6,8 +6,17 @@
 
 uint8_t *backing_map(int fd, const region_config *config, uint64_t bytes);
 
-/* Take real memory or disk for a range of the region. False with errno set. */
-bool backing_commit(pxr_ring *ring, uint64_t offset, uint64_t bytes);
+/* These take real memory or disk, and fail with errno set. */
+
+/* What a new ring takes at once. */
+uint64_t backing_upfront_bytes(const region_config *config, const region_layout *layout);
+bool backing_commit_upfront(pxr_ring *ring);
+
+/* Back a table's entries for all numbers below `end`. */
+bool backing_grow_table(pxr_ring *ring, const lazy_table *table, uint64_t end);
+
+/* A copy of a file may have holes, and filling one on a full disk would be SIGBUS. */
+bool backing_fill_holes(pxr_ring *ring);
 
 /* Make a block cheap to write, before its new owner starts on it. False with errno set. */
 bool backing_recycle(pxr_ring *ring, uint32_t number);

@@ -14,15 +14,30 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* A ring that grows on demand leaves this share of the memory or disk to everything else. */
+#define SPARED_SHARE 5
+
 struct unborn_ring {
     draft file;
     char path[PATH_MAX]; /* where the region will appear; "" for a memfd */
     char title[MEMFD_TITLE_BYTES];
 };
 
-bool may_use_memfd(const pxr_ring_options *options)
+static bool may_use_memfd(const pxr_ring_options *options)
 {
     return !options->path && !options->keep && (!options->name || options->memfd_ok);
+}
+
+int room_to_grow(const pxr_ring_options *options, uint64_t *room, pxr_error *error)
+{
+    char resolved[PATH_MAX];
+    char folder[PATH_MAX];
+    if (options->path && !path_resolve(options->path, resolved))
+        return fail_errno(error, "cannot create a ring at \"%.300s\"", options->path);
+    path_folder(options->path ? resolved : SHM_FOLDER "/", folder);
+    *room = may_use_memfd(options) ? machine_available_memory() : machine_room_in(folder);
+    *room -= *room / SPARED_SHARE;
+    return 0;
 }
 
 static int fail_no_room(const region_config *config, const char *path, uint64_t bytes,
@@ -115,7 +130,7 @@ static bool has_room(const region_config *config, const char *path, uint64_t byt
 static int build(unborn_ring *unborn, region_config *config, const pxr_schema *schema,
                  const region_layout *layout, pxr_ring **ring, pxr_error *error)
 {
-    uint64_t upfront = config->reserved_at_once ? layout->total_bytes : layout->mailboxes_offset;
+    uint64_t upfront = backing_upfront_bytes(config, layout);
     const char *file = config->backing == PXR_BACKING_FILE ? unborn->path : NULL;
     if (!has_room(config, unborn->path, upfront))
         return fail_no_room(config, unborn->path, upfront, error);
@@ -129,7 +144,7 @@ static int build(unborn_ring *unborn, region_config *config, const pxr_schema *s
     int status = handle_attach(fd, config->name, file, ring, error);
     if (status)
         return status;
-    if (!backing_commit(*ring, 0, upfront)) {
+    if (!backing_commit_upfront(*ring)) {
         bool full = errno == ENOSPC || errno == ENOMEM;
         status = fail_errno(error, "cannot reserve %s for ring \"%s\"", SIZE_TEXT(upfront),
                             config->name);
@@ -169,7 +184,7 @@ int ring_prepare(const region_config *planned, const pxr_schema *schema,
     else
         name_generate(config.name);
     config.keep = options->keep != 0;
-    config.schema_bytes = (uint32_t)schema_stored_bytes(schema);
+    config.schema_bytes = (uint32_t)schema_stored_bytes(&config, schema);
     if (!layout_derive(&layout, &config, schema))
         return fail(error, -EINVAL, "no ring has this geometry. Use smaller steps.");
     config.backing = choose_backing(&config, options, layout.total_bytes);

@@ -14,7 +14,8 @@ int ring_prepare(const region_config *planned, const pxr_schema *schema,
 int ring_announce(unborn_ring *unborn, pxr_ring *ring, pxr_error *error);
 void ring_abandon(unborn_ring *unborn);
 
-bool may_use_memfd(const pxr_ring_options *options);
+/* The most that a ring with these options and no memory= may come to take on this machine. */
+int room_to_grow(const pxr_ring_options *options, uint64_t *room, pxr_error *error);
 
 /* Remove the ring in this file if it is not kept and its users are gone. */
 void remove_if_abandoned(const char *path);

@@ -13,9 +13,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-/* A ring that grows on demand leaves this share of the memory or disk to everything else. */
-#define SPARED_SHARE 5
-
 #define RIVAL_PATIENCE (30 * SECOND)
 #define CREATION_ATTEMPTS 3
 
@@ -47,22 +44,6 @@ static int check_options(const pxr_ring_options *options, pxr_error *error)
     return options->name ? name_check(options->name, error) : 0;
 }
 
-/* Free bytes where the ring would go. */
-static int room_for(const pxr_ring_options *options, uint64_t *room, pxr_error *error)
-{
-    char resolved[PATH_MAX];
-    char folder[PATH_MAX];
-    if (!options->path) {
-        *room = may_use_memfd(options) ? machine_available_memory() : machine_room_in(SHM_FOLDER);
-        return 0;
-    }
-    if (!path_resolve(options->path, resolved))
-        return fail_errno(error, "cannot create a ring at \"%.300s\"", options->path);
-    path_folder(resolved, folder);
-    *room = machine_room_in(folder);
-    return 0;
-}
-
 static int plan(region_config *config, const pxr_schema *schema, const pxr_ring_options *options,
                 pxr_error *error)
 {
@@ -72,17 +53,18 @@ static int plan(region_config *config, const pxr_schema *schema, const pxr_ring_
                               .level = options->level,
                               .reserved_at_once = options->memory != 0,
                               .field_count = pxr_schema_count(schema),
-                              .schema_bytes = (uint32_t)schema_stored_bytes(schema),
                               .capacity = options->capacity,
                               .memory = options->memory,
                               .replay_ratio = options->replay_ratio};
+    config->features = features_for(config);
+    config->schema_bytes = (uint32_t)schema_stored_bytes(config, schema);
     if (!options->memory) {
         uint64_t room = 0;
-        int status = room_for(options, &room, error);
+        int status = room_to_grow(options, &room, error);
         if (status)
             return status;
         /* With too little room even for one writer, committing it says what is short. */
-        room = max_u64(room - room / SPARED_SHARE, sizing_memory_for(config, schema, 1));
+        room = max_u64(room, sizing_memory_for(config, schema, 1));
         config->memory = min_u64(sizing_worst_case(config, schema, options->streams), room);
     }
     return sizing_plan(config, schema, options->streams, error);

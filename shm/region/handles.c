@@ -3,7 +3,6 @@
 #include "lib/error.h"
 #include "lib/files.h"
 #include "lib/machine.h"
-#include "lib/space.h"
 #include "shm/region/backing.h"
 #include "shm/region/idle.h"
 #include "shm/region/job.h"
@@ -149,17 +148,14 @@ static int map_region(pxr_ring *ring, const char *label, pxr_error *error)
     ring->blocks = (void *)(ring->base + layout->table_offset);
     ring->update_log = (void *)(ring->base + layout->log_offset);
     ring->index = (void *)(ring->base + layout->index_offset);
+    static _Atomic uint64_t all_backed = UINT64_MAX;
+    bool lazy = has_feature(&ring->config, FEATURE_LAZY_TABLES);
+    ring->index_table = (lazy_table){lazy ? &ring->state->tickets_backed : &all_backed,
+                                     layout->index_offset, ring->config.slots, sizeof *ring->index};
+    ring->log_table =
+        (lazy_table){lazy ? &ring->state->updates_backed : &all_backed, layout->log_offset,
+                     layout->log_entries, sizeof *ring->update_log};
     return 0;
-}
-
-/* A copy of a file may have holes, and filling one on a full disk would be SIGBUS. */
-static int fill_holes(pxr_ring *ring, const char *label, pxr_error *error)
-{
-    uint64_t bytes = block_offset(ring, ring->config.reserved_at_once ? ring->config.block_count
-                                                                      : blocks_touched(ring));
-    return file_fill_holes(ring->fd, bytes)
-               ? 0
-               : fail_errno(error, "cannot reserve %s for \"%.300s\"", SIZE_TEXT(bytes), label);
 }
 
 /* The mark must reach the disk before any step does. */
@@ -184,8 +180,8 @@ static int handle_fill(pxr_ring *ring, const char *label, pxr_error *error)
         status = become_user(ring, label, &first, error);
     if (!status)
         status = map_region(ring, label, error);
-    if (!status && ring->path)
-        status = fill_holes(ring, label, error);
+    if (!status && ring->path && !backing_fill_holes(ring))
+        status = fail_errno(error, "cannot reserve the space that \"%.300s\" lacks", label);
     if (!status && ring->config.backing == PXR_BACKING_FILE)
         status = mark_in_use(ring, label, error);
     if (status || !first)

@@ -11,11 +11,15 @@ bool byte_lock(int fd, uint64_t byte, short type)
     return fcntl(fd, F_OFD_SETLK, &range) == 0;
 }
 
-bool byte_is_locked(int fd, uint64_t byte)
+uint64_t bytes_locked_from(int fd, uint64_t byte)
 {
     struct flock range = one_byte(byte, F_WRLCK);
     /* If the kernel cannot tell, the holder counts as alive. */
-    return fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+    if (fcntl(fd, F_OFD_GETLK, &range) != 0)
+        return 1;
+    if (range.l_type == F_UNLCK)
+        return 0;
+    return range.l_len ? (uint64_t)(range.l_start + range.l_len) - byte : 1;
 }
 
 bool byte_is_shared(int fd, uint64_t byte)

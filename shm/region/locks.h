@@ -9,8 +9,13 @@
 /* Set or clear an OFD lock on one byte, without waiting. */
 bool byte_lock(int fd, uint64_t byte, short type);
 
-/* Whether any other open file description holds the byte. */
-bool byte_is_locked(int fd, uint64_t byte);
+/* How many bytes from this one on some other open file description holds as one lock. */
+uint64_t bytes_locked_from(int fd, uint64_t byte);
+
+static inline bool byte_is_locked(int fd, uint64_t byte)
+{
+    return bytes_locked_from(fd, byte) != 0;
+}
 
 /* Whether others hold the byte, and would share it. */
 bool byte_is_shared(int fd, uint64_t byte);

@@ -9,6 +9,32 @@
 enum notice { NOTICE_MEMFD, NOTICE_MEMORY, NOTICE_NO_FALLOCATE, NOTICE_KINDS };
 #define NOTICE_BYTES 512
 
+/*
+ * A circular table whose memory is committed as its counter advances. Entries for numbers below
+ * `*backed` may be touched. Once all of it is committed, that is UINT64_MAX.
+ */
+typedef struct lazy_table {
+    _Atomic uint64_t *backed;
+    uint64_t offset;
+    uint64_t entries;
+    uint64_t entry_bytes;
+} lazy_table;
+
+static inline bool table_backs(const lazy_table *table, uint64_t number)
+{
+    /* Pairs with the exchange in backing_grow_table(): the entry is committed. */
+    return number < atomic_load_explicit(table->backed, memory_order_acquire);
+}
+
+/* A block that a writer could claim. */
+typedef struct victim {
+    uint32_t number;
+    uint64_t word;
+    uint64_t end_ticket; /* 0 if taking it evicts nothing */
+} victim;
+
+#define VICTIMS_KEPT 256
+
 /* One per region per process, however often it is opened. */
 struct pxr_ring {
     region_config config;
@@ -23,6 +49,8 @@ struct pxr_ring {
     block_entry *blocks;
     index_entry *index;
     _Atomic uint64_t *update_log;
+    lazy_table index_table;
+    lazy_table log_table;
 
     int fd;      /* mapped, and never locked */
     int user_fd; /* holds LOCK_USER; a forked child shares it, being a user too */
@@ -36,6 +64,11 @@ struct pxr_ring {
     bool has_published;
     _Atomic uint64_t version;
     _Atomic int64_t next_reap;
+    _Atomic uint32_t listed_seat; /* where pxr_ring_next_stream() last found one */
+    atomic_flag choosing;         /* guards the victims, and is never waited for */
+    uint32_t victims_found;
+    uint32_t victims_used;
+    victim victims[VICTIMS_KEPT]; /* what the last scan of the blocks found, the best first */
     _Atomic uint32_t notices;
     char notice_text[NOTICE_KINDS][NOTICE_BYTES];
 };

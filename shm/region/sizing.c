@@ -8,6 +8,12 @@
 /* Smaller blocks than this are claimed so often that the search for a victim shows. */
 #define ROOMY_BLOCK_BYTES (64 * KIB)
 
+/* But each stream wastes about one, so it should have this many. */
+#define BLOCKS_PER_STREAM 8
+
+/* The index and its log take at most this much for each slot. */
+#define SLOT_BYTES (sizeof(index_entry) + sizeof(uint64_t) / 2 + 1)
+
 /* A ring with only a capacity can add blocks freely, so it has seats for at least this many. */
 #define SPARE_WRITERS 1024
 
@@ -36,7 +42,9 @@ static uint64_t best_block_bytes(const region_config *config, const pxr_schema *
     double filled = (double)memory;
     if (config->capacity)
         filled = fmin(filled, (double)config->capacity * context);
-    double best = fmax(sqrt(context * filled / streams), fmin(filled / streams, ROOMY_BLOCK_BYTES));
+    double roomy =
+        fmin(fmin(filled, (double)memory / BLOCKS_PER_STREAM) / streams, ROOMY_BLOCK_BYTES);
+    double best = fmax(sqrt(context * filled / streams), roomy);
     return (uint64_t)fmin(fmax(best, 4 * context), MAX_BLOCK_BYTES);
 }
 
@@ -44,7 +52,7 @@ static void set_blocks(region_config *config, uint64_t count)
 {
     config->block_count = (uint32_t)min_u64(count, MAX_BLOCKS);
     config->writer_seats =
-        (uint32_t)min_u64(minus_or_zero(config->block_count, 1) / 2, PXR_MAX_STREAMS);
+        (uint32_t)min_u64(minus_or_zero(config->block_count, 1) / 2, layout_most_writers(config));
 }
 
 static uint32_t whole_block_bytes(uint64_t wanted, const pxr_schema *schema)
@@ -61,17 +69,22 @@ static uint64_t total_bytes(const region_config *config, const pxr_schema *schem
     return layout.total_bytes;
 }
 
-uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema, uint32_t streams)
+static uint64_t worst_case_with_blocks(region_config trial, const pxr_schema *schema,
+                                       uint32_t streams)
 {
     /* Episodes of one step take two rows each, and a block loses a row at either end. */
+    uint64_t rows = max_u64(minus_or_zero(trial.block_bytes / layout_largest_row(schema), 1), 1);
+    trial.slots = trial.capacity;
+    set_blocks(&trial, 2 * trial.capacity / rows + 2 * max_u64(streams, SPARE_WRITERS) + 4);
+    return min_u64(total_bytes(&trial, schema) + REGION_ALIGNMENT, PXR_MAX_MEMORY);
+}
+
+uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema, uint32_t streams)
+{
     region_config trial = *config;
-    uint64_t row = layout_largest_row(schema);
-    trial.slots = config->capacity;
     trial.block_bytes =
         whole_block_bytes(best_block_bytes(config, schema, UINT64_MAX, streams), schema);
-    uint64_t rows = max_u64(minus_or_zero(trial.block_bytes / row, 1), 1);
-    set_blocks(&trial, 2 * config->capacity / rows + 2 * max_u64(streams, SPARE_WRITERS) + 4);
-    return min_u64(total_bytes(&trial, schema) + REGION_ALIGNMENT, PXR_MAX_MEMORY);
+    return worst_case_with_blocks(trial, schema, streams);
 }
 
 uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema, uint64_t writers)
@@ -82,10 +95,9 @@ uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema
     set_blocks(&trial, 2 * writers + 1);
     uint64_t without_index = total_bytes(&trial, schema);
     uint64_t step = sizing_least_step_bytes(config, schema);
-    /* The index and its log take at most 17 bytes for each step that could fit. */
-    uint64_t index = without_index / (step - 17) * 17;
+    uint64_t index = without_index / (step - SLOT_BYTES) * SLOT_BYTES;
     if (config->capacity)
-        index = min_u64(index, config->capacity * 17);
+        index = min_u64(index, config->capacity * SLOT_BYTES);
     /* A little over, so that the figure is still enough after it is rounded for a message. */
     return (without_index + index + 2 * REGION_ALIGNMENT) / 16 * 17;
 }
@@ -103,13 +115,28 @@ static void fit_blocks(region_config *config, const pxr_schema *schema)
     set_blocks(config, fits);
 }
 
+static void fit_slots(region_config *config, const pxr_schema *schema)
+{
+    uint64_t fitting = config->memory / small_step_bytes(config, schema, !config->capacity);
+    config->slots =
+        max_u64(min_u64(fitting, config->capacity ? config->capacity : PXR_MAX_CAPACITY), 1);
+}
+
+void sizing_enlarge(region_config *config, const pxr_schema *schema, uint64_t room)
+{
+    region_config larger = *config;
+    larger.memory = min_u64(worst_case_with_blocks(larger, schema, 1), room);
+    fit_slots(&larger, schema);
+    fit_blocks(&larger, schema);
+    if (larger.block_count > config->block_count && larger.slots >= config->slots)
+        *config = larger;
+}
+
 int sizing_plan(region_config *config, const pxr_schema *schema, uint32_t streams, pxr_error *error)
 {
     if (!schema_has_observation(schema))
         return fail(error, -EINVAL, "the schema has no observation. Add at least one such field.");
-    uint64_t fitting = config->memory / small_step_bytes(config, schema, !config->capacity);
-    config->slots =
-        max_u64(min_u64(fitting, config->capacity ? config->capacity : PXR_MAX_CAPACITY), 1);
+    fit_slots(config, schema);
 
     /* Shrink the blocks until the hinted streams fit, or they can shrink no more. */
     uint64_t wanted = min_u64(best_block_bytes(config, schema, config->memory, streams),

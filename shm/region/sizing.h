@@ -11,6 +11,9 @@ uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema
 int sizing_plan(region_config *config, const pxr_schema *schema, uint32_t streams,
                 pxr_error *error);
 
+/* Let a ring with only a capacity use `room`, if it had less where it was made. */
+void sizing_enlarge(region_config *config, const pxr_schema *schema, uint64_t room);
+
 /* About the least memory that serves this many writers, with streams= set to match. */
 uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema, uint64_t writers);
 

@@ -2,7 +2,6 @@
 
 #include "lib/error.h"
 #include "lib/space.h"
-#include "shm/log/blocks.h"
 #include "shm/log/seats.h"
 
 static uint64_t mailbox_offset(const pxr_ring *ring, uint32_t seat)
@@ -78,19 +77,16 @@ uint64_t request_find(const pxr_ring *ring, uint32_t number, cursor *observation
     uint64_t token = unanswered(who);
     uint64_t place = peek(&who->request_place);
     uint32_t in_block = (uint32_t)(place >> 32);
-    if (!token || in_block >= ring->config.block_count ||
-        !cursor_enter(ring, in_block, observation) || observation->stream != peek(&who->stream) ||
-        (uint32_t)place >= block_committed(ring, &ring->blocks[in_block]).count)
-        return 0;
-    block_view view = block_contents(ring, in_block);
-    observation->row = (uint32_t)place;
-    observation->header = view_header(&view, observation->row);
-    return cursor_intact(ring, in_block, observation->generation) ? token : 0;
+    bool found = token && in_block < ring->config.block_count &&
+                 cursor_enter(ring, in_block, observation) &&
+                 cursor_stand(ring, (uint32_t)place, observation) &&
+                 observation->stream == peek(&who->stream);
+    return found ? token : 0;
 }
 
 void request_answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position)
 {
-    uint32_t seat = (uint32_t)(token >> 32) & ((1U << SEAT_BITS) - 1);
+    uint32_t seat = owner_seat(ring, (uint32_t)(token >> 32));
     if (seat < FIRST_WRITER_SEAT || seat >= seats_touched(ring) ||
         unanswered(&ring->seats[seat]) != token)
         return;

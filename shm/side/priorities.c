@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 #include "shm/log/index.h"
+#include "shm/region/backing.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -46,7 +47,9 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
 
 bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority)
 {
-    uint64_t word = atomic_load(&index_slot(ring, ticket)->priority);
+    uint64_t word = table_backs(&ring->index_table, ticket)
+                        ? atomic_load(&index_slot(ring, ticket)->priority)
+                        : 0;
     memcpy(priority, &word, sizeof *priority);
     return same_lap(word, lap_tag(ring, ticket)) && !priority_check(*priority, 0, NULL);
 }
@@ -84,6 +87,9 @@ static void log_updates(pxr_ring *ring, const int64_t *index, size_t count, uint
 {
     /* Pairs with updates_logged(): a learner that sees this count sees the new priorities. */
     uint64_t number = atomic_fetch_add(&ring->state->updates, held);
+    /* With no room to log them they are a gap, after which a learner reads every priority. */
+    if (!backing_grow_table(ring, &ring->log_table, number + held))
+        return;
     for (size_t i = 0; i < count; i++) {
         if (index[i] < (int64_t)low)
             continue;
@@ -141,6 +147,8 @@ uint64_t updates_logged(const pxr_ring *ring)
 
 bool update_read(const pxr_ring *ring, uint64_t number, uint64_t *slot)
 {
+    if (!table_backs(&ring->log_table, number))
+        return false;
     uint64_t entry = peek(&ring->update_log[number % ring->layout.log_entries]);
     *slot = entry ^ (number + 1) << SLOT_BITS;
     return *slot < ring->config.slots;

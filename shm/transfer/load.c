@@ -5,11 +5,14 @@
 #include "shm/log/queue.h"
 #include "shm/region/backing.h"
 #include "shm/region/names.h"
+#include "shm/region/sizing.h"
 #include "shm/side/priorities.h"
 #include "shm/transfer/transfer.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
+
+#define LOADED_GENERATION 1ULL
 
 static int damaged(const pxr_transfer *self, const char *problem, pxr_error *error)
 {
@@ -44,6 +47,14 @@ static int read_record(pxr_transfer *self, snapshot_record *record, pxr_error *e
     return 0;
 }
 
+static bool list_block(pxr_transfer *self, uint32_t number, uint64_t stream, uint32_t sequence)
+{
+    listed_block *loaded = array_push(&self->blocks.found);
+    if (loaded)
+        loaded->at = (cursor){.block = number, .stream = stream, .sequence = sequence};
+    return loaded;
+}
+
 /* Rebuild the block's entry and its steps' index entries from its rows. */
 static int index_rows(pxr_transfer *self, uint32_t number, const snapshot_record *record,
                       const uint8_t *priorities, pxr_error *error)
@@ -52,12 +63,16 @@ static int index_rows(pxr_transfer *self, uint32_t number, const snapshot_record
     block_entry *entry = &ring->blocks[number];
     block_view view = block_contents(ring, number);
     block_rows rows = {.count = record->rows};
+    uint64_t last_stream = record->stream;
     for (uint32_t row = 0; row < record->rows; row++) {
         row_header header = view_header(&view, row);
         float priority;
         memcpy(&priority, priorities + row * sizeof priority, sizeof priority);
-        if (!(header.flags & ROW_STEP))
+        if (!(header.flags & ROW_STEP)) {
+            if (has_feature(&ring->config, FEATURE_SHARED_BLOCKS))
+                last_stream = header.stream;
             continue;
+        }
         if (row == 0 || header.ticket >= self->trailer.head ||
             header.ticket < peek(&entry->end_ticket) || priority_check(priority, 0, NULL))
             return damaged(self, "a step is impossible", error);
@@ -70,23 +85,22 @@ static int index_rows(pxr_transfer *self, uint32_t number, const snapshot_record
             index_install(ring, header.ticket, number, row);
         }
     }
+    rows.shared = last_stream != record->stream;
     poke(&entry->committed, rows_pack(rows));
-    return 0;
+    /* A shared block ends one stream's chain and starts another's. */
+    bool listed = list_block(self, number, record->stream, record->sequence) &&
+                  (!rows.shared || list_block(self, number, last_stream, record->sequence));
+    return listed ? 0 : fail_no_memory(error, "a snapshot");
 }
 
 static int load_block(pxr_transfer *self, pxr_error *error)
 {
-    const uint64_t generation = 1;
     pxr_ring *ring = self->ring;
-    uint32_t number = (uint32_t)self->blocks.found.count;
+    uint32_t number = (uint32_t)self->blocks_done++;
     snapshot_record record;
     int status = read_record(self, &record, error);
     if (status)
         return status;
-    listed_block *loaded = array_push(&self->blocks.found);
-    if (!loaded)
-        return fail_no_memory(error, "a snapshot");
-    loaded->at = (cursor){.block = number, .stream = record.stream, .sequence = record.sequence};
     if (!backing_extend(ring, number + 1))
         return fail_errno(error, "cannot get the %s that \"%.300s\" needs (path= loads it to disk)",
                           SIZE_TEXT(self->trailer.records * ring->config.block_bytes), self->path);
@@ -100,19 +114,32 @@ static int load_block(pxr_transfer *self, pxr_error *error)
     poke(&entry->stream, record.stream);
     poke(&entry->sequence, record.sequence);
     poke(&entry->data_bytes, record.data_bytes);
-    poke(&entry->released, generation << 32 | record.released_rows);
-    poke(&entry->word, generation << 32 | BLOCK_SEALED);
+    poke(&entry->released, LOADED_GENERATION << 32 | record.released_rows);
+    poke(&entry->word, LOADED_GENERATION << 32 | BLOCK_SEALED);
     return index_rows(self, number, &record, data + record.data_bytes + row_bytes, error);
+}
+
+static void link_back(pxr_ring *ring, uint32_t number, uint64_t link)
+{
+    block_view view = block_contents(ring, number);
+    if (has_feature(&ring->config, FEATURE_HISTORY))
+        memcpy((uint8_t *)view_row(&view, 0) + offsetof(row_header, previous), &link, sizeof link);
 }
 
 static void link_chains(pxr_transfer *self)
 {
     const listed_block *loaded = self->blocks.found.items;
     block_list_sort_by_stream(&self->blocks);
+    for (uint32_t number = 0; number < self->blocks_done; number++)
+        link_back(self->ring, number, 0);
     for (size_t i = 1; i < self->blocks.found.count; i++) {
-        if (loaded[i - 1].at.stream == loaded[i].at.stream)
-            poke(&self->ring->blocks[loaded[i - 1].at.block].next,
-                 1ULL << 32 | (loaded[i].at.block + 1));
+        const cursor *before = &loaded[i - 1].at;
+        const cursor *after = &loaded[i].at;
+        if (before->stream != after->stream)
+            continue;
+        poke(&self->ring->blocks[before->block].next, link_to(after->block, LOADED_GENERATION));
+        if (before->sequence + 1 == after->sequence)
+            link_back(self->ring, after->block, link_to(before->block, LOADED_GENERATION));
     }
 }
 
@@ -150,59 +177,74 @@ static int finish(pxr_transfer *self, pxr_error *error)
 
 static int load_step(pxr_transfer *self, pxr_error *error)
 {
-    return self->blocks.found.count < self->trailer.records ? load_block(self, error)
-                                                            : finish(self, error);
+    return self->blocks_done < self->trailer.records ? load_block(self, error)
+                                                     : finish(self, error);
 }
 
-/* The trailer is read first, so that a cut file is refused before any memory is reserved. */
-static int read_ends(pxr_transfer *self, pxr_error *error)
+/* The header comes before the trailer, which a newer feature may have changed. */
+static int read_header(pxr_transfer *self, region_header *header, pxr_error *error)
 {
     struct stat facts;
-    snapshot_header header = {0};
-    snapshot_trailer *trailer = &self->trailer;
+    snapshot_header start = {0};
     self->file.fd = file_open(self->path, O_RDONLY | O_NONBLOCK);
     if (self->file.fd < 0 || fstat(self->file.fd, &facts) != 0)
         return fail_errno(error, "cannot open the snapshot \"%.300s\"", self->path);
+    self->total_bytes = (uint64_t)facts.st_size;
     /* A file that is too short is told by its magic. */
-    if (S_ISREG(facts.st_mode) && !file_read(self->file.fd, &header, sizeof header, 0) &&
+    if (S_ISREG(facts.st_mode) && !file_read(self->file.fd, &start, sizeof start, 0) &&
         errno != EBADMSG)
         return fail_errno(error, "cannot read \"%.300s\"", self->path);
-    int status = header_check_magic(&header, SNAPSHOT_MAGIC, "snapshot", self->path, error);
-    self->total_bytes = (uint64_t)facts.st_size;
+    int status = version_check(&start, SNAPSHOT_MAGIC, "snapshot", self->path, error);
+    if (!status && self->total_bytes < SNAPSHOT_SCHEMA_OFFSET)
+        status = damaged(self, "it is cut short", error);
     if (!status)
-        status = read_at(self, trailer, sizeof *trailer,
-                         minus_or_zero(self->total_bytes, sizeof *trailer), error);
+        status = header_read(self->file.fd, sizeof start, SNAPSHOT_SCHEMA_OFFSET, self->path,
+                             header, error);
+    if (!status && (start.zero || start.format_version != header->config.format_version))
+        status = damaged(self, "its header is wrong", error);
+    return status;
+}
+
+/* Before any record, so that a cut file is refused before any memory is reserved. */
+static int read_trailer(pxr_transfer *self, const region_config *config, pxr_error *error)
+{
+    snapshot_trailer *trailer = &self->trailer;
+    int status =
+        read_at(self, trailer, sizeof *trailer, self->total_bytes - sizeof *trailer, error);
     if (status)
         return status;
     if (memcmp(trailer->magic, TRAILER_MAGIC, MAGIC_BYTES) != 0 ||
         trailer->file_bytes != self->total_bytes)
         return damaged(self, "it is cut short, or has something after its end", error);
-    if (header.zero || trailer->checksum != trailer_checksum(trailer) ||
-        trailer->low > trailer->head || trailer->head > INT64_MAX / 2 ||
-        trailer->streams_opened > INT64_MAX / 2 || !(trailer->max_priority >= 1) ||
-        priority_check(trailer->max_priority, 0, NULL))
+    if (trailer->checksum != trailer_checksum(trailer) || trailer->low > trailer->head ||
+        trailer->head > INT64_MAX / 2 || trailer->streams_opened > INT64_MAX / 2 ||
+        !(trailer->max_priority >= 1) || priority_check(trailer->max_priority, 0, NULL))
         return damaged(self, "its trailer is wrong", error);
+    if (trailer->records > config->block_count)
+        return damaged(self, "it has more blocks than its ring", error);
     return 0;
 }
 
-static int make_ring(pxr_transfer *self, const pxr_ring_options *options, pxr_error *error)
+static int make_ring(pxr_transfer *self, const region_header *saved,
+                     const pxr_ring_options *options, pxr_error *error)
 {
-    region_header header;
-    int status = header_read(self->file.fd, sizeof(snapshot_header), SNAPSHOT_SCHEMA_OFFSET,
-                             self->path, &header, error);
-    const region_config *config = &header.config;
-    if (!status && self->trailer.records > config->block_count)
-        status = damaged(self, "it has more blocks than its ring", error);
-    if (!status) {
-        pxr_ring *ring;
-        self->checksum = config->checksum;
-        self->offset = SNAPSHOT_SCHEMA_OFFSET + config->schema_bytes;
-        pxr_reclaim();
-        status = ring_prepare(config, header.schema, options, &self->unborn, &ring, error);
-        self->ring = status ? NULL : ring;
-    }
-    pxr_schema_free(header.schema);
-    return status;
+    region_config config = saved->config;
+    pxr_ring *ring;
+    uint64_t room = 0;
+    self->checksum = config.checksum;
+    self->offset = SNAPSHOT_SCHEMA_OFFSET + config.schema_bytes;
+    pxr_reclaim();
+    /* What the saving machine had free must not bind this one. */
+    if (!config.reserved_at_once && config.capacity && !room_to_grow(options, &room, NULL))
+        sizing_enlarge(&config, saved->schema, room);
+    self->trailer.memory_limited &= config.block_count == saved->config.block_count;
+    int status = ring_prepare(&config, saved->schema, options, &self->unborn, &ring, error);
+    if (status)
+        return status;
+    self->ring = ring;
+    return backing_grow_table(ring, &ring->index_table, self->trailer.head)
+               ? 0
+               : fail_errno(error, "cannot get the index that \"%.300s\" needs", self->path);
 }
 
 int pxr_load_begin(const char *path, const pxr_ring_options *given, pxr_transfer **transfer,
@@ -219,9 +261,13 @@ int pxr_load_begin(const char *path, const pxr_ring_options *given, pxr_transfer
     if (status)
         return status;
     self->loading = true;
-    status = read_ends(self, error);
+    region_header saved = {0};
+    status = read_header(self, &saved, error);
     if (!status)
-        status = make_ring(self, &options, error);
+        status = read_trailer(self, &saved.config, error);
+    if (!status)
+        status = make_ring(self, &saved, &options, error);
+    pxr_schema_free(saved.schema);
     if (!status)
         status = transfer_make_buffer(self, self->total_bytes, error);
     if (status)

@@ -155,11 +155,12 @@ static pid_t start_writer(trial *self, protocol_step step, int signal)
         return child;
     player victim = player_open(self->ring);
     for (uint32_t i = 0; i < CAPACITY - 1; i++) {
-        if (i == 3)
+        if (i == (step == REOPEN_1_TOOK ? 0 : 3))
             set_trap(step, signal);
         write_acknowledged(self, &victim);
     }
-    protocol_observer = NULL;
+    if (step != CLOSE_1_MARKED && step != CLOSE_2_SEALED)
+        protocol_observer = NULL;
     pxr_writer_close(victim.writer);
     _exit(0);
 }
@@ -184,6 +185,11 @@ static bool run_trial(pxr_ring_options kind, bool full, protocol_step step, int 
     if (full) {
         write_laps(self);
         consume(self);
+    }
+    if (step == REOPEN_1_TOOK && !self->queue) {
+        player before = player_open(self->ring);
+        write_acknowledged(self, &before);
+        pxr_writer_close(before.writer);
     }
     pid_t victim = writes ? start_writer(self, step, signal) : start_reaper(self, step, signal);
     int status = await_change(victim);

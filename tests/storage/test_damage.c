@@ -122,10 +122,10 @@ static void a_newer_format_says_so_and_is_never_reclaimed(void)
 {
     contents snapshot = small_snapshot(PXR_REPLAY, PXR_CODEC_DELTA);
     contents region = small_region();
-    snapshot.data[MAGIC_BYTES] = region.data[MAGIC_BYTES] = 2;
-    expect_error(load_bytes(snapshot.data, snapshot.bytes), -EBADMSG, "format version 2, newer",
+    snapshot.data[MAGIC_BYTES] = region.data[MAGIC_BYTES] = 3;
+    expect_error(load_bytes(snapshot.data, snapshot.bytes), -EBADMSG, "format version 3, newer",
                  "Upgrade pixring");
-    expect_error(open_bytes(region.data, region.bytes), -EBADMSG, "format version 2, newer",
+    expect_error(open_bytes(region.data, region.bytes), -EBADMSG, "format version 3, newer",
                  "Upgrade pixring");
     assert_int_equal(pxr_reclaim(), 0);
     free(snapshot.data);
@@ -167,7 +167,7 @@ static void a_sealed_but_impossible_geometry_is_refused(void)
     bad[1].block_bytes = 64;
     bad[2].block_count = UINT32_MAX;
     bad[3].writer_seats = good.block_count;
-    bad[4].codec = 9;
+    bad[4].mode = 9;
     bad[5].memory = 4096;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         bad[i].checksum = header_checksum(&bad[i], file.data + SCHEMA_OFFSET);

@@ -101,15 +101,15 @@ static void the_memory_that_a_refusal_names_is_enough(void)
 
 static void writers_are_limited(void)
 {
-    pxr_ring_options *options = OPTIONS(.memory = 32 * MIB);
+    pxr_ring_options *options = OPTIONS(.path = "ring", .memory = 448 * MIB);
     pxr_vector_writer *all;
     pxr_writer *one_more;
     options->streams = PXR_MAX_STREAMS + 1;
-    expect_error(try_ring(options), -EINVAL, "1 to 4096");
+    expect_error(try_ring(options), -EINVAL, "1 to 65536");
     options->streams = PXR_MAX_STREAMS;
     pxr_ring *ring = make_ring(options, 0);
     expect_ok(pxr_vector_writer_open(ring, PXR_MAX_STREAMS, PXR_AUTORESET_DISABLED, &all, &error));
-    expect_error(pxr_writer_open(ring, &one_more, &error), -ENOBUFS, "limited to 4096");
+    expect_error(pxr_writer_open(ring, &one_more, &error), -ENOBUFS, "limited to 65536");
     pxr_vector_writer_close(all);
     pxr_ring_close(ring);
 }

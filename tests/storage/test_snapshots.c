@@ -50,7 +50,9 @@ static void expect_round_trip(pxr_ring *ring)
     assert_int_equal(after.mode, before.mode);
     assert_int_equal(after.codec, before.codec);
     assert_int_equal(after.capacity, before.capacity);
-    assert_int_equal(after.bytes_limit, before.bytes_limit);
+    /* A ring with only a capacity may find more room than it had. */
+    assert_in_range(after.bytes_limit, before.bytes_limit,
+                    ring->config.reserved_at_once ? before.bytes_limit : PXR_MAX_MEMORY);
     assert_int_equal(after.episodes, before.episodes);
     assert_string_equal(pxr_schema_metadata(pxr_ring_schema(loaded)), SAMPLE_METADATA);
     expect_same_steps(ring, loaded);

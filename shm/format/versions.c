@@ -1,0 +1,51 @@
+#include "shm/format/versions.h"
+
+#include "lib/error.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const uint64_t known_features[FORMAT_VERSION + 1] = {
+    [1] = 0,
+    [2] = FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_SHARED_BLOCKS | FEATURE_MANY_SEATS |
+          FEATURE_LONG_LOG | FEATURE_LAZY_TABLES,
+};
+
+uint64_t features_for(const region_config *config)
+{
+    return FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_MANY_SEATS |
+           (config->mode == PXR_REPLAY ? FEATURE_SHARED_BLOCKS | FEATURE_LONG_LOG : 0) |
+           (config->reserved_at_once ? 0 : FEATURE_LAZY_TABLES);
+}
+
+int version_check(const void *start, const char *magic, const char *what, const char *label,
+                  pxr_error *error)
+{
+    uint32_t version;
+    memcpy(&version, (const char *)start + MAGIC_BYTES, sizeof version);
+    if (memcmp(start, magic, MAGIC_BYTES) != 0 || version == 0)
+        return fail(error, -EBADMSG,
+                    "\"%.300s\" is not a pixring %s. Rings are opened with open, and snapshots "
+                    "with load.",
+                    label, what);
+    if (version > FORMAT_VERSION)
+        return fail(error, -EBADMSG,
+                    "\"%.300s\" has format version %u, newer than the %d that pixring " PXR_VERSION
+                    " reads. Upgrade pixring.",
+                    label, version, FORMAT_VERSION);
+    return 0;
+}
+
+int features_check(const region_config *config, const char *label, pxr_error *error)
+{
+    uint64_t unknown = config->features & ~known_features[config->format_version];
+    return unknown ? fail_newer(error, label, "feature", (uint64_t)__builtin_ctzll(unknown)) : 0;
+}
+
+int fail_newer(pxr_error *error, const char *label, const char *what, uint64_t number)
+{
+    return fail(error, -EBADMSG,
+                "\"%.300s\" uses %s %" PRIu64 ", which is newer than pixring " PXR_VERSION
+                ". Upgrade pixring.",
+                label, what, number);
+}

@@ -1,0 +1,16 @@
+/* Choosing the block that a writer gets next, and claiming it. */
+#ifndef PXR_SHM_LOG_CLAIM_H
+#define PXR_SHM_LOG_CLAIM_H
+
+#include "shm/region/mapping.h"
+
+/* Take a block for `owner`, evicting in replay mode. -EAGAIN if none can be had now. */
+int block_claim(pxr_ring *ring, uint32_t owner, uint32_t *number, pxr_error *error);
+
+/* Whether a writer could claim a block now. */
+bool block_available(const pxr_ring *ring);
+
+/* Open again, for `owner`, a sealed block whose rows stay. False if it has been reused. */
+bool block_reopen(pxr_ring *ring, uint64_t link, uint32_t owner);
+
+#endif
