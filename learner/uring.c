@@ -1,11 +1,12 @@
-/* The io_uring feed: a batch's ranges go to the kernel together. */
-#include "learner/feed.h"
+#include "learner/uring.h"
+
 #include "lib/error.h"
 #include "lib/files.h"
 #include "lib/wait.h"
 
 #include <fcntl.h>
 #include <liburing.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Deep enough for any disk, and small enough for a memlock limit of 64 KiB. */
@@ -140,8 +141,7 @@ static void drain(uring *self, size_t unfinished)
         clock_sleep(MILLISECOND);
 }
 
-int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *areas,
-               pxr_error *error)
+int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *areas)
 {
     int failure = 0;
     size_t prepared = 0;
@@ -156,8 +156,7 @@ int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *a
         completed += reap(self, ranges, areas, &failure);
     }
     drain(self, prepared - completed);
-    errno = self->broken ? self->broken : failure;
-    return errno ? fail_errno(error, "cannot read through io_uring") : 0;
+    return self->broken ? self->broken : failure;
 }
 
 int pxr_probe_uring(pxr_error *error)

@@ -8,8 +8,8 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-/* More pieces than threads, so that a thread that starts late does not hold up the rest. */
-#define PIECES_PER_THREAD 8
+/* More shares than threads, so that a thread that starts late does not hold up the rest. */
+#define SHARES_PER_THREAD 8
 
 typedef struct helper {
     workers *pool;
@@ -27,19 +27,19 @@ struct workers {
     workers_task *task; /* NULL while there is nothing to join */
     void *context;
     size_t items;
-    size_t piece;
+    size_t share;
     atomic_size_t next;
     helper helpers[];
 };
 
-static void take_pieces(workers *pool, workers_task *task, uint32_t number)
+static void take_shares(workers *pool, workers_task *task, uint32_t number)
 {
     for (;;) {
         /* Relaxed: the mutex orders the task's data. */
-        size_t begin = atomic_fetch_add_explicit(&pool->next, pool->piece, memory_order_relaxed);
+        size_t begin = atomic_fetch_add_explicit(&pool->next, pool->share, memory_order_relaxed);
         if (begin >= pool->items)
             return;
-        size_t end = pool->items - begin < pool->piece ? pool->items : begin + pool->piece;
+        size_t end = pool->items - begin < pool->share ? pool->items : begin + pool->share;
         task(pool->context, begin, end, number);
     }
 }
@@ -57,7 +57,7 @@ static void *help(void *argument)
         }
         pool->busy++;
         pthread_mutex_unlock(&pool->mutex);
-        take_pieces(pool, task, self->number);
+        take_shares(pool, task, self->number);
         pthread_mutex_lock(&pool->mutex);
         pool->task = NULL;
         if (--pool->busy == 0)
@@ -150,17 +150,17 @@ void workers_run(workers *pool, size_t items, size_t grain, workers_task *task, 
         task(context, 0, items, 0);
         return;
     }
-    size_t even = items / ((size_t)pool->count * PIECES_PER_THREAD) + 1;
+    size_t even = items / ((size_t)pool->count * SHARES_PER_THREAD) + 1;
     pthread_mutex_lock(&pool->mutex);
     pool->task = task;
     pool->context = context;
     pool->items = items;
-    pool->piece = even > grain ? even : grain;
+    pool->share = even > grain ? even : grain;
     atomic_store_explicit(&pool->next, 0, memory_order_relaxed);
     pthread_cond_broadcast(&pool->started);
     pthread_mutex_unlock(&pool->mutex);
 
-    take_pieces(pool, task, 0);
+    take_shares(pool, task, 0);
 
     pthread_mutex_lock(&pool->mutex);
     pool->task = NULL;

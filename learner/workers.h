@@ -15,7 +15,7 @@ int workers_create(uint32_t count, workers **out, pxr_error *error);
 void workers_free(workers *pool);
 uint32_t workers_count(const workers *pool);
 
-/* Run `task` over [0, items) in pieces of `grain` or more, and return when all are done. */
+/* Run `task` over [0, items) in shares of `grain` or more, and return when all are done. */
 void workers_run(workers *pool, size_t items, size_t grain, workers_task *task, void *context);
 
 /* Start a thread with all signals blocked, so that they reach the program's own threads. */

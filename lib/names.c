@@ -29,13 +29,3 @@ const char *pxr_autoreset_name(uint32_t autoreset)
 {
     return NAME_OF(autoreset, "next_step", "same_step", "disabled");
 }
-
-const char *pxr_feed_name(uint32_t feed)
-{
-    return NAME_OF(feed, "auto", "uring", "map", "pread");
-}
-
-const char *pxr_read_name(uint32_t read)
-{
-    return NAME_OF(read, "transitions", "sequences", "rollouts", "episodes", "gather", "server");
-}

@@ -13,7 +13,7 @@ int reader_open(reader *self, pxr_ring *ring, reader_role role, pxr_error *error
                                       [READER_CONSUMER] = SEAT_CONSUMER,
                                       [READER_SERVER] = SEAT_SERVER};
     *self = (reader){.ring = ring};
-    if (role == READER_SAMPLER && ring->config.replay_ratio == 0)
+    if (role == READER_UNSEATED || (role == READER_SAMPLER && ring->config.replay_ratio == 0))
         return 0;
     int status = seat_take(ring, kinds[role], &self->seat, error);
     self->seated = status == 0;

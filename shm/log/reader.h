@@ -5,7 +5,12 @@
 #include "shm/log/cursor.h"
 #include "shm/log/self_wait.h"
 
-typedef enum reader_role { READER_SAMPLER, READER_CONSUMER, READER_SERVER } reader_role;
+typedef enum reader_role {
+    READER_UNSEATED,
+    READER_SAMPLER,
+    READER_CONSUMER,
+    READER_SERVER
+} reader_role;
 
 typedef struct reader {
     pxr_ring *ring;

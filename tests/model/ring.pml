@@ -437,7 +437,7 @@ proctype reader()
             blocks[found_at].frame[found_row] == frame_of[wanted];
     right = right && HERE.frame[row - 1] == frame_of[wanted] &&
             HERE.frame[row] == frame_of[wanted] + 1;
-    /* run_is_intact() in learner/verify.c */
+    /* verify_run() in learner/batch/verify.c */
     d_step {
         if
 #ifdef MUTANT_NO_SECOND_LOOK

@@ -1,4 +1,4 @@
-#include "learner/prefetcher.h"
+#include "learner/loader/prefetcher.h"
 
 #include "lib/error.h"
 
@@ -6,7 +6,7 @@
 
 struct prefetcher {
     pipeline *stages;
-    slot *slots;
+    batch *batches;
     uint32_t count;
     pthread_t thread;
 
@@ -30,7 +30,7 @@ static void fill_next(prefetcher *self)
     pxr_error error = {0};
     waiter wait = {.timeout = (double)WAIT_SLICE / SECOND};
     uint64_t asked = self->asked;
-    slot *into = &self->slots[self->filled % self->count];
+    batch *into = &self->batches[self->filled % self->count];
     pthread_mutex_unlock(&self->mutex);
     int status = pipeline_fill(self->stages, into, &wait, NULL, 0, &error);
     pthread_mutex_lock(&self->mutex);
@@ -77,13 +77,13 @@ static void destroy(prefetcher *self)
     free(self);
 }
 
-int prefetcher_start(pipeline *stages, slot *slots, uint32_t count, prefetcher **out,
+int prefetcher_start(pipeline *stages, batch *batches, uint32_t count, prefetcher **out,
                      pxr_error *error)
 {
     prefetcher *self = malloc(sizeof *self);
     if (!self)
         return fail_no_memory(error, "a prefetch thread");
-    *self = (prefetcher){.stages = stages, .slots = slots, .count = count};
+    *self = (prefetcher){.stages = stages, .batches = batches, .count = count};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -106,17 +106,16 @@ void prefetcher_free(prefetcher *self)
     atomic_store(&self->stages->stopping, true);
     pthread_cond_broadcast(&self->changed);
     pthread_mutex_unlock(&self->mutex);
-    reader_interrupt(self->stages->ring);
+    reader_interrupt(self->stages->chooser->ring);
     pthread_join(self->thread, NULL);
     destroy(self);
 }
 
-static int wait_for_slot(prefetcher *self, int64_t deadline, pxr_error *error)
+static int wait_for_batch(prefetcher *self, int64_t deadline, pxr_error *error)
 {
     struct timespec until = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};
-    if (self->taken == self->filled && !atomic_exchange(&self->stages->awaited, true) &&
-        self->stages->how->from_queue)
-        reader_interrupt(self->stages->ring);
+    if (self->taken == self->filled && !atomic_exchange(&self->stages->awaited, true))
+        reader_interrupt(self->stages->chooser->ring);
     while (self->taken == self->filled && !has_failed(self) && clock_now() < deadline)
         pthread_cond_timedwait(&self->changed, &self->mutex, &until);
     if (self->taken < self->filled)
@@ -125,13 +124,13 @@ static int wait_for_slot(prefetcher *self, int64_t deadline, pxr_error *error)
     if (!known->code)
         return fail(error, -ETIMEDOUT,
                     "a loader of ring \"%s\" is waiting for its next batch. Wait longer.",
-                    pxr_ring_name(self->stages->ring));
+                    pxr_ring_name(self->stages->chooser->ring));
     if (error)
         *error = *known;
     return known->code;
 }
 
-int prefetcher_take(prefetcher *self, int64_t deadline, slot **taken, pxr_error *error)
+int prefetcher_take(prefetcher *self, int64_t deadline, batch **taken, pxr_error *error)
 {
     pthread_mutex_lock(&self->mutex);
     self->returned = self->taken;
@@ -139,10 +138,10 @@ int prefetcher_take(prefetcher *self, int64_t deadline, slot **taken, pxr_error 
     if (!has_failed(self) || !self->polled)
         self->asked++;
     pthread_cond_broadcast(&self->changed);
-    int status = wait_for_slot(self, deadline, error);
+    int status = wait_for_batch(self, deadline, error);
     self->polled = status == -ETIMEDOUT;
     if (!status)
-        *taken = &self->slots[self->taken++ % self->count];
+        *taken = &self->batches[self->taken++ % self->count];
     pthread_mutex_unlock(&self->mutex);
     return status;
 }

@@ -1,4 +1,4 @@
-#include "learner/priority_index.h"
+#include "learner/select/priority_index.h"
 
 #include "shm/side/priorities.h"
 

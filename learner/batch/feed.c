@@ -1,4 +1,4 @@
-#include "learner/feed.h"
+#include "learner/batch/feed.h"
 
 #include "lib/error.h"
 #include "lib/files.h"
@@ -10,24 +10,18 @@
 
 #define PREFETCH_RANGES 2
 
+const char *pxr_feed_name(uint32_t kind)
+{
+    static const char *const names[] = {"auto", "uring", "map", "pread"};
+    return kind < sizeof names / sizeof *names ? names[kind] : NULL;
+}
+
 static void close_queues(feed *self, bool inherited)
 {
     for (size_t i = 0; i < PXR_MAX_THREADS; i++) {
         uring_close(self->queues[i], inherited);
         self->queues[i] = NULL;
     }
-}
-
-static bool open_queues(feed *self, uint32_t count)
-{
-    for (uint32_t i = 0; i < count; i++) {
-        if (uring_open(self->fd, self->on_disk ? NULL : self->mapping, &self->queues[i],
-                       &self->refusal)) {
-            close_queues(self, false);
-            return false;
-        }
-    }
-    return true;
 }
 
 int feed_open(feed *self, const pxr_read_options *options, const ring_facts *facts,
@@ -47,7 +41,11 @@ int feed_open(feed *self, const pxr_read_options *options, const ring_facts *fac
         return fail_errno(error, "cannot open the ring for reading");
     /* Only a hint: reading ahead wastes time, and changes no result. */
     posix_fadvise(self->fd, 0, 0, POSIX_FADV_RANDOM);
-    if (kind == PXR_FEED_URING && !open_queues(self, options->threads)) {
+    for (uint32_t i = 0; self->kind == PXR_FEED_URING && i < options->threads; i++) {
+        if (!uring_open(self->fd, self->on_disk ? NULL : self->mapping, &self->queues[i],
+                        &self->refusal))
+            continue;
+        close_queues(self, false);
         /* On disk the mapping would fault page by page, where pread takes a range at a time. */
         self->kind = facts->on_disk ? PXR_FEED_PREAD : PXR_FEED_MAP;
         self->harmless = options->feed == PXR_FEED_AUTO && !facts->on_disk;
@@ -62,11 +60,6 @@ void feed_close(feed *self, bool inherited)
         close(self->fd);
 }
 
-uring *feed_disk_queue(const feed *self)
-{
-    return self->on_disk ? self->queues[0] : NULL;
-}
-
 typedef struct copy_job {
     const feed *source;
     const range *ranges;
@@ -74,34 +67,22 @@ typedef struct copy_job {
     atomic_int failure; /* relaxed: workers_run() orders it */
 } copy_job;
 
-static void copy_from_mapping(void *context, size_t begin, size_t end, uint32_t worker)
+static void copy_ranges(void *context, size_t begin, size_t end, uint32_t worker)
 {
-    (void)worker;
-    const copy_job *job = context;
-    const uint8_t *mapping = job->source->mapping;
-    for (size_t i = begin; i < end; i++) {
-        range_prefetch(mapping, &job->ranges[min_u64(i + PREFETCH_RANGES, end - 1)]);
+    copy_job *job = context;
+    const feed *source = job->source;
+    uring *queue = source->queues[worker];
+    int number = queue ? uring_read(queue, job->ranges + begin, end - begin, job->areas) : 0;
+    for (size_t i = begin; !queue && i < end; i++) {
         const range *each = &job->ranges[i];
-        validated_copy(job->areas[each->area] + each->target, mapping + each->source, each->bytes);
+        uint8_t *target = job->areas[each->area] + each->target;
+        if (source->kind == PXR_FEED_MAP) {
+            range_prefetch(source->mapping, &job->ranges[min_u64(i + PREFETCH_RANGES, end - 1)]);
+            validated_copy(target, source->mapping + each->source, each->bytes);
+        } else if (!file_read(source->fd, target, each->bytes, each->source)) {
+            number = errno;
+        }
     }
-}
-
-static void read_one_by_one(void *context, size_t begin, size_t end, uint32_t worker)
-{
-    (void)worker;
-    copy_job *job = context;
-    for (const range *each = job->ranges + begin; each < job->ranges + end; each++) {
-        if (!file_read(job->source->fd, job->areas[each->area] + each->target, each->bytes,
-                       each->source))
-            atomic_store_explicit(&job->failure, errno, memory_order_relaxed);
-    }
-}
-
-static void read_together(void *context, size_t begin, size_t end, uint32_t worker)
-{
-    copy_job *job = context;
-    int number = -uring_read(job->source->queues[worker], job->ranges + begin, end - begin,
-                             job->areas, NULL);
     if (number)
         atomic_store_explicit(&job->failure, number, memory_order_relaxed);
 }
@@ -116,10 +97,7 @@ int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8
     bool queued = self->kind == PXR_FEED_URING;
     /* One share for each queue, as a disk idles at the end of every share. */
     size_t share = queued ? (count - 1) / workers_count(pool) + 1 : 0;
-    workers_task *task = queued                       ? read_together
-                         : self->kind == PXR_FEED_MAP ? copy_from_mapping
-                                                      : read_one_by_one;
-    workers_run(pool, count, max_u64(share, RANGES_PER_TASK), task, &job);
+    workers_run(pool, count, max_u64(share, RANGES_PER_TASK), copy_ranges, &job);
     errno = atomic_load_explicit(&job.failure, memory_order_relaxed);
     return errno ? fail_errno(error, "cannot read from the ring%s",
                               queued ? " through io_uring (try feed=\"map\")" : "")

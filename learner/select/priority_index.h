@@ -1,8 +1,8 @@
 /* A sum tree that follows a ring's window and its priorities, whoever changes them. */
-#ifndef PXR_LEARNER_PRIORITY_INDEX_H
-#define PXR_LEARNER_PRIORITY_INDEX_H
+#ifndef PXR_LEARNER_SELECT_PRIORITY_INDEX_H
+#define PXR_LEARNER_SELECT_PRIORITY_INDEX_H
 
-#include "learner/sum_tree.h"
+#include "learner/select/sum_tree.h"
 #include "shm/log/ring.h"
 
 typedef struct priority_index {

@@ -1,59 +1,8 @@
-/* The arrays of a batch: which there are, their shapes, and how images are transformed. */
-#include "learner/recipe.h"
+#include "learner/batch/outputs.h"
+
 #include "lib/error.h"
 
 #include <math.h>
-
-#define PART_COUNT 16
-#define ALL_PARTS ((1U << PART_COUNT) - 1)
-#define REQUEST_PARTS (PXR_PART_OBS | PXR_PART_STREAM | PXR_PART_FIRST)
-
-/* In the order of their bits. A part with no dtype has an output per field of its role. */
-static const struct {
-    const char *name;
-    uint32_t dtype;
-    uint32_t role;
-} parts[PART_COUNT] = {
-    {"obs", 0, PXR_OBSERVATION},
-    {"action", 0, PXR_ACTION},
-    {"extras", 0, PXR_EXTRA},
-    {"next_obs", 0, PXR_OBSERVATION},
-    {"last_obs", 0, PXR_OBSERVATION},
-    {"reward", PXR_FLOAT32, 0},
-    {"terminated", PXR_BOOL, 0},
-    {"truncated", PXR_BOOL, 0},
-    {"discount", PXR_FLOAT32, 0},
-    {"index", PXR_INT64, 0},
-    {"weight", PXR_FLOAT32, 0},
-    {"first", PXR_BOOL, 0},
-    {"last", PXR_BOOL, 0},
-    {"mask", PXR_BOOL, 0},
-    {"stream", PXR_INT64, 0},
-    {"version", PXR_INT64, 0},
-};
-
-const char *pxr_part_name(uint32_t part)
-{
-    return part & ALL_PARTS && !(part & (part - 1)) ? parts[__builtin_ctz(part)].name : NULL;
-}
-
-static int choose_parts(recipe *self, pxr_error *error)
-{
-    pxr_read_options *options = &self->options;
-    uint32_t possible = options->read == PXR_READ_REQUESTS ? REQUEST_PARTS
-                        : self->over_time                  ? ALL_PARTS
-                                          : ALL_PARTS & ~(PXR_PART_LAST_OBS | PXR_PART_MASK);
-    uint32_t impossible = options->parts & ~possible;
-    if (impossible) {
-        const char *name = pxr_part_name(impossible & -impossible);
-        return fail(error, -EINVAL, "this read has no field \"%s\". Leave it out of fields=.",
-                    name ? name : "of that number");
-    }
-    bool has_rows = self->over_time && options->read != PXR_READ_EPISODES;
-    if (!options->parts)
-        options->parts = possible & ~(has_rows ? PXR_PART_NEXT_OBS : 0);
-    return 0;
-}
 
 static uint32_t axes_product(const field_spec *spec, uint32_t begin, uint32_t end)
 {
@@ -139,7 +88,8 @@ static bool describe_field(output *new, const pxr_read_options *options, const p
     const field_spec *spec = &new->of->spec;
     expand_shape *shape = &new->shape;
     *shape = field_shape(new->of);
-    shape->norm_count = new->norm_count = rule->count;
+    shape->norm_count = rule->count;
+    new->shift = spec->image ? options->shift : 0;
     if (rule->count)
         shape->output_dtype = PXR_FLOAT32;
     if (spec->image && options->image_dtype)
@@ -164,43 +114,56 @@ static bool describe_field(output *new, const pxr_read_options *options, const p
     return new->norm || !rule->count;
 }
 
-static bool add_part(recipe *self, const pxr_schema *schema, uint32_t bit,
-                     const pxr_normalize *rules)
+static bool add_part(output_list *self, output like, const pxr_read_options *options,
+                     const pxr_schema *schema, const pxr_normalize *rules)
 {
-    const uint8_t *wanted = self->options.field_mask;
-    uint32_t dtype = parts[bit].dtype;
-    for (uint32_t i = 0; i < (dtype ? 1 : schema->fields.count); i++) {
-        const field *of = dtype ? NULL : &schema->fields.items[i];
-        if (of && (of->spec.role != parts[bit].role || (wanted && !wanted[i])))
+    const uint8_t *wanted = options->field_mask;
+    for (uint32_t i = 0; i < (like.from.compute ? 1 : schema->fields.count); i++) {
+        like.of = like.from.compute ? NULL : &schema->fields.items[i];
+        like.info.field = like.of ? (int32_t)i : -1;
+        if (like.of && (like.of->spec.role != like.from.role || (wanted && !wanted[i])))
             continue;
-        output *new = array_push(&self->outputs);
+        output *new = array_push(self);
         if (!new)
             return false;
-        *new = (output){.of = of,
-                        .info = {.part = 1U << bit,
-                                 .field = of ? (int32_t)i : -1,
-                                 .dtype = dtype,
-                                 .per_row = 1U << bit == PXR_PART_LAST_OBS,
-                                 .item_bytes = pxr_dtype_size(dtype)}};
-        if (of && !describe_field(new, &self->options, &rules[i]))
+        *new = like;
+        if (new->of && !describe_field(new, options, &rules[i]))
             return false;
     }
     return true;
 }
 
-int recipe_list_outputs(recipe *self, const pxr_schema *schema, pxr_error *error)
+int outputs_list(output_list *self, const read_kind *kind, const pxr_read_options *options,
+                 const pxr_schema *schema, pxr_error *error)
 {
     pxr_normalize rules[PXR_MAX_FIELDS] = {0};
-    uint32_t dtype = self->options.image_dtype;
+    uint32_t dtype = options->image_dtype;
     if (dtype && dtype != PXR_FLOAT32 && dtype != PXR_FLOAT16 && dtype != PXR_BFLOAT16)
         return fail(error, -EINVAL, "image_dtype cannot be %s. Use float32, float16 or bfloat16.",
                     pxr_dtype_name(dtype) ? pxr_dtype_name(dtype) : "unknown");
-    int status = choose_parts(self, error);
-    if (!status)
-        status = import_normalize(&self->options, schema, rules, error);
+    uint32_t wanted = options->parts ? options->parts : kind->usual_parts;
+    uint32_t impossible = wanted & ~(kind->usual_parts | kind->other_parts);
+    const char *name = pxr_part_name(impossible & -impossible);
+    if (impossible)
+        return fail(error, -EINVAL, "this read has no field \"%s\". Leave it out of fields=.",
+                    name ? name : "of that number");
+    int status = import_normalize(options, schema, rules, error);
     for (uint32_t bit = 0; !status && bit < PART_COUNT; bit++) {
-        if (self->options.parts >> bit & 1 && !add_part(self, schema, bit, rules))
+        output like = {.from = parts[bit],
+                       .shifted_apart = kind->shifted_apart >> bit & 1,
+                       .info = {.part = 1U << bit,
+                                .dtype = parts[bit].dtype,
+                                .per_row = parts[bit].per_sample,
+                                .item_bytes = pxr_dtype_size(parts[bit].dtype)}};
+        if (wanted >> bit & 1 && !add_part(self, like, options, schema, rules))
             status = fail_no_memory(error, "a loader");
     }
     return status;
+}
+
+void outputs_free(output_list *self)
+{
+    for (size_t i = 0; i < self->count; i++)
+        free(self->items[i].norm);
+    free(self->items);
 }

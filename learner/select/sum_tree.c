@@ -1,4 +1,4 @@
-#include "learner/sum_tree.h"
+#include "learner/select/sum_tree.h"
 
 #include "lib/util.h"
 

@@ -1,6 +1,6 @@
 /* Drawing slots in proportion to their mass. Sums are always added afresh, so they cannot drift. */
-#ifndef PXR_LEARNER_SUM_TREE_H
-#define PXR_LEARNER_SUM_TREE_H
+#ifndef PXR_LEARNER_SELECT_SUM_TREE_H
+#define PXR_LEARNER_SELECT_SUM_TREE_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,0 +1,75 @@
+#include "learner/batch/parts.h"
+
+static void sum_rewards(const part *self, const span *steps, void *item)
+{
+    const step *each = steps->at[self->anchor];
+    double sum = each->at.header.reward;
+    while (each-- > steps->at[ANCHOR_START])
+        sum = each->at.header.reward + steps->gamma * sum;
+    *(float *)item = (float)sum;
+}
+
+static void discount(const part *self, const span *steps, void *item)
+{
+    const step *end = steps->at[self->anchor];
+    double product = steps->gamma;
+    for (const step *each = steps->at[ANCHOR_START]; each < end; each++)
+        product *= steps->gamma;
+    *(float *)item = end->at.header.flags & ROW_TERMINATED ? 0 : (float)product;
+}
+
+static void weight(const part *self, const span *steps, void *item)
+{
+    (void)self;
+    *(float *)item = steps->weight;
+}
+
+static void has_flag(const part *self, const span *steps, void *item)
+{
+    *(bool *)item = steps->at[self->anchor]->at.header.flags & self->flag;
+}
+
+static void is_last(const part *self, const span *steps, void *item)
+{
+    *(bool *)item = steps->at[self->anchor]->last;
+}
+
+static void ticket(const part *self, const span *steps, void *item)
+{
+    *(uint64_t *)item = steps->at[self->anchor]->at.header.ticket;
+}
+
+static void stream_number(const part *self, const span *steps, void *item)
+{
+    *(uint64_t *)item = steps->at[self->anchor]->at.stream;
+}
+
+static void version(const part *self, const span *steps, void *item)
+{
+    *(uint64_t *)item = steps->at[self->anchor]->at.header.version;
+}
+
+const part parts[PART_COUNT] = {
+    {"obs", .role = PXR_OBSERVATION},
+    {"action", .role = PXR_ACTION},
+    {"extras", .role = PXR_EXTRA},
+    {"next_obs", .role = PXR_OBSERVATION, .anchor = ANCHOR_END, .offset = 1},
+    {"last_obs", .role = PXR_OBSERVATION, .anchor = ANCHOR_END, .offset = 1, .per_sample = true},
+    {"reward", PXR_FLOAT32, sum_rewards, .anchor = ANCHOR_END},
+    {"terminated", PXR_BOOL, has_flag, .anchor = ANCHOR_END, .flag = ROW_TERMINATED},
+    {"truncated", PXR_BOOL, has_flag, .anchor = ANCHOR_END, .flag = ROW_TRUNCATED},
+    {"discount", PXR_FLOAT32, discount, .anchor = ANCHOR_END},
+    {"index", PXR_INT64, ticket, .padding = 0xff},
+    {"weight", PXR_FLOAT32, .compute = weight},
+    {"first", PXR_BOOL, has_flag, .flag = ROW_FIRST},
+    {"last", PXR_BOOL, .compute = is_last},
+    {"mask", PXR_BOOL, has_flag, .flag = ROW_STEP},
+    {"stream", PXR_INT64, .compute = stream_number},
+    {"version", PXR_INT64, .compute = version},
+};
+
+const char *pxr_part_name(uint32_t bit)
+{
+    return bit && !(bit & (bit - 1)) && bit < 1U << PART_COUNT ? parts[__builtin_ctz(bit)].name
+                                                               : NULL;
+}

@@ -1,0 +1,124 @@
+#include "learner/batch/plan.h"
+
+#include "lib/random.h"
+
+/* Far from the counters that a sample's draws use. */
+#define SHIFT_COUNTER (1ULL << 63)
+
+/* Longer ranges would leave threads, or a disk's queue, with too few to share. */
+#define LONGEST_MERGE (256 * KIB)
+
+static bool add_range(plan *self, range new)
+{
+    range *last = self->ranges.count ? &self->ranges.items[self->ranges.count - 1] : NULL;
+    if (last && last->area == new.area && last->source + last->bytes == new.source &&
+        last->target + last->bytes == new.target && last->bytes < LONGEST_MERGE) {
+        last->bytes += new.bytes;
+        return true;
+    }
+    last = array_push(&self->ranges);
+    if (last)
+        *last = new;
+    return last;
+}
+
+static bool add_piece(plan *self, batch *into, needed_piece wanted, uint32_t bytes)
+{
+    bool plain = piece_is_plain(&wanted.it);
+    wanted.it.stored = plain ? batch_take(into, bytes) : self->encoded_bytes;
+    self->encoded_bytes += plain ? 0 : bytes;
+    self->some_need_keys |= piece_needs_key(&wanted.it);
+    needed_piece *added = array_push(&self->pieces);
+    if (added)
+        *added = wanted;
+    return added && add_range(self, (range){wanted.source, wanted.it.stored, bytes,
+                                            plain ? AREA_STAGING : AREA_ENCODED});
+}
+
+/* What the pieces of one observation have in common. */
+typedef struct origin {
+    const field *of;
+    uint64_t block_offset;
+    uint32_t generation;
+} origin;
+
+/*
+ * 1 + the number of the piece, which is added unless it was seen lately. It is a delta from `key`,
+ * unless that is 0. Returns 0 if memory ran out.
+ */
+static inline uint32_t need_piece(plan *self, batch *into, const origin *from, extent stored,
+                                  uint32_t key)
+{
+    uint64_t source = from->block_offset + stored.offset;
+    recent_piece *recent =
+        &self->recent[random_below(source * 0x9e3779b97f4a7c15ULL, RECENT_PIECES)];
+    if (recent->tag == (uint32_t)(source / 8) && recent->number < self->pieces.count) {
+        const needed_piece *seen = &self->pieces.items[recent->number];
+        if (seen->source == source && seen->generation == from->generation &&
+            seen->it.length == stored.length && seen->it.of == from->of && !seen->key == !key)
+            return recent->number + 1;
+    }
+    *recent = (recent_piece){(uint32_t)(source / 8), (uint32_t)self->pieces.count};
+    needed_piece wanted = {
+        {from->of, .length = stored.length, .is_delta = key}, source, from->generation, key};
+    return add_piece(self, into, wanted, (uint32_t)round_up(extent_bytes(stored), 8))
+               ? recent->number + 1
+               : 0;
+}
+
+static int16_t draw_shift(const output *out, const selection *chosen, size_t sample, uint32_t axis)
+{
+    uint64_t key =
+        random_at(random_at(chosen->random_key, sample), SHIFT_COUNTER + out->shifted_apart);
+    return (int16_t)(random_below(random_at(key, axis), 2 * out->shift + 1) - out->shift);
+}
+
+static bool plan_observation(plan *self, const output *out, const selection *chosen, size_t sample,
+                             uint32_t item, batch *into, frame_descriptor *descriptors)
+{
+    frame_ref frames[PXR_MAX_STACK];
+    uint32_t row;
+    const cursor *at = output_locate(out, chosen, sample, item, &row);
+    block_view view = cursor_view(chosen->ring, at ? at->block : 0);
+    if (!at || !view_frames(&view, row, (uint32_t)out->info.field, out->of, frames)) {
+        memset(descriptors, 0, staged_item_bytes(out));
+        descriptors->key = at ? UNREADABLE : 0;
+        return true;
+    }
+    origin from = {out->of, (uint64_t)(view.memory - self->region), at->generation};
+    frame_descriptor each = {0};
+    if (out->shift) {
+        each.shift_y = draw_shift(out, chosen, sample, 0);
+        each.shift_x = draw_shift(out, chosen, sample, 1);
+    }
+    for (uint32_t i = 0; i < out->shape.stack; i++) {
+        const frame_ref *frame = &frames[i];
+        if (i == 0 || memcmp(&frame->key, &frame[-1].key, sizeof frame->key) != 0)
+            each.key = need_piece(self, into, &from, frame->key, 0);
+        each.delta =
+            frame->delta.length ? need_piece(self, into, &from, frame->delta, each.key) : 0;
+        if (!each.key || (frame->delta.length && !each.delta))
+            return false;
+        descriptors[i] = each;
+    }
+    return true;
+}
+
+bool plan_sample(plan *self, const selection *chosen, size_t sample, batch *into)
+{
+    const output *outputs = into->outputs->items;
+    /* Position by position, so that pieces come in the order they lie in, and their reads merge. */
+    for (uint32_t position = 0; position < chosen->length; position++) {
+        for (size_t number = 0; number < into->outputs->count && outputs[number].of; number++) {
+            const output *out = &outputs[number];
+            if (!out->shape.stack || (out->from.per_sample && position + 1 < chosen->length))
+                continue;
+            uint32_t item = out->from.per_sample ? 0 : position;
+            frame_descriptor *descriptors = batch_items(into, number, chosen, sample);
+            if (!plan_observation(self, out, chosen, sample, item, into,
+                                  descriptors + item * out->shape.stack))
+                return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,13 @@
+/* Resolve: small fields, returns and masks, written straight into staging. */
+#ifndef PXR_LEARNER_BATCH_RESOLVE_H
+#define PXR_LEARNER_BATCH_RESOLVE_H
+
+#include "learner/batch/batch.h"
+
+/* Copy a sample's fields that are stored in rows. Its run must be found intact afterwards. */
+void resolve_fields(const selection *chosen, size_t sample, batch *into);
+
+/* Fill in the computed parts, once no run will be drawn again. */
+void resolve_computed(const selection *chosen, double gamma, double beta, batch *into);
+
+#endif

@@ -1,0 +1,81 @@
+#include "learner/batch/verify.h"
+
+#include "lib/error.h"
+
+#define PIECES_PER_TASK 32
+
+bool verify_run(const selection *chosen, size_t sample)
+{
+    const step *steps = run_steps(chosen, sample);
+    for (uint32_t i = 0; i < chosen->runs.items[sample].count; i++) {
+        const cursor *at = &steps[i].at;
+        bool checked =
+            i && at->block == steps[i - 1].at.block && at->generation == steps[i - 1].at.generation;
+        if (!checked && !cursor_intact(chosen->ring, at->block, at->generation))
+            return false;
+    }
+    return true;
+}
+
+typedef struct open_job {
+    needed_piece *pieces;
+    piece_memory memory;
+    decoder *decoders;
+    bool keys_are_open;
+} open_job;
+
+/* Pieces of lost samples come through here too, so any bytes must be harmless. */
+static void open_pieces(void *context, size_t begin, size_t end, uint32_t worker)
+{
+    const open_job *job = context;
+    for (needed_piece *each = job->pieces + begin; each < job->pieces + end; each++) {
+        const piece *key = each->key ? &job->pieces[each->key - 1].it : NULL;
+        if (piece_needs_key(&each->it) == job->keys_are_open)
+            piece_open(&each->it, key, &job->decoders[worker], job->memory);
+    }
+}
+
+void verify_pieces(plan *needs, piece_memory memory, workers *pool, decoder *decoders)
+{
+    open_job job = {needs->pieces.items, memory, decoders, false};
+    /* Plain pieces are too little work to wake threads for. */
+    workers_run(pool, needs->pieces.count, needs->encoded_bytes ? PIECES_PER_TASK : SIZE_MAX,
+                open_pieces, &job);
+    job.keys_are_open = true;
+    if (needs->some_need_keys)
+        workers_run(pool, needs->pieces.count, PIECES_PER_TASK, open_pieces, &job);
+}
+
+static bool bind_descriptor(const plan *needs, frame_descriptor *frame)
+{
+    if (frame->key == 0 || frame->key == UNREADABLE)
+        return frame->key == 0;
+    const piece *key = &needs->pieces.items[frame->key - 1].it;
+    const piece *delta = frame->delta ? &needs->pieces.items[frame->delta - 1].it : NULL;
+    piece_pair(&key, &delta);
+    frame->key = (uint32_t)(key->offset / 8);
+    frame->delta = delta ? (uint32_t)(delta->offset / 8) : 0;
+    frame->ranks = delta ? (uint32_t)(delta->ranks / 8) : 0;
+    return key->valid && (!delta || delta->valid);
+}
+
+int verify_sample(const plan *needs, const selection *chosen, size_t sample, batch *into,
+                  pxr_error *error)
+{
+    bool valid = true;
+    for (size_t number = 0; number < into->outputs->count && into->outputs->items[number].of;
+         number++) {
+        const output *out = &into->outputs->items[number];
+        frame_descriptor *frames = batch_items(into, number, chosen, sample);
+        for (size_t i = 0, count = (size_t)items_per_sample(out, chosen) * out->shape.stack;
+             i < count; i++)
+            valid &= bind_descriptor(needs, &frames[i]);
+    }
+    if (valid)
+        return 0;
+    return fail(error, -EBADMSG,
+                "ring \"%s\" is damaged: the frames of step %llu cannot be decoded. Clear it, or "
+                "load a snapshot.",
+                pxr_ring_name(chosen->ring),
+                (unsigned long long)run_steps(chosen, sample)->at.header.ticket);
+}

@@ -1,0 +1,17 @@
+/* Verify: the last stage that distrusts what was read. Whatever leaves it is safe to expand. */
+#ifndef PXR_LEARNER_BATCH_VERIFY_H
+#define PXR_LEARNER_BATCH_VERIFY_H
+
+#include "learner/batch/plan.h"
+
+/* After the feed: whether no writer has taken a block of the sample's run. */
+bool verify_run(const selection *chosen, size_t sample);
+
+/* Make the placed pieces plain, with a decoder for each worker. */
+void verify_pieces(plan *needs, piece_memory memory, workers *pool, decoder *decoders);
+
+/* Turn the piece numbers of an intact sample into offsets. Fails if a piece is damaged. */
+int verify_sample(const plan *needs, const selection *chosen, size_t sample, batch *into,
+                  pxr_error *error);
+
+#endif

@@ -1,0 +1,312 @@
+/* The loader: it joins a selector, the pipeline and a back end, and hands their batches out. */
+#include "learner/loader/prefetcher.h"
+#include "lib/error.h"
+#include "shm/side/mailbox.h"
+
+#include <stdio.h>
+
+struct pxr_loader {
+    pxr_ring *ring;
+    uint32_t forks;
+    const read_kind *kind;
+    pxr_read_options options;
+    pipeline stages;
+    prefetcher *ahead; /* started by the first next() */
+    batch batches[PXR_MAX_PREFETCH + 1];
+    batch *current; /* what expand decodes */
+    batch *offered; /* staged and not yet accepted. The selector has moved past it */
+    cursor_list unreleased;
+
+    uint64_t staged_bytes;
+    uint64_t delivered;
+    char fallback[2 * sizeof(pxr_error)];
+    const char *warning; /* its tail */
+};
+
+static void describe_fallbacks(pxr_loader *self)
+{
+    const feed *source = &self->stages.source;
+    int used = 0;
+    if (source->refusal.code)
+        used = snprintf(self->fallback, sizeof self->fallback,
+                        "Reading with the %s feed, because %s%s", pxr_feed_name(source->kind),
+                        source->refusal.message, self->stages.device->fallback ? " " : "");
+    self->warning = self->fallback + (source->harmless ? used : 0);
+    if (self->stages.device->fallback)
+        snprintf(self->fallback + used, sizeof self->fallback - (size_t)used, "%s",
+                 self->stages.device->fallback);
+}
+
+int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader **loader,
+                    pxr_error *error)
+{
+    pxr_loader *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_no_memory(error, "a loader");
+    self->ring = ring_retain(ring);
+    self->forks = fork_generation;
+    int status = read_import_options(ring, options, &self->options, &self->kind, error);
+    if (!status)
+        status = outputs_list(&self->stages.outputs, self->kind, &self->options,
+                              pxr_ring_schema(ring), error);
+    if (!status)
+        status = pipeline_init(&self->stages, ring, &self->options, error);
+    if (!status)
+        status = selector_open(self->kind->selects, self->kind->seat, ring, &self->options,
+                               &self->stages.chooser, error);
+    if (status) {
+        pxr_loader_close(self);
+        return status;
+    }
+    describe_fallbacks(self);
+    *loader = self;
+    return 0;
+}
+
+static void release_delivered(pxr_loader *self)
+{
+    if (self->unreleased.count)
+        selector_release(self->stages.chooser, &self->unreleased);
+    self->unreleased.count = 0;
+}
+
+void pxr_loader_close(pxr_loader *self)
+{
+    if (!self)
+        return;
+    /* A forked child has none of the threads, and the seat and the steps are its parent's. */
+    bool inherited = self->forks != fork_generation;
+    if (inherited && self->ahead) {
+        /* The parent's thread may have been halfway through changing any of the rest. */
+        pxr_ring_close(self->ring);
+        return;
+    }
+    if (!inherited) {
+        prefetcher_free(self->ahead);
+        release_delivered(self);
+    }
+    selector_free(self->stages.chooser, inherited);
+    for (batch *each = self->batches; each <= self->batches + PXR_MAX_PREFETCH && each->outputs;
+         each++) {
+        self->stages.device->ops->release(self->stages.device, &each->memory);
+        free(each->placed.items);
+        free(each->receipt.releases.items);
+        free(each->receipt.tokens.items);
+    }
+    pipeline_free(&self->stages, inherited);
+    pxr_ring_close(self->ring);
+    free(self->unreleased.items);
+    free(self);
+}
+
+void pxr_loader_abandon(pxr_loader *self)
+{
+    if (self)
+        self->unreleased.count = 0;
+    pxr_loader_close(self);
+}
+
+uint32_t pxr_loader_output_count(const pxr_loader *self)
+{
+    return (uint32_t)self->stages.outputs.count;
+}
+
+int pxr_loader_output(const pxr_loader *self, uint32_t index, pxr_output *described,
+                      pxr_error *error)
+{
+    if (index >= self->stages.outputs.count)
+        return fail(error, -EINVAL, "there is no output %u: the loader has %zu.", index,
+                    self->stages.outputs.count);
+    struct_export(described, &self->stages.outputs.items[index].info, sizeof(pxr_output));
+    return 0;
+}
+
+int pxr_loader_find_output(const pxr_loader *self, uint32_t bit, int32_t index)
+{
+    for (size_t i = 0; i < self->stages.outputs.count; i++) {
+        const pxr_output *info = &self->stages.outputs.items[i].info;
+        if (info->part == bit && info->field == index)
+            return (int)i;
+    }
+    return -ENOENT;
+}
+
+/* Fails in a forked child, or if the call is not for this kind of read. */
+static int check_call(const pxr_loader *self, uint32_t call, const char *problem, pxr_error *error)
+{
+    if (self->forks != fork_generation)
+        return fail_inherited(error, "loader");
+    return self->kind->takes & call ? 0 : fail(error, -EINVAL, "%s", problem);
+}
+
+static int take_prefetched(pxr_loader *self, waiter *wait, batch **taken, pxr_error *error)
+{
+    int64_t deadline = wait->deadline ? wait->deadline : clock_deadline(wait->timeout);
+    int status = self->ahead
+                     ? 0
+                     : prefetcher_start(&self->stages, self->batches,
+                                        (uint32_t)self->options.prefetch + 1, &self->ahead, error);
+    while (!status && !(status = prefetcher_take(self->ahead, deadline, taken, error)) &&
+           selector_was_cleared(self->stages.chooser, &(*taken)->receipt)) {
+    }
+    return status;
+}
+
+static void present(pxr_loader *self, batch *staged, pxr_batch *shape)
+{
+    self->current = staged;
+    pxr_batch full = {.rows = staged->receipt.samples,
+                      .length = staged->receipt.length,
+                      .steps = staged->receipt.steps,
+                      .tokens = staged->receipt.tokens.items};
+    if (shape)
+        struct_export(shape, &full, sizeof full);
+}
+
+static void count_current(pxr_loader *self)
+{
+    self->delivered++;
+    self->staged_bytes += self->current->bytes;
+}
+
+int pxr_loader_peek(pxr_loader *self, double timeout, pxr_batch *shape, pxr_error *error)
+{
+    const pxr_read_options *options = &self->options;
+    waiter wait = {.timeout = timeout};
+    int status = check_call(self, TAKES_NEXT,
+                            "this loader gathers. Call pxr_loader_gather() with an index.", error);
+    if (status)
+        return status;
+    self->current = NULL;
+    if (!options->manual_release)
+        release_delivered(self);
+    if (self->offered && selector_was_cleared(self->stages.chooser, &self->offered->receipt))
+        self->offered = NULL;
+    batch *staged = self->offered ? self->offered : self->batches;
+    status = selector_admit(self->stages.chooser, &wait, error);
+    if (!status && !self->offered)
+        status = options->prefetch ? take_prefetched(self, &wait, &staged, error)
+                                   : pipeline_fill(&self->stages, staged, &wait, NULL, 0, error);
+    if (status)
+        return status;
+    self->offered = staged;
+    /* Here, so that accepting cannot fail. */
+    if (!array_reserve(&self->unreleased,
+                       self->unreleased.count + staged->receipt.releases.capacity))
+        return fail_no_memory(error, "a batch");
+    present(self, staged, shape);
+    return 0;
+}
+
+void pxr_loader_accept(pxr_loader *self)
+{
+    const batch *staged = self->offered;
+    if (!staged || !self->current || self->forks != fork_generation)
+        return;
+    self->offered = NULL;
+    for (size_t i = 0; i < staged->receipt.releases.count; i++)
+        self->unreleased.items[self->unreleased.count++] = staged->receipt.releases.items[i];
+    selector_deliver(self->stages.chooser, &staged->receipt);
+    count_current(self);
+}
+
+int pxr_loader_next(pxr_loader *self, double timeout, pxr_batch *shape, pxr_error *error)
+{
+    int status = pxr_loader_peek(self, timeout, shape, error);
+    if (!status)
+        pxr_loader_accept(self);
+    return status;
+}
+
+int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_batch *shape,
+                      pxr_error *error)
+{
+    waiter wait = {.timeout = 0};
+    int status =
+        check_call(self, TAKES_GATHER,
+                   "this loader chooses its own steps. Open one with PXR_READ_GATHER.", error);
+    if (status)
+        return status;
+    self->current = NULL;
+    status = pipeline_fill(&self->stages, self->batches, &wait, index, count, error);
+    if (status)
+        return status;
+    present(self, self->batches, shape);
+    count_current(self);
+    return 0;
+}
+
+int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *cuda_stream, pxr_error *error)
+{
+    uint32_t count = pxr_loader_output_count(self);
+    if (self->forks != fork_generation)
+        return fail_inherited(error, "loader");
+    if (!self->current || !outputs)
+        return fail(error, -EINVAL,
+                    "there is no batch to expand, or nowhere to put it. Stage one first.");
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t dtype = self->stages.outputs.items[i].info.dtype;
+        if ((uintptr_t)outputs[i] % pxr_dtype_size(dtype))
+            return fail(error, -EINVAL, "output %u is not aligned for %s. Use memory from malloc.",
+                        i, pxr_dtype_name(dtype));
+    }
+    return self->stages.device->ops->expand(self->stages.device, &self->current->memory,
+                                            self->current->placed.items, count, outputs,
+                                            cuda_stream, error);
+}
+
+int pxr_loader_release(pxr_loader *self, pxr_error *error)
+{
+    int status =
+        check_call(self, TAKES_RELEASE,
+                   "only rollouts and episodes hold steps, so there is nothing to release.", error);
+    if (!status)
+        release_delivered(self);
+    return status;
+}
+
+int pxr_loader_set_beta(pxr_loader *self, double beta, pxr_error *error)
+{
+    int status = check_beta(beta, error);
+    if (!status)
+        atomic_store_explicit(&self->stages.beta, beta, memory_order_relaxed);
+    return status;
+}
+
+int pxr_loader_reply(pxr_loader *self, const uint64_t *tokens, size_t count,
+                     const void *const *values, pxr_error *error)
+{
+    const pxr_schema *schema = pxr_ring_schema(self->ring);
+    int status = check_call(self, values ? TAKES_REPLY : 0,
+                            "only a server replies, and it must give values.", error);
+    for (size_t i = 0; !status && i < schema->fields.count; i++) {
+        const field_spec *spec = &schema->fields.items[i].spec;
+        if (spec->role == PXR_ACTION && !values[i])
+            status =
+                fail(error, -EINVAL, "the reply has no \"%s\". Give the whole action.", spec->name);
+    }
+    if (status)
+        return status;
+    for (size_t i = 0; i < count; i++)
+        request_answer(self->ring, tokens[i], values, i);
+    replies_announce(self->ring);
+    return 0;
+}
+
+void pxr_loader_get_stats(pxr_loader *self, pxr_loader_stats *stats)
+{
+    pxr_loader_stats full = {.feed = self->stages.source.kind,
+                             .prefetch = (uint32_t)self->options.prefetch,
+                             .threads = self->options.threads,
+                             .staged_bytes = self->staged_bytes,
+                             .batches = self->delivered,
+                             .redrawn =
+                                 atomic_load_explicit(&self->stages.redrawn, memory_order_relaxed),
+                             .expand = self->stages.device->expand_name,
+                             .fallback = self->fallback,
+                             .warning = self->warning};
+    self->stages.device->ops->usage(self->stages.device, &full.host_bytes, &full.device_bytes);
+    full.host_bytes += self->stages.chooser->host_bytes +
+                       atomic_load_explicit(&self->stages.scratch_bytes, memory_order_relaxed);
+    struct_export(stats, &full, sizeof full);
+}

@@ -1,0 +1,30 @@
+/* What the reads of a queue share: each step once, oldest run first. */
+#ifndef PXR_LEARNER_SELECT_CONSUMER_H
+#define PXR_LEARNER_SELECT_CONSUMER_H
+
+#include "learner/select/chains.h"
+#include "learner/select/selector.h"
+
+typedef struct consumer {
+    selector base;
+    chain_set chains;
+    size_t complete_runs; /* that the last attempt found */
+    uint64_t recounts_done;
+    bool settled;
+    self_wait stuck;
+} consumer;
+
+/* There are too few complete runs, and more may come. */
+#define TOO_FEW_RUNS 1
+
+/* Select as any selector does, but leave it to the read how to wait for TOO_FEW_RUNS. */
+int consumer_select(consumer *self, attempt *now, pxr_error *error);
+
+/* Make a batch of the runs that were found. */
+int consumer_walk_runs(consumer *self, attempt *now, pxr_error *error);
+
+bool consumer_init(selector *base);
+int consumer_commit(selector *base, receipt *out, attempt *now, pxr_error *error);
+void consumer_cleanup(selector *base);
+
+#endif

@@ -1,0 +1,38 @@
+/* The kinds of read, and the checking of their options. */
+#ifndef PXR_LEARNER_SELECT_READS_H
+#define PXR_LEARNER_SELECT_READS_H
+
+#include "learner/select/selector.h"
+
+/* The options and calls that apply to some reads only. */
+enum read_takes {
+    TAKES_BATCH_SIZE = 1 << 0,
+    TAKES_LENGTH = 1 << 1,
+    TAKES_N_STEP = 1 << 2,
+    TAKES_MIN_STEPS = 1 << 3,
+    TAKES_CROSS_EPISODES = 1 << 4,
+    TAKES_PER_STREAM = 1 << 5,
+    TAKES_PRIORITIES = 1 << 6,
+    TAKES_NEXT = 1 << 7, /* and so prefetch */
+    TAKES_GATHER = 1 << 8,
+    TAKES_RELEASE = 1 << 9,
+    TAKES_REPLY = 1 << 10,
+};
+
+typedef struct read_kind {
+    const char *name;
+    const selector_ops *selects;
+    reader_role seat; /* a sampler needs a replay ring, and a consumer a queue */
+    uint32_t takes;
+    uint32_t usual_parts;   /* enum pxr_part, like the next two */
+    uint32_t other_parts;   /* given only on request */
+    uint32_t shifted_apart; /* from the rest of their sample */
+} read_kind;
+
+/* Check the options, and make neutral those that do not apply. Their pointers stay the user's. */
+int read_import_options(const pxr_ring *ring, const pxr_read_options *given,
+                        pxr_read_options *options, const read_kind **kind, pxr_error *error);
+
+int check_beta(double beta, pxr_error *error);
+
+#endif

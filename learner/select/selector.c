@@ -1,0 +1,154 @@
+#include "learner/select/selector.h"
+
+#include "lib/error.h"
+#include "lib/random.h"
+#include "shm/side/limiter.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define RANGES_PER_READ 256
+
+/* Wider rows are left to the kernel's read-ahead. */
+#define LONGEST_RANGE 4096
+
+int selector_open(const selector_ops *ops, reader_role role, pxr_ring *ring,
+                  const pxr_read_options *options, selector **out, pxr_error *error)
+{
+    selector *self = *out = calloc(1, ops->bytes);
+    if (!self)
+        return fail_no_memory(error, "a loader");
+    *self = (selector){.ops = ops, .ring = ring, .options = options, .role = role};
+    self->seed = options->has_seed ? random_at(options->seed, 0) : random_entropy();
+    self->chosen = (selection){.ring = ring, .n_step = options->n_step};
+    pthread_mutex_init(&self->releasing, NULL);
+    if (ops->init && !ops->init(self))
+        return fail_no_memory(error, "a loader");
+    int status = reader_open(&self->seat, ring, role, error);
+    if (!status && role == READER_SAMPLER)
+        limiter_start(ring, options->min_steps, (uint64_t)options->batch_size * options->length);
+    return status;
+}
+
+void selector_free(selector *self, bool inherited)
+{
+    if (!self)
+        return;
+    if (!inherited)
+        reader_close(&self->seat);
+    if (self->ops->cleanup)
+        self->ops->cleanup(self);
+    free(self->chosen.runs.items);
+    free(self->chosen.steps.items);
+    free(self);
+}
+
+static int fail_finished(const pxr_ring *ring, pxr_error *error)
+{
+    return fail(error, -ENODATA, "ring \"%s\" was shut down, and has no more batches.",
+                pxr_ring_name(ring));
+}
+
+int selector_select(selector *self, attempt *now, pxr_error *error)
+{
+    now->clears = ring_clears(self->ring);
+    now->writers = reader_survey(self->ring);
+    now->longest_sleep = WAIT_SLICE;
+    self->chosen.random_key = random_at(self->seed, self->batches);
+    int status = self->ops->select(self, now, error);
+    return status == -ENODATA ? fail_finished(self->ring, error) : status;
+}
+
+int selector_commit(selector *self, receipt *out, attempt *now, pxr_error *error)
+{
+    out->samples = (uint32_t)self->chosen.runs.count;
+    out->length = self->chosen.length;
+    out->clears = now->clears;
+    out->steps = 0;
+    for (size_t sample = 0; sample < out->samples; sample++)
+        out->steps += (uint32_t)min_u64(self->chosen.runs.items[sample].count, out->length);
+    int status = self->ops->commit ? self->ops->commit(self, out, now, error) : 0;
+    self->batches += !status;
+    return status;
+}
+
+int selector_pause(selector *self, const attempt *now, waiter *wait, pxr_error *error)
+{
+    if (now->writers.died_pid)
+        return fail_writer_died(self->ring, &now->writers, error);
+    if (self->role != READER_SERVER)
+        limiter_forgive(self->ring);
+    if (self->role == READER_SERVER ? server_pause(self->ring, wait, now->longest_sleep)
+                                    : reader_pause(self->ring, wait, now->wake_at))
+        return 0;
+    return fail(error, -ETIMEDOUT, "a loader of ring \"%s\" is waiting for %s. %s",
+                pxr_ring_name(self->ring), now->waiting_for,
+                now->writers.live ? "Check that its writers are making progress, or wait longer."
+                                  : "The ring has no writer: start one.");
+}
+
+int selector_admit(selector *self, waiter *wait, pxr_error *error)
+{
+    int status = limiter_admit_reader(&self->seat, wait, error);
+    /* Only a queue is read to its end. */
+    if (!status && self->role != READER_CONSUMER && ring_is_shut_down(self->ring))
+        return fail_finished(self->ring, error);
+    return status;
+}
+
+void selector_deliver(selector *self, const receipt *taken)
+{
+    if (self->role != READER_SERVER)
+        reader_count_delivered(&self->seat, taken->steps);
+}
+
+void selector_release(selector *self, const cursor_list *releases)
+{
+    pthread_mutex_lock(&self->releasing);
+    for (size_t i = 0; i < releases->count; i++)
+        queue_release(self->ring, &releases->items[i]);
+    pthread_mutex_unlock(&self->releasing);
+    queue_announce_room(self->ring);
+}
+
+/* A clear voids the steps that were staged before it. It leaves requests standing. */
+bool selector_was_cleared(const selector *self, const receipt *staged)
+{
+    return staged->clears != ring_clears(self->ring) && self->role != READER_SERVER;
+}
+
+int select_later(attempt *now, uint64_t wake_at, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t used = (size_t)vsnprintf(now->waiting_for, sizeof now->waiting_for, format, arguments);
+    va_end(arguments);
+    if (now->writers.all_mine && used < sizeof now->waiting_for)
+        snprintf(now->waiting_for + used, sizeof now->waiting_for - used,
+                 ". Its own thread is the only one that writes so far");
+    now->wake_at = wake_at;
+    return -EAGAIN;
+}
+
+void select_prefetch_rows(const pxr_ring *ring, const attempt *now, const uint64_t *tickets,
+                          size_t count)
+{
+    /* Read only to cache their pages: a disk takes one batch faster than many hints. */
+    static uint8_t discarded[LONGEST_RANGE];
+    range ranges[RANGES_PER_READ];
+    size_t listed = 0;
+    for (size_t i = 0; !now->disk_queue && i < count; i += CURSOR_PREFETCH_GROUP)
+        cursor_prefetch_rows(ring, tickets + i, min_u64(CURSOR_PREFETCH_GROUP, count - i));
+    for (size_t i = 0; now->disk_queue && i < count; i++) {
+        uint64_t offset = 0;
+        size_t bytes = cursor_rows_around(ring, tickets[i], &offset);
+        if (bytes > sizeof discarded)
+            cursor_prefetch_rows(ring, &tickets[i], 1);
+        else if (bytes)
+            ranges[listed++] = (range){.source = offset, .bytes = (uint32_t)bytes};
+        if (listed == RANGES_PER_READ || (listed && i + 1 == count)) {
+            uring_read(now->disk_queue, ranges, listed, (uint8_t *[]){discarded});
+            listed = 0;
+        }
+    }
+}

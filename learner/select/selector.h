@@ -1,0 +1,75 @@
+/* Select: which steps go in a batch. It is the only stage that differs from read to read. */
+#ifndef PXR_LEARNER_SELECT_SELECTOR_H
+#define PXR_LEARNER_SELECT_SELECTOR_H
+
+#include "learner/select/selection.h"
+#include "learner/uring.h"
+#include "shm/log/reader.h"
+
+#include <pthread.h>
+
+/* One try at forming a batch: what a selector is told, and what it answers if it must wait. */
+typedef struct attempt {
+    const int64_t *tickets; /* that the user named */
+    size_t ticket_count;
+    bool awaited;      /* the user is waiting for this very batch, and has released all they will */
+    uring *disk_queue; /* of a ring on disk, if its feed has one */
+    writers_state writers;
+    uint32_t clears;
+
+    uint64_t wake_at;      /* the head worth waking for */
+    int64_t longest_sleep; /* of a server */
+    char waiting_for[256];
+} attempt;
+
+typedef struct selector selector;
+
+/* All but `select` may be NULL. */
+typedef struct selector_ops {
+    size_t bytes;                 /* of its struct, which starts with a selector */
+    bool (*init)(selector *self); /* false if memory ran out */
+    /* -EAGAIN from select_later(), or -ENODATA if the ring is shut down and has nothing to give. */
+    int (*select)(selector *self, attempt *now, pxr_error *error);
+    /* Replace a run that was overwritten. NULL, or -EAGAIN, to start the batch again. */
+    int (*redraw)(selector *self, size_t sample, attempt *now, pxr_error *error);
+    /* The selection is staged: move past it. After a failure it will be made again. */
+    int (*commit)(selector *self, receipt *out, attempt *now, pxr_error *error);
+    void (*cleanup)(selector *self);
+} selector_ops;
+
+struct selector {
+    const selector_ops *ops;
+    pxr_ring *ring;
+    const pxr_read_options *options;
+    reader_role role;
+    reader seat;
+    pthread_mutex_t releasing; /* held by whoever releases steps or counts them */
+    uint64_t seed;
+    uint64_t batches;
+    uint64_t host_bytes; /* of a sum tree */
+    selection chosen;
+};
+
+/* A failed open must still be freed. A forked child leaves the seat to its parent. */
+int selector_open(const selector_ops *ops, reader_role role, pxr_ring *ring,
+                  const pxr_read_options *options, selector **out, pxr_error *error);
+void selector_free(selector *self, bool inherited);
+
+/* For the thread that stages. After -EAGAIN it pauses, and makes another attempt. */
+int selector_select(selector *self, attempt *now, pxr_error *error);
+int selector_commit(selector *self, receipt *out, attempt *now, pxr_error *error);
+int selector_pause(selector *self, const attempt *now, waiter *wait, pxr_error *error);
+
+/* For the user's thread: wait until it may have another batch, and count one that it took. */
+int selector_admit(selector *self, waiter *wait, pxr_error *error);
+void selector_deliver(selector *self, const receipt *taken);
+void selector_release(selector *self, const cursor_list *releases);
+bool selector_was_cleared(const selector *self, const receipt *staged);
+
+/* For the selectors themselves. */
+__attribute__((format(printf, 3, 4))) int select_later(attempt *now, uint64_t wake_at,
+                                                       const char *format, ...);
+void select_prefetch_rows(const pxr_ring *ring, const attempt *now, const uint64_t *tickets,
+                          size_t count);
+
+#endif
