@@ -1,2 +1,0 @@
-#include "lib/codec/zstd.h"
-#define EXTENT_COMPRESSED (1U << 31)
