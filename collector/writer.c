@@ -1,6 +1,7 @@
 #include "collector/writer.h"
 
 #include "lib/error.h"
+#include "shm/side/columns.h"
 #include "shm/side/limiter.h"
 #include "shm/side/priorities.h"
 
@@ -27,7 +28,7 @@ static bool allocate_buffers(pxr_writer *self, const pxr_ring *ring, const pxr_w
     self->layout = facts.row;
     self->tracks = calloc(self->field_count, sizeof *self->tracks);
     self->replied = calloc(self->field_count, sizeof *self->replied);
-    self->last_row = calloc(1, facts.row->bytes);
+    self->last_row = calloc(1, max_u64(facts.row->bytes, facts.row->reply_end));
     self->tools = sibling ? sibling->tools : calloc(1, sizeof *self->tools);
     self->owns_tools = self->tools && !sibling;
     bool allocated = self->tracks && self->replied && self->last_row && self->tools &&
@@ -86,7 +87,8 @@ static int check_values(const pxr_writer *self, const void *const *values, bool 
 {
     for (uint32_t i = 0; i < self->field_count; i++) {
         const field_spec *spec = &self->fields[i].spec;
-        if ((spec->role == PXR_OBSERVATION) == observations && !(values && values[i]) &&
+        if ((spec->role == PXR_OBSERVATION) == observations &&
+            !(values && (values[i] || spec->is_mutable)) &&
             !(values && self->has_reply && self->replied[i]))
             return fail(error, -EINVAL, "field \"%s\" has no value. Give one with every %s.",
                         spec->name, observations ? "observation" : "step");
@@ -180,7 +182,8 @@ static uint8_t *fill_row(pxr_writer *self, const source *observation)
                    observation ? value_of(self, *observation, i) : self->last_row + offset,
                    self->fields[i].bytes);
         } else if (!self->fields[i].frame_bytes) {
-            memset(row + offset, 0, self->fields[i].bytes);
+            if (!self->fields[i].spec.is_mutable)
+                memset(row + offset, 0, self->fields[i].bytes);
         } else if (track_store(&self->tracks[i], self->tools, &self->out, observation, &frames)) {
             memcpy(row + offset, &frames, sizeof frames);
         } else {
@@ -279,6 +282,26 @@ int writer_move_to(pxr_writer *self, source observation, waiter *wait, pxr_error
     return status;
 }
 
+/* NULL only for a mutable extra. */
+static const uint8_t *given_or_replied(const pxr_writer *self, const step_input *step,
+                                       uint32_t number)
+{
+    const uint8_t *value = value_of(self, step->from, number);
+    bool replied = !value && self->has_reply && self->replied[number];
+    return replied ? self->last_row + self->layout->offsets[number] : value;
+}
+
+static void store_columns(pxr_writer *self, const step_input *step, uint64_t ticket)
+{
+    priority_install(self->out.ring, ticket, step->priority);
+    for (uint32_t i = 0; i < self->field_count; i++) {
+        const uint8_t *value =
+            self->fields[i].spec.is_mutable ? given_or_replied(self, step, i) : NULL;
+        if (value)
+            column_put(self->out.ring, column_spare_of_seat(self->out.seat), i, ticket, value);
+    }
+}
+
 static int try_step(pxr_writer *self, const step_input *step, int64_t *index, pxr_error *error)
 {
     uint8_t *row;
@@ -292,11 +315,10 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
     if (status)
         return status;
     for (uint32_t i = 0; i < self->field_count; i++) {
-        if (self->fields[i].spec.role == PXR_OBSERVATION)
+        if (self->fields[i].spec.role == PXR_OBSERVATION || self->fields[i].spec.is_mutable)
             continue;
-        const uint8_t *value = value_of(self, step->from, i);
-        uint32_t offset = self->layout->offsets[i];
-        memcpy(row + offset, value ? value : self->last_row + offset, self->fields[i].bytes);
+        memcpy(row + self->layout->offsets[i], given_or_replied(self, step, i),
+               self->fields[i].bytes);
     }
     row_header header = {.reward = step->reward,
                          .version = (uint32_t)step->version,
@@ -310,7 +332,7 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
         return status;
     }
     header.ticket = ticket;
-    priority_install(self->out.ring, ticket, step->priority);
+    store_columns(self, step, ticket);
     stream_commit_step(&self->out, header);
     if (index)
         *index = (int64_t)ticket;

@@ -116,6 +116,8 @@ static int check_spec(const pxr_schema *schema, const field_spec *spec, pxr_erro
                     "field \"%s\" has a dtype that cannot be stored. Use bool, an integer type, "
                     "float16, float32 or float64.",
                     spec->name);
+    if (spec->is_mutable && spec->role != PXR_EXTRA)
+        return fail(error, -EINVAL, "field \"%s\" cannot be mutable: only extras can.", spec->name);
     if (spec->rank > PXR_MAX_RANK)
         return fail(error, -EINVAL, "field \"%s\" has %u axes, past the limit of %d. Flatten some.",
                     spec->name, spec->rank, PXR_MAX_RANK);
@@ -140,6 +142,7 @@ int schema_add_spec(pxr_schema *schema, const field_spec *spec, pxr_error *error
         return fail_no_memory(error, "a schema");
     *place = new;
     schema->step_bytes += new.bytes;
+    schema->mutable_bytes += spec->is_mutable ? new.bytes : 0;
     return 0;
 }
 
@@ -154,7 +157,8 @@ int pxr_schema_add(pxr_schema *schema, const pxr_field *described, pxr_error *er
                        .rank = given.rank,
                        .stack = given.frame_stack ? given.frame_stack : 1,
                        .has_codec = given.has_codec,
-                       .codec = given.codec};
+                       .codec = given.codec,
+                       .is_mutable = given.is_mutable};
     if (given.name)
         memcpy(spec.name, given.name, strnlen(given.name, sizeof spec.name));
     memcpy(spec.shape, given.shape, min_u64(given.rank, PXR_MAX_RANK) * sizeof *spec.shape);
@@ -217,7 +221,8 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
                       .height_axis = found->height_axis,
                       .bytes = found->bytes,
                       .has_codec = found->spec.has_codec,
-                      .codec = found->spec.codec};
+                      .codec = found->spec.codec,
+                      .is_mutable = found->spec.is_mutable};
     memcpy(full.shape, found->spec.shape, sizeof full.shape);
     struct_export(described, &full, sizeof full);
     return 0;
@@ -239,8 +244,11 @@ static const char *describe(const pxr_schema *schema, size_t index, char text[DE
     if (index >= schema->fields.count)
         return "missing";
     const field_spec *spec = &schema->fields.items[index].spec;
-    int at = snprintf(text, DESCRIPTION_BYTES, "\"%s\" %s %s(", spec->name,
-                      pxr_dtype_name(spec->dtype), spec->image ? "image " : "");
+    int at =
+        snprintf(text, DESCRIPTION_BYTES, "\"%s\" %s %s(", spec->name, pxr_dtype_name(spec->dtype),
+                 spec->image        ? "image "
+                 : spec->is_mutable ? "mutable "
+                                    : "");
     for (uint32_t axis = 0; axis < spec->rank; axis++)
         at += snprintf(text + at, DESCRIPTION_BYTES - (size_t)at, "%s%" PRIu64, axis ? ", " : "",
                        spec->shape[axis]);

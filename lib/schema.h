@@ -18,6 +18,7 @@ typedef struct field_spec {
     uint64_t shape[PXR_MAX_RANK];
     bool has_codec; /* always, for the frames of a ring's own schema */
     uint32_t codec;
+    bool is_mutable; /* stored in a column, not in rows */
 } field_spec;
 
 typedef struct field {
@@ -32,6 +33,7 @@ typedef struct field {
 struct pxr_schema {
     ARRAY(field) fields;
     size_t step_bytes;
+    size_t mutable_bytes;
     char *metadata;
 };
 

@@ -1,5 +1,7 @@
 #include "learner/batch/resolve.h"
 
+#include "shm/side/columns.h"
+
 #include <math.h>
 
 static void normalize_vector(const output *out, const block_view *view, uint32_t row, float *values)
@@ -31,7 +33,9 @@ static void copy_field(const output *out, const selection *chosen, size_t sample
             continue;
         }
         block_view view = cursor_view(chosen->ring, at->block);
-        if (out->norm)
+        if (out->of->spec.is_mutable)
+            column_get(chosen->ring, (uint32_t)out->info.field, at->header.ticket, value);
+        else if (out->norm)
             normalize_vector(out, &view, row, (float *)value);
         else
             view_field(&view, row, (uint32_t)out->info.field, value, out->of->bytes);

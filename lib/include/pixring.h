@@ -138,6 +138,8 @@ typedef struct pxr_field {
     /* Of an image or a stack. pxr_schema_field() gives it for every such field of a ring. */
     uint32_t has_codec; /* otherwise the field gets the ring's */
     uint32_t codec;
+    uint32_t is_mutable; /* an extra that pxr_ring_update() can change; replay mode only */
+    uint32_t reserved;   /* 0 */
 } pxr_field;
 #define PXR_FIELD_INIT                                                                             \
     {                                                                                              \
@@ -280,6 +282,10 @@ typedef struct pxr_ring_stats {
     uint64_t stale_updates; /* priority updates ignored because the step was gone */
     uint64_t weights_version;
     uint64_t reader_wait_ns; /* total time that loaders have waited for steps */
+    /* Means over the last 100 or fewer episodes that were terminated or truncated. */
+    uint64_t recent_episodes; /* how many; with 0 the means are 0 too */
+    double episode_return;
+    double episode_length;
 } pxr_ring_stats;
 
 /** Fill `stats`, after reaping any writers that died. */
@@ -327,6 +333,14 @@ PXR_API int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index,
 /** Read priorities. Fails with -ERANGE for a step that is not held. */
 PXR_API int pxr_ring_get_priorities(pxr_ring *ring, const int64_t *index, float *priorities,
                                     size_t count, pxr_error *error);
+
+/**
+ * Change mutable extras, from any process. `values` has one pointer per schema field: NULL, or
+ * `count` values. Evicted steps and -1 are ignored, and the last duplicate wins. No value is ever
+ * torn, and a caller that is killed or stopped holds up nobody. Bad input changes nothing.
+ */
+PXR_API int pxr_ring_update(pxr_ring *ring, const int64_t *index, const void *const *values,
+                            size_t count, pxr_error *error);
 
 /* ---- Weights ----------------------------------------------------------------------------- */
 
@@ -420,7 +434,8 @@ PXR_API int pxr_writer_reset(pxr_writer *writer, const void *const *values, doub
  * Append one step and publish it. `index`, unless NULL, gets its ticket.
  *
  * Never allocates. Waits only in queue mode or under a replay ratio. An extra may be NULL if the
- * last pxr_writer_act() supplied it. On failure nothing is written:
+ * last pxr_writer_act() supplied it, and a mutable one is otherwise zero.
+ * On failure nothing is written:
  *   -EINVAL     no episode is open, or a value is missing
  *   -ETIMEDOUT  the learner did not make room in time
  *   -ESHUTDOWN  the ring was shut down, or the learner died while this writer waited

@@ -37,7 +37,8 @@ void schema_store(const region_config *config, const pxr_schema *schema, uint8_t
     for (size_t i = 0; i < schema->fields.count; i++) {
         const field *each = &schema->fields.items[i];
         stored_field described = field_store(&each->spec);
-        field_options options = {.codec = field_codec(each, config->codec)};
+        field_options options = {.codec = field_codec(each, config->codec),
+                                 .is_mutable = each->spec.is_mutable};
         memcpy(stored + i * sizeof described, &described, sizeof described);
         if (has_feature(config, FEATURE_FIELD_OPTIONS))
             memcpy(stored + options_offset(config, i), &options, sizeof options);
@@ -56,9 +57,10 @@ static int parse_field(const region_config *config, const uint8_t *stored, uint3
         memcpy(&options, stored + options_offset(config, index), sizeof options);
     if (!pxr_codec_name(options.codec))
         return fail_newer(error, label, "codec", options.codec);
-    if (options.later[0] | options.later[1] | options.later[2])
+    if (options.is_mutable > 1 || options.later[0] || options.later[1])
         return fail_newer(error, label, "an option of field", index);
     field_spec spec = {SHARED_MEMBERS(described), .codec = options.codec,
+                       .is_mutable = options.is_mutable,
                        .has_codec = described.image || described.stack > 1};
     memcpy(spec.name, described.name, sizeof spec.name);
     memcpy(spec.shape, described.shape, sizeof spec.shape);

@@ -25,13 +25,25 @@ uint64_t layout_largest_row(const pxr_schema *schema)
     return bytes;
 }
 
+uint64_t layout_column_bytes(const pxr_schema *schema, uint32_t *offsets)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        const field *each = &schema->fields.items[i];
+        if (offsets)
+            offsets[i] = (uint32_t)bytes;
+        bytes += each->spec.is_mutable ? sizeof(column_entry) + round_up(each->bytes, 8) : 0;
+    }
+    return bytes;
+}
+
 void layout_place(region_layout *layout, const region_config *config, const pxr_schema *schema)
 {
     layout->row = row_layout_of(schema);
     layout->rows_per_block = config->block_bytes / layout->row.bytes;
     layout->row_bits = bits_for(layout->rows_per_block);
     layout->place_bits = layout->row_bits + bits_for(config->block_count);
-    layout->mailbox_bytes = (uint32_t)round_up(layout->row.action_end + schema->fields.count, 64);
+    layout->mailbox_bytes = (uint32_t)round_up(layout->row.reply_end + schema->fields.count, 64);
     layout->log_entries = log_entries(config);
     layout->seat_bits =
         bits_for(FIRST_WRITER_SEAT + max_u64(config->writer_seats, FEW_WRITER_SEATS));
@@ -40,8 +52,12 @@ void layout_place(region_layout *layout, const region_config *config, const pxr_
         layout->seats_offset + (FIRST_WRITER_SEAT + config->writer_seats) * sizeof(seat_entry);
     layout->log_offset = layout->table_offset + config->block_count * sizeof(block_entry);
     layout->index_offset = round_up(layout->log_offset + layout->log_entries * 8, 64);
-    layout->mailboxes_offset =
+    layout->columns_offset =
         round_up(layout->index_offset + config->slots * sizeof(index_entry), 64);
+    layout->column_bytes = layout_column_bytes(schema, layout->column_offsets);
+    layout->spares = UPDATERS + config->writer_seats;
+    layout->mailboxes_offset = round_up(
+        layout->columns_offset + (layout->spares + config->slots) * layout->column_bytes, 64);
     layout->blocks_offset =
         round_up(layout->mailboxes_offset + (uint64_t)config->writer_seats * layout->mailbox_bytes,
                  REGION_ALIGNMENT);
@@ -62,7 +78,9 @@ bool layout_derive(region_layout *layout, const region_config *config, const pxr
                 config->block_count > 2 * config->writer_seats && config->block_bytes % 64 == 0 &&
                 config->block_bytes <= MAX_BLOCK_BYTES && schema_has_observation(schema) &&
                 config->block_bytes >= 2 * layout_largest_row(schema);
-    if (!sane)
+    bool has_columns = has_feature(config, FEATURE_COLUMNS);
+    if (!sane || has_columns != (schema->mutable_bytes != 0) ||
+        (has_columns && (config->mode != PXR_REPLAY || config->slots > MAX_COLUMN_SLOTS)))
         return false;
     layout_place(layout, config, schema);
     return layout->total_bytes <= config->memory;

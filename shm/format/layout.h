@@ -17,6 +17,10 @@ typedef struct region_layout {
     uint64_t table_offset;
     uint64_t log_offset;
     uint64_t index_offset;
+    uint64_t columns_offset;
+    uint64_t column_bytes;                   /* of one entry of every column */
+    uint32_t column_offsets[PXR_MAX_FIELDS]; /* within those */
+    uint32_t spares;                         /* the entries before the slots' */
     uint64_t mailboxes_offset;
     uint64_t blocks_offset;
     uint64_t total_bytes;
@@ -24,6 +28,9 @@ typedef struct region_layout {
 
 /* The bytes of a row with a whole observation that did not compress. */
 uint64_t layout_largest_row(const pxr_schema *schema);
+
+/* What the columns take for each slot. `offsets`, unless NULL, gets where each one starts. */
+uint64_t layout_column_bytes(const pxr_schema *schema, uint32_t *offsets);
 
 void layout_place(region_layout *layout, const region_config *config, const pxr_schema *schema);
 

@@ -43,6 +43,7 @@ AT(stored_field, shape, 280);
 
 SIZE(field_options, 16);
 AT(field_options, codec, 0);
+AT(field_options, is_mutable, 4);
 
 SIZE(row_header, 20);
 AT(row_header, stream, 0);
@@ -72,7 +73,7 @@ SIZE(weight_copy, 16);
 AT(weight_copy, version, 0);
 AT(weight_copy, bytes, 8);
 
-SIZE(region_state, 704);
+SIZE(region_state, 1536);
 AT(region_state, head, 0);
 AT(region_state, low, 64);
 AT(region_state, shut_down, 72);
@@ -110,6 +111,9 @@ AT(region_state, publisher_pid, 640);
 AT(region_state, streams_before_job, 648);
 AT(region_state, tickets_backed, 656);
 AT(region_state, updates_backed, 664);
+AT(region_state, columns_backed, 672);
+AT(region_state, results_noted, 680);
+AT(region_state, results, 704);
 
 SIZE(seat_entry, 128);
 AT(seat_entry, word, 0);
@@ -141,6 +145,16 @@ AT(block_entry, data_bytes, 60);
 SIZE(index_entry, 16);
 AT(index_entry, place, 0);
 AT(index_entry, priority, 8);
+
+SIZE(column_entry, 32);
+AT(column_entry, word, 0);
+AT(column_entry, swap, 8);
+AT(column_entry, end_ticket, 16);
+AT(column_entry, sequence, 24);
+
+SIZE(snapshot_values, 16);
+AT(snapshot_values, checksum, 0);
+AT(snapshot_values, steps, 8);
 
 SIZE(snapshot_header, 16);
 AT(snapshot_header, magic, 0);

@@ -40,7 +40,7 @@ static inline uint64_t packet_fields_id(const pxr_schema *schema)
     uint64_t id = 0;
     for (size_t i = 0; i < schema->fields.count; i++) {
         stored_field stored = field_store(&schema->fields.items[i].spec);
-        id = checksum(id, &stored, sizeof stored);
+        id = checksum(id, &stored, sizeof stored) + schema->fields.items[i].spec.is_mutable;
     }
     return id;
 }

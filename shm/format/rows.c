@@ -1,23 +1,31 @@
 #include "shm/format/rows.h"
 
-static void place_fields(row_layout *layout, const pxr_schema *schema, bool observations)
+typedef enum row_part { PART_ACTION, PART_OBSERVATION, PART_MUTABLE } row_part;
+
+static uint32_t place_fields(row_layout *layout, const pxr_schema *schema, row_part part,
+                             uint32_t at)
 {
     for (size_t i = 0; i < schema->fields.count; i++) {
         const field *each = &schema->fields.items[i];
-        if ((each->spec.role == PXR_OBSERVATION) != observations)
+        row_part its = each->spec.is_mutable                ? PART_MUTABLE
+                       : each->spec.role == PXR_OBSERVATION ? PART_OBSERVATION
+                                                            : PART_ACTION;
+        if (its != part)
             continue;
-        layout->offsets[i] = layout->bytes;
-        layout->bytes += (uint32_t)(each->frame_bytes ? sizeof(row_frames) : each->bytes);
+        layout->offsets[i] = at;
+        at += (uint32_t)(each->frame_bytes ? sizeof(row_frames) : each->bytes);
     }
+    return at;
 }
 
 row_layout row_layout_of(const pxr_schema *schema)
 {
-    row_layout layout = {.bytes = sizeof(row_header)};
-    place_fields(&layout, schema, false);
-    layout.action_end = layout.bytes;
-    place_fields(&layout, schema, true);
-    layout.bytes = (uint32_t)round_up(layout.bytes, 4);
+    row_layout layout = {0};
+    layout.reply_end = place_fields(&layout, schema, PART_ACTION, sizeof(row_header));
+    layout.bytes =
+        (uint32_t)round_up(place_fields(&layout, schema, PART_OBSERVATION, layout.reply_end), 4);
+    if (schema->mutable_bytes)
+        layout.reply_end = place_fields(&layout, schema, PART_MUTABLE, layout.bytes);
     return layout;
 }
 

@@ -62,10 +62,12 @@ typedef struct row_frames {
     uint32_t older; /* 1 + the offset of the other frame_refs, or 0 to take the last row's */
 } row_frames;
 
-/* A row is its header, the action and extras, then the observation's fields. */
+/* A row is its header, the action and extras, then the observation's fields. Mutable
+ * extras lie in columns, and have offsets past its end for a writer's and a server's own use. */
 typedef struct row_layout {
     uint32_t bytes;
-    uint32_t action_end;
+    uint32_t reply_end; /* of a row with its mutable extras, which follow the rest, or of its last
+                           extra */
     uint32_t offsets[PXR_MAX_FIELDS];
 } row_layout;
 

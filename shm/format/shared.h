@@ -58,6 +58,7 @@ typedef enum seat_kind { SEAT_CONSUMER, SEAT_SERVER, SEAT_READER, SEAT_WRITER } 
 #define FEW_WRITER_SEATS 4096 /* the most without FEATURE_MANY_SEATS */
 #define OWNER_BITS 30
 
+#define RECENT_EPISODES 100
 #define WEIGHT_COPIES 3
 
 typedef struct weight_copy {
@@ -111,6 +112,11 @@ typedef struct region_state {
     _Atomic uint64_t streams_before_job;         /* opened by earlier jobs on a kept ring */
     _Atomic uint64_t tickets_backed;             /* FEATURE_LAZY_TABLES: see lazy_table */
     _Atomic uint64_t updates_backed;
+    _Atomic uint64_t columns_backed;
+    _Atomic uint64_t results_noted;
+
+    /* Of episodes that ended with a flag, in a circle: steps << 32 | float bits of the return. */
+    _Alignas(64) _Atomic uint64_t results[RECENT_EPISODES];
 } region_state;
 
 enum seat_state { SEAT_FREE, SEAT_LIVE, SEAT_DEAD };
@@ -155,6 +161,25 @@ typedef struct index_entry {
     _Atomic uint64_t place;    /* 1 + lap, block, row */
     _Atomic uint64_t priority; /* (1 + lap) << 32 | float bits */
 } index_entry;
+
+/* Beside the writers, this many threads can be changing columns at once. */
+#define UPDATERS 64
+#define LOCK_FIRST_UPDATER (1 << 20)
+#define MAX_COLUMN_SLOTS (1ULL << 31)
+
+/*
+ * A column has one of these, followed by a value, for each writer, updater and index slot. Its two
+ * halves have nothing to do with each other. See columns.c.
+ */
+typedef struct column_entry {
+    /* Of a slot, its cell. Of a writer or an updater, its spare. */
+    _Atomic uint64_t word;
+    _Atomic uint64_t swap; /* of a spare: the sequence that it was filled with << 32 | the slot */
+    /* The buffer. */
+    _Atomic uint64_t end_ticket; /* 1 + the ticket whose value it holds, or 0 */
+    _Atomic uint32_t sequence; /* even once it is taken for filling; odd once it has left a cell */
+    uint32_t unused;
+} column_entry;
 
 static inline uint32_t word_generation(uint64_t word)
 {

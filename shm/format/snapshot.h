@@ -27,6 +27,13 @@ typedef struct snapshot_record {
     uint32_t data_bytes;
 } snapshot_record;
 
+/* After the records, from `head` down. Followed by each step's mutable fields, newest step first.
+ */
+typedef struct snapshot_values {
+    uint64_t checksum; /* like a record's */
+    uint64_t steps;
+} snapshot_values;
+
 typedef struct snapshot_trailer {
     char magic[MAGIC_BYTES];
     uint64_t file_bytes;

@@ -1,6 +1,7 @@
 #include "shm/format/versions.h"
 
 #include "lib/error.h"
+#include "lib/schema.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -8,14 +9,15 @@
 static const uint64_t known_features[FORMAT_VERSION + 1] = {
     [1] = 0,
     [2] = FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_SHARED_BLOCKS | FEATURE_MANY_SEATS |
-          FEATURE_LONG_LOG | FEATURE_LAZY_TABLES,
+          FEATURE_LONG_LOG | FEATURE_LAZY_TABLES | FEATURE_COLUMNS,
 };
 
-uint64_t features_for(const region_config *config)
+uint64_t features_for(const region_config *config, const pxr_schema *schema)
 {
     return FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_MANY_SEATS |
            (config->mode == PXR_REPLAY ? FEATURE_SHARED_BLOCKS | FEATURE_LONG_LOG : 0) |
-           (config->reserved_at_once ? 0 : FEATURE_LAZY_TABLES);
+           (config->reserved_at_once ? 0 : FEATURE_LAZY_TABLES) |
+           (schema->mutable_bytes ? FEATURE_COLUMNS : 0);
 }
 
 int version_check(const void *start, const char *magic, const char *what, const char *label,

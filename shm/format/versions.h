@@ -16,6 +16,7 @@ enum feature {
     FEATURE_MANY_SEATS = 1 << 3,    /* more than 4,096 writers */
     FEATURE_LONG_LOG = 1 << 4,      /* the update log is half as long as the index */
     FEATURE_LAZY_TABLES = 1 << 5,   /* the index and the log are committed as they fill */
+    FEATURE_COLUMNS = 1 << 6,       /* some fields are mutable, and lie in columns */
 };
 
 static inline bool has_feature(const region_config *config, enum feature feature)
@@ -23,8 +24,8 @@ static inline bool has_feature(const region_config *config, enum feature feature
     return config->features & feature;
 }
 
-/* What a ring made now with this mode and memory has. */
-uint64_t features_for(const region_config *config);
+/* What a ring made now with this mode, memory and schema has. */
+uint64_t features_for(const region_config *config, const pxr_schema *schema);
 
 /* Check the magic and version that rings and snapshots both start with. */
 int version_check(const void *start, const char *magic, const char *what, const char *label,

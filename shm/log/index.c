@@ -10,11 +10,12 @@ static uint64_t lap_field(const pxr_ring *ring, uint64_t ticket)
 
 int index_make_room(pxr_ring *ring, pxr_error *error)
 {
-    if (table_backs(&ring->index_table, UINT64_MAX - 1))
+    if (table_backs(&ring->index_table, UINT64_MAX - 1) &&
+        table_backs(&ring->column_table, UINT64_MAX - 1))
         return 0;
     /* Every writer looks here before each ticket, so no ticket is further ahead than this. */
     uint64_t end = atomic_load(&ring->state->head) + ring->config.writer_seats + 1;
-    return backing_grow_table(ring, &ring->index_table, end)
+    return backing_cover_tickets(ring, end)
                ? 0
                : fail_errno(error,
                             "ring \"%s\" cannot grow its index (memory= reserves it at once)",

@@ -62,6 +62,16 @@ int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_erro
                 index, position, now.low, now.head);
 }
 
+int check_written(window now, int64_t index, size_t position, pxr_error *error)
+{
+    if (index >= -1 && index < (int64_t)now.head)
+        return 0;
+    return fail(error, -ERANGE,
+                "index %" PRId64 " at position %zu was never written: the ring has had %" PRIu64
+                " steps. Pass the index of a batch.",
+                index, position, now.head);
+}
+
 bool ring_is_shut_down(const pxr_ring *ring)
 {
     return atomic_load(&ring->state->shut_down);

@@ -37,6 +37,9 @@ window ring_window(const pxr_ring *ring);
 
 int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_error *error);
 
+/* Fails unless this is -1 or a ticket that has been taken. */
+int check_written(window now, int64_t index, size_t position, pxr_error *error);
+
 bool ring_is_shut_down(const pxr_ring *ring);
 
 /* Changes when the ring is cleared. Whatever was read before is void then. */

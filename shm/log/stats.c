@@ -24,6 +24,20 @@ static void measure_blocks(const pxr_ring *ring, pxr_ring_stats *stats)
     }
 }
 
+static void average_results(const region_state *state, pxr_ring_stats *stats)
+{
+    for (size_t i = 0; i < RECENT_EPISODES; i++) {
+        uint64_t result = peek(&state->results[i]);
+        float total;
+        memcpy(&total, &result, sizeof total);
+        stats->recent_episodes += result != 0;
+        stats->episode_return += total;
+        stats->episode_length += (double)(result >> 32);
+    }
+    stats->episode_return /= (double)max_u64(stats->recent_episodes, 1);
+    stats->episode_length /= (double)max_u64(stats->recent_episodes, 1);
+}
+
 void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
 {
     seats_reap(ring);
@@ -58,9 +72,11 @@ void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
     full.bytes_reserved = min_u64(minus_or_zero((uint64_t)file.st_blocks * 512,
                                                 WEIGHT_COPIES * peek(&state->weights_capacity)),
                                   ring->layout.total_bytes);
-    full.bytes_used = ring->layout.seats_offset + full.steps * sizeof(index_entry) +
+    full.bytes_used = ring->layout.seats_offset +
+                      full.steps * (sizeof(index_entry) + ring->layout.column_bytes) +
                       min_u64(peek(&state->updates), ring->layout.log_entries) * sizeof(uint64_t);
     measure_blocks(ring, &full);
+    average_results(state, &full);
     for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
         bool live = seat_is_live(&ring->seats[seat]);
         full.writers += live;

@@ -290,8 +290,10 @@ void stream_commit_observation(stream *self, bool first)
         header.stream = self->id;
         header.previous = self->rows ? 0 : self->previous;
     }
-    if (first)
+    if (first) {
         self->position = 0;
+        self->episode_return = 0;
+    }
     if (self->sequence == 0 && self->rows == 0)
         stagger(self);
     memcpy(stream_row(self), &header, sizeof header);
@@ -342,6 +344,16 @@ int stream_begin_step(stream *self, uint64_t *ticket, pxr_error *error)
     return status;
 }
 
+static void note_result(const stream *self)
+{
+    region_state *state = self->ring->state;
+    float total = (float)self->episode_return;
+    uint32_t bits;
+    memcpy(&bits, &total, sizeof bits);
+    poke(&state->results[tally(&state->results_noted, 1) % RECENT_EPISODES],
+         (uint64_t)self->position << 32 | bits);
+}
+
 void stream_commit_step(stream *self, row_header header)
 {
     pxr_ring *ring = self->ring;
@@ -351,6 +363,7 @@ void stream_commit_step(stream *self, row_header header)
     if (has_feature(&ring->config, FEATURE_HISTORY))
         header.flags |= self->position << ROW_POSITION_SHIFT;
     self->position += self->position < ROW_LAST_POSITION;
+    self->episode_return += header.reward;
     memcpy(stream_row(self), &header, sizeof header);
     if (self->step_end == 0)
         poke(&entry->first_ticket, header.ticket);
@@ -370,6 +383,8 @@ void stream_commit_step(stream *self, row_header header)
     poke(&me->steps, peek(&me->steps) + 1);
     poke(&me->end_ticket, header.ticket + 1);
     poke(&me->version, header.version);
+    if (header.flags & (ROW_TERMINATED | ROW_TRUNCATED))
+        note_result(self);
     stream_end_wait(self);
     event_signal(&ring->state->on_step, peek(&ring->state->head));
 }

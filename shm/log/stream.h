@@ -20,9 +20,10 @@ typedef struct stream {
     uint32_t step_end;
     uint32_t data_bytes;
     uint32_t committed_bytes;
-    uint32_t early_end; /* once it has a step, the block counts as full at this many bytes */
-    uint32_t position;  /* of the next step in its episode */
-    uint64_t previous;  /* a link to the block before */
+    uint32_t early_end;    /* once it has a step, the block counts as full at this many bytes */
+    uint32_t position;     /* of the next step in its episode */
+    double episode_return; /* so far */
+    uint64_t previous;     /* a link to the block before */
     bool flushed;
     bool shared;
 

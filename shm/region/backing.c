@@ -99,36 +99,53 @@ uint64_t backing_upfront_bytes(const region_config *config, const region_layout 
     return has_feature(config, FEATURE_LAZY_TABLES) ? layout->log_offset : layout->mailboxes_offset;
 }
 
+bool backing_cover_tickets(pxr_ring *ring, uint64_t end)
+{
+    return backing_grow_table(ring, &ring->column_table, end) &&
+           backing_grow_table(ring, &ring->index_table, end);
+}
+
+static uint64_t slot_bytes_missing(const pxr_ring *ring)
+{
+    return ring->config.slots * (sizeof(index_entry) + ring->layout.column_bytes) -
+           backed_bytes(&ring->index_table) - backed_bytes(&ring->column_table);
+}
+
 bool backing_commit_upfront(pxr_ring *ring)
 {
-    bool small = ring->config.slots * sizeof(index_entry) <= SMALL_INDEX_BYTES;
-    return commit(ring, 0, backing_upfront_bytes(&ring->config, &ring->layout)) &&
-           backing_grow_table(ring, &ring->index_table, small ? ring->config.slots : 1);
+    const region_layout *layout = &ring->layout;
+    return commit(ring, 0, backing_upfront_bytes(&ring->config, layout)) &&
+           commit(ring, layout->columns_offset, layout->spares * layout->column_bytes) &&
+           backing_cover_tickets(
+               ring, slot_bytes_missing(ring) <= SMALL_INDEX_BYTES ? ring->config.slots : 1);
+}
+
+static bool fill_table(const pxr_ring *ring, const lazy_table *table, uint64_t from)
+{
+    return file_fill_holes(ring->fd, from, table->offset + backed_bytes(table));
 }
 
 bool backing_fill_holes(pxr_ring *ring)
 {
-    const lazy_table *index = &ring->index_table;
-    const lazy_table *log = &ring->log_table;
-    return file_fill_holes(ring->fd, 0, backing_upfront_bytes(&ring->config, &ring->layout)) &&
-           file_fill_holes(ring->fd, log->offset, log->offset + backed_bytes(log)) &&
-           file_fill_holes(ring->fd, index->offset, index->offset + backed_bytes(index)) &&
+    const region_layout *layout = &ring->layout;
+    return file_fill_holes(ring->fd, 0, backing_upfront_bytes(&ring->config, layout)) &&
+           fill_table(ring, &ring->log_table, layout->log_offset) &&
+           fill_table(ring, &ring->index_table, layout->index_offset) &&
+           fill_table(ring, &ring->column_table, layout->columns_offset) &&
            file_fill_holes(ring->fd, block_offset(ring, 0),
                            block_offset(ring, blocks_touched(ring)));
 }
 
-/* A ring can do with fewer blocks but not with less index, so the index gets the last of the room.
- */
-static void secure_index(pxr_ring *ring, uint64_t block_bytes)
+/* A ring can do with fewer blocks but not with fewer slots, so those get the last of the room. */
+static void secure_slots(pxr_ring *ring, uint64_t block_bytes)
 {
-    const lazy_table *index = &ring->index_table;
-    uint64_t missing = index->entries * index->entry_bytes - backed_bytes(index);
+    uint64_t missing = slot_bytes_missing(ring);
     uint64_t wanted = missing + block_bytes + MEMORY_MARGIN;
     struct statvfs space;
     if (missing &&
         (!has_memory_for(ring, wanted) || (fstatvfs(ring->fd, &space) == 0 && space.f_blocks &&
                                            space.f_bavail * space.f_frsize < wanted)))
-        backing_grow_table(ring, index, index->entries);
+        backing_cover_tickets(ring, ring->config.slots);
 }
 
 bool backing_recycle(pxr_ring *ring, uint32_t number)
@@ -155,7 +172,7 @@ bool backing_extend(pxr_ring *ring, uint32_t count)
             start = max_u64(start / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, block_offset(ring, 0));
             end = min_u64(round_up(end, HUGE_PAGE_BYTES), ring->layout.total_bytes);
         }
-        secure_index(ring, end - start);
+        secure_slots(ring, end - start);
         if (!has_memory_for(ring, end - start + MEMORY_MARGIN) || !commit(ring, start, end - start))
             return false;
     }

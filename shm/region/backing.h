@@ -15,6 +15,9 @@ bool backing_commit_upfront(pxr_ring *ring);
 /* Back a table's entries for all numbers below `end`. */
 bool backing_grow_table(pxr_ring *ring, const lazy_table *table, uint64_t end);
 
+/* The same for the index and the columns. */
+bool backing_cover_tickets(pxr_ring *ring, uint64_t end);
+
 /* A copy of a file may have holes, and filling one on a full disk would be SIGBUS. */
 bool backing_fill_holes(pxr_ring *ring);
 

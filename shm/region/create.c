@@ -47,6 +47,8 @@ static int check_options(const pxr_ring_options *options, pxr_error *error)
 static int plan(region_config *config, const pxr_schema *schema, const pxr_ring_options *options,
                 pxr_error *error)
 {
+    if (schema->mutable_bytes && options->mode == PXR_QUEUE)
+        return fail(error, -EINVAL, "a queue cannot have mutable fields. Use mode=\"replay\".");
     *config = (region_config){.format_version = FORMAT_VERSION,
                               .mode = options->mode,
                               .codec = options->codec,
@@ -56,7 +58,7 @@ static int plan(region_config *config, const pxr_schema *schema, const pxr_ring_
                               .capacity = options->capacity,
                               .memory = options->memory,
                               .replay_ratio = options->replay_ratio};
-    config->features = features_for(config);
+    config->features = features_for(config, schema);
     config->schema_bytes = (uint32_t)schema_stored_bytes(config, schema);
     if (!options->memory) {
         uint64_t room = 0;

@@ -46,6 +46,7 @@ static void after_fork_in_child(void)
     for (pxr_ring *ring = handles; ring; ring = ring->next) {
         close_descriptor(&ring->seat_fd);
         ring->publishing = ring->has_published = false;
+        ring->updating = 0;
     }
     handles_unlock();
 }
@@ -155,6 +156,10 @@ static int map_region(pxr_ring *ring, const char *label, pxr_error *error)
     ring->log_table =
         (lazy_table){lazy ? &ring->state->updates_backed : &all_backed, layout->log_offset,
                      layout->log_entries, sizeof *ring->update_log};
+    ring->column_table =
+        (lazy_table){lazy && layout->column_bytes ? &ring->state->columns_backed : &all_backed,
+                     layout->columns_offset + layout->spares * layout->column_bytes,
+                     ring->config.slots, layout->column_bytes};
     return 0;
 }
 

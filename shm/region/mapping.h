@@ -51,6 +51,7 @@ struct pxr_ring {
     _Atomic uint64_t *update_log;
     lazy_table index_table;
     lazy_table log_table;
+    lazy_table column_table; /* the slots' entries */
 
     int fd;      /* mapped, and never locked */
     int user_fd; /* holds LOCK_USER; a forked child shares it, being a user too */
@@ -62,6 +63,7 @@ struct pxr_ring {
     uint32_t references;
     bool publishing;
     bool has_published;
+    uint64_t updating; /* a bit for each updater's lock that a thread of ours holds */
     _Atomic uint64_t version;
     _Atomic int64_t next_reap;
     _Atomic uint32_t listed_seat; /* where pxr_ring_next_stream() last found one */

@@ -87,6 +87,13 @@ uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema
     return worst_case_with_blocks(trial, schema, streams);
 }
 
+/* A slot with columns is dear, so room is left for spares, and for frames that compress badly. */
+static uint64_t column_share(const pxr_schema *schema)
+{
+    uint64_t bytes = layout_column_bytes(schema, NULL);
+    return bytes + bytes / 8 + min_u64(bytes, layout_largest_row(schema) / 4);
+}
+
 uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema, uint64_t writers)
 {
     region_config trial = *config;
@@ -94,10 +101,11 @@ uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema
     trial.block_bytes = whole_block_bytes(0, schema);
     set_blocks(&trial, 2 * writers + 1);
     uint64_t without_index = total_bytes(&trial, schema);
-    uint64_t step = sizing_least_step_bytes(config, schema);
-    uint64_t index = without_index / (step - SLOT_BYTES) * SLOT_BYTES;
+    uint64_t step = sizing_least_step_bytes(config, schema) + column_share(schema);
+    uint64_t slot = SLOT_BYTES + layout_column_bytes(schema, NULL);
+    uint64_t index = without_index / (step - slot) * slot;
     if (config->capacity)
-        index = min_u64(index, config->capacity * SLOT_BYTES);
+        index = min_u64(index, config->capacity * slot);
     /* A little over, so that the figure is still enough after it is rounded for a message. */
     return (without_index + index + 2 * REGION_ALIGNMENT) / 16 * 17;
 }
@@ -117,7 +125,10 @@ static void fit_blocks(region_config *config, const pxr_schema *schema)
 
 static void fit_slots(region_config *config, const pxr_schema *schema)
 {
-    uint64_t fitting = config->memory / small_step_bytes(config, schema, !config->capacity);
+    uint64_t fitting = minus_or_zero(config->memory, UPDATERS * layout_column_bytes(schema, NULL)) /
+                       (small_step_bytes(config, schema, !config->capacity) + column_share(schema));
+    if (schema->mutable_bytes)
+        fitting = min_u64(fitting, MAX_COLUMN_SLOTS);
     config->slots =
         max_u64(min_u64(fitting, config->capacity ? config->capacity : PXR_MAX_CAPACITY), 1);
 }

@@ -56,8 +56,8 @@ const void *mailbox_value(const mailbox *self, uint32_t index)
 {
     const pxr_ring *ring = self->client->ring;
     const uint8_t *reply = ring->base + mailbox_offset(ring, self->client->seat);
-    return reply[ring->layout.row.action_end + index] ? reply + ring->layout.row.offsets[index]
-                                                      : NULL;
+    return reply[ring->layout.row.reply_end + index] ? reply + ring->layout.row.offsets[index]
+                                                     : NULL;
 }
 
 uint32_t request_scan_end(const pxr_ring *ring)
@@ -94,7 +94,7 @@ void request_answer(pxr_ring *ring, uint64_t token, const void *const *values, s
     for (size_t i = 0; i < ring->schema->fields.count; i++) {
         const field *each = &ring->schema->fields.items[i];
         bool given = each->spec.role != PXR_OBSERVATION && values[i];
-        reply[ring->layout.row.action_end + i] = given;
+        reply[ring->layout.row.reply_end + i] = given;
         if (given)
             memcpy(reply + ring->layout.row.offsets[i],
                    (const uint8_t *)values[i] + position * each->bytes, each->bytes);

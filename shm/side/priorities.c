@@ -3,23 +3,13 @@
 #include "lib/error.h"
 #include "shm/log/index.h"
 #include "shm/region/backing.h"
+#include "shm/side/columns.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 /* A log entry is the low bits of 1 + its number, above the slot. */
 #define SLOT_BITS 36
 _Static_assert((PXR_MAX_CAPACITY - 1) >> SLOT_BITS == 0, "a slot fits in a log entry");
-
-static uint64_t lap_tag(const pxr_ring *ring, uint64_t ticket)
-{
-    return ticket_lap(ring, ticket) << 32;
-}
-
-static bool same_lap(uint64_t word, uint64_t tag)
-{
-    return (word ^ tag) >> 32 == 0;
-}
 
 /* Non-negative floats order as their bits do. Adding 0 turns -0 into 0. */
 static uint32_t note_priority(pxr_ring *ring, float priority)
@@ -36,22 +26,16 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
     /* A queue keeps only those that were given, for an exporter to pass on. */
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
-    _Atomic uint64_t *word = &index_slot(ring, ticket)->priority;
-    uint64_t tag = lap_tag(ring, ticket);
-    uint32_t bits = priority ? note_priority(ring, *priority) : peek(&ring->state->max_priority);
-    /* Laps wrap at 32 bits, so compare their difference. */
-    for (uint64_t seen = peek(word); (!seen || (int32_t)((tag >> 32) - (seen >> 32)) > 0) &&
-                                     !atomic_compare_exchange_weak(word, &seen, tag | bits);) {
-    }
+    word_column_put(ring, ticket,
+                    priority ? note_priority(ring, *priority) : peek(&ring->state->max_priority));
 }
 
 bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority)
 {
-    uint64_t word = table_backs(&ring->index_table, ticket)
-                        ? atomic_load(&index_slot(ring, ticket)->priority)
-                        : 0;
-    memcpy(priority, &word, sizeof *priority);
-    return same_lap(word, lap_tag(ring, ticket)) && !priority_check(*priority, 0, NULL);
+    uint32_t bits = 0;
+    bool found = word_column_get(ring, ticket, &bits);
+    memcpy(priority, &bits, sizeof *priority);
+    return found && !priority_check(*priority, 0, NULL);
 }
 
 int priority_check(float priority, size_t position, pxr_error *error)
@@ -69,17 +53,6 @@ static int check_replay_mode(const pxr_ring *ring, pxr_error *error)
     if (ring->config.mode == PXR_REPLAY)
         return 0;
     return fail(error, -EINVAL, "a queue has no priorities. Use mode=\"replay\".");
-}
-
-static bool replace_priority(pxr_ring *ring, uint64_t ticket, float priority)
-{
-    _Atomic uint64_t *word = &index_slot(ring, ticket)->priority;
-    uint64_t tag = lap_tag(ring, ticket);
-    for (uint64_t seen = peek(word); same_lap(seen, tag);) {
-        if (atomic_compare_exchange_weak(word, &seen, tag | note_priority(ring, priority)))
-            return true;
-    }
-    return false;
 }
 
 static void log_updates(pxr_ring *ring, const int64_t *index, size_t count, uint64_t low,
@@ -106,11 +79,8 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
     window now = ring_window(ring);
     for (size_t i = 0; !status && i < count; i++) {
         status = priority_check(priorities[i], i, error);
-        if (!status && (index[i] < -1 || index[i] >= (int64_t)now.head))
-            status = fail(error, -ERANGE,
-                          "index %" PRId64 " at position %zu was never written: the ring has had "
-                          "%" PRIu64 " steps. Pass the index of a batch.",
-                          index[i], i, now.head);
+        if (!status)
+            status = check_written(now, index[i], i, error);
         __builtin_prefetch(index_slot(ring, (uint64_t)index[i]), 1);
     }
     if (status)
@@ -120,7 +90,8 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
     for (size_t i = 0; i < count; i++) {
         bool in_window = index[i] >= (int64_t)now.low;
         held += in_window;
-        if (!in_window || !replace_priority(ring, (uint64_t)index[i], priorities[i]))
+        if (!in_window ||
+            !word_column_replace(ring, (uint64_t)index[i], note_priority(ring, priorities[i])))
             stale += index[i] != -1;
     }
     log_updates(ring, index, count, now.low, held);

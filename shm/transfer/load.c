@@ -6,6 +6,7 @@
 #include "shm/region/backing.h"
 #include "shm/region/names.h"
 #include "shm/region/sizing.h"
+#include "shm/side/columns.h"
 #include "shm/side/priorities.h"
 #include "shm/transfer/transfer.h"
 
@@ -25,6 +26,19 @@ static int read_at(pxr_transfer *self, void *data, uint64_t bytes, uint64_t offs
     return read_stored(self->file.fd, data, bytes, offset, self->path, error);
 }
 
+/* Read the next record, of either kind, into the buffer. */
+static int read_checked(pxr_transfer *self, uint64_t bytes, pxr_error *error)
+{
+    int status = read_at(self, self->record, bytes, self->offset, error);
+    if (status)
+        return status;
+    self->checksum = record_checksum(self->checksum, self->record, bytes);
+    self->offset += bytes;
+    return memcmp(self->record, &self->checksum, sizeof self->checksum) == 0
+               ? 0
+               : damaged(self, "a block fails its checksum", error);
+}
+
 static int read_record(pxr_transfer *self, snapshot_record *record, pxr_error *error)
 {
     const pxr_ring *ring = self->ring;
@@ -37,14 +51,7 @@ static int read_record(pxr_transfer *self, snapshot_record *record, pxr_error *e
         bytes > self->total_bytes || record->released_rows > record->rows ||
         record->stream >= self->trailer.streams_opened)
         return damaged(self, "a block is impossible", error);
-    status = read_at(self, self->record, bytes, self->offset, error);
-    if (status)
-        return status;
-    if (record_checksum(self->checksum, self->record, bytes) != record->checksum)
-        return damaged(self, "a block fails its checksum", error);
-    self->checksum = record->checksum;
-    self->offset += bytes;
-    return 0;
+    return read_checked(self, bytes, error);
 }
 
 static bool list_block(pxr_transfer *self, uint32_t number, uint64_t stream, uint32_t sequence)
@@ -119,6 +126,30 @@ static int load_block(pxr_transfer *self, pxr_error *error)
     return index_rows(self, number, &record, data + record.data_bytes + row_bytes, error);
 }
 
+static int load_values(pxr_transfer *self, pxr_error *error)
+{
+    const pxr_schema *schema = self->ring->schema;
+    snapshot_values record;
+    int status = read_at(self, &record, sizeof record, self->offset, error);
+    if (status)
+        return status;
+    uint64_t bytes = sizeof record + record.steps * schema->mutable_bytes;
+    if (record.steps - 1 >= values_per_record(schema) || bytes > self->total_bytes ||
+        record.steps > self->trailer.head - self->trailer.low - self->values_done)
+        return damaged(self, "its mutable fields are impossible", error);
+    status = read_checked(self, bytes, error);
+    for (const uint8_t *value = self->record + sizeof record; !status && record.steps--;) {
+        uint64_t ticket = self->trailer.head - ++self->values_done;
+        for (uint32_t i = 0; i < schema->fields.count; i++) {
+            if (!schema->fields.items[i].spec.is_mutable)
+                continue;
+            column_put(self->ring, 0, i, ticket, value);
+            value += schema->fields.items[i].bytes;
+        }
+    }
+    return status;
+}
+
 static void link_back(pxr_ring *ring, uint32_t number, uint64_t link)
 {
     block_view view = block_contents(ring, number);
@@ -177,8 +208,9 @@ static int finish(pxr_transfer *self, pxr_error *error)
 
 static int load_step(pxr_transfer *self, pxr_error *error)
 {
-    return self->blocks_done < self->trailer.records ? load_block(self, error)
-                                                     : finish(self, error);
+    if (self->blocks_done < self->trailer.records)
+        return load_block(self, error);
+    return transfer_lacks_values(self) ? load_values(self, error) : finish(self, error);
 }
 
 /* The header comes before the trailer, which a newer feature may have changed. */
@@ -242,7 +274,7 @@ static int make_ring(pxr_transfer *self, const region_header *saved,
     if (status)
         return status;
     self->ring = ring;
-    return backing_grow_table(ring, &ring->index_table, self->trailer.head)
+    return backing_cover_tickets(ring, self->trailer.head)
                ? 0
                : fail_errno(error, "cannot get the index that \"%.300s\" needs", self->path);
 }

@@ -5,6 +5,7 @@
 #include "lib/error.h"
 #include "shm/log/blocks.h"
 #include "shm/log/reaper.h"
+#include "shm/side/columns.h"
 #include "shm/side/priorities.h"
 #include "shm/transfer/transfer.h"
 
@@ -71,8 +72,10 @@ static int begin_attempt(pxr_transfer *self, pxr_error *error)
     self->checksum = self->ring->config.checksum;
     self->offset = SNAPSHOT_SCHEMA_OFFSET + self->ring->config.schema_bytes;
     self->total_bytes = self->offset + sizeof(snapshot_trailer);
-    self->blocks_done = 0;
+    self->blocks_done = self->values_done = 0;
     fix_window(self);
+    self->total_bytes +=
+        (self->trailer.head - self->trailer.low) * self->ring->schema->mutable_bytes;
     int status = list_blocks(self, error);
     /* A block evicted before the scan reached it raised `low` first. */
     catch_up_with_low(self);
@@ -187,10 +190,45 @@ static int finish(pxr_transfer *self, pxr_error *error)
     return 0;
 }
 
-static int save_step(pxr_transfer *self, pxr_error *error)
+static int append_record(pxr_transfer *self, uint64_t bytes, pxr_error *error)
 {
-    if (self->blocks_done == self->blocks.found.count)
-        return finish(self, error);
+    self->checksum = record_checksum(self->checksum, self->record, bytes);
+    memcpy(self->record, &self->checksum, sizeof self->checksum);
+    return append(self, self->record, bytes, error);
+}
+
+static bool copy_values(const pxr_ring *ring, uint64_t ticket, uint8_t *values)
+{
+    for (uint32_t i = 0; i < ring->schema->fields.count; i++) {
+        const field *each = &ring->schema->fields.items[i];
+        if (each->spec.is_mutable && !column_get(ring, i, ticket, values))
+            return false;
+        values += each->spec.is_mutable ? each->bytes : 0;
+    }
+    return true;
+}
+
+static int save_values(pxr_transfer *self, pxr_error *error)
+{
+    const pxr_schema *schema = self->ring->schema;
+    snapshot_values record = {0};
+    uint64_t bytes = sizeof record;
+    uint64_t end = self->trailer.head - self->values_done;
+    for (; record.steps < values_per_record(schema) && end > self->trailer.low; end--) {
+        if (!copy_values(self->ring, end - 1, self->record + bytes)) {
+            self->trailer.low = end;
+            break;
+        }
+        record.steps++;
+        bytes += schema->mutable_bytes;
+    }
+    self->values_done += record.steps;
+    memcpy(self->record, &record, sizeof record);
+    return record.steps ? append_record(self, bytes, error) : 0;
+}
+
+static int save_block(pxr_transfer *self, pxr_error *error)
+{
     const listed_block *next = &self->blocks.found.items[self->blocks_done++];
     const cursor *at = &next->at;
     snapshot_record record;
@@ -209,10 +247,15 @@ static int save_step(pxr_transfer *self, pxr_error *error)
     copy_priorities(self, &record);
     uint64_t bytes = record_bytes(&record, &self->ring->layout.row);
     memcpy(self->record, &record, sizeof record);
-    self->checksum = record_checksum(self->checksum, self->record, bytes);
-    memcpy(self->record, &self->checksum, sizeof self->checksum);
     self->trailer.records++;
-    return append(self, self->record, bytes, error);
+    return append_record(self, bytes, error);
+}
+
+static int save_step(pxr_transfer *self, pxr_error *error)
+{
+    if (self->blocks_done < self->blocks.found.count)
+        return save_block(self, error);
+    return transfer_lacks_values(self) ? save_values(self, error) : finish(self, error);
 }
 
 static int open_file(pxr_transfer *self, pxr_error *error)

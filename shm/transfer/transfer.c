@@ -25,6 +25,9 @@ int transfer_make_buffer(pxr_transfer *self, uint64_t limit, pxr_error *error)
     const pxr_ring *ring = self->ring;
     uint64_t largest = sizeof(snapshot_record) + ring->config.block_bytes +
                        ring->layout.rows_per_block * sizeof(float);
+    if (ring->schema->mutable_bytes)
+        largest = max_u64(largest, sizeof(snapshot_values) + values_per_record(ring->schema) *
+                                                                 ring->schema->mutable_bytes);
     self->record = malloc(min_u64(largest, limit));
     return self->record ? 0 : fail_no_memory(error, "a snapshot's buffer");
 }

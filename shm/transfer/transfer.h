@@ -29,13 +29,26 @@ struct pxr_transfer {
 
     block_list blocks;
     size_t blocks_done;
-    uint32_t attempts; /* of a save */
-    bool had_steps;    /* when this attempt began */
-    uint8_t *record;   /* room for the largest */
+    uint64_t values_done; /* steps, from `head` down, whose mutable fields have been moved */
+    uint32_t attempts;    /* of a save */
+    bool had_steps;       /* when this attempt began */
+    uint8_t *record;      /* room for the largest */
 };
 
 int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,
                     pxr_error *error);
+
+/* The most steps in one snapshot_values. */
+static inline uint64_t values_per_record(const pxr_schema *schema)
+{
+    return TRANSFER_STRIDE / schema->mutable_bytes + 1;
+}
+
+static inline bool transfer_lacks_values(const pxr_transfer *self)
+{
+    return self->ring->schema->mutable_bytes &&
+           self->values_done < self->trailer.head - self->trailer.low;
+}
 
 /* Advance to the end, and free it. `ring` gets what pxr_transfer_end() gives. */
 int transfer_run(pxr_transfer *self, pxr_ring **ring, pxr_error *error);
