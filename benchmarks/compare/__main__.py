@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import platform
-import subprocess
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -36,12 +35,6 @@ def _machine() -> dict[str, Any]:
     }
 
 
-def _workers(plot: Path) -> Any:
-    launcher = os.environ.get("PIXRING_LAUNCHER", "pixring")
-    command = [launcher, "bench", "--workers", "1,2,4,8,16,32,64", "--json", "--plot", str(plot)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("build/compare"), help="a folder")
@@ -54,7 +47,7 @@ def main() -> None:
         "queues": _alone(transport.measure_queues, options.rounds),
         "collection": _alone(transport.measure_collection, options.rounds),
         "scaling": _alone(scaling.measure, options.rounds),
-        "workers": _workers(options.out / "workers.svg"),
+        "workers": scaling.workers("--plot", str(options.out / "workers.svg")),
     }
     (options.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     plots.draw(results, options.out / "peers.png")

@@ -1,9 +1,11 @@
 """Every buffer on one recording. Run it in a process of its own, as it changes malloc for good."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
+
+import pixring
 
 from . import recordings
 from .contenders import (
@@ -21,6 +23,7 @@ from .timing import interleave
 # Each buffer gets at least this much data, which is far more than any CPU's cache.
 POOL_BYTES = 512 << 20
 PIXRING_STEPS = 400_000
+CODECS = {"pixring": "delta", "pixring raw": "raw", "pixring zstd": "zstd"}
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 
 
@@ -40,15 +43,30 @@ def _counted(work: Callable[[], Any], count: int) -> Callable[[], int]:
     return run
 
 
+def _pool_frames(recording: recordings.Recording) -> int:
+    return int(POOL_BYTES * recording.stack // recording.steps[0].obs.nbytes)
+
+
+def filled(recording: recordings.Recording, title: str) -> Pixring:
+    is_small = CODECS[title] != "raw" and recording.name in recordings.GAMES
+    return Pixring(recording, PIXRING_STEPS if is_small else _pool_frames(recording), CODECS[title])
+
+
+def works_of(contenders: Mapping[str, Contender]) -> dict[str, Callable[[], int]]:
+    """Checks each contender first."""
+    works = {}
+    for title, contender in contenders.items():
+        contender.check()
+        for kind, work in contender.works.items():
+            works[f"{kind}: {title}"] = _counted(work, WRITE_CHUNK if kind == "write" else BATCH)
+    return works
+
+
 def _contenders(recording: recordings.Recording) -> dict[str, Contender]:
-    stack_bytes = recording.steps[0].obs.nbytes
-    pairs = POOL_BYTES // (2 * stack_bytes)
-    frames = POOL_BYTES * recording.stack // stack_bytes
-    encoded = PIXRING_STEPS if recording.name in recordings.GAMES else frames
+    pairs = POOL_BYTES // (2 * recording.steps[0].obs.nbytes)
+    frames = _pool_frames(recording)
     return {
-        "pixring": Pixring(recording, encoded, "delta"),
-        "pixring raw": Pixring(recording, frames, "raw"),
-        "pixring zstd": Pixring(recording, encoded, "zstd"),
+        **{title: filled(recording, title) for title in CODECS},
         "SB3": StableBaselines(recording, pairs),
         "cpprb": Cpprb(recording, pairs, prioritized=False, compact=False),
         "cpprb prioritized": Cpprb(recording, pairs, prioritized=True, compact=False),
@@ -59,13 +77,17 @@ def _contenders(recording: recordings.Recording) -> dict[str, Contender]:
     }
 
 
+def stager(loader: pixring.Loader) -> Callable[[], int]:
+    """Everything up to the upload, which is all that the CPU does for a GPU's batch.
+
+    --against makes this private call on the other commit's package too.
+    """
+    return _counted(partial(loader._handle.next, -1), BATCH)
+
+
 def _staging(contender: Pixring, rounds: int) -> dict[str, Any]:
-    """Everything up to the upload, which is all that the CPU does for a GPU's batch."""
     loaders = {feed: contender.ring.transitions(BATCH, feed=feed) for feed in ("map", "uring")}
-    works = {
-        feed: _counted(partial(each._handle.next, -1), BATCH) for feed, each in loaders.items()
-    }
-    rates = interleave(works, rounds)
+    rates = interleave({feed: stager(loader) for feed, loader in loaders.items()}, rounds)
     stats = loaders["uring"].stats()
     return {
         "rates": rates,
@@ -85,10 +107,7 @@ def measure(name: str, rounds: int) -> dict[str, Any]:
         f"uint8: {floor}": _counted(work, BATCH)
         for floor, work in memcpy_floors(recording, POOL_BYTES).items()
     }
-    for title, contender in contenders.items():
-        contender.check()
-        for kind, work in contender.works.items():
-            works[f"{kind}: {title}"] = _counted(work, WRITE_CHUNK if kind == "write" else BATCH)
+    works |= works_of(contenders)
     default = contenders["pixring"]
     assert isinstance(default, Pixring)
     result = {

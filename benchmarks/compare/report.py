@@ -8,6 +8,12 @@ from .recordings import GAMES
 
 Results = dict[str, Any]
 MALLOCS = ("default malloc", "tuned malloc")
+SCALINGS = (
+    ("84x84", 10**6, 10**5),
+    ("16x16", 10**6, 10**5),
+    ("16x16", 10**7, 10**6),
+    ("16x16", 10**7, 10**5),
+)
 
 
 class Row(NamedTuple):
@@ -91,12 +97,7 @@ def _other_rows(results: Results) -> Iterator[Row]:
     yield feed_row._replace(figure="io_uring was refused", met=False) if refused else feed_row
     yield row("Two collectors to a learner", results["queues"], "pixring", "Queue", 3)
     yield row("Collecting Pong", results["collection"], "pixring", "storing nothing", 0.97)
-    for frames, more, fewer in (
-        ("84x84", 10**6, 10**5),
-        ("16x16", 10**6, 10**5),
-        ("16x16", 10**7, 10**6),
-        ("16x16", 10**7, 10**5),
-    ):
+    for frames, more, fewer in SCALINGS:
         rates = results["scaling"][frames]
         pair = rates[str(more)]["median"], rates[str(fewer)]["median"]
         yield _ratio_row(f"Sample {frames} from {more:,} steps", f"from {fewer:,}", [pair], 0.8)
@@ -107,14 +108,14 @@ def _other_rows(results: Results) -> Iterator[Row]:
     )
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
 def _targets(rows: Iterator[Row]) -> str:
     header = ["Work", "pixring", "Against", "Ratio", "Target"]
-    return _table(
+    return table(
         header, [[*row[:4], row.target + ("" if row.met else " **missed**")] for row in rows]
     )
 
@@ -131,8 +132,8 @@ def markdown(results: Results) -> str:
         "Buffers": _targets(_buffer_rows(results, MALLOCS[0])),
         "Buffers, with glibc's mmap threshold raised": _targets(_buffer_rows(results, MALLOCS[1])),
         "Memory": _targets(_bytes_rows(results)),
-        "Bytes per step": _table(["Frames", *titles], sizes),
+        "Bytes per step": table(["Frames", *titles], sizes),
         "Processes and scaling": _targets(_other_rows(results)),
-        "Batch size": _table(["Batch size", "Microseconds per sample"], costs),
+        "Batch size": table(["Batch size", "Microseconds per sample"], costs),
     }
     return "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items())

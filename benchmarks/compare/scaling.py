@@ -1,8 +1,12 @@
-"""How the cost of a batch depends on the ring's length and on the batch's."""
+"""How rates depend on the ring's length, the batch's size and the number of workers."""
 
 import itertools
+import json
+import os
+import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +18,7 @@ from .timing import Rate, interleave
 
 SMALL_SIDE = 16
 LANES = 16
+TURN_SECONDS = 0.2
 
 
 def _sampler(ring: pixring.Ring, batch_size: int) -> Callable[[], int]:
@@ -37,18 +42,29 @@ def _small_ring(recording: recordings.Recording, capacity: int) -> pixring.Ring:
     return ring
 
 
-def measure(rounds: int) -> dict[str, dict[str, Rate]]:
-    """Samples per second, by steps held and by batch size."""
+def samplers(rings: ExitStack) -> dict[str, dict[int, Callable[[], int]]]:
+    """By steps held, for each size of frame, and by batch size."""
     recording = recordings.load("Seaquest")
+    full = {n: rings.enter_context(Pixring(recording, n, "delta").ring) for n in (10**5, 10**6)}
+    small = {n: rings.enter_context(_small_ring(recording, n)) for n in (10**5, 10**6, 10**7)}
+    return {
+        "84x84": {n: _sampler(ring, BATCH) for n, ring in full.items()},
+        "16x16": {n: _sampler(ring, BATCH) for n, ring in small.items()},
+        "batch size": {n: _sampler(full[10**6], n) for n in (32, 128, 256, 512, 2048)},
+    }
+
+
+def workers(*options: str) -> Any:
+    """The launcher's benchmark."""
+    launcher = os.environ.get("PIXRING_LAUNCHER", "pixring")
+    command = [launcher, "bench", "--workers", "1,2,4,8,16,32,64", "--json", *options]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def measure(rounds: int) -> dict[str, dict[str, Rate]]:
+    """Samples per second."""
     with ExitStack() as rings:
-        full = {n: rings.enter_context(Pixring(recording, n, "delta").ring) for n in (10**5, 10**6)}
-        small = {n: rings.enter_context(_small_ring(recording, n)) for n in (10**5, 10**6, 10**7)}
-        groups = {
-            "84x84": {n: _sampler(ring, BATCH) for n, ring in full.items()},
-            "16x16": {n: _sampler(ring, BATCH) for n, ring in small.items()},
-            "batch size": {n: _sampler(full[10**6], n) for n in (32, 128, 256, 512, 2048)},
-        }
         return {
-            title: interleave({str(n): work for n, work in works.items()}, rounds, seconds=0.2)
-            for title, works in groups.items()
+            title: interleave({str(n): work for n, work in works.items()}, rounds, TURN_SECONDS)
+            for title, works in samplers(rings).items()
         }

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TypedDict
 
+TURN_SECONDS = 0.06
+
 
 class Rate(TypedDict):
     median: float
@@ -16,7 +18,7 @@ def summarize(values: list[float]) -> Rate:
     return Rate(median=statistics.median(values), low=min(values), high=max(values))
 
 
-def _rate(work: Callable[[], int], seconds: float) -> float:
+def rate(work: Callable[[], int], seconds: float = TURN_SECONDS) -> float:
     work()  # the contender before has emptied the caches
     done, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds or not done:
@@ -25,11 +27,11 @@ def _rate(work: Callable[[], int], seconds: float) -> float:
 
 
 def interleave(
-    works: Mapping[str, Callable[[], int]], rounds: int, seconds: float = 0.06
+    works: Mapping[str, Callable[[], int]], rounds: int, seconds: float = TURN_SECONDS
 ) -> dict[str, Rate]:
     """Each work does a little and returns how much. Gives that amount per second."""
     rates: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(rounds):
         for name, work in works.items():
-            rates[name].append(_rate(work, seconds))
+            rates[name].append(rate(work, seconds))
     return {name: summarize(values) for name, values in rates.items()}

@@ -84,7 +84,7 @@ def _deliver(
     return float(rate)
 
 
-def _through_ring(recording: recordings.Recording, count: int) -> float:
+def through_ring(recording: recordings.Recording, count: int = 2048 * CHUNK) -> float:
     frame = pixring.Array(recording.shape, "uint8")
     with pixring.Ring(frame, ACTION, mode="queue", capacity=64 * CHUNK) as ring:
         loader = ring.rollouts(ROWS, CHUNK, timeout=60)
@@ -109,7 +109,7 @@ def _through_queue(
 def measure_queues(rounds: int) -> dict[str, Rate]:
     recording = recordings.load("Pong", stack=1)
     ways: dict[str, Callable[[], float]] = {
-        "pixring": lambda: _through_ring(recording, 2048 * CHUNK),
+        "pixring": lambda: through_ring(recording),
         "Queue, by step": lambda: _through_queue(_send_steps, recording, 64 * CHUNK),
         "Queue, array chunks": lambda: _through_queue(_send_chunks, recording, 256 * CHUNK, False),
         "Queue, tensor chunks": lambda: _through_queue(_send_chunks, recording, 256 * CHUNK, True),
