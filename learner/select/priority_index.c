@@ -10,20 +10,27 @@
 /* Enough for the usual run, so that the list does not grow after warm-up. */
 #define PENDING_AT_FIRST 4096
 
+#define GAPS_AT_FIRST 64
+
+/* The updater of a gap that lasts this long may be dead. */
+#define GAP_PATIENCE SECOND
+
 bool priority_index_init(priority_index *self, const pxr_ring *ring, double alpha)
 {
     self->ring = ring;
     self->alpha = alpha;
     self->slots = ring_get_facts(ring).slots;
+    self->updates_kept = ring_get_facts(ring).updates_kept;
     self->updates_seen = updates_logged(ring);
     return array_reserve(&self->pending, PENDING_AT_FIRST) &&
-           sum_tree_init(&self->tree, self->slots);
+           array_reserve(&self->gaps, GAPS_AT_FIRST) && sum_tree_init(&self->tree, self->slots);
 }
 
 void priority_index_free(priority_index *self)
 {
     sum_tree_free(&self->tree);
     free(self->pending.items);
+    free(self->gaps.items);
 }
 
 uint64_t priority_index_ticket(const priority_index *self, uint64_t slot)
@@ -67,15 +74,39 @@ static void read_ticket(priority_index *self, uint64_t ticket)
         look_again_later(self, ticket);
 }
 
-/* False if the log has moved on, or has a gap where an updater is slow or dead. */
-static bool read_updates(priority_index *self, uint64_t logged)
+/* Read what is logged of these updates, and note the rest as gaps. False if memory ran out. */
+static bool read_logged(priority_index *self, log_gap wanted)
 {
-    for (uint64_t slot; self->updates_seen != logged; self->updates_seen++) {
-        if (!update_read(self->ring, self->updates_seen, &slot))
+    log_gap *open = NULL;
+    for (uint64_t number = wanted.begin, slot; number != wanted.end; number++) {
+        if (update_read(self->ring, number, &slot)) {
+            read_ticket(self, priority_index_ticket(self, slot));
+            open = NULL;
+        } else if (open) {
+            open->end++;
+        } else if ((open = array_push(&self->gaps))) {
+            *open = (log_gap){number, number + 1, wanted.since ? wanted.since : clock_now()};
+        } else {
             return false;
-        read_ticket(self, priority_index_ticket(self, slot));
+        }
     }
     return true;
+}
+
+/* False if some updates are lost: the log has moved on, or a gap in it has lasted. */
+static bool read_updates(priority_index *self, uint64_t logged)
+{
+    /* The oldest gap is the first. */
+    size_t old = self->gaps.count;
+    uint64_t oldest = old ? self->gaps.items->begin : self->updates_seen;
+    bool whole = logged - oldest <= self->updates_kept;
+    for (size_t i = 0; whole && i < old; i++)
+        whole = read_logged(self, self->gaps.items[i]);
+    self->gaps.count -= old;
+    memmove(self->gaps.items, self->gaps.items + old, self->gaps.count * sizeof(log_gap));
+    whole = whole && read_logged(self, (log_gap){self->updates_seen, logged, 0});
+    self->updates_seen = logged;
+    return whole && !(self->gaps.count && clock_now() - self->gaps.items->since > GAP_PATIENCE);
 }
 
 void priority_index_catch_up(priority_index *self)
@@ -97,7 +128,7 @@ void priority_index_catch_up(priority_index *self)
     if (self->pending_overflowed || !read_updates(self, logged)) {
         first_unread = now.low;
         self->updates_seen = logged;
-        self->pending.count = 0;
+        self->pending.count = self->gaps.count = 0;
         self->pending_overflowed = false;
     }
     for (uint64_t ticket = first_unread; ticket < now.head; ticket++)

@@ -5,12 +5,21 @@
 #include "learner/select/sum_tree.h"
 #include "shm/log/ring.h"
 
+/* Updates that are counted, but that their updater has not logged yet. */
+typedef struct log_gap {
+    uint64_t begin;
+    uint64_t end;
+    int64_t since;
+} log_gap;
+
 typedef struct priority_index {
     const pxr_ring *ring;
     double alpha;
     uint64_t slots;
     window covered;
-    uint64_t updates_seen;
+    uint64_t updates_kept;
+    uint64_t updates_seen; /* but for the gaps */
+    ARRAY(log_gap) gaps;
     /* Tickets left out for now, because they were not published or their run was not whole. */
     ARRAY(uint64_t) pending;
     bool pending_overflowed;

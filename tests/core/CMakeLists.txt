@@ -10,6 +10,10 @@ pixring_add_test(test_handover test_handover.c)
 target_link_libraries(test_handover PRIVATE script)
 target_link_options(test_handover PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray)
 
+pixring_add_test(test_gaps test_gaps.c)
+target_link_libraries(test_gaps PRIVATE script)
+target_link_options(test_gaps PRIVATE LINKER:--wrap=backing_grow_table)
+
 if(TARGET standin)
   add_test(NAME test_property_cuda COMMAND test_property cuda)
   set_tests_properties(test_property_cuda PROPERTIES
