@@ -1,6 +1,7 @@
 /* Random transitions and sequences, drawn again until they are whole. */
 #include "learner/select/priority_index.h"
 #include "learner/select/selector.h"
+#include "learner/select/starts.h"
 #include "lib/error.h"
 #include "lib/random.h"
 
@@ -12,7 +13,6 @@
 typedef struct sampler {
     selector base;
     bool on_disk;
-    window held;
     uint64_t *tickets; /* drawn, by sample */
     tree_draw *descents;
 
@@ -20,32 +20,9 @@ typedef struct sampler {
     uint32_t clears;
     uint64_t low_when_cleared;
 
-    /* When whole runs are too rare to hit by chance, they are listed for the rest of the batch. */
-    ARRAY(uint64_t) listed;
-    ARRAY(uint8_t) ruled_out; /* a bit per ticket held, while listing */
-    bool use_list;
-
+    start_set starts;
     priority_index priorities;
 } sampler;
-
-typedef enum verdict { WHOLE, NOT_YET, NEVER } verdict;
-
-/* A run that falls short proves the same of a run from any of its steps, so it keeps them. */
-static verdict walk_from(sampler *self, size_t sample, uint64_t ticket)
-{
-    selection *out = &self->base.chosen;
-    step *steps = run_steps(out, sample);
-    uint32_t *count = &out->runs.items[sample].count;
-    *count = 0;
-    if (!cursor_find(self->base.ring, ticket, &steps->at))
-        return NOT_YET;
-    run_end end =
-        run_walk(self->base.ring, steps, out->stride, self->base.options->cross_episodes, count);
-    /* An episode's end may cut a window short, but must leave every position its step. */
-    if (end == RUN_EPISODE_ENDED)
-        return *count >= out->length ? WHOLE : NEVER;
-    return end == RUN_FULL ? WHOLE : NOT_YET;
-}
 
 /* Draw a ticket for each sample in [first, end). False if there is nothing to draw. */
 static bool draw(sampler *self, size_t first, size_t end)
@@ -53,14 +30,15 @@ static bool draw(sampler *self, size_t first, size_t end)
     run *runs = self->base.chosen.runs.items;
     bool prioritized = self->base.options->prioritized;
     double total = prioritized ? sum_tree_total(&self->priorities.tree) : 0;
-    uint64_t choices = self->use_list ? self->listed.count : self->held.head - self->held.low;
+    uint64_t choices = starts_count(&self->starts);
     if (prioritized ? !(total > 0) : choices == 0)
         return false;
     for (size_t i = first; i < end; i++) {
         uint64_t bits = random_at(random_at(self->base.chosen.random_key, i), runs[i].draws++);
-        uint64_t choice = random_below(bits, choices);
-        self->tickets[i] = self->use_list ? self->listed.items[choice] : self->held.low + choice;
-        self->descents[i].rest = random_fraction(bits) * total;
+        if (prioritized)
+            self->descents[i].rest = random_fraction(bits) * total;
+        else
+            self->tickets[i] = starts_at(&self->starts, random_below(bits, choices));
     }
     if (!prioritized)
         return true;
@@ -72,38 +50,13 @@ static bool draw(sampler *self, size_t first, size_t end)
     return true;
 }
 
-static int list_whole_runs(sampler *self, size_t sample, pxr_error *error)
-{
-    const selection *out = &self->base.chosen;
-    uint64_t held = self->held.head - self->held.low;
-    if (!array_reserve(&self->ruled_out, held / 8 + 1))
-        return fail_no_memory(error, "a list of runs");
-    uint8_t *ruled_out = memset(self->ruled_out.items, 0, held / 8 + 1);
-    self->listed.count = 0;
-    self->use_list = true;
-    for (uint64_t at = 0; at < held; at++) {
-        if (ruled_out[at / 8] >> at % 8 & 1)
-            continue;
-        if (walk_from(self, sample, self->held.low + at) == WHOLE) {
-            if (!array_reserve(&self->listed, self->listed.count + 1))
-                return fail_no_memory(error, "a list of runs");
-            self->listed.items[self->listed.count++] = self->held.low + at;
-            continue;
-        }
-        for (uint32_t i = 1; i < out->runs.items[sample].count; i++) {
-            uint64_t later =
-                min_u64(run_steps(out, sample)[i].at.header.ticket - self->held.low, held);
-            ruled_out[later / 8] |= (uint8_t)(1 << later % 8);
-        }
-    }
-    return 0;
-}
-
 static void exclude_run(sampler *self, size_t sample, verdict found)
 {
     const selection *out = &self->base.chosen;
     uint64_t ticket = self->tickets[sample];
-    priority_index_exclude(&self->priorities, ticket, found == NEVER || ticket < self->held.low);
+    starts_catch_up(&self->starts);
+    priority_index_exclude(&self->priorities, ticket,
+                           found == NEVER || ticket < self->starts.held.low);
     for (uint32_t i = 1; i < out->runs.items[sample].count; i++)
         priority_index_exclude(&self->priorities, run_steps(out, sample)[i].at.header.ticket,
                                found == NEVER);
@@ -111,10 +64,11 @@ static void exclude_run(sampler *self, size_t sample, verdict found)
 
 static int wait_for_whole_run(const sampler *self, attempt *now)
 {
-    uint64_t held = self->held.head - self->held.low;
-    /* Looking again costs as much as the ring is long, so a long ring looks less often. Each
-     * writer may have a step below `head` that is not visible yet. */
-    return select_later(now, minus_or_zero(self->held.head + 1 + held / 64, now->writers.live),
+    uint64_t held = self->starts.held.head - self->starts.held.low;
+    /* A ring that has long had no whole run is unlikely to get one soon, so it looks less often.
+     * Each writer may have a step below `head` that is not visible yet. */
+    return select_later(now,
+                        minus_or_zero(self->starts.held.head + 1 + held / 64, now->writers.live),
                         "a run of %u steps%s, among the %" PRIu64 " held", self->base.chosen.stride,
                         self->base.options->cross_episodes ? "" : " in one episode", held);
 }
@@ -122,21 +76,19 @@ static int wait_for_whole_run(const sampler *self, attempt *now)
 /* Walk the sample's draw, and draw again until its run is whole. */
 static int settle_run(sampler *self, size_t sample, attempt *now, pxr_error *error)
 {
-    for (uint64_t misses = 1, effort = 0;; misses++) {
-        verdict found = walk_from(self, sample, self->tickets[sample]);
-        if (found == WHOLE)
+    const pxr_read_options *options = self->base.options;
+    selection *out = &self->base.chosen;
+    for (;;) {
+        uint64_t ticket = self->tickets[sample];
+        verdict found = starts_judge(&self->starts, out, sample, ticket);
+        if (found == WHOLE) {
+            starts_note_hit(&self->starts, out);
             return 0;
-        self->held = ring_window(self->base.ring);
-        /* In steps walked, which a random look-up costs about eight of. */
-        effort += 8 + self->base.chosen.runs.items[sample].count;
-        if (self->base.options->prioritized) {
-            exclude_run(self, sample, found);
-        } else if (misses % 64 == 0 &&
-                   (self->use_list || effort > (self->held.head - self->held.low) / 2)) {
-            int status = list_whole_runs(self, sample, error);
-            if (status)
-                return status;
         }
+        if (options->prioritized)
+            exclude_run(self, sample, found);
+        else if (starts_note_miss(&self->starts, out, sample, ticket, error))
+            return -ENOMEM;
         if (!draw(self, sample, sample + 1))
             return wait_for_whole_run(self, now);
     }
@@ -169,8 +121,7 @@ static int await_min_steps(sampler *self, attempt *now, pxr_error *error)
 static int draw_runs(selector *base, size_t first, size_t end, attempt *now, pxr_error *error)
 {
     sampler *self = (sampler *)base;
-    self->held = ring_window(base->ring);
-    self->use_list = false;
+    starts_catch_up(&self->starts);
     if (base->options->prioritized)
         priority_index_catch_up(&self->priorities);
     if (!draw(self, first, end))
@@ -208,14 +159,14 @@ static void sampler_cleanup(selector *base)
     priority_index_free(&self->priorities);
     free(self->tickets);
     free(self->descents);
-    free(self->listed.items);
-    free(self->ruled_out.items);
+    starts_free(&self->starts);
 }
 
 static bool sampler_init(selector *base)
 {
     sampler *self = (sampler *)base;
     const pxr_read_options *options = base->options;
+    self->starts = (start_set){.ring = base->ring, .cross_episodes = options->cross_episodes};
     self->on_disk = ring_get_facts(base->ring).on_disk;
     self->tickets = calloc(options->batch_size, sizeof *self->tickets);
     self->descents = calloc(options->batch_size, sizeof *self->descents);

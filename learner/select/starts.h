@@ -1,0 +1,48 @@
+/*
+ * The tickets that a whole run may start at. That is every ticket held, until so many draws miss
+ * that it is cheaper to sift them. A draw is always walked, so it is uniform over the whole runs
+ * as long as each is here once.
+ */
+#ifndef PXR_LEARNER_SELECT_STARTS_H
+#define PXR_LEARNER_SELECT_STARTS_H
+
+#include "learner/select/selection.h"
+
+typedef enum verdict { WHOLE, NOT_YET, NEVER } verdict;
+
+typedef ARRAY(uint64_t) ticket_list;
+
+typedef struct start_set {
+    pxr_ring *ring;
+    bool cross_episodes;
+    window held;
+    uint64_t sifted; /* the tickets below this are in a list, or start no whole run */
+    ticket_list whole;
+    ticket_list pending;   /* not whole when sifted. The steps of one run lie together */
+    ticket_list resifting; /* what was pending, during a sift */
+    ARRAY(uint8_t) judged; /* a bit for each new ticket, during a sift */
+    bool just_sifted;      /* for this batch, which therefore draws from `whole` alone */
+    uint32_t quiet_sifts;  /* in a row, with no ticket new or unpublished */
+    uint64_t wasted;       /* steps walked for misses, less those for hits */
+} start_set;
+
+/* Begin a batch, or a redraw. */
+void starts_catch_up(start_set *self);
+void starts_free(start_set *self);
+
+/* Walk a sample's run. One that falls short proves the same of a run from any of its steps. */
+verdict starts_judge(const start_set *self, selection *out, size_t sample, uint64_t ticket);
+
+uint64_t starts_count(const start_set *self);
+uint64_t starts_at(const start_set *self, uint64_t number);
+
+static inline void starts_note_hit(start_set *self, const selection *out)
+{
+    self->wasted = minus_or_zero(self->wasted, out->stride);
+}
+
+/* The sample's run from `ticket` fell short. This may walk other runs in its place. */
+int starts_note_miss(start_set *self, selection *out, size_t sample, uint64_t ticket,
+                     pxr_error *error);
+
+#endif
