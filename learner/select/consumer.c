@@ -46,9 +46,7 @@ int consumer_select(consumer *self, attempt *now, pxr_error *error)
     selection *out = &self->base.chosen;
     uint64_t head = ring_window(ring).head;
     bool final = queue_is_final(ring, &self->settled);
-    int status = chains_discover(&self->chains, now->clears, error);
-    if (!status)
-        status = selection_resize(out, options->batch_size, options->length, error);
+    int status = selection_resize(out, options->batch_size, options->length, error);
     if (status)
         return status;
     pthread_mutex_lock(&self->base.releasing);
@@ -58,56 +56,41 @@ int consumer_select(consumer *self, attempt *now, pxr_error *error)
     /* min_steps holds back only the first batch. */
     uint64_t lacking =
         self->base.batches || final ? 0 : minus_or_zero(options->min_steps, pxr_ring_length(ring));
-    self->complete_runs = lacking ? 0 : chains_pick(&self->chains, out, false);
-    if (self->complete_runs == out->runs.count)
-        return consumer_walk_runs(self, now, error);
+    if (!lacking)
+        status = chains_pick(&self->chains, out, now->clears, false, error);
+    if (status || (!lacking && self->chains.picks.count == out->runs.count))
+        return status ? status : consumer_walk_runs(self, now, error);
     if (!final && !(now->awaited && queue_writers_blocked(ring)))
         return lacking ? select_later(now, head + lacking, "%" PRIu64 " steps", options->min_steps)
                        : TOO_FEW_RUNS;
 
     /* Nothing more will come, so look once more and take what there is. */
-    status = chains_discover(&self->chains, now->clears, error);
-    if (status)
-        return status;
-    if (chains_pick(&self->chains, out, self->chains.length != 0))
-        return consumer_walk_runs(self, now, error);
+    status = chains_pick(&self->chains, out, now->clears, self->chains.length != 0, error);
+    if (status || self->chains.picks.count)
+        return status ? status : consumer_walk_runs(self, now, error);
     return final ? -ENODATA : fail_full(self, error);
-}
-
-static bool list_releases(const selection *made, cursor_list *releases)
-{
-    /* Room for each run crossing into another block, so that it seldom has to grow. */
-    releases->count = 0;
-    if (!array_reserve(releases, 2 * made->runs.count))
-        return false;
-    for (size_t sample = 0; sample < made->runs.count; sample++) {
-        const step *steps = run_steps(made, sample);
-        for (uint32_t i = 0, count = made->runs.items[sample].count; i < count; i++) {
-            if (i + 1 < count && steps[i + 1].at.block == steps[i].at.block)
-                continue;
-            if (!array_reserve(releases, releases->count + 1))
-                return false;
-            releases->items[releases->count++] = steps[i].at;
-        }
-    }
-    return true;
 }
 
 int consumer_commit(selector *base, receipt *out, attempt *now, pxr_error *error)
 {
     const selection *made = &base->chosen;
+    cursor_list *releases = &out->releases;
     if (selector_was_cleared(base, out))
         return select_later(now, ANY_PROGRESS, "steps, after it was cleared");
-    if (!list_releases(made, &out->releases))
-        return fail_no_memory(error, "a batch");
+    releases->count = 0;
     for (size_t sample = 0; sample < made->runs.count; sample++) {
         const step *steps = run_steps(made, sample);
-        uint32_t count = made->runs.items[sample].count;
-        for (uint32_t i = 0; i < count; i++)
+        for (uint32_t i = 0, count = made->runs.items[sample].count; i < count; i++) {
             queue_note_place(base->ring, &steps[i].at);
-        if (count)
-            chains_find(&((consumer *)base)->chains, &steps->at)->position = steps[count - 1].at;
+            if (i + 1 < count && steps[i + 1].at.block == steps[i].at.block)
+                continue;
+            /* Room for each run crossing into another block, so that it seldom has to grow. */
+            if (!array_reserve(releases, max_u64(releases->count + 1, 2 * made->runs.count)))
+                return fail_no_memory(error, "a batch");
+            releases->items[releases->count++] = steps[i].at;
+        }
     }
+    ((consumer *)base)->chains.picks.count = 0;
     return 0;
 }
 
@@ -121,6 +104,9 @@ bool consumer_init(selector *base)
 
 void consumer_cleanup(selector *base)
 {
-    free(((consumer *)base)->chains.listed.found.items);
-    free(((consumer *)base)->chains.all.items);
+    chain_set *chains = &((consumer *)base)->chains;
+    free(chains->listed.found.items);
+    free(chains->all.items);
+    free(chains->ready.items);
+    free(chains->picks.items);
 }

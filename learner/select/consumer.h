@@ -8,7 +8,6 @@
 typedef struct consumer {
     selector base;
     chain_set chains;
-    size_t complete_runs; /* that the last attempt found */
     uint64_t recounts_done;
     bool settled;
     self_wait stuck;

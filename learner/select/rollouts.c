@@ -8,16 +8,17 @@
 #define LENGTHS_SHOWN 8
 
 /* Streams that have gone for good must not be waited for. Those still to come must. */
-static bool every_stream_has_its_run(const consumer *self, const attempt *now)
+static bool every_stream_has_its_run(const consumer *self)
 {
-    uint32_t live = 0;
+    uint64_t stream;
     if (streams_are_arriving(self->base.ring, self->base.options->batch_size))
         return false;
-    for (size_t i = 0; i < self->chains.all.count; i++) {
-        const chain *each = &self->chains.all.items[i];
-        live += each->picked && stream_is_live(self->base.ring, each->position.stream);
+    for (uint32_t writer = 0; queue_next_live_stream(self->base.ring, &writer, &stream);) {
+        const chain *each = chains_find(&self->chains, stream);
+        if (!each || !each->picked)
+            return false;
     }
-    return live >= now->writers.live;
+    return true;
 }
 
 static int check_stream_count(const consumer *self, const attempt *now, pxr_error *error)
@@ -41,11 +42,11 @@ static int wait_for_runs(const consumer *self, uint64_t head, attempt *now)
     /* per_stream does not wait for streams that have gone. */
     uint64_t wanted =
         options->per_stream ? min_u64(now->writers.live, options->batch_size) : options->batch_size;
-    uint64_t missing = minus_or_zero(wanted, self->complete_runs) * options->length;
+    uint64_t missing = minus_or_zero(wanted, self->chains.picks.count) * options->length;
     uint64_t nearest = options->length;
     for (size_t i = 0; i < self->chains.all.count; i++) {
-        const next_run *next = &self->chains.all.items[i].next;
-        if (!self->chains.all.items[i].picked) {
+        const chain *next = &self->chains.all.items[i];
+        if (!next->picked) {
             missing = minus_or_zero(missing, next->count);
             nearest = min_u64(nearest, minus_or_zero(options->length, next->count));
         }
@@ -55,7 +56,7 @@ static int wait_for_runs(const consumer *self, uint64_t head, attempt *now)
         now, head + minus_or_zero(max_u64(missing, nearest), now->writers.live),
         "%u runs of %u steps%s, of which %zu are whole and the next lacks %" PRIu64 " steps",
         options->batch_size, options->length, options->per_stream ? ", one from each stream" : "",
-        self->complete_runs, nearest);
+        self->chains.picks.count, nearest);
 }
 
 /* Only per_stream knows that no other writer may come. */
@@ -77,7 +78,7 @@ static int fail_short_runs(const consumer *self, pxr_error *error)
         const chain *each = &self->chains.all.items[i];
         if (!each->ended && runs++ < LENGTHS_SHOWN)
             used += (size_t)snprintf(lengths + used, sizeof lengths - used, "%s%" PRIu64,
-                                     used ? ", " : "", each->next.count);
+                                     used ? ", " : "", each->count);
     }
     return fail(error, -EDEADLK,
                 "this loader waits for rows of %u steps that only its own thread writes, and they "
@@ -97,7 +98,7 @@ static int find_rollouts(selector *base, attempt *now, pxr_error *error)
         status = consumer_select(self, now, error);
     if (status != TOO_FEW_RUNS)
         return status;
-    if (self->complete_runs && base->options->per_stream && every_stream_has_its_run(self, now))
+    if (self->chains.picks.count && base->options->per_stream && every_stream_has_its_run(self))
         return consumer_walk_runs(self, now, error);
     return waits_for_itself(self, now) ? fail_short_runs(self, error)
                                        : wait_for_runs(self, head, now);

@@ -49,14 +49,29 @@ static int fail_finished(const pxr_ring *ring, pxr_error *error)
                 pxr_ring_name(ring));
 }
 
-int selector_select(selector *self, attempt *now, pxr_error *error)
+static int try_select(selector *self, attempt *now, bool survey, pxr_error *error)
 {
     now->clears = ring_clears(self->ring);
-    now->writers = reader_survey(self->ring);
+    if (survey) {
+        self->writers = reader_survey(self->ring);
+        self->survey_due = self->writers.live > QUEUE_FEW_STREAMS + self->options->batch_size
+                               ? clock_now() + WAIT_SLICE
+                               : 0;
+    }
+    now->writers = self->writers;
+    now->writers.shut_down = ring_is_shut_down(self->ring);
     now->longest_sleep = WAIT_SLICE;
     self->chosen.random_key = random_at(self->seed, self->batches);
     int status = self->ops->select(self, now, error);
     return status == -ENODATA ? fail_finished(self->ring, error) : status;
+}
+
+int selector_select(selector *self, attempt *now, pxr_error *error)
+{
+    /* An old survey will do for forming a batch, but not for deciding how to wait for one. */
+    bool is_recent = self->survey_due && clock_now() < self->survey_due;
+    int status = is_recent ? try_select(self, now, false, error) : -EAGAIN;
+    return status == -EAGAIN ? try_select(self, now, true, error) : status;
 }
 
 int selector_commit(selector *self, receipt *out, attempt *now, pxr_error *error)

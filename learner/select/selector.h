@@ -44,6 +44,8 @@ struct selector {
     reader_role role;
     reader seat;
     pthread_mutex_t releasing; /* held by whoever releases steps or counts them */
+    writers_state writers;     /* as last surveyed */
+    int64_t survey_due;
     uint64_t seed;
     uint64_t batches;
     uint64_t host_bytes; /* of a sum tree */

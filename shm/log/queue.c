@@ -58,6 +58,28 @@ bool queue_list_chains(const pxr_ring *ring, block_list *chains)
     return true;
 }
 
+bool queue_stream_of(const pxr_ring *ring, uint64_t ticket, uint64_t *stream)
+{
+    uint32_t number;
+    uint32_t row;
+    if (!index_lookup(ring, ticket, &number, &row))
+        return false;
+    *stream = peek(&ring->blocks[number].stream);
+    return true;
+}
+
+bool queue_next_live_stream(const pxr_ring *ring, uint32_t *writer, uint64_t *stream)
+{
+    while (FIRST_WRITER_SEAT + *writer < seats_touched(ring)) {
+        const seat_entry *who = &ring->seats[FIRST_WRITER_SEAT + (*writer)++];
+        if (seat_is_live(who)) {
+            *stream = atomic_load(&who->stream);
+            return true;
+        }
+    }
+    return false;
+}
+
 void queue_note_place(pxr_ring *ring, const cursor *step)
 {
     index_install(ring, step->header.ticket, step->block, step->row);

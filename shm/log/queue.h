@@ -17,6 +17,15 @@ bool queue_list_chains(const pxr_ring *ring, block_list *chains);
 /* Whether a job of `expected` streams is starting, and some are still to come. */
 bool streams_are_arriving(const pxr_ring *ring, uint64_t expected);
 
+/* With more writers than this, a consumer no longer looks at every stream for each batch. */
+#define QUEUE_FEW_STREAMS 64
+
+/* The stream that took a ticket, if the index still knows. Only a hint. */
+bool queue_stream_of(const pxr_ring *ring, uint64_t ticket, uint64_t *stream);
+
+/* The stream of the next live writer, counting from `*writer`, which starts as 0. */
+bool queue_next_live_stream(const pxr_ring *ring, uint32_t *writer, uint64_t *stream);
+
 /* Remember where a delivered step is, so that cursor_find() need not search. */
 void queue_note_place(pxr_ring *ring, const cursor *step);
 

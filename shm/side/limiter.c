@@ -64,14 +64,12 @@ int limiter_admit_reader(reader *self, waiter *wait, pxr_error *error)
         seat_touch(ring, self->seat);
     if (!self->seated || kind_of_seat(self->seat) != SEAT_READER)
         return 0;
-    for (;;) {
+    while (steps_owed(ring, atomic_load(&ring->state->head))) {
         writers_state writers = reader_survey(ring);
         uint64_t head = atomic_load(&ring->state->head);
         uint64_t owed = steps_owed(ring, head);
-        if (owed == 0 || writers.shut_down) {
-            self->stuck = (self_wait){0};
-            return 0;
-        }
+        if (owed == 0 || writers.shut_down)
+            break;
         if (writers.died_pid)
             return fail_writer_died(ring, &writers, error);
         if (self_wait_confirmed(ring, &self->stuck, writers.all_mine))
@@ -86,6 +84,8 @@ int limiter_admit_reader(reader *self, waiter *wait, pxr_error *error)
                         (unsigned long long)owed, ring->name, ring->config.replay_ratio,
                         writers.live);
     }
+    self->stuck = (self_wait){0};
+    return 0;
 }
 
 void reader_count_delivered(reader *self, uint64_t steps)
