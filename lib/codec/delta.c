@@ -1,8 +1,6 @@
 /* The delta codec: the words that differ from a key, and a new key once that costs too much. */
 #include "lib/codec/delta.h"
 
-#include "lib/codec/codec.h"
-
 #include <math.h>
 #include <string.h>
 

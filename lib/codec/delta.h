@@ -5,7 +5,7 @@
 #ifndef PXR_LIB_CODEC_DELTA_H
 #define PXR_LIB_CODEC_DELTA_H
 
-#include "lib/codec/stored.h"
+#include "lib/codec/ops.h"
 #include "lib/simd/simd.h"
 
 static inline size_t delta_bitmap_bytes(size_t frame_bytes)
@@ -34,5 +34,8 @@ static inline void delta_decode(simd_patch *patch, uint8_t *frame, const uint8_t
 
 /* For each 32 bits of bitmap, count the bits set before them: delta_bitmap_bytes() / 4 ranks. */
 void delta_ranks(uint32_t *ranks, const uint8_t *delta, size_t frame_bytes);
+
+/* The note_key of every codec that chooses its keys as delta does. */
+void delta_note_key(codec_state *state, const field *of);
 
 #endif

@@ -1,5 +1,5 @@
 /* The raw codec: every frame is a plain key. */
-#include "lib/codec/codec.h"
+#include "lib/codec/ops.h"
 
 static uint64_t least_bytes(size_t frame_bytes, __attribute__((unused)) bool likely)
 {

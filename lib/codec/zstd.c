@@ -1,7 +1,7 @@
 /* The zstd codec: the delta codec's pieces, each compressed if that helps. */
 #include "lib/codec/zstd.h"
 
-#include "lib/codec/codec.h"
+#include "lib/codec/delta.h"
 
 /* For the fixed workspace: zstd's own is resized as inputs change between keys and deltas. */
 #define ZSTD_STATIC_LINKING_ONLY

@@ -751,11 +751,17 @@ typedef struct pxr_device_info {
 /** Load the CUDA driver and run the self-check on `device`. Fails with -ENODEV. */
 PXR_API int pxr_probe_device(int32_t device, pxr_device_info *info, pxr_error *error);
 
-/* Output buffers for programs with no CUDA code of their own. `device` may be PXR_HOST. */
+/*
+ * Output buffers for programs with no CUDA code of their own. `device` may be PXR_HOST. Freeing
+ * waits only for the work that pixring has queued, so finish your own first.
+ */
 PXR_API int pxr_device_alloc(int32_t device, size_t bytes, void **buffer, pxr_error *error);
 PXR_API void pxr_device_free(int32_t device, void *buffer);
 
-/** Copy from such a buffer to the host, after the work queued on `stream`, and wait for it. */
+/**
+ * Copy from such a buffer to the host, after the work queued on `stream`, and wait for it. A
+ * stream that is capturing a graph is refused.
+ */
 PXR_API int pxr_device_read(int32_t device, void *host, const void *buffer, size_t bytes,
                             void *stream, pxr_error *error);
 

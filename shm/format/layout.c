@@ -10,7 +10,7 @@
 static uint64_t log_entries(const region_config *config)
 {
     if (has_feature(config, FEATURE_LONG_LOG))
-        return config->slots / 2 + 1;
+        return config->slots / 2 | 1; /* odd, so that an entry's tag differs from lap to lap */
     return config->mode == PXR_REPLAY ? min_u64(config->slots / 8 + 1, SHORT_LOG_ENTRIES) : 0;
 }
 

@@ -184,7 +184,10 @@ bool block_reopen(pxr_ring *ring, uint64_t link, uint32_t owner)
     _Atomic uint64_t *word = &ring->blocks[link_block(link)].word;
     uint64_t seen = atomic_load(word);
     uint64_t generation = word_generation(link);
+    /* Not once the epoch has wrapped, or a stopped claimer could take this life for an earlier one.
+     */
     if (word_generation(seen) != generation || word_state(seen) != BLOCK_SEALED ||
+        owner <= word_owner(seen) ||
         !atomic_compare_exchange_strong(word, &seen, generation << 32 | owner << 2 | BLOCK_OPEN))
         return false;
     /* Pairs with the fence in appraise(): whoever sees a new ticket sees the new owner. */

@@ -215,7 +215,8 @@ walk_outcome cursor_previous(const pxr_ring *ring, cursor *at)
         row = block_committed(ring, &ring->blocks[before.block]).step_end - 1;
     if (!cursor_stand(ring, row, &before) || !(before.header.flags & ROW_STEP) ||
         !cursor_intact(ring, at->block, at->generation) || cursor_was_released(ring, &before) ||
-        before.header.ticket < ring_window(ring).low)
+        before.header.ticket < ring_window(ring).low || before.header.ticket >= at->header.ticket ||
+        before.stream != at->stream)
         return WALK_LOST;
     *at = before;
     return WALK_STEP;

@@ -185,16 +185,16 @@ static int handle_fill(pxr_ring *ring, const char *label, pxr_error *error)
         status = become_user(ring, label, &first, error);
     if (!status)
         status = map_region(ring, label, error);
+    if (!status && first) {
+        job_begin(ring);
+        if (!byte_lock(ring->user_fd, LOCK_USER, F_RDLCK))
+            status = fail_errno(error, "cannot lock \"%.300s\"", label);
+    }
     if (!status && ring->path && !backing_fill_holes(ring))
         status = fail_errno(error, "cannot reserve the space that \"%.300s\" lacks", label);
     if (!status && ring->config.backing == PXR_BACKING_FILE)
         status = mark_in_use(ring, label, error);
-    if (status || !first)
-        return status;
-    job_begin(ring);
-    return byte_lock(ring->user_fd, LOCK_USER, F_RDLCK)
-               ? 0
-               : fail_errno(error, "cannot lock \"%.300s\"", label);
+    return status;
 }
 
 /* Another reference to the handle on this file if there is one, else `fresh` as that handle. */
