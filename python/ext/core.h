@@ -12,16 +12,19 @@
 /* For methods whose signature is not PyCFunction's. */
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-/* A key and its value, for the format "sK". */
-#define COUNTER(stats, member) #member, (unsigned long long)(stats).member
-
 /* ---- module.c ---- */
 
 /* Raise the exception that stands for this failure, and return NULL. */
 PyObject *raise_error(int code, const pxr_error *error);
 
-/* None on success, or else raise_error(). */
-PyObject *none_or_raise(int code, const pxr_error *error);
+/* 0 on success, or else -1 after raise_error(). */
+int check(int code, const pxr_error *error);
+
+/* None for 0, and NULL for the -1 of a call that has raised. */
+PyObject *none_unless(int failed);
+
+/* pixring._errors, which makes the exceptions and logs long waits. */
+extern PyObject *errors_module;
 
 /* Text from a shared region, which may not be UTF-8. None for NULL. */
 PyObject *text_from(const char *text);
@@ -32,8 +35,15 @@ int list_take(PyObject *list, PyObject *item);
 /* The memory of a contiguous array, valid for as long as the caller holds `array`. */
 int array_memory(PyObject *array, bool writable, void **memory, size_t *bytes);
 
-/* Add a type to the module and return it, borrowed. */
-PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base);
+/* Add `value`, which may be NULL after a failure, and give up the reference to it. */
+int module_take(PyObject *module, const char *name, PyObject *value);
+
+/* Add a type to the module and return it, borrowed. It does nothing after an earlier failure. */
+PyTypeObject *add_type(PyObject *module, const char *name, int bytes, PyTypeObject *base,
+                       PyType_Slot *slots);
+
+/* The slots of a type that has only methods. */
+#define ONLY_METHODS(methods) ((PyType_Slot[]){{Py_tp_methods, methods}, {0, NULL}})
 
 /* Free an instance of one of those types. */
 void free_instance(PyObject *self);
@@ -56,7 +66,6 @@ typedef struct handle {
     pid_t publisher;       /* the process that published through this ring, or 0 */
     struct handle *ring;   /* that it was made from, or NULL */
     struct values *values; /* for handles that take steps or replies, or NULL */
-    uint64_t completed;    /* a writer's calls that stored their steps */
     struct handle *previous, *next;
 } handle;
 
@@ -67,9 +76,16 @@ extern PyTypeObject *ring_type;
 int handle_adopt(handle *self, enum handle_kind kind, void *pointer, void (*destroy)(void *),
                  handle *ring);
 
+/* A new instance of `type` that adopts `pointer`. */
+PyObject *handle_new(PyTypeObject *type, enum handle_kind kind, void *pointer,
+                     void (*destroy)(void *), handle *ring);
+
 /* Bracket every use of `pointer`. Entering raises if the handle is closed or taken. */
 int handle_enter(handle *self);
 void handle_leave(handle *self);
+
+/* Leave, and return None or raise, as the library's `code` says. */
+PyObject *handle_return(handle *self, int code, const pxr_error *error);
 
 /* Raise the error for using a closed handle, and return -1. */
 int handle_raise_closed(const handle *self);
@@ -82,14 +98,6 @@ void *handle_detach(handle *self);
  * before it writes.
  */
 int handle_warn(handle *self, int stack_level);
-
-/* The getter of a writer's `completed`. */
-PyObject *handle_completed(handle *self, void *closure);
-#define COMPLETED_PROPERTY                                                                         \
-    {                                                                                              \
-        "completed", (getter)handle_completed, NULL,                                               \
-            "How many calls of step and add have stored their steps.", NULL                        \
-    }
 
 /* ---- wait.c ---- */
 
@@ -106,17 +114,14 @@ int wait_for(handle *self, attempt try_once, void *call, double timeout, bool qu
 
 pxr_schema *schema_from_python(PyObject *fields, const char *metadata);
 PyObject *schema_to_python(const pxr_schema *schema);
-PyObject *shape_to_python(const uint64_t *shape, uint32_t rank);
 
 /* ---- Each file adds its own types and functions to the module ---- */
 
 int add_handle(PyObject *module);
-int add_wait(PyObject *module);
 int add_schema(PyObject *module);
 int add_ring(PyObject *module);
 int add_transfers(PyObject *module);
-int add_writer(PyObject *module);
-int add_vector_writer(PyObject *module);
+int add_writers(PyObject *module);
 int add_loader(PyObject *module);
 int add_pool(PyObject *module);
 

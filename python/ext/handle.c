@@ -107,6 +107,17 @@ int handle_adopt(handle *self, enum handle_kind kind, void *pointer, void (*dest
     return 0;
 }
 
+PyObject *handle_new(PyTypeObject *type, enum handle_kind kind, void *pointer,
+                     void (*destroy)(void *), handle *ring)
+{
+    handle *self = (handle *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        destroy(pointer);
+    else if (handle_adopt(self, kind, pointer, destroy, ring) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
 int handle_raise_closed(const handle *self)
 {
     pxr_error error;
@@ -143,6 +154,12 @@ void handle_leave(handle *self)
     self->users--;
     if (!self->open)
         destroy_if_unused(self);
+}
+
+PyObject *handle_return(handle *self, int code, const pxr_error *error)
+{
+    handle_leave(self);
+    return none_unless(check(code, error));
 }
 
 int handle_warn(handle *self, int stack_level)
@@ -196,27 +213,18 @@ static PyObject *handle_close(handle *self, PyObject *Py_UNUSED(ignored))
     return Py_NewRef(Py_None);
 }
 
-static PyObject *handle_keep_steps(handle *self, PyObject *Py_UNUSED(ignored))
+/* After an exception, loaders with manual release leave what they hold in the queue. */
+static PyObject *handle_exit(handle *self, PyObject *exception)
 {
-    for (handle *each = open_handles; each; each = each->next) {
-        if (each == self || each->ring == self)
-            each->finish = NULL;
-    }
+    if (PyTuple_Size(exception) == 0 || PyTuple_GetItem(exception, 0) == Py_None)
+        return handle_close(self, NULL);
+    close_with_children(self);
     return Py_NewRef(Py_None);
-}
-
-PyObject *handle_completed(handle *self, void *Py_UNUSED(closure))
-{
-    return PyLong_FromUnsignedLongLong(self->completed);
 }
 
 static PyObject *handle_with(handle *self, PyObject *Py_UNUSED(ignored))
 {
-    if (!self->open) {
-        handle_raise_closed(self);
-        return NULL;
-    }
-    return Py_NewRef((PyObject *)self);
+    return !self->open && handle_raise_closed(self) < 0 ? NULL : Py_NewRef((PyObject *)self);
 }
 
 static PyObject *handle_reduce(handle *self, PyObject *Py_UNUSED(ignored))
@@ -270,9 +278,8 @@ int add_handle(PyObject *module)
     static PyMethodDef methods[] = {
         {"close", AS_METHOD(handle_close), METH_NOARGS,
          "close($self, /)\n--\n\nEnd its use. A call that waits in another thread raises."},
-        {"_keep_steps", AS_METHOD(handle_keep_steps), METH_NOARGS, NULL},
         {"__enter__", AS_METHOD(handle_with), METH_NOARGS, NULL},
-        {"__exit__", AS_METHOD(handle_close), METH_VARARGS, NULL},
+        {"__exit__", AS_METHOD(handle_exit), METH_VARARGS, NULL},
         {"__reduce__", AS_METHOD(handle_reduce), METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
@@ -286,8 +293,6 @@ int add_handle(PyObject *module)
         {Py_tp_getset, properties},
         {0, NULL},
     };
-    static PyType_Spec spec = {"pixring._core.Handle", sizeof(handle), 0, Py_TPFLAGS_BASETYPE,
-                               slots};
     static PyMethodDef functions[] = {
         {"close_all", close_all, METH_NOARGS, NULL},
         {"abandon", abandon, METH_NOARGS, NULL},
@@ -295,6 +300,6 @@ int add_handle(PyObject *module)
         {NULL, NULL, 0, NULL},
     };
     Py_AtExit(close_leftovers);
-    handle_type = add_type(module, &spec, NULL);
+    handle_type = add_type(module, "pixring._core.Handle", sizeof(handle), NULL, slots);
     return handle_type ? PyModule_AddFunctions(module, functions) : -1;
 }

@@ -1,10 +1,63 @@
 /* Staging and expanding batches. Python allocates the outputs in between. */
+#include "members.h"
 #include "values.h"
 
 #include <string.h>
 
 /* obs, next_obs and last_obs for every field, and one output for each other part. */
 #define MAX_OUTPUTS (3 * PXR_MAX_FIELDS + 32)
+
+static const member read_options[] = {
+    ENUM_MEMBER(pxr_read_options, read, pxr_read_name),
+    MEMBER(pxr_read_options, batch_size),
+    MEMBER(pxr_read_options, length),
+    MEMBER(pxr_read_options, n_step),
+    MEMBER_AS(pxr_read_options, cross_episodes, FLAG),
+    MEMBER(pxr_read_options, gamma),
+    MEMBER_AS(pxr_read_options, per_stream, FLAG),
+    MEMBER_AS(pxr_read_options, manual_release, FLAG),
+    MEMBER_AS(pxr_read_options, prioritized, FLAG),
+    MEMBER_AS(pxr_read_options, has_seed, FLAG),
+    MEMBER(pxr_read_options, alpha),
+    MEMBER(pxr_read_options, beta),
+    MEMBER(pxr_read_options, seed),
+    MEMBER(pxr_read_options, min_steps),
+    MEMBER(pxr_read_options, max_wait),
+    MEMBER(pxr_read_options, device),
+    MEMBER(pxr_read_options, prefetch),
+    MEMBER(pxr_read_options, threads),
+    ENUM_MEMBER(pxr_read_options, feed, pxr_feed_name),
+    ENUM_MEMBER(pxr_read_options, image_dtype, pxr_dtype_name),
+    MEMBER_AS(pxr_read_options, channels_first, FLAG),
+    MEMBER(pxr_read_options, shift),
+    MEMBER(pxr_read_options, parts),
+    MEMBER_AS(pxr_read_options, field_mask, BYTES),
+    {0},
+};
+
+static const member output_members[] = {
+    SHAPE_MEMBER(pxr_output),
+    ENUM_MEMBER(pxr_output, part, pxr_part_name),
+    MEMBER(pxr_output, field),
+    ENUM_MEMBER(pxr_output, dtype, pxr_dtype_name),
+    MEMBER_AS(pxr_output, per_row, FLAG),
+    MEMBER(pxr_output, item_bytes),
+    {0},
+};
+
+static const member stats_members[] = {
+    MEMBER(pxr_loader_stats, host_bytes),
+    MEMBER(pxr_loader_stats, device_bytes),
+    ENUM_MEMBER(pxr_loader_stats, feed, pxr_feed_name),
+    MEMBER(pxr_loader_stats, staged_bytes),
+    MEMBER(pxr_loader_stats, batches),
+    MEMBER(pxr_loader_stats, redrawn),
+    MEMBER(pxr_loader_stats, prefetch),
+    MEMBER(pxr_loader_stats, threads),
+    MEMBER(pxr_loader_stats, expand),
+    MEMBER(pxr_loader_stats, fallback),
+    {0},
+};
 
 typedef struct loader {
     handle base;
@@ -36,7 +89,7 @@ static PyObject *loader_warn(loader *self, PyObject *argument)
         return NULL;
     int code = warn_of_fallback(self, stack_level);
     handle_leave(&self->base);
-    return code < 0 || handle_warn(&self->base, stack_level) < 0 ? NULL : Py_NewRef(Py_None);
+    return none_unless(code || handle_warn(&self->base, stack_level));
 }
 
 static PyObject *loader_outputs(handle *self, PyObject *Py_UNUSED(ignored))
@@ -47,11 +100,7 @@ static PyObject *loader_outputs(handle *self, PyObject *Py_UNUSED(ignored))
     for (uint32_t i = 0; outputs && i < pxr_loader_output_count(self->pointer); i++) {
         pxr_output output = {.size = sizeof output};
         pxr_loader_output(self->pointer, i, &output, NULL);
-        PyObject *description =
-            Py_BuildValue("IiININ", output.part, output.field, output.dtype,
-                          shape_to_python(output.shape, output.rank), output.per_row,
-                          PyLong_FromUnsignedLongLong(output.item_bytes));
-        if (list_take(outputs, description) < 0)
+        if (list_take(outputs, members_to_dict(output_members, &output)) < 0)
             Py_CLEAR(outputs);
     }
     handle_leave(self);
@@ -141,8 +190,7 @@ static PyObject *loader_gather(loader *self, PyObject *array)
     int code = pxr_loader_gather(self->base.pointer, index, bytes / sizeof(int64_t), &self->staged,
                                  &error);
     PyEval_RestoreThread(state);
-    handle_leave(&self->base);
-    return none_or_raise(code, &error);
+    return handle_return(&self->base, code, &error);
 }
 
 /* A target is None to skip the output, an array on the host, or an address on a GPU. */
@@ -167,21 +215,23 @@ static int find_target(const loader *self, uint32_t index, PyObject *target, voi
     return -1;
 }
 
-static PyObject *expand_into(loader *self, PyObject *targets, void *stream)
+static int expand_into(loader *self, PyObject *targets, void *stream)
 {
     void *memory[MAX_OUTPUTS];
     uint32_t count = pxr_loader_output_count(self->base.pointer);
-    if (count > MAX_OUTPUTS || count != PyList_Size(targets))
-        return PyErr_Format(PyExc_SystemError, "the loader has %u outputs", count);
+    if (count > MAX_OUTPUTS || count != PyList_Size(targets)) {
+        PyErr_Format(PyExc_SystemError, "the loader has %u outputs", count);
+        return -1;
+    }
     for (uint32_t i = 0; i < count; i++) {
         if (find_target(self, i, PyList_GetItem(targets, i), &memory[i]) < 0)
-            return NULL;
+            return -1;
     }
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
     int code = pxr_loader_expand(self->base.pointer, memory, stream, &error);
     PyEval_RestoreThread(state);
-    return none_or_raise(code, &error);
+    return check(code, &error);
 }
 
 static PyObject *loader_expand(loader *self, PyObject *arguments)
@@ -191,9 +241,9 @@ static PyObject *loader_expand(loader *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O!K", &PyList_Type, &targets, &stream) ||
         handle_enter(&self->base) < 0)
         return NULL;
-    PyObject *result = expand_into(self, targets, (void *)(uintptr_t)stream);
+    int code = expand_into(self, targets, (void *)(uintptr_t)stream);
     handle_leave(&self->base);
-    return result;
+    return none_unless(code);
 }
 
 static PyObject *loader_release(handle *self, PyObject *Py_UNUSED(ignored))
@@ -204,8 +254,7 @@ static PyObject *loader_release(handle *self, PyObject *Py_UNUSED(ignored))
     PyThreadState *state = PyEval_SaveThread();
     int code = pxr_loader_release(self->pointer, &error);
     PyEval_RestoreThread(state);
-    handle_leave(self);
-    return none_or_raise(code, &error);
+    return handle_return(self, code, &error);
 }
 
 static PyObject *loader_set_beta(handle *self, PyObject *argument)
@@ -214,30 +263,25 @@ static PyObject *loader_set_beta(handle *self, PyObject *argument)
     if (!PyArg_Parse(argument, "d", &beta) || handle_enter(self) < 0)
         return NULL;
     pxr_error error;
-    int code = pxr_loader_set_beta(self->pointer, beta, &error);
-    handle_leave(self);
-    return none_or_raise(code, &error);
+    return handle_return(self, pxr_loader_set_beta(self->pointer, beta, &error), &error);
 }
 
 static PyObject *loader_reply(handle *self, PyObject *arguments)
 {
-    const char *tokens;
+    const uint64_t *tokens;
     Py_ssize_t bytes;
-    PyObject *actions, *extras;
-    if (!PyArg_ParseTuple(arguments, "y#OO!", &tokens, &bytes, &actions, &PyDict_Type, &extras) ||
+    PyObject *inputs[INPUT_COUNT] = {NULL};
+    if (!PyArg_ParseTuple(arguments, "y#OO!", &tokens, &bytes, &inputs[ACTION], &PyDict_Type,
+                          &inputs[EXTRAS]) ||
         handle_enter(self) < 0)
         return NULL;
-    Py_ssize_t rows = bytes / (Py_ssize_t)sizeof(uint64_t);
-    PyObject *result = NULL;
-    if (values_load_action(self->values, actions, rows) == 0 &&
-        values_load_extras(self->values, extras, rows) == 0) {
-        pxr_error error;
-        int code = pxr_loader_reply(self->pointer, (const uint64_t *)tokens, (size_t)rows,
-                                    values_pointers(self->values, BANK_MAIN), &error);
-        result = none_or_raise(code, &error);
-    }
+    size_t rows = (size_t)bytes / sizeof *tokens;
+    const void *const *reply = values_fields(self->values, ACTION);
+    pxr_error error;
+    bool failed = values_load(self->values, inputs, (Py_ssize_t)rows) ||
+                  check(pxr_loader_reply(self->pointer, tokens, rows, reply, &error), &error);
     handle_leave(self);
-    return result;
+    return none_unless(failed);
 }
 
 static PyObject *loader_stats(handle *self, PyObject *Py_UNUSED(ignored))
@@ -246,11 +290,7 @@ static PyObject *loader_stats(handle *self, PyObject *Py_UNUSED(ignored))
         return NULL;
     pxr_loader_stats s = {.size = sizeof s};
     pxr_loader_get_stats(self->pointer, &s);
-    PyObject *stats =
-        Py_BuildValue("{sKsKsK sKsKsK sKsK sNsN}", COUNTER(s, host_bytes), COUNTER(s, device_bytes),
-                      COUNTER(s, feed), COUNTER(s, staged_bytes), COUNTER(s, batches),
-                      COUNTER(s, redrawn), COUNTER(s, prefetch), COUNTER(s, threads), "expand",
-                      text_from(s.expand), "fallback", text_from(s.fallback));
+    PyObject *stats = members_to_dict(stats_members, &s);
     handle_leave(self);
     return stats;
 }
@@ -297,44 +337,31 @@ static int open_loader(loader *self, handle *ring, const pxr_read_options *optio
     PyThreadState *state = PyEval_SaveThread();
     int code = pxr_loader_open(ring->pointer, options, &opened, &error);
     PyEval_RestoreThread(state);
-    if (code < 0) {
-        raise_error(code, &error);
+    if (check(code, &error) < 0)
         return -1;
-    }
     self->on_host = options->device == PXR_HOST;
     self->base.finish = destroy_loader;
     return handle_adopt(&self->base, HANDLE_LOADER, opened,
                         options->manual_release ? abandon_loader : destroy_loader, ring);
 }
 
-static int loader_init(loader *self, PyObject *arguments, PyObject *keywords)
+static int loader_init(loader *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
-    static char *names[] = {
-        "ring",       "converter",      "read",        "batch_size", "length",         "n_step",
-        "gamma",      "cross_episodes", "per_stream",  "release",    "prioritized",    "alpha",
-        "beta",       "has_seed",       "seed",        "min_steps",  "max_wait",       "device",
-        "prefetch",   "threads",        "feed",        "shift",      "channels_first", "parts",
-        "field_mask", "normalize",      "image_dtype", NULL,
-    };
-    pxr_read_options o = PXR_READ_OPTIONS_INIT;
+    pxr_read_options options = PXR_READ_OPTIONS_INIT;
     handle *ring;
-    PyObject *converter, *normalize = NULL;
-    Py_ssize_t mask_bytes = 0;
+    PyObject *converter, *given, *normalize;
     norms parsed;
-    if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O!OI|IIIdppppddpKKdiiIIIpIz#O!I", names, ring_type, &ring,
-            &converter, &o.read, &o.batch_size, &o.length, &o.n_step, &o.gamma, &o.cross_episodes,
-            &o.per_stream, &o.manual_release, &o.prioritized, &o.alpha, &o.beta, &o.has_seed,
-            &o.seed, &o.min_steps, &o.max_wait, &o.device, &o.prefetch, &o.threads, &o.feed,
-            &o.shift, &o.channels_first, &o.parts, &o.field_mask, &mask_bytes, &PyTuple_Type,
-            &normalize, &o.image_dtype) ||
-        (normalize && parse_norms(normalize, &parsed, &o) < 0) || handle_enter(ring) < 0)
+    if (!PyArg_ParseTuple(arguments, "O!OO!O!", ring_type, &ring, &converter, &PyDict_Type, &given,
+                          &PyTuple_Type, &normalize) ||
+        members_from_dict(read_options, given, &options) < 0 ||
+        parse_norms(normalize, &parsed, &options) < 0 || handle_enter(ring) < 0)
         return -1;
+    PyObject *mask = PyDict_GetItemString(given, "field_mask");
     int code = -1;
-    if (o.field_mask && mask_bytes != pxr_schema_count(pxr_ring_schema(ring->pointer)))
+    if (mask && PyBytes_Size(mask) != pxr_schema_count(pxr_ring_schema(ring->pointer)))
         PyErr_SetString(PyExc_SystemError, "the field mask does not match the ring's schema");
     else if (values_attach(&self->base, ring, converter) == 0)
-        code = open_loader(self, ring, &o);
+        code = open_loader(self, ring, &options);
     handle_leave(ring);
     return code;
 }
@@ -355,12 +382,10 @@ int add_loader(PyObject *module)
         {NULL, NULL, 0, NULL},
     };
     static PyType_Slot slots[] = {{Py_tp_init, loader_init}, {Py_tp_methods, methods}, {0, NULL}};
-    static PyType_Spec spec = {"pixring._core.Loader", sizeof(loader), 0, 0, slots};
     static PyType_Slot batches_slots[] = {{Py_tp_iternext, batches_next}, {0, NULL}};
-    static PyType_Spec batches_spec = {"pixring._core.Batches", sizeof(PyObject), 0,
-                                       Py_TPFLAGS_BASETYPE, batches_slots};
     peek_name = PyUnicode_InternFromString("_peek");
     own_handle_name = peek_name ? PyUnicode_InternFromString("_own_handle") : NULL;
-    loader_type = own_handle_name ? add_type(module, &spec, handle_type) : NULL;
-    return loader_type && add_type(module, &batches_spec, NULL) ? 0 : -1;
+    loader_type = add_type(module, "pixring._core.Loader", sizeof(loader), handle_type, slots);
+    add_type(module, "pixring._core.Batches", sizeof(PyObject), NULL, batches_slots);
+    return PyErr_Occurred() ? -1 : add_members(module, "READ_OPTIONS", read_options);
 }

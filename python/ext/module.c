@@ -1,9 +1,9 @@
 /* The module itself, and small helpers for crossing between C and Python. */
-#include "core.h"
+#include "members.h"
 
 #include <string.h>
 
-static PyObject *exception_for;
+PyObject *errors_module;
 
 PyObject *text_from(const char *text)
 {
@@ -15,7 +15,7 @@ PyObject *text_from(const char *text)
 PyObject *raise_error(int code, const pxr_error *error)
 {
     PyObject *exception =
-        PyObject_CallFunction(exception_for, "iN", -code, text_from(error->message));
+        PyObject_CallMethod(errors_module, "exception_for", "iN", -code, text_from(error->message));
     if (exception) {
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
         Py_DECREF(exception);
@@ -23,9 +23,16 @@ PyObject *raise_error(int code, const pxr_error *error)
     return NULL;
 }
 
-PyObject *none_or_raise(int code, const pxr_error *error)
+int check(int code, const pxr_error *error)
 {
-    return code < 0 ? raise_error(code, error) : Py_NewRef(Py_None);
+    if (code < 0)
+        raise_error(code, error);
+    return code < 0 ? -1 : 0;
+}
+
+PyObject *none_unless(int failed)
+{
+    return failed ? NULL : Py_NewRef(Py_None);
 }
 
 int list_take(PyObject *list, PyObject *item)
@@ -46,11 +53,21 @@ int array_memory(PyObject *array, bool writable, void **memory, size_t *bytes)
     return 0;
 }
 
-PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base)
+int module_take(PyObject *module, const char *name, PyObject *value)
 {
+    int code = PyModule_AddObjectRef(module, name, value);
+    Py_XDECREF(value);
+    return code;
+}
+
+PyTypeObject *add_type(PyObject *module, const char *name, int bytes, PyTypeObject *base,
+                       PyType_Slot *slots)
+{
+    PyType_Spec spec = {name, bytes, 0, Py_TPFLAGS_BASETYPE, slots};
     /* The reference is kept, because static variables point to the type. */
-    PyTypeObject *type = (PyTypeObject *)PyType_FromSpecWithBases(spec, (PyObject *)base);
-    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+    PyObject *type = PyErr_Occurred() ? NULL : PyType_FromSpecWithBases(&spec, (PyObject *)base);
+    return type && PyModule_AddType(module, (PyTypeObject *)type) == 0 ? (PyTypeObject *)type
+                                                                       : NULL;
 }
 
 void free_instance(PyObject *self)
@@ -88,22 +105,11 @@ static PyObject *format_size(PyObject *Py_UNUSED(module), PyObject *argument)
     return PyArg_Parse(argument, "K", &bytes) ? text_from(pxr_format_size(bytes, text)) : NULL;
 }
 
-static PyObject *part_name(PyObject *Py_UNUSED(module), PyObject *argument)
-{
-    unsigned part;
-    return PyArg_Parse(argument, "I", &part) ? text_from(pxr_part_name(part)) : NULL;
-}
-
-static PyObject *dtype_name(PyObject *Py_UNUSED(module), PyObject *argument)
-{
-    unsigned dtype;
-    return PyArg_Parse(argument, "I", &dtype) ? text_from(pxr_dtype_name(dtype)) : NULL;
-}
-
 static PyMethodDef functions[] = {
-    {"parse_size", parse_size, METH_O, NULL},   {"parse_count", parse_count, METH_O, NULL},
-    {"format_size", format_size, METH_O, NULL}, {"part_name", part_name, METH_O, NULL},
-    {"dtype_name", dtype_name, METH_O, NULL},   {NULL, NULL, 0, NULL},
+    {"parse_size", parse_size, METH_O, NULL},
+    {"parse_count", parse_count, METH_O, NULL},
+    {"format_size", format_size, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {
@@ -116,35 +122,22 @@ static PyModuleDef definition = {
 
 static int add_constants(PyObject *module)
 {
-    static const struct {
-        const char *name;
-        long long value;
-    } constants[] = {
-        {"MAX_FIELDS", PXR_MAX_FIELDS},
-        {"MAX_FIELD_NAME", PXR_MAX_FIELD_NAME},
-        {"MAX_WEIGHTS_VERSION", PXR_MAX_WEIGHTS_VERSION},
-        {"HOST", PXR_HOST},
-    };
-    for (size_t i = 0; i < sizeof constants / sizeof *constants; i++) {
-        PyObject *value = PyLong_FromLongLong(constants[i].value);
-        int code = PyModule_AddObjectRef(module, constants[i].name, value);
-        Py_XDECREF(value);
-        if (code < 0)
-            return -1;
-    }
-    return PyModule_AddStringConstant(module, "VERSION", pxr_version());
+    bool failed =
+        add_enum(module, "DTYPES", pxr_dtype_name) || add_enum(module, "PARTS", pxr_part_name) ||
+        add_enum(module, "AUTORESETS", pxr_autoreset_name) ||
+        PyModule_AddIntConstant(module, "MAX_FIELDS", PXR_MAX_FIELDS) ||
+        PyModule_AddIntConstant(module, "MAX_FIELD_NAME", PXR_MAX_FIELD_NAME) ||
+        PyModule_AddIntConstant(module, "HOST", PXR_HOST) ||
+        module_take(module, "MAX_WEIGHTS_VERSION", PyLong_FromLongLong(PXR_MAX_WEIGHTS_VERSION));
+    return failed ? -1 : PyModule_AddStringConstant(module, "VERSION", pxr_version());
 }
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-    static int (*const parts[])(PyObject *) = {
-        add_constants, add_handle, add_wait,          add_schema, add_ring,
-        add_transfers, add_writer, add_vector_writer, add_loader, add_pool,
-    };
-    PyObject *errors = PyImport_ImportModule("pixring._errors");
-    exception_for = errors ? PyObject_GetAttrString(errors, "exception_for") : NULL;
-    Py_XDECREF(errors);
-    PyObject *module = exception_for ? PyModule_Create(&definition) : NULL;
+    static int (*const parts[])(PyObject *) = {add_constants, add_handle,  add_schema, add_ring,
+                                               add_transfers, add_writers, add_loader, add_pool};
+    errors_module = PyImport_ImportModule("pixring._errors");
+    PyObject *module = errors_module ? PyModule_Create(&definition) : NULL;
     for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++) {
         if (parts[i](module) < 0)
             Py_CLEAR(module);

@@ -142,7 +142,7 @@ static void buffer_dealloc(buffer *self)
         owner->idle[owner->idle_count++] = self->pages;
     else if (self->pages.memory)
         munmap(self->pages.memory, self->pages.bytes);
-    Py_DECREF(owner);
+    Py_XDECREF((PyObject *)owner);
     free_instance((PyObject *)self);
 }
 
@@ -158,9 +158,6 @@ int add_pool(PyObject *module)
         {Py_tp_dealloc, pool_dealloc}, {Py_tp_methods, methods}, {0, NULL}};
     static PyType_Slot buffer_slots[] = {
         {Py_tp_dealloc, buffer_dealloc}, {Py_bf_getbuffer, buffer_view}, {0, NULL}};
-    static PyType_Spec pool_spec = {"pixring._core.Pool", sizeof(pool), 0, 0, pool_slots};
-    static PyType_Spec buffer_spec = {"pixring._core.Buffer", sizeof(buffer), 0,
-                                      Py_TPFLAGS_DISALLOW_INSTANTIATION, buffer_slots};
-    buffer_type = add_type(module, &buffer_spec, NULL);
-    return buffer_type && add_type(module, &pool_spec, NULL) ? 0 : -1;
+    buffer_type = add_type(module, "pixring._core.Buffer", sizeof(buffer), NULL, buffer_slots);
+    return add_type(module, "pixring._core.Pool", sizeof(pool), NULL, pool_slots) ? 0 : -1;
 }

@@ -1,10 +1,62 @@
 /* Making and opening rings, and the calls on a ring itself. */
-#include "core.h"
+#include "members.h"
 
 #include <errno.h>
 #include <unistd.h>
 
 PyTypeObject *ring_type;
+
+const member ring_options[] = {
+    ENUM_MEMBER(pxr_ring_options, mode, pxr_mode_name),
+    MEMBER(pxr_ring_options, capacity),
+    MEMBER(pxr_ring_options, memory),
+    ENUM_MEMBER(pxr_ring_options, codec, pxr_codec_name),
+    MEMBER(pxr_ring_options, level),
+    MEMBER(pxr_ring_options, replay_ratio),
+    MEMBER(pxr_ring_options, streams),
+    MEMBER_AS(pxr_ring_options, keep, FLAG),
+    MEMBER(pxr_ring_options, name),
+    MEMBER_AS(pxr_ring_options, path, BYTES),
+    MEMBER_AS(pxr_ring_options, exist_ok, FLAG),
+    {0},
+};
+
+static const member ring_stats_members[] = {
+    MEMBER(pxr_ring_stats, steps),
+    MEMBER(pxr_ring_stats, written),
+    MEMBER(pxr_ring_stats, episodes),
+    MEMBER(pxr_ring_stats, delivered),
+    MEMBER(pxr_ring_stats, capacity),
+    MEMBER(pxr_ring_stats, bytes_used),
+    MEMBER(pxr_ring_stats, bytes_reserved),
+    MEMBER(pxr_ring_stats, bytes_limit),
+    MEMBER_AS(pxr_ring_stats, memory_limited, FLAG),
+    MEMBER(pxr_ring_stats, writers),
+    MEMBER(pxr_ring_stats, writers_waiting),
+    MEMBER(pxr_ring_stats, writers_max),
+    MEMBER(pxr_ring_stats, writers_died),
+    MEMBER(pxr_ring_stats, stale_updates),
+    MEMBER(pxr_ring_stats, weights_version),
+    MEMBER(pxr_ring_stats, reader_wait_ns),
+    MEMBER(pxr_ring_stats, block_bytes),
+    MEMBER(pxr_ring_stats, blocks),
+    MEMBER(pxr_ring_stats, blocks_open),
+    MEMBER_AS(pxr_ring_stats, shut_down, FLAG),
+    MEMBER_AS(pxr_ring_stats, keep, FLAG),
+    ENUM_MEMBER(pxr_ring_stats, backing, pxr_backing_name),
+    ENUM_MEMBER(pxr_ring_stats, mode, pxr_mode_name),
+    ENUM_MEMBER(pxr_ring_stats, codec, pxr_codec_name),
+    MEMBER(pxr_ring_stats, level),
+    MEMBER(pxr_ring_stats, replay_ratio),
+    {0},
+};
+
+static const member stream_stats_members[] = {
+    MEMBER(pxr_stream_stats, stream),  MEMBER(pxr_stream_stats, pid),
+    MEMBER(pxr_stream_stats, steps),   MEMBER(pxr_stream_stats, last_index),
+    MEMBER(pxr_stream_stats, version), MEMBER_AS(pxr_stream_stats, waiting, FLAG),
+    MEMBER(pxr_stream_stats, wait_ns), {0},
+};
 
 static void destroy_ring(void *pointer)
 {
@@ -13,28 +65,18 @@ static void destroy_ring(void *pointer)
 
 PyObject *ring_wrap(pxr_ring *ring)
 {
-    handle *self = (handle *)PyType_GenericAlloc(ring_type, 0);
-    if (!self)
-        pxr_ring_close(ring);
-    else if (handle_adopt(self, HANDLE_RING, ring, destroy_ring, NULL) < 0)
-        Py_CLEAR(self);
-    return (PyObject *)self;
+    return handle_new(ring_type, HANDLE_RING, ring, destroy_ring, NULL);
 }
 
-static PyObject *create_ring(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
+static PyObject *create_ring(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    static char *names[] = {"fields", "metadata", "connect",  "mode",         "capacity",
-                            "memory", "codec",    "level",    "replay_ratio", "streams",
-                            "keep",   "name",     "exist_ok", "path",         NULL};
     pxr_ring_options options = PXR_RING_OPTIONS_INIT;
-    PyObject *fields;
+    PyObject *fields, *given;
     const char *metadata;
     int connect;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!spIKKIidIpzp|y", names, &PyTuple_Type,
-                                     &fields, &metadata, &connect, &options.mode, &options.capacity,
-                                     &options.memory, &options.codec, &options.level,
-                                     &options.replay_ratio, &options.streams, &options.keep,
-                                     &options.name, &options.exist_ok, &options.path))
+    if (!PyArg_ParseTuple(arguments, "O!spO!", &PyList_Type, &fields, &metadata, &connect,
+                          &PyDict_Type, &given) ||
+        members_from_dict(ring_options, given, &options) < 0)
         return NULL;
     pxr_schema *schema = schema_from_python(fields, metadata);
     if (!schema)
@@ -48,26 +90,19 @@ static PyObject *create_ring(PyObject *Py_UNUSED(module), PyObject *arguments, P
     return code < 0 ? raise_error(code, &error) : ring_wrap(ring);
 }
 
-static PyObject *open_with(int (*opener)(const char *, pxr_ring **, pxr_error *), const char *where)
+/* Text is a ring's name, and bytes are its path. */
+static PyObject *open_ring(PyObject *Py_UNUSED(module), PyObject *argument)
 {
+    bool is_path = PyBytes_Check(argument);
+    const char *where;
+    if (!PyArg_Parse(argument, is_path ? "y" : "s", &where))
+        return NULL;
     pxr_ring *ring;
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
-    int code = opener(where, &ring, &error);
+    int code = (is_path ? pxr_ring_open_path : pxr_ring_open)(where, &ring, &error);
     PyEval_RestoreThread(state);
     return code < 0 ? raise_error(code, &error) : ring_wrap(ring);
-}
-
-static PyObject *open_ring(PyObject *Py_UNUSED(module), PyObject *argument)
-{
-    const char *name;
-    return PyArg_Parse(argument, "s", &name) ? open_with(pxr_ring_open, name) : NULL;
-}
-
-static PyObject *open_ring_path(PyObject *Py_UNUSED(module), PyObject *argument)
-{
-    const char *path;
-    return PyArg_Parse(argument, "y", &path) ? open_with(pxr_ring_open_path, path) : NULL;
 }
 
 /* ---- Looking ---- */
@@ -88,9 +123,7 @@ static PyObject *ring_describe(handle *self, PyObject *Py_UNUSED(ignored))
 static PyObject *ring_warn(handle *self, PyObject *argument)
 {
     int stack_level;
-    if (!PyArg_Parse(argument, "i", &stack_level) || handle_warn(self, stack_level) < 0)
-        return NULL;
-    return Py_NewRef(Py_None);
+    return none_unless(!PyArg_Parse(argument, "i", &stack_level) || handle_warn(self, stack_level));
 }
 
 static PyObject *read_counter(handle *self, uint64_t (*counter)(const pxr_ring *))
@@ -121,16 +154,7 @@ static PyObject *ring_stats(handle *self, PyObject *Py_UNUSED(ignored))
     pxr_ring_get_stats(self->pointer, &s);
     PyEval_RestoreThread(state);
     handle_leave(self);
-    return Py_BuildValue(
-        "{sKsKsKsK sKsKsKsK sKsKsKsK sKsKsKsK sKsKsKsK sKsKsKsK sisd}", COUNTER(s, steps),
-        COUNTER(s, written), COUNTER(s, episodes), COUNTER(s, delivered), COUNTER(s, capacity),
-        COUNTER(s, bytes_used), COUNTER(s, bytes_reserved), COUNTER(s, bytes_limit),
-        COUNTER(s, memory_limited), COUNTER(s, writers), COUNTER(s, writers_waiting),
-        COUNTER(s, writers_max), COUNTER(s, writers_died), COUNTER(s, stale_updates),
-        COUNTER(s, weights_version), COUNTER(s, reader_wait_ns), COUNTER(s, block_bytes),
-        COUNTER(s, blocks), COUNTER(s, blocks_open), COUNTER(s, shut_down), COUNTER(s, keep),
-        COUNTER(s, backing), COUNTER(s, mode), COUNTER(s, codec), "level", s.level, "replay_ratio",
-        s.replay_ratio);
+    return members_to_dict(ring_stats_members, &s);
 }
 
 static PyObject *ring_streams(handle *self, PyObject *Py_UNUSED(ignored))
@@ -140,11 +164,7 @@ static PyObject *ring_streams(handle *self, PyObject *Py_UNUSED(ignored))
     PyObject *streams = PyList_New(0);
     pxr_stream_stats s = {.size = sizeof s, .stream = -1};
     while (streams && pxr_ring_next_stream(self->pointer, s.stream, &s) == 0) {
-        PyObject *stream = Py_BuildValue("{sLsLsKsLsKsNsK}", "stream", (long long)s.stream, "pid",
-                                         (long long)s.pid, COUNTER(s, steps), "last_index",
-                                         (long long)s.last_index, COUNTER(s, version), "waiting",
-                                         PyBool_FromLong(s.waiting), COUNTER(s, wait_ns));
-        if (list_take(streams, stream) < 0)
+        if (list_take(streams, members_to_dict(stream_stats_members, &s)) < 0)
             Py_CLEAR(streams);
     }
     handle_leave(self);
@@ -195,9 +215,7 @@ static PyObject *ring_supervise(handle *self, PyObject *argument)
     if (!PyArg_Parse(argument, "p", &restarting) || handle_enter(self) < 0)
         return NULL;
     pxr_error error;
-    int code = pxr_ring_supervise(self->pointer, restarting, &error);
-    handle_leave(self);
-    return none_or_raise(code, &error);
+    return handle_return(self, pxr_ring_supervise(self->pointer, restarting, &error), &error);
 }
 
 /* priorities(index, values, update): set them from `values`, or read them into it. */
@@ -219,8 +237,7 @@ static PyObject *ring_priorities(handle *self, PyObject *arguments)
     pxr_error error;
     int code = update ? pxr_ring_update_priorities(self->pointer, index, priorities, count, &error)
                       : pxr_ring_get_priorities(self->pointer, index, priorities, count, &error);
-    handle_leave(self);
-    return none_or_raise(code, &error);
+    return handle_return(self, code, &error);
 }
 
 /* ---- Weights ---- */
@@ -326,14 +343,13 @@ int add_ring(PyObject *module)
         {"pull", AS_METHOD(ring_pull), METH_O, NULL},
         {NULL, NULL, 0, NULL},
     };
-    static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0, NULL}};
-    static PyType_Spec spec = {"pixring._core.Ring", sizeof(handle), 0, 0, slots};
     static PyMethodDef functions[] = {
-        {"create_ring", AS_METHOD(create_ring), METH_VARARGS | METH_KEYWORDS, NULL},
+        {"create_ring", create_ring, METH_VARARGS, NULL},
         {"open_ring", open_ring, METH_O, NULL},
-        {"open_ring_path", open_ring_path, METH_O, NULL},
         {NULL, NULL, 0, NULL},
     };
-    ring_type = add_type(module, &spec, handle_type);
-    return ring_type ? PyModule_AddFunctions(module, functions) : -1;
+    ring_type =
+        add_type(module, "pixring._core.Ring", sizeof(handle), handle_type, ONLY_METHODS(methods));
+    bool failed = !ring_type || add_members(module, "RING_OPTIONS", ring_options);
+    return failed ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -1,73 +1,48 @@
-/* In Python a field is (name, role, dtype, shape, image, frame_stack, stack_axis). */
-#include "core.h"
+/* A schema crosses as a dict for each field, and its metadata. */
+#include "members.h"
 
-static int add_field(pxr_schema *schema, PyObject *description)
+static const char *image_name(uint32_t image)
 {
-    pxr_field field = PXR_FIELD_INIT;
-    PyObject *shape;
-    if (!PyArg_ParseTuple(description, "sIIO!IIi", &field.name, &field.role, &field.dtype,
-                          &PyTuple_Type, &shape, &field.image, &field.frame_stack,
-                          &field.stack_axis))
-        return -1;
-    field.rank = (uint32_t)PyTuple_Size(shape);
-    for (uint32_t axis = 0; axis < field.rank && axis < PXR_MAX_RANK; axis++) {
-        field.shape[axis] = PyLong_AsUnsignedLongLong(PyTuple_GetItem(shape, axis));
-        if (PyErr_Occurred())
-            return -1;
-    }
-    pxr_error error;
-    int code = pxr_schema_add(schema, &field, &error);
-    if (code < 0)
-        raise_error(code, &error);
-    return code;
+    static const char *const names[] = {
+        [PXR_IMAGE_AUTO] = "auto", [PXR_IMAGE_YES] = "yes", [PXR_IMAGE_NO] = "no"};
+    return image < sizeof names / sizeof *names ? names[image] : NULL;
 }
+
+static const member field_members[] = {
+    MEMBER(pxr_field, name),
+    ENUM_MEMBER(pxr_field, role, pxr_role_name),
+    ENUM_MEMBER(pxr_field, dtype, pxr_dtype_name),
+    SHAPE_MEMBER(pxr_field),
+    ENUM_MEMBER(pxr_field, image, image_name),
+    MEMBER(pxr_field, frame_stack),
+    MEMBER(pxr_field, stack_axis),
+    {0},
+};
 
 pxr_schema *schema_from_python(PyObject *fields, const char *metadata)
 {
-    pxr_schema *schema = NULL;
+    pxr_schema *schema;
     pxr_error error;
-    int code = pxr_schema_create(&schema, &error);
-    if (code == 0)
-        code = pxr_schema_set_metadata(schema, metadata, &error);
-    if (code < 0)
-        raise_error(code, &error);
-    for (Py_ssize_t i = 0; code >= 0 && i < PyTuple_Size(fields); i++)
-        code = add_field(schema, PyTuple_GetItem(fields, i));
-    if (code >= 0)
-        return schema;
-    if (schema)
-        pxr_schema_free(schema);
-    return NULL;
-}
-
-PyObject *shape_to_python(const uint64_t *shape, uint32_t rank)
-{
-    PyObject *tuple = PyTuple_New(rank);
-    for (uint32_t axis = 0; tuple && axis < rank; axis++) {
-        PyObject *length = PyLong_FromUnsignedLongLong(shape[axis]);
-        if (!length || PyTuple_SetItem(tuple, axis, length) < 0)
-            Py_CLEAR(tuple);
+    if (check(pxr_schema_create(&schema, &error), &error) < 0)
+        return NULL;
+    bool failed = check(pxr_schema_set_metadata(schema, metadata, &error), &error);
+    for (Py_ssize_t i = 0; !failed && i < PyList_Size(fields); i++) {
+        pxr_field field = PXR_FIELD_INIT;
+        failed = members_from_dict(field_members, PyList_GetItem(fields, i), &field) ||
+                 check(pxr_schema_add(schema, &field, &error), &error);
     }
-    return tuple;
-}
-
-static PyObject *describe_field(const pxr_schema *schema, uint32_t index)
-{
-    pxr_field field = PXR_FIELD_INIT;
-    pxr_error error;
-    int code = pxr_schema_field(schema, index, &field, &error);
-    if (code < 0)
-        return raise_error(code, &error);
-    return Py_BuildValue("NIINIIi", text_from(field.name), field.role, field.dtype,
-                         shape_to_python(field.shape, field.rank), field.image, field.frame_stack,
-                         field.stack_axis);
+    if (failed)
+        pxr_schema_free(schema);
+    return failed ? NULL : schema;
 }
 
 PyObject *schema_to_python(const pxr_schema *schema)
 {
     PyObject *fields = PyList_New(0);
     for (uint32_t i = 0; fields && i < pxr_schema_count(schema); i++) {
-        if (list_take(fields, describe_field(schema, i)) < 0)
+        pxr_field field = PXR_FIELD_INIT;
+        pxr_schema_field(schema, i, &field, NULL);
+        if (list_take(fields, members_to_dict(field_members, &field)) < 0)
             Py_CLEAR(fields);
     }
     const char *metadata = pxr_schema_metadata(schema);
@@ -78,7 +53,7 @@ PyObject *schema_to_python(const pxr_schema *schema)
 static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *fields;
-    if (!PyArg_ParseTuple(arguments, "O!", &PyTuple_Type, &fields))
+    if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &fields))
         return NULL;
     pxr_schema *schema = schema_from_python(fields, "");
     if (!schema)

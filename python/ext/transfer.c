@@ -1,19 +1,9 @@
 /* Steps on their way out of a ring or into one: snapshots, and packets between machines. */
-#include "core.h"
+#include "members.h"
 
 #include <errno.h>
 
 static PyTypeObject *snapshot_type, *exporter_type, *importer_type;
-
-static PyObject *wrap(PyTypeObject *type, void *pointer, void (*destroy)(void *), handle *ring)
-{
-    handle *self = (handle *)PyType_GenericAlloc(type, 0);
-    if (!self)
-        destroy(pointer);
-    else if (handle_adopt(self, HANDLE_TRANSFER, pointer, destroy, ring) < 0)
-        Py_CLEAR(self);
-    return (PyObject *)self;
-}
 
 /* ---- Snapshots ---- */
 
@@ -37,14 +27,16 @@ static PyObject *begin_save(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyEval_RestoreThread(state);
     handle_leave(ring);
     return code < 0 ? raise_error(code, &error)
-                    : wrap(snapshot_type, transfer, destroy_snapshot, ring);
+                    : handle_new(snapshot_type, HANDLE_TRANSFER, transfer, destroy_snapshot, ring);
 }
 
 static PyObject *begin_load(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     pxr_ring_options options = PXR_RING_OPTIONS_INIT;
     const char *path;
-    if (!PyArg_ParseTuple(arguments, "yzp|y", &path, &options.name, &options.keep, &options.path))
+    PyObject *given;
+    if (!PyArg_ParseTuple(arguments, "yO!", &path, &PyDict_Type, &given) ||
+        members_from_dict(ring_options, given, &options) < 0)
         return NULL;
     pxr_transfer *transfer;
     pxr_error error;
@@ -52,7 +44,7 @@ static PyObject *begin_load(PyObject *Py_UNUSED(module), PyObject *arguments)
     int code = pxr_load_begin(path, &options, &transfer, &error);
     PyEval_RestoreThread(state);
     return code < 0 ? raise_error(code, &error)
-                    : wrap(snapshot_type, transfer, destroy_snapshot, NULL);
+                    : handle_new(snapshot_type, HANDLE_TRANSFER, transfer, destroy_snapshot, NULL);
 }
 
 static PyObject *snapshot_advance(handle *self, PyObject *Py_UNUSED(ignored))
@@ -113,7 +105,7 @@ static PyObject *open_exporter(PyObject *Py_UNUSED(module), PyObject *arguments)
     int code = pxr_exporter_open(ring->pointer, &opened, &error);
     handle_leave(ring);
     return code < 0 ? raise_error(code, &error)
-                    : wrap(exporter_type, opened, destroy_exporter, ring);
+                    : handle_new(exporter_type, HANDLE_TRANSFER, opened, destroy_exporter, ring);
 }
 
 static PyObject *open_importer(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -126,7 +118,7 @@ static PyObject *open_importer(PyObject *Py_UNUSED(module), PyObject *arguments)
     int code = pxr_importer_open(ring->pointer, &importer, &error);
     handle_leave(ring);
     return code < 0 ? raise_error(code, &error)
-                    : wrap(importer_type, importer, destroy_importer, ring);
+                    : handle_new(importer_type, HANDLE_TRANSFER, importer, destroy_importer, ring);
 }
 
 static int try_export(void *pointer, void *context, double timeout, pxr_error *error)
@@ -178,14 +170,6 @@ static PyObject *importer_write(handle *self, PyObject *arguments)
     return code < 0 ? NULL : PyLong_FromUnsignedLongLong(call.steps);
 }
 
-static PyTypeObject *add_transfer_type(PyObject *module, const char *name, int bytes,
-                                       PyMethodDef *methods)
-{
-    PyType_Slot slots[] = {{Py_tp_methods, methods}, {0, NULL}};
-    PyType_Spec spec = {name, bytes, 0, 0, slots};
-    return PyErr_Occurred() ? NULL : add_type(module, &spec, handle_type);
-}
-
 int add_transfers(PyObject *module)
 {
     static PyMethodDef snapshot_methods[] = {
@@ -208,11 +192,11 @@ int add_transfers(PyObject *module)
         {"open_importer", open_importer, METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
-    snapshot_type =
-        add_transfer_type(module, "pixring._core.Snapshot", sizeof(handle), snapshot_methods);
-    exporter_type =
-        add_transfer_type(module, "pixring._core.Exporter", sizeof(exporter), exporter_methods);
-    importer_type =
-        add_transfer_type(module, "pixring._core.Importer", sizeof(handle), importer_methods);
+    snapshot_type = add_type(module, "pixring._core.Snapshot", sizeof(handle), handle_type,
+                             ONLY_METHODS(snapshot_methods));
+    exporter_type = add_type(module, "pixring._core.Exporter", sizeof(exporter), handle_type,
+                             ONLY_METHODS(exporter_methods));
+    importer_type = add_type(module, "pixring._core.Importer", sizeof(handle), handle_type,
+                             ONLY_METHODS(importer_methods));
     return importer_type ? PyModule_AddFunctions(module, functions) : -1;
 }

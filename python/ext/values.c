@@ -4,74 +4,88 @@
  */
 #include "values.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
 #define QUICK_BYTES (256U << 10)
-#define FLOAT_EXACT (1LL << FLT_MANT_DIG)
-#define DOUBLE_EXACT (1LL << DBL_MANT_DIG)
+#define BANKS 2 /* of pointers: a step may carry a second observation */
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a cell's i64 holds narrower integers");
+
+/* The converter has a plan for each of these names. */
+static const struct {
+    const char *name;
+    bool second;   /* it goes into the second bank */
+    bool optional; /* None leaves it out */
+} input_kinds[INPUT_COUNT] = {
+    [START] = {.name = "obs", .second = true},
+    [ACTION] = {.name = "action"},
+    [OBS] = {.name = "obs"},
+    [REWARD] = {.name = "reward"},
+    [TERMINATED] = {.name = "terminated"},
+    [TRUNCATED] = {.name = "truncated"},
+    [PRIORITY] = {.name = "priority", .optional = true},
+    [MASK] = {.name = "mask", .optional = true},
+    [EXTRAS] = {.name = "extras"},
+    [FINAL] = {.name = "obs", .second = true, .optional = true},
+};
 
 typedef union cell {
     uint8_t u8;
     int8_t i8;
-    uint16_t u16;
     int16_t i16;
-    uint32_t u32;
     int32_t i32;
-    uint64_t u64;
     int64_t i64;
     float f32;
     double f64;
 } cell;
 
+/* A schema's field or a scalar, with the converter's range of the integers that it holds. */
+typedef struct target {
+    pxr_field field;
+    long long low, high;
+} target;
+
 struct values {
-    PyObject *convert, *children; /* the converter's methods */
-    /* A plan is a field's number, or (label, keys or None, plans). `extras` maps names to plans. */
-    PyObject *observation, *action, *extras;
+    PyObject *converter;
+    /* A plan is a target's number, or (label, keys or None, plans). EXTRAS has a dict of plans. */
+    PyObject *plans[INPUT_COUNT];
     size_t count;  /* of the schema's fields */
     size_t stride; /* those and the scalars: the entries in one bank */
-    pxr_field *fields;
+    target *targets;
     const void **pointers;
     cell *cells;
     Py_buffer *views;
     size_t views_held;
 };
 
-static values *values_create(const pxr_schema *schema, PyObject *converter)
+static int describe(values *self, const pxr_schema *schema, PyObject *targets, PyObject *plans)
 {
-    static const uint32_t scalar_dtypes[SCALAR_COUNT] = {PXR_FLOAT32, PXR_BOOL, PXR_BOOL,
-                                                         PXR_FLOAT32, PXR_BOOL};
-    values *self = PyMem_Calloc(1, sizeof *self);
-    if (!self)
-        return (values *)PyErr_NoMemory();
     self->count = pxr_schema_count(schema);
-    self->stride = self->count + SCALAR_COUNT;
-    self->fields = PyMem_Calloc(self->stride, sizeof *self->fields);
-    self->pointers = PyMem_Calloc(BANK_COUNT * self->stride, sizeof *self->pointers);
-    self->cells = PyMem_Calloc(BANK_COUNT * self->stride, sizeof *self->cells);
-    self->views = PyMem_Calloc(BANK_COUNT * self->stride, sizeof *self->views);
-    if (!self->fields || !self->pointers || !self->cells || !self->views) {
-        values_free(self);
-        return (values *)PyErr_NoMemory();
+    self->stride = (size_t)PyTuple_Size(targets);
+    self->targets = PyMem_Calloc(self->stride, sizeof *self->targets);
+    self->pointers = PyMem_Calloc(BANKS * self->stride, sizeof *self->pointers);
+    self->cells = PyMem_Calloc(BANKS * self->stride, sizeof *self->cells);
+    self->views = PyMem_Calloc(BANKS * self->stride, sizeof *self->views);
+    if (!self->targets || !self->pointers || !self->cells || !self->views) {
+        PyErr_NoMemory();
+        return -1;
     }
-    for (uint32_t i = 0; i < self->count; i++) {
-        self->fields[i].size = sizeof(pxr_field);
-        pxr_schema_field(schema, i, &self->fields[i], NULL);
+    for (uint32_t i = 0; i < self->stride; i++) {
+        target *each = &self->targets[i];
+        if (!PyArg_ParseTuple(PyTuple_GetItem(targets, i), "ILL", &each->field.dtype, &each->low,
+                              &each->high))
+            return -1;
+        each->field.size = sizeof each->field;
+        each->field.bytes = pxr_dtype_size(each->field.dtype);
+        if (i < self->count)
+            pxr_schema_field(schema, i, &each->field, NULL);
     }
-    for (size_t i = 0; i < SCALAR_COUNT; i++) {
-        self->fields[self->count + i].dtype = scalar_dtypes[i];
-        self->fields[self->count + i].bytes = pxr_dtype_size(scalar_dtypes[i]);
+    for (int i = 0; i < INPUT_COUNT; i++) {
+        if (!(self->plans[i] = PyMapping_GetItemString(plans, input_kinds[i].name)))
+            return -1;
     }
-    self->convert = PyObject_GetAttrString(converter, "convert");
-    self->children = self->convert ? PyObject_GetAttrString(converter, "children") : NULL;
-    self->observation = self->children ? PyObject_GetAttrString(converter, "observation") : NULL;
-    self->action = self->observation ? PyObject_GetAttrString(converter, "action") : NULL;
-    self->extras = self->action ? PyObject_GetAttrString(converter, "extras") : NULL;
-    if (self->extras)
-        return self;
-    values_free(self);
-    return NULL;
+    return 0;
 }
 
 int values_attach(handle *owner, handle *ring, PyObject *converter)
@@ -80,20 +94,27 @@ int values_attach(handle *owner, handle *ring, PyObject *converter)
         PyErr_SetString(PyExc_TypeError, "this handle was opened before. Make a new one.");
         return -1;
     }
-    owner->values = values_create(pxr_ring_schema(ring->pointer), converter);
-    return owner->values ? 0 : -1;
+    if (!(owner->values = PyMem_Calloc(1, sizeof(values)))) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    owner->values->converter = Py_NewRef(converter);
+    PyObject *targets = PyObject_GetAttrString(converter, "ranges");
+    PyObject *plans = targets ? PyObject_GetAttrString(converter, "plans") : NULL;
+    int code = plans ? describe(owner->values, pxr_ring_schema(ring->pointer), targets, plans) : -1;
+    Py_XDECREF(targets);
+    Py_XDECREF(plans);
+    return code;
 }
 
 void values_free(values *self)
 {
     if (!self)
         return;
-    Py_XDECREF(self->convert);
-    Py_XDECREF(self->children);
-    Py_XDECREF(self->observation);
-    Py_XDECREF(self->action);
-    Py_XDECREF(self->extras);
-    PyMem_Free(self->fields);
+    Py_DECREF(self->converter);
+    for (int i = 0; i < INPUT_COUNT; i++)
+        Py_XDECREF(self->plans[i]);
+    PyMem_Free(self->targets);
     PyMem_Free(self->pointers);
     PyMem_Free(self->cells);
     PyMem_Free(self->views);
@@ -104,17 +125,17 @@ void values_release(values *self)
 {
     while (self->views_held)
         PyBuffer_Release(&self->views[--self->views_held]);
-    memset(self->pointers, 0, BANK_COUNT * self->stride * sizeof *self->pointers);
+    memset(self->pointers, 0, BANKS * self->stride * sizeof *self->pointers);
 }
 
-const void *const *values_pointers(const values *self, enum bank bank)
+const void *const *values_fields(const values *self, enum input which)
 {
-    return self->pointers + bank * self->stride;
+    return self->pointers + input_kinds[which].second * self->stride;
 }
 
-const void *values_scalar(const values *self, enum scalar which)
+const void *values_scalar(const values *self, enum input which)
 {
-    return self->pointers[self->count + which];
+    return self->pointers[PyLong_AsSize_t(self->plans[which])];
 }
 
 bool values_are_quick(const values *self, pxr_ring *ring, size_t steps)
@@ -123,97 +144,73 @@ bool values_are_quick(const values *self, pxr_ring *ring, size_t steps)
     pxr_ring_get_stats(ring, &stats);
     uint64_t bytes = 0;
     for (size_t i = 0; i < self->count; i++)
-        bytes += self->fields[i].bytes;
+        bytes += self->targets[i].field.bytes;
     return stats.codec != PXR_CODEC_ZSTD && bytes * steps <= QUICK_BYTES;
 }
 
-/* ---- Numbers: each store returns false unless it is sure that the dtype holds the value ---- */
+/* ---- Numbers: a store returns false to leave the number to the converter ---- */
 
-static bool store_integer(int64_t value, uint32_t dtype, cell *out)
+static bool store_integer(int64_t value, const target *to, cell *out)
 {
-    switch (dtype) {
-    case PXR_BOOL:
-        return (out->u8 = value != 0) == value;
-    case PXR_UINT8:
-        return (out->u8 = (uint8_t)value) == value;
-    case PXR_INT8:
-        out->i8 = (int8_t)value;
-        return value >= INT8_MIN && value <= INT8_MAX;
-    case PXR_UINT16:
-        return (out->u16 = (uint16_t)value) == value;
-    case PXR_INT16:
-        return (out->i16 = (int16_t)value) == value;
-    case PXR_UINT32:
-        return (out->u32 = (uint32_t)value) == value;
-    case PXR_INT32:
-        return (out->i32 = (int32_t)value) == value;
-    case PXR_UINT64:
-    case PXR_INT64:
-        out->i64 = value;
-        return value >= 0 || dtype == PXR_INT64;
-    case PXR_FLOAT32:
+    if (to->field.dtype == PXR_FLOAT32)
         out->f32 = (float)value;
-        return value >= -FLOAT_EXACT && value <= FLOAT_EXACT;
-    case PXR_FLOAT64:
+    else if (to->field.dtype == PXR_FLOAT64)
         out->f64 = (double)value;
-        return value >= -DOUBLE_EXACT && value <= DOUBLE_EXACT;
-    default:
-        return false;
-    }
+    else
+        out->i64 = value;
+    return value >= to->low && value <= to->high && to->field.dtype != PXR_FLOAT16;
 }
 
-static bool store_real(double value, uint32_t dtype, cell *out)
+static bool store_real(double value, const target *to, cell *out)
 {
-    if (dtype == PXR_FLOAT64) {
+    if (to->field.dtype == PXR_FLOAT64) {
         out->f64 = value;
         return true;
     }
-    if (dtype == PXR_FLOAT32) {
-        if (isfinite(value) && fabs(value) > FLT_MAX)
-            return false;
+    if (to->field.dtype == PXR_FLOAT32) {
         out->f32 = (float)value;
-        return true;
+        return !isinf(out->f32) || isinf(value);
     }
-    return fabs(value) <= (double)DOUBLE_EXACT && (double)(int64_t)value == value &&
-           store_integer((int64_t)value, dtype, out);
+    return fabs(value) < 0x1p63 && (double)(int64_t)value == value &&
+           store_integer((int64_t)value, to, out);
 }
 
-static bool store_element(const Py_buffer *view, uint32_t from, uint32_t dtype, cell *out)
+static bool store_element(const Py_buffer *view, uint32_t from, const target *to, cell *out)
 {
-    cell in = {.u64 = 0};
+    cell in = {.i64 = 0};
     memcpy(&in, view->buf, pxr_dtype_size(from));
     switch (from) {
     case PXR_BOOL:
     case PXR_UINT8:
-        return store_integer(in.u8, dtype, out);
+        return store_integer(in.u8, to, out);
     case PXR_INT8:
-        return store_integer(in.i8, dtype, out);
+        return store_integer(in.i8, to, out);
     case PXR_INT16:
-        return store_integer(in.i16, dtype, out);
+        return store_integer(in.i16, to, out);
     case PXR_INT32:
-        return store_integer(in.i32, dtype, out);
+        return store_integer(in.i32, to, out);
     case PXR_INT64:
-        return store_integer(in.i64, dtype, out);
+        return store_integer(in.i64, to, out);
     case PXR_FLOAT32:
-        return store_real(in.f32, dtype, out);
+        return store_real(in.f32, to, out);
     case PXR_FLOAT64:
-        return store_real(in.f64, dtype, out);
+        return store_real(in.f64, to, out);
     default:
         return false;
     }
 }
 
-static bool store_number(PyObject *value, uint32_t dtype, cell *out)
+static bool store_number(PyObject *value, const target *to, cell *out)
 {
     if (value == Py_False || value == Py_True)
-        return store_integer(value == Py_True, dtype, out);
+        return store_integer(value == Py_True, to, out);
     if (PyFloat_CheckExact(value))
-        return store_real(PyFloat_AsDouble(value), dtype, out);
+        return store_real(PyFloat_AsDouble(value), to, out);
     if (!PyLong_CheckExact(value))
         return false;
     int overflow;
     long long integer = PyLong_AsLongLongAndOverflow(value, &overflow);
-    return !overflow && store_integer(integer, dtype, out);
+    return !overflow && store_integer(integer, to, out);
 }
 
 /* ---- Arrays ---- */
@@ -268,18 +265,19 @@ static int hold_view(values *self, size_t entry, const pxr_field *field, Py_ssiz
     return -1;
 }
 
-static int load_field(values *self, enum bank bank, size_t index, PyObject *value, Py_ssize_t rows)
+static int load_field(values *self, bool second, size_t index, PyObject *value, Py_ssize_t rows)
 {
-    if (index >= self->stride || self->views_held == BANK_COUNT * self->stride) {
+    if (index >= self->stride || self->views_held == BANKS * self->stride) {
         PyErr_SetString(PyExc_SystemError, "a plan does not match the ring's schema");
         return -1;
     }
-    const pxr_field *field = &self->fields[index];
-    size_t entry = bank * self->stride + index;
+    const target *to = &self->targets[index];
+    const pxr_field *field = &to->field;
+    size_t entry = second * self->stride + index;
     cell *number = &self->cells[entry];
     bool single = rows == NO_ROWS && field->bytes == pxr_dtype_size(field->dtype);
     self->pointers[entry] = number;
-    if (single && store_number(value, field->dtype, number))
+    if (single && store_number(value, to, number))
         return 0;
 
     Py_buffer *view = &self->views[self->views_held];
@@ -288,7 +286,7 @@ static int load_field(values *self, enum bank bank, size_t index, PyObject *valu
             if (is_exact(view, field, rows))
                 return hold_view(self, entry, field, rows);
             bool stored = single && view->len == view->itemsize &&
-                          store_element(view, dtype_of(view), field->dtype, number);
+                          store_element(view, dtype_of(view), to, number);
             PyBuffer_Release(view);
             if (stored)
                 return 0;
@@ -297,7 +295,8 @@ static int load_field(values *self, enum bank bank, size_t index, PyObject *valu
         }
     }
 
-    PyObject *array = PyObject_CallFunction(self->convert, "nOn", (Py_ssize_t)index, value, rows);
+    PyObject *array =
+        PyObject_CallMethod(self->converter, "convert", "nOn", (Py_ssize_t)index, value, rows);
     int code = array ? PyObject_GetBuffer(array, view, PyBUF_SIMPLE) : -1;
     Py_XDECREF(array);
     return code < 0 ? -1 : hold_view(self, entry, field, rows);
@@ -322,47 +321,32 @@ static PyObject *plain_children(PyObject *keys, Py_ssize_t count, PyObject *valu
 }
 
 /* Python limits the depth of plans, and with it this recursion. */
-static int load_nest(values *self, enum bank bank, PyObject *plan, PyObject *value, Py_ssize_t rows)
+static int load_nest(values *self, bool second, PyObject *plan, PyObject *value, Py_ssize_t rows)
 {
     if (PyLong_CheckExact(plan))
-        return load_field(self, bank, PyLong_AsSize_t(plan), value, rows);
+        return load_field(self, second, PyLong_AsSize_t(plan), value, rows);
     PyObject *plans = PyTuple_GetItem(plan, 2);
     Py_ssize_t count = plans ? PyTuple_Size(plans) : -1;
     if (count < 0)
         return -1;
     PyObject *children = plain_children(PyTuple_GetItem(plan, 1), count, value);
     if (!children && !PyErr_Occurred())
-        children = PyObject_CallFunction(self->children, "OO", plan, value);
+        children = PyObject_CallMethod(self->converter, "children", "OO", plan, value);
     int code = children ? 0 : -1;
     for (Py_ssize_t i = 0; code == 0 && i < count; i++) {
         PyObject *child = PyTuple_GetItem(children, i);
-        code = child ? load_nest(self, bank, PyTuple_GetItem(plans, i), child, rows) : -1;
+        code = child ? load_nest(self, second, PyTuple_GetItem(plans, i), child, rows) : -1;
     }
     Py_XDECREF(children);
     return code;
 }
 
-int values_load_observation(values *self, enum bank bank, PyObject *value, Py_ssize_t rows)
-{
-    return load_nest(self, bank, self->observation, value, rows);
-}
-
-int values_load_action(values *self, PyObject *value, Py_ssize_t rows)
-{
-    return load_nest(self, BANK_MAIN, self->action, value, rows);
-}
-
-int values_load_scalar(values *self, enum scalar which, PyObject *value, Py_ssize_t rows)
-{
-    return load_field(self, BANK_MAIN, self->count + which, value, rows);
-}
-
 int values_load_extra(values *self, PyObject *name, PyObject *value, Py_ssize_t rows)
 {
-    PyObject *plan = PyDict_GetItemWithError(self->extras, name);
+    PyObject *plan = PyDict_GetItemWithError(self->plans[EXTRAS], name);
     if (plan)
-        return load_nest(self, BANK_MAIN, plan, value, rows);
-    PyObject *known = PyErr_Occurred() ? NULL : PyDict_Keys(self->extras);
+        return load_nest(self, false, plan, value, rows);
+    PyObject *known = PyErr_Occurred() ? NULL : PyDict_Keys(self->plans[EXTRAS]);
     if (known) {
         PyErr_Format(PyExc_TypeError,
                      "%R is neither a parameter nor one of this ring's extras, %R. Declare it in "
@@ -373,11 +357,23 @@ int values_load_extra(values *self, PyObject *name, PyObject *value, Py_ssize_t 
     return -1;
 }
 
-int values_load_extras(values *self, PyObject *dict, Py_ssize_t rows)
+static int load_extras(values *self, PyObject *dict, Py_ssize_t rows)
 {
     PyObject *name, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &value);) {
         if (values_load_extra(self, name, value, rows) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int values_load(values *self, PyObject *const inputs[INPUT_COUNT], Py_ssize_t rows)
+{
+    for (int i = 0; i < INPUT_COUNT; i++) {
+        if (!inputs[i] || (inputs[i] == Py_None && input_kinds[i].optional))
+            continue;
+        if (i == EXTRAS ? load_extras(self, inputs[i], rows)
+                        : load_nest(self, input_kinds[i].second, self->plans[i], inputs[i], rows))
             return -1;
     }
     return 0;
@@ -391,7 +387,7 @@ int values_load_outputs(values *self, PyObject *arrays, Py_ssize_t rows)
             continue;
         if (!array ||
             PyObject_GetBuffer(array, &self->views[self->views_held], PyBUF_WRITABLE) < 0 ||
-            hold_view(self, i, &self->fields[i], rows) < 0)
+            hold_view(self, i, &self->targets[i].field, rows) < 0)
             return -1;
     }
     return 0;

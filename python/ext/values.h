@@ -7,12 +7,20 @@
 /* `rows` for a value that has no leading axis. */
 #define NO_ROWS (-1)
 
-/* What a call carries beside the schema's fields. Python's Converter lists them in this order. */
-enum scalar { SCALAR_REWARD, SCALAR_TERMINATED, SCALAR_TRUNCATED, SCALAR_PRIORITY, SCALAR_MASK };
-#define SCALAR_COUNT (SCALAR_MASK + 1)
-
-/* A step may carry a second observation: the one it starts from, or an episode's final one. */
-enum bank { BANK_MAIN, BANK_SECOND, BANK_COUNT };
+/* What a call may carry, in the order of loading. START and FINAL are second observations. */
+enum input {
+    START,
+    ACTION,
+    OBS,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    PRIORITY,
+    MASK,
+    EXTRAS,
+    FINAL,
+    INPUT_COUNT
+};
 
 typedef struct values values;
 
@@ -20,19 +28,22 @@ typedef struct values values;
 int values_attach(handle *owner, handle *ring, PyObject *converter);
 void values_free(values *self);
 
-/* These raise and return -1 for bad input. What they load is valid until values_release(). */
-int values_load_observation(values *self, enum bank bank, PyObject *value, Py_ssize_t rows);
-int values_load_action(values *self, PyObject *value, Py_ssize_t rows);
+/*
+ * These raise and return -1 for bad input. What they load is valid until values_release().
+ * `inputs` has NULL for what the call does not carry.
+ */
+int values_load(values *self, PyObject *const inputs[INPUT_COUNT], Py_ssize_t rows);
 int values_load_extra(values *self, PyObject *name, PyObject *value, Py_ssize_t rows);
-int values_load_extras(values *self, PyObject *dict, Py_ssize_t rows);
-int values_load_scalar(values *self, enum scalar which, PyObject *value, Py_ssize_t rows);
 
 /* Point at a list of arrays to be filled, one or None for each field. */
 int values_load_outputs(values *self, PyObject *arrays, Py_ssize_t rows);
 
-/* NULL stands for what was not loaded. */
-const void *const *values_pointers(const values *self, enum bank bank);
-const void *values_scalar(const values *self, enum scalar which);
+/* One pointer for each field, NULL where nothing was loaded. OBS, ACTION and EXTRAS share theirs.
+ */
+const void *const *values_fields(const values *self, enum input which);
+
+/* A number or flag, or one for each row. NULL if it was not loaded. */
+const void *values_scalar(const values *self, enum input which);
 
 void values_release(values *self);
 

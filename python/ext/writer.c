@@ -1,22 +1,101 @@
-/* One stream. reset, step and add are the public methods themselves, with no Python above them. */
+/*
+ * Writers. A vector writer has a row for each environment, and pixring.VectorWriter sorts the
+ * arguments of its steps. A single writer's methods are the public ones, with no Python above them.
+ */
 #include "values.h"
+
+#include <structmember.h>
 
 typedef struct writer {
     handle base;
+    Py_ssize_t rows; /* NO_ROWS in a single writer */
     double timeout;
     bool quick;
-    long long stream;
+    unsigned long long completed;
 } writer;
 
-enum argument { START, ACTION, OBS, REWARD, TERMINATED, TRUNCATED, INFO, PRIORITY, ARGUMENT_COUNT };
+typedef struct call {
+    writer *of;
+    PyObject *inputs[INPUT_COUNT + 1]; /* the last is for what is ignored */
+    void *index;                       /* where the steps' indices go */
+} call;
+
+/* ---- The library's calls ---- */
+
+static int try_step(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    const call *made = context;
+    const values *given = made->of->base.values;
+    pxr_step step = PXR_STEP_INIT;
+    step.values = values_fields(given, OBS);
+    step.reward = *(const float *)values_scalar(given, REWARD);
+    step.terminated =
+        made->inputs[TERMINATED] && *(const uint8_t *)values_scalar(given, TERMINATED);
+    step.truncated = made->inputs[TRUNCATED] && *(const uint8_t *)values_scalar(given, TRUNCATED);
+    step.has_priority = made->inputs[PRIORITY] && made->inputs[PRIORITY] != Py_None;
+    if (step.has_priority)
+        step.priority = *(const float *)values_scalar(given, PRIORITY);
+    if (made->inputs[START])
+        return pxr_writer_add(pointer, values_fields(given, START), &step, timeout, made->index,
+                              error);
+    return pxr_writer_step(pointer, &step, timeout, made->index, error);
+}
+
+static int try_vector_step(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    const call *made = context;
+    const values *given = made->of->base.values;
+    pxr_vector_step step = {
+        .size = sizeof step,
+        .values = values_fields(given, OBS),
+        .rewards = values_scalar(given, REWARD),
+        .terminated = values_scalar(given, TERMINATED),
+        .truncated = values_scalar(given, TRUNCATED),
+        .priorities = values_scalar(given, PRIORITY),
+        .final_values = made->inputs[FINAL] != Py_None ? values_fields(given, FINAL) : NULL,
+        .start_values = made->inputs[START] ? values_fields(given, START) : NULL,
+    };
+    return pxr_vector_writer_step(pointer, &step, timeout, made->index, error);
+}
+
+static int try_reset(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    const writer *self = ((call *)context)->of;
+    const void *const *obs = values_fields(self->base.values, OBS);
+    if (self->rows == NO_ROWS)
+        return pxr_writer_reset(pointer, obs, timeout, error);
+    return pxr_vector_writer_reset(pointer, obs, values_scalar(self->base.values, MASK), timeout,
+                                   error);
+}
+
+static int try_act(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    const writer *self = context;
+    void *const *reply = (void *const *)values_fields(self->base.values, ACTION);
+    return self->rows == NO_ROWS ? pxr_writer_act(pointer, reply, timeout, error)
+                                 : pxr_vector_writer_act(pointer, reply, timeout, error);
+}
+
+/* Load a call's inputs, make it, and leave the handle. */
+static int complete(call *made, attempt try_once)
+{
+    writer *self = made->of;
+    bool failed = values_load(self->base.values, made->inputs, self->rows) < 0 ||
+                  wait_for(&self->base, try_once, made, self->timeout, self->quick) < 0;
+    self->completed += !failed && made->index;
+    handle_leave(&self->base);
+    return failed ? -1 : 0;
+}
+
+/* ---- A single writer's steps ---- */
 
 typedef struct signature {
     const char *method;
     int required, positional, count;
     struct {
         const char *name;
-        enum argument argument;
-    } parameters[ARGUMENT_COUNT];
+        enum input input;
+    } parameters[INPUT_COUNT];
 } signature;
 
 static const signature step_signature = {
@@ -29,7 +108,7 @@ static const signature step_signature = {
                    {"reward", REWARD},
                    {"terminated", TERMINATED},
                    {"truncated", TRUNCATED},
-                   {"info", INFO},
+                   {"info", INPUT_COUNT},
                    {"priority", PRIORITY}},
 };
 
@@ -47,43 +126,18 @@ static const signature add_signature = {
                    {"priority", PRIORITY}},
 };
 
-typedef struct step_call {
-    pxr_step step;
-    const void *const *start; /* or NULL */
-    int64_t index;
-} step_call;
-
-static int try_step(void *pointer, void *context, double timeout, pxr_error *error)
-{
-    step_call *call = context;
-    if (call->start)
-        return pxr_writer_add(pointer, call->start, &call->step, timeout, &call->index, error);
-    return pxr_writer_step(pointer, &call->step, timeout, &call->index, error);
-}
-
-static int try_reset(void *pointer, void *given, double timeout, pxr_error *error)
-{
-    return pxr_writer_reset(pointer, values_pointers(given, BANK_MAIN), timeout, error);
-}
-
-static int try_act(void *pointer, void *given, double timeout, pxr_error *error)
-{
-    return pxr_writer_act(pointer, (void *const *)values_pointers(given, BANK_MAIN), timeout,
-                          error);
-}
-
 static int bind_keyword(values *given, const signature *form, PyObject *name, PyObject *value,
                         PyObject **bound)
 {
     for (int i = 0; i < form->count; i++) {
         if (PyUnicode_CompareWithASCIIString(name, form->parameters[i].name) != 0)
             continue;
-        PyObject **slot = &bound[form->parameters[i].argument];
-        if (*slot) {
+        PyObject **place = &bound[form->parameters[i].input];
+        if (*place) {
             PyErr_Format(PyExc_TypeError, "%s() got two values for %R", form->method, name);
             return -1;
         }
-        *slot = value;
+        *place = value;
         return 0;
     }
     return values_load_extra(given, name, value, NO_ROWS);
@@ -101,13 +155,13 @@ static int bind_arguments(values *given, const signature *form, PyObject *const 
         return -1;
     }
     for (Py_ssize_t i = 0; i < count; i++)
-        bound[form->parameters[i].argument] = arguments[i];
+        bound[form->parameters[i].input] = arguments[i];
     for (Py_ssize_t i = 0; names && i < PyTuple_Size(names); i++) {
         if (bind_keyword(given, form, PyTuple_GetItem(names, i), arguments[count + i], bound) < 0)
             return -1;
     }
     for (int i = 0; i < form->required; i++) {
-        if (!bound[form->parameters[i].argument]) {
+        if (!bound[form->parameters[i].input]) {
             PyErr_Format(PyExc_TypeError, "%s() needs the argument '%s'", form->method,
                          form->parameters[i].name);
             return -1;
@@ -116,56 +170,17 @@ static int bind_arguments(values *given, const signature *form, PyObject *const 
     return 0;
 }
 
-static int load_flag(values *given, enum scalar which, PyObject *value, uint8_t *flag)
-{
-    if (!value || value == Py_False)
-        return 0;
-    if (values_load_scalar(given, which, value, NO_ROWS) < 0)
-        return -1;
-    *flag = *(const uint8_t *)values_scalar(given, which);
-    return 0;
-}
-
-static int load_float(values *given, enum scalar which, PyObject *value, float *number)
-{
-    if (values_load_scalar(given, which, value, NO_ROWS) < 0)
-        return -1;
-    *number = *(const float *)values_scalar(given, which);
-    return 0;
-}
-
-static int load_step(values *given, PyObject *const *bound, step_call *call)
-{
-    pxr_step *step = &call->step;
-    step->values = values_pointers(given, BANK_MAIN);
-    step->has_priority = bound[PRIORITY] && bound[PRIORITY] != Py_None;
-    call->start = bound[START] ? values_pointers(given, BANK_SECOND) : NULL;
-    bool failed =
-        (call->start && values_load_observation(given, BANK_SECOND, bound[START], NO_ROWS) < 0) ||
-        values_load_action(given, bound[ACTION], NO_ROWS) < 0 ||
-        values_load_observation(given, BANK_MAIN, bound[OBS], NO_ROWS) < 0 ||
-        load_float(given, SCALAR_REWARD, bound[REWARD], &step->reward) < 0 ||
-        load_flag(given, SCALAR_TERMINATED, bound[TERMINATED], &step->terminated) < 0 ||
-        load_flag(given, SCALAR_TRUNCATED, bound[TRUNCATED], &step->truncated) < 0 ||
-        (step->has_priority &&
-         load_float(given, SCALAR_PRIORITY, bound[PRIORITY], &step->priority) < 0);
-    return failed ? -1 : 0;
-}
-
 static PyObject *write_step(writer *self, const signature *form, PyObject *const *arguments,
                             Py_ssize_t count, PyObject *names)
 {
     if (handle_warn(&self->base, 1) < 0 || handle_enter(&self->base) < 0)
         return NULL;
-    values *given = self->base.values;
-    PyObject *bound[ARGUMENT_COUNT] = {NULL};
-    step_call call = {.step = PXR_STEP_INIT};
-    bool failed = bind_arguments(given, form, arguments, count, names, bound) < 0 ||
-                  load_step(given, bound, &call) < 0 ||
-                  wait_for(&self->base, try_step, &call, self->timeout, self->quick) < 0;
-    self->base.completed += !failed;
+    int64_t index;
+    call made = {.of = self, .index = &index};
+    if (bind_arguments(self->base.values, form, arguments, count, names, made.inputs) == 0)
+        return complete(&made, try_step) < 0 ? NULL : PyLong_FromLongLong(index);
     handle_leave(&self->base);
-    return failed ? NULL : PyLong_FromLongLong(call.index);
+    return NULL;
 }
 
 static PyObject *writer_step(writer *self, PyObject *const *arguments, Py_ssize_t count,
@@ -180,18 +195,35 @@ static PyObject *writer_add(writer *self, PyObject *const *arguments, Py_ssize_t
     return write_step(self, &add_signature, arguments, count, names);
 }
 
+/* ---- The other methods ---- */
+
+/* The last argument is given only for an add. */
+static PyObject *vector_step(writer *self, PyObject *arguments)
+{
+    call made = {.of = self};
+    PyObject *index, **in = made.inputs;
+    size_t index_bytes;
+    if (!PyArg_ParseTuple(arguments, "OOOOOOOO!O|O", &index, &in[ACTION], &in[OBS], &in[REWARD],
+                          &in[TERMINATED], &in[TRUNCATED], &in[PRIORITY], &PyDict_Type, &in[EXTRAS],
+                          &in[FINAL], &in[START]) ||
+        array_memory(index, true, &made.index, &index_bytes) < 0)
+        return NULL;
+    if (index_bytes != (size_t)self->rows * sizeof(int64_t))
+        return PyErr_Format(PyExc_SystemError, "the index array has the wrong size");
+    return none_unless(handle_warn(&self->base, 2) || handle_enter(&self->base) ||
+                       complete(&made, try_vector_step));
+}
+
 static PyObject *writer_reset(writer *self, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"obs", NULL};
-    PyObject *obs;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:reset", names, &obs) ||
-        handle_warn(&self->base, 1) < 0 || handle_enter(&self->base) < 0)
+    bool single = self->rows == NO_ROWS;
+    char *names[] = {"obs", single ? NULL : "mask", NULL};
+    call made = {.of = self};
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, single ? "O:reset" : "O|O:reset", names,
+                                     &made.inputs[OBS], &made.inputs[MASK]))
         return NULL;
-    values *given = self->base.values;
-    bool failed = values_load_observation(given, BANK_MAIN, obs, NO_ROWS) < 0 ||
-                  wait_for(&self->base, try_reset, given, self->timeout, self->quick) < 0;
-    handle_leave(&self->base);
-    return failed ? NULL : Py_NewRef(Py_None);
+    return none_unless(handle_warn(&self->base, 1) || handle_enter(&self->base) ||
+                       complete(&made, try_reset));
 }
 
 static PyObject *writer_flush(writer *self, PyObject *Py_UNUSED(ignored))
@@ -199,9 +231,9 @@ static PyObject *writer_flush(writer *self, PyObject *Py_UNUSED(ignored))
     if (handle_enter(&self->base) < 0)
         return NULL;
     pxr_error error;
-    int code = pxr_writer_flush(self->base.pointer, &error);
-    handle_leave(&self->base);
-    return none_or_raise(code, &error);
+    int code = self->rows == NO_ROWS ? pxr_writer_flush(self->base.pointer, &error)
+                                     : pxr_vector_writer_flush(self->base.pointer, &error);
+    return handle_return(&self->base, code, &error);
 }
 
 static PyObject *writer_act(writer *self, PyObject *arguments)
@@ -211,51 +243,73 @@ static PyObject *writer_act(writer *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O!d", &PyList_Type, &outputs, &timeout) ||
         handle_enter(&self->base) < 0)
         return NULL;
-    bool failed = values_load_outputs(self->base.values, outputs, NO_ROWS) < 0 ||
-                  wait_for(&self->base, try_act, self->base.values, timeout, false) < 0;
+    bool failed = values_load_outputs(self->base.values, outputs, self->rows) < 0 ||
+                  wait_for(&self->base, try_act, self, timeout, false) < 0;
     handle_leave(&self->base);
-    return failed ? NULL : Py_NewRef(Py_None);
+    return none_unless(failed);
 }
 
-static PyObject *writer_stream(writer *self, void *Py_UNUSED(closure))
+static PyObject *writer_stream(writer *self, PyObject *argument)
 {
-    return PyLong_FromLongLong(self->stream);
+    unsigned row;
+    if (!PyArg_Parse(argument, "I", &row) || handle_enter(&self->base) < 0)
+        return NULL;
+    int64_t stream = self->rows == NO_ROWS ? pxr_writer_stream(self->base.pointer)
+                                           : pxr_vector_writer_stream(self->base.pointer, row);
+    handle_leave(&self->base);
+    return PyLong_FromLongLong(stream);
 }
+
+/* ---- Opening ---- */
 
 static void destroy_writer(void *pointer)
 {
     pxr_writer_close(pointer);
 }
 
-static int open_writer(writer *self, handle *ring)
+static void destroy_vector_writer(void *pointer)
 {
-    pxr_writer *opened;
-    pxr_error error;
-    int code = pxr_writer_open(ring->pointer, &opened, &error);
-    if (code < 0) {
-        raise_error(code, &error);
-        return -1;
-    }
-    self->stream = pxr_writer_stream(opened);
-    self->quick = values_are_quick(self->base.values, ring->pointer, 1);
-    return handle_adopt(&self->base, HANDLE_WRITER, opened, destroy_writer, ring);
+    pxr_vector_writer_close(pointer);
 }
 
+static int open_writer(writer *self, handle *ring, unsigned autoreset)
+{
+    pxr_writer *single;
+    pxr_vector_writer *vector;
+    pxr_error error;
+    size_t steps = self->rows == NO_ROWS ? 1 : (size_t)self->rows;
+    self->quick = values_are_quick(self->base.values, ring->pointer, steps);
+    if (self->rows == NO_ROWS)
+        return check(pxr_writer_open(ring->pointer, &single, &error), &error) ||
+               handle_adopt(&self->base, HANDLE_WRITER, single, destroy_writer, ring);
+    int code = pxr_vector_writer_open(ring->pointer, (uint32_t)steps, autoreset, &vector, &error);
+    return check(code, &error) ||
+           handle_adopt(&self->base, HANDLE_WRITER, vector, destroy_vector_writer, ring);
+}
+
+/* The last two arguments are given only for a vector writer. */
 static int writer_init(writer *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     handle *ring;
     PyObject *converter;
-    if (!PyArg_ParseTuple(arguments, "O!Od", ring_type, &ring, &converter, &self->timeout) ||
+    Py_ssize_t rows = NO_ROWS;
+    unsigned autoreset = 0;
+    if (!PyArg_ParseTuple(arguments, "O!Od|nI", ring_type, &ring, &converter, &self->timeout, &rows,
+                          &autoreset) ||
         handle_enter(ring) < 0)
         return -1;
-    int code = values_attach(&self->base, ring, converter) < 0 ? -1 : open_writer(self, ring);
+    bool failed = values_attach(&self->base, ring, converter) < 0;
+    if (!failed) {
+        self->rows = rows;
+        failed = open_writer(self, ring, autoreset);
+    }
     handle_leave(ring);
-    return code;
+    return failed ? -1 : 0;
 }
 
-int add_writer(PyObject *module)
+int add_writers(PyObject *module)
 {
-    static PyMethodDef methods[] = {
+    static PyMethodDef single_methods[] = {
         {"step", AS_METHOD(writer_step), METH_FASTCALL | METH_KEYWORDS,
          "step($self, /, action, obs, reward, terminated=False, truncated=False, info=None, *, "
          "priority=None, **extras)\n--\n\n"
@@ -267,24 +321,34 @@ int add_writer(PyObject *module)
          "ended, or if `obs` differs from the last `next_obs`."},
         {"reset", AS_METHOD(writer_reset), METH_VARARGS | METH_KEYWORDS,
          "reset($self, /, obs)\n--\n\nStart an episode at `obs`. An open one ends as it stands."},
-        {"flush", AS_METHOD(writer_flush), METH_NOARGS,
-         "flush($self, /)\n--\n\nIn queue mode, make the current run deliverable although it is "
-         "short."},
-        {"_act", AS_METHOD(writer_act), METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
-    static PyGetSetDef properties[] = {
-        {"stream", (getter)writer_stream, NULL, "The stream's id, which is never reused.", NULL},
-        COMPLETED_PROPERTY,
-        {NULL, NULL, NULL, NULL, NULL},
+    static PyMethodDef vector_methods[] = {
+        {"_step", AS_METHOD(vector_step), METH_VARARGS, NULL},
+        {"reset", AS_METHOD(writer_reset), METH_VARARGS | METH_KEYWORDS,
+         "reset($self, /, obs, mask=None)\n--\n\n"
+         "Start an episode in each environment whose `mask` entry is set, or in all."},
+        {NULL, NULL, 0, NULL},
+    };
+    static PyMethodDef methods[] = {
+        {"flush", AS_METHOD(writer_flush), METH_NOARGS,
+         "flush($self, /)\n--\n\n"
+         "In queue mode, make each stream's current run deliverable although it is short."},
+        {"_act", AS_METHOD(writer_act), METH_VARARGS, NULL},
+        {"_stream", AS_METHOD(writer_stream), METH_O, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    static PyMemberDef members[] = {
+        {"completed", T_ULONGLONG, offsetof(writer, completed), READONLY,
+         "How many calls of step and add have stored their steps."},
+        {NULL, 0, 0, 0, NULL},
     };
     static PyType_Slot slots[] = {
-        {Py_tp_init, writer_init},
-        {Py_tp_methods, methods},
-        {Py_tp_getset, properties},
-        {0, NULL},
-    };
-    static PyType_Spec spec = {"pixring._core.Writer", sizeof(writer), 0, Py_TPFLAGS_BASETYPE,
-                               slots};
-    return add_type(module, &spec, handle_type) ? 0 : -1;
+        {Py_tp_init, writer_init}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0, NULL}};
+    PyTypeObject *base =
+        add_type(module, "pixring._core.Streams", sizeof(writer), handle_type, slots);
+    add_type(module, "pixring._core.Writer", sizeof(writer), base, ONLY_METHODS(single_methods));
+    add_type(module, "pixring._core.VectorWriter", sizeof(writer), base,
+             ONLY_METHODS(vector_methods));
+    return PyErr_Occurred() ? -1 : 0;
 }

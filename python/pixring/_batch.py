@@ -3,8 +3,7 @@
 from collections.abc import ItemsView, Iterator, KeysView
 from typing import Any
 
-from ._core import Loader
-from ._schema import PARTS
+from ._core import PARTS, Loader
 
 _ONLY_IN = {
     "mask": "sequences, rollouts and episodes",
@@ -99,8 +98,9 @@ class Request(Batch):
     __module__ = "pixring"
     __slots__ = ("_loader", "_tokens")
 
-    _loader: Loader
-    _tokens: bytes
+    def __init__(self, fields: dict[str, Any], rows: int, loader: Loader, tokens: bytes) -> None:
+        super().__init__(fields, (rows,))
+        self._loader, self._tokens = loader, tokens
 
     def reply(self, actions: Any, **extras: Any) -> None:
         """Answer every client, in the order of the rows. Extras go with each client's next step."""

@@ -3,7 +3,8 @@
 Nothing is rounded, wrapped or cut, except that a float may go into a narrower float.
 """
 
-import math
+import contextlib
+import functools
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from . import _schema
+from . import _core, _schema
+from ._options import INT64_MAX
 from ._spaces import DTYPES
 
 AnyArray: TypeAlias = npt.NDArray[Any]
@@ -29,13 +31,12 @@ class _Target(NamedTuple):
     rounds: bool = False  # even integers
 
 
-# In the order of the extension's `enum scalar`. They follow the schema's fields.
+_PRIORITY = _Target("priority", np.dtype(np.float32), rounds=True)
+# What a call carries beside the schema's fields.
 _SCALARS = (
     _Target("reward", np.dtype(np.float32), rounds=True),
-    _Target("terminated", np.dtype(bool)),
-    _Target("truncated", np.dtype(bool)),
-    _Target("priority", np.dtype(np.float32), rounds=True),
-    _Target("mask", np.dtype(bool)),
+    _PRIORITY,
+    *(_Target(name, np.dtype(bool)) for name in ("terminated", "truncated", "mask")),
 )
 
 
@@ -72,7 +73,7 @@ def _holds_numbers(array: AnyArray) -> bool:
 
 
 def as_index(value: Any) -> npt.NDArray[np.int64]:
-    """Tickets, contiguous and in their own shape."""
+    """Indices of steps, contiguous and in their own shape."""
     index = as_numpy(value, "index")
     if index.size and index.dtype.kind not in "iuO":
         raise TypeError(f"index must hold integers, such as batch.index, not {index.dtype}.")
@@ -83,8 +84,8 @@ def as_index(value: Any) -> npt.NDArray[np.int64]:
 
 
 def as_priorities(value: Any, shape: tuple[int, ...]) -> npt.NDArray[np.float32]:
-    """One priority for each ticket, or one for all."""
-    priorities = _cast(as_numpy(value, "priority"), _SCALARS[3])
+    """One priority for each index, or one for all."""
+    priorities = _cast(as_numpy(value, "priority"), _PRIORITY)
     if priorities.ndim == 0:
         return np.full(shape, priorities, np.float32)
     if priorities.shape != shape and priorities.squeeze().shape != _squeezed(shape):
@@ -99,58 +100,49 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(axis for axis in shape if axis != 1)
 
 
+@functools.cache
+def _exact_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The dtype holds every integer from the first of these to the second."""
+    if dtype.kind == "f":
+        limit = 2 ** (np.finfo(dtype).nmant + 1)
+        return -limit, limit
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _holds(target: _Target, number: Any) -> bool:
+    """The rule for every cast. _cast() and the extension only take short cuts that are sure."""
+    if target.dtype.kind != "f":
+        low, high = _exact_range(target.dtype)
+        return bool(low <= number <= high and number == int(number))
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            held = float(target.dtype.type(number))
+    except (OverflowError, FloatingPointError):
+        return False
+    return held == number or target.rounds or not isinstance(number, int)
+
+
 def _cast(array: AnyArray, target: _Target) -> AnyArray:
-    if array.dtype == target.dtype:
-        return array.astype(target.dtype, order="C", copy=not array.flags.aligned)
-    if array.dtype.kind == target.dtype.kind == "f":
-        try:
-            with np.errstate(all="ignore", over="raise"):
-                return array.astype(target.dtype, order="C")
-        except FloatingPointError:
-            pass  # the check below finds the value
-    if target.dtype.kind == "f":
-        cast, lost = _cast_to_float(array, target)
-    else:
-        cast, lost = _cast_to_integer(array, target.dtype)
-    if not lost.any():
-        return cast
-    position = [int(i) for i in np.argwhere(lost)[0]]
-    where = f" at {position}" if position else ""
-    raise ValueError(
-        f"{target.name} is {target.dtype.name}, which cannot hold the value "
-        f"{array.item(*position)!r:.40}{where}. Convert the value first, or declare a wider dtype."
-    )
-
-
-def _cast_to_float(array: AnyArray, target: _Target) -> tuple[AnyArray, AnyArray]:
-    kind = array.dtype.kind
-    if kind == "O":
-        too_large = np.asarray((abs(array) > sys.float_info.max) & (abs(array) != math.inf))
-        if too_large.any():
-            return array, too_large
-    with np.errstate(all="ignore"):
-        cast = array.astype(target.dtype, order="C")
-    lost = np.isinf(cast)
-    if lost.any():
-        lost = lost & (abs(array) != math.inf)
-    if kind in "iuO" and not target.rounds:
-        # Python compares an integer with a float exactly, and NumPy does not.
-        large = abs(cast) >= 2.0 ** (np.finfo(target.dtype).nmant + 1)
-        if large.any():
-            lost = lost | (large & (cast.astype(object) != array.astype(object)))
-    return cast, np.asarray(lost)
-
-
-def _cast_to_integer(array: AnyArray, dtype: np.dtype[Any]) -> tuple[AnyArray, AnyArray]:
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    fits = not array.size or (
-        low <= np.asarray(array.min()).item() and np.asarray(array.max()).item() <= high
-    )
-    if fits and (array.dtype.kind != "O" or not np.any(array != array)):
+    kind, dtype = array.dtype.kind, target.dtype
+    if array.dtype == dtype or not array.size:
+        return array.astype(dtype, order="C", copy=not array.flags.aligned)
+    low, high = _exact_range(dtype)
+    if kind == dtype.kind == "f":
+        with contextlib.suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype, order="C")
+    elif kind != "O" and low <= array.min().item() and array.max().item() <= high:
         cast = array.astype(dtype, order="C")
-        return cast, np.asarray(array.dtype.kind in "fO" and cast != array)
-    lost = [not low <= item <= high for item in array.ravel().tolist()]
-    return array, np.reshape(lost, array.shape)
+        if kind != "f" or (cast == array).all():
+            return cast
+    for place, number in enumerate(array.ravel().tolist()):
+        if not _holds(target, number):
+            position = [int(i) for i in np.unravel_index(place, array.shape)]
+            where = f" at {position}" if position else ""
+            raise ValueError(
+                f"{target.name} is {dtype.name}, which cannot hold the value {number!r:.40}"
+                f"{where}. Convert the value first, or declare a wider dtype."
+            )
+    return array.astype(dtype, order="C")
 
 
 class Converter:
@@ -159,11 +151,15 @@ class Converter:
     def __init__(self, schema: _schema.Schema) -> None:
         fields = (_Target(field.name, DTYPES[field.dtype], field.shape) for field in schema.fields)
         self.targets = (*fields, *_SCALARS)
-        self.terminated = len(schema.fields) + 1
-        self.truncated = len(schema.fields) + 2
-        self.observation = _plan(schema.observation, "obs")
-        self.action = _plan(schema.action, "action")
-        self.extras = {name: _plan(tree, str(name)) for name, tree in schema.extras.items()}
+        # The extension stores an integer in this range without asking.
+        ranges = ((each.dtype.name, *_exact_range(each.dtype)) for each in self.targets)
+        self.ranges = tuple((_core.DTYPES[d], low, min(high, INT64_MAX)) for d, low, high in ranges)
+        self.plans: dict[str, Any] = {
+            "obs": _plan(schema.observation, "obs"),
+            "action": _plan(schema.action, "action"),
+            "extras": {name: _plan(tree, str(name)) for name, tree in schema.extras.items()},
+            **{each.name: index for index, each in enumerate(_SCALARS, len(schema.fields))},
+        }
 
     def convert(self, index: int, value: Any, rows: int) -> AnyArray:
         """The value of one field, with a leading axis of `rows` unless that is NO_ROWS."""

@@ -1,6 +1,9 @@
-"""pixring's exceptions, and which of them each of the library's codes becomes."""
+"""pixring's exceptions, and how the extension reports failures and long waits."""
 
 import errno
+import logging
+
+LONG_WAIT_SECONDS = 30.0
 
 
 class Error(Exception):
@@ -61,3 +64,10 @@ def exception_for(code: int, message: str) -> Exception:
     """Called by the extension for every failure."""
     kind = _BY_CODE.get(code)
     return kind(message) if kind else OSError(code, message)
+
+
+def log_if_long(waited: float, message: str) -> bool:
+    """Called by the extension during a wait, until it returns True."""
+    if is_long := waited >= LONG_WAIT_SECONDS:
+        logging.getLogger("pixring").warning("still waiting after %.0f s: %s", waited, message)
+    return is_long

@@ -1,19 +1,20 @@
 """Loaders: iterators of batches."""
 
 import contextlib
+import errno
 import warnings
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
-from . import _core, _options, _process, _schema
+from . import _core, _options, _process
+from ._attachment import Attachment
 from ._batch import Batch, Request
-from ._convert import Converter, as_index
-from ._outputs import Outputs, retry_if_gpu_is_full
-from ._read_options import FEEDS, Read
+from ._convert import as_index
+from ._outputs import Outputs
+from ._read_options import Read
 
-TRANSITIONS, SEQUENCES, ROLLOUTS, EPISODES, GATHER, REQUESTS = range(6)
-
-_NAMES = ("transitions", "sequences", "rollouts", "episodes", "gather", "requests")
 _CACHED_GATHERS = 4
+_Result = TypeVar("_Result")
 
 
 class Loader(_core.Batches):
@@ -21,26 +22,30 @@ class Loader(_core.Batches):
 
     __module__ = "pixring"
 
-    def __init__(
-        self, ring: _core.Ring, schema: _schema.Schema, converter: Converter, read: Read
-    ) -> None:
+    def __init__(self, ring: Attachment, read: Read) -> None:
         self._ring = ring
-        self._schema = schema
-        self._converter = converter
         self._read = read
-        self._native = dict(read.native)
-        self._kind: int = self._native["read"]
+        self._members = read.members.copy()
+        self._kind: str = read.members["read"]
         self._born = _process.moment()
         for doubt in read.doubts:
             warnings.warn(doubt, RuntimeWarning, stacklevel=_process.callers_level())
-        self._open(self._native)
+        self._open(self._members)
 
-    def _open(self, native: dict[str, Any]) -> None:
-        handle = retry_if_gpu_is_full(
-            self._read.device, lambda: _core.Loader(self._ring, self._converter, **native)
-        )
+    def _staging(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Make a call that allocates staging, again if the array maker could free some memory."""
         try:
-            self._outputs = Outputs(handle, self._schema, self._read)
+            return call(*arguments)
+        except OSError as error:
+            if error.errno != errno.ENOMEM or not self._read.maker.free_cache():
+                raise
+        return call(*arguments)
+
+    def _open(self, members: dict[str, Any]) -> None:
+        ring, read = self._ring, self._read
+        handle = self._staging(_core.Loader, ring.handle, ring.converter, members, read.normalize)
+        try:
+            self._outputs = Outputs(handle, ring.schema, read)
             handle.warn(_process.callers_level())
         except BaseException:
             handle.close()
@@ -51,16 +56,16 @@ class Loader(_core.Batches):
     def _own_handle(self) -> _core.Loader:
         """A loader that only samples is opened anew after a fork. The others refuse to work."""
         if self._lineage is not _process.lineage and not self._handle.closed:
-            if self._kind not in (TRANSITIONS, SEQUENCES, GATHER):
+            if self._kind not in ("transitions", "sequences", "gather"):
                 raise ValueError(
-                    f"this loader of {_NAMES[self._kind]} was inherited through fork, and belongs "
-                    "to the parent. Pass the ring instead, and make the loader in the child."
+                    f"this {self._kind} loader was inherited through fork, and belongs to the "
+                    "parent. Pass the ring instead, and make the loader in the child."
                 )
-            native = self._native.copy()
+            members = self._members.copy()
             # A seeded gather is a function of its index, in every process.
-            if "seed" in native and self._kind != GATHER:
-                native["seed"] = _process.digest(native["seed"], _process.forks_since(self._born))
-            self._open(native)
+            if "seed" in members and self._kind != "gather":
+                members["seed"] = _process.digest(members["seed"], _process.forks_since(self._born))
+            self._open(members)
         return self._handle
 
     def __iter__(self) -> Self:
@@ -68,22 +73,14 @@ class Loader(_core.Batches):
 
     def _peek(self) -> Batch:
         """The next batch. It comes again until __next__, in the extension, has handed it over."""
-        staged = retry_if_gpu_is_full(self._read.device, self._handle.peek, self._read.timeout)
+        rows, length, tokens = self._staging(self._handle.peek, self._read.timeout)
         self._handle.warn(2)
-        return self._deliver(*staged)
-
-    def _deliver(self, rows: int, length: int, tokens: bytes | None) -> Batch:
-        leading: tuple[int, ...]
-        if self._kind == EPISODES:
+        if tokens is not None:
+            return Request(self._outputs.expand((rows,), (rows,)), rows, self._handle, tokens)
+        if self._kind == "episodes":
             return Batch(self._outputs.expand((length,), ()), (length,))
-        leading = (rows,) if self._kind == TRANSITIONS else (rows, length)
+        leading = (rows,) if self._kind == "transitions" else (rows, length)
         return Batch(self._outputs.expand(leading, (rows,)), leading)
-
-    def _gather(self, index: Any) -> Batch:
-        handle = self._own_handle()
-        retry_if_gpu_is_full(self._read.device, handle.gather, index)
-        handle.warn(4)
-        return Batch(self._outputs.expand(index.shape, index.shape), index.shape)
 
     def release(self) -> None:
         """Queue mode: free every step delivered so far, to make room for writers."""
@@ -92,20 +89,17 @@ class Loader(_core.Batches):
     @property
     def beta(self) -> float:
         """The exponent of the importance weights. Setting it affects batches not yet staged."""
-        return float(self._native.get("beta", 0.0))
+        return float(self._members.get("beta", 0.0))
 
     @beta.setter
     def beta(self, beta: float) -> None:
         beta = _options.real("beta", beta)
         self._own_handle().set_beta(beta)
-        self._native["beta"] = beta
+        self._members["beta"] = beta
 
     def stats(self) -> dict[str, Any]:
         """Memory held, bytes staged so far, and the feed and any fallback in use."""
-        stats = self._own_handle().stats()
-        stats["feed"] = FEEDS[stats["feed"]]
-        stats["pool_bytes"] = self._outputs.idle_bytes()
-        return stats
+        return self._own_handle().stats() | {"pool_bytes": self._outputs.idle_bytes()}
 
     @property
     def closed(self) -> bool:
@@ -121,8 +115,7 @@ class Loader(_core.Batches):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if exception and exception[0] is not None:
-            self._handle._keep_steps()
+        self._handle.__exit__(*exception)
         self.close()
 
     def __reduce__(self) -> NoReturn:
@@ -130,7 +123,7 @@ class Loader(_core.Batches):
 
     def __repr__(self) -> str:
         closed = ", closed" if self.closed else ""
-        return f"<pixring.{type(self).__name__} of {_NAMES[self._kind]}{closed}>"
+        return f"<pixring.{type(self).__name__} of {self._kind}{closed}>"
 
 
 class Server(Loader):
@@ -142,36 +135,39 @@ class Server(Loader):
 
         def __next__(self) -> Request: ...
 
-    def _deliver(self, rows: int, length: int, tokens: bytes | None) -> Request:
-        request = Request(self._outputs.expand((rows,), (rows,)), (rows,))
-        request._loader = self._handle
-        request._tokens = tokens or b""
-        return request
+
+class _GatherLoader(Loader):
+    def serves(self, read: Read) -> bool:
+        return self._read == read and not self.closed
+
+    def gather(self, index: Any) -> Batch:
+        handle = self._own_handle()
+        self._staging(handle.gather, index)
+        handle.warn(4)
+        return Batch(self._outputs.expand(index.shape, index.shape), index.shape)
 
 
 class Gatherer:
     """Keeps the last few loaders that gather() used. A thread takes one out while it uses it."""
 
-    def __init__(self, ring: _core.Ring, schema: _schema.Schema, converter: Converter) -> None:
+    def __init__(self, ring: Attachment) -> None:
         self._ring = ring
-        self._schema = schema
-        self._converter = converter
         # Only atomic list operations touch it. A lock could be inherited, held, through fork.
-        self._idle: list[Loader] = []
+        self._idle: list[_GatherLoader] = []
 
-    def _take(self, read: Read) -> Loader:
+    def _take(self, read: Read) -> _GatherLoader:
         for loader in self._idle.copy():
-            if loader._read == read and not loader.closed:
+            if loader.serves(read):
                 with contextlib.suppress(ValueError):  # another thread was first
                     self._idle.remove(loader)
                     return loader
-        return Loader(self._ring, self._schema, self._converter, read)
+        return _GatherLoader(self._ring, read)
 
     def gather(self, index: Any, read: Read) -> Batch:
-        tickets = as_index(index)
+        index = as_index(index)
         loader = self._take(read)
         try:
-            return loader._gather(tickets)
+            return loader.gather(index)
         finally:
             self._idle.append(loader)
             del self._idle[:-_CACHED_GATHERS]

@@ -1,10 +1,12 @@
 """Checks for single options. Each names the option when it refuses."""
 
+import enum
+import functools
 import math
 import numbers
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +15,7 @@ from . import _core
 
 Count: TypeAlias = int | float | str | np.integer[Any]
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Check: TypeAlias = Callable[[str, Any], Any]  # takes the name and the value
 
 FOREVER = -1.0
 INT32_MAX = 2**31 - 1
@@ -44,7 +47,8 @@ def count(
         except TypeError:
             raise TypeError(f"{name} must be a whole number, not {value!r:.80}.") from None
     if number < low:
-        raise ValueError(f"{name} must be at least {low}, not {value!r}.")
+        rule = f"must be at least {low}" if low else "cannot be negative"
+        raise ValueError(f"{name} {rule}, and is {value!r}.")
     if number > high:
         raise ValueError(f"{name}={value!r} is past the limit of {high}. Give a smaller value.")
     return number
@@ -84,18 +88,27 @@ def flag(name: str, value: Any) -> bool:
     raise TypeError(f"{name} must be True or False, not {value!r}.")
 
 
-def choice(name: str, value: Any, choices: Sequence[str]) -> int:
-    """The position of `value` among `choices`, which are in the order of the library's enum."""
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
-        return choices.index(value)
+        return value
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def ring_name(value: Any) -> str | None:
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"name must be text, not {value!r}. Use path= for a ring in a file.")
-    if value is not None and any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
-        raise ValueError(f"name={value!r} has a NUL or is not Unicode. Give plain text.")
+def autoreset(value: Any) -> str:
+    """The name of Gymnasium's AutoresetMode, given as that or by name."""
+    name = value.name.lower() if isinstance(value, enum.Enum) else value
+    return choice("autoreset", name, _core.AUTORESETS)
+
+
+def seed(value: Any) -> int:
+    return count("seed", value, -(2**63), 2**64 - 1) % 2**64
+
+
+def ring_name(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be text, not {value!r}. Use path= for a ring in a file.")
+    if any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
+        raise ValueError(f"{name}={value!r} has a NUL or is not Unicode. Give plain text.")
     return value
 
 
@@ -108,3 +121,21 @@ def path(name: str, value: Any) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"{name}={value!r} has a NUL, which no path can. Take it out.")
     return encoded if os.path.isdir(encoded.partition(b"/")[0]) else os.path.expanduser(encoded)
+
+
+_BY_TYPE: dict[str, Check] = {
+    "uint32": lambda name, value: count(name, value, 0),
+    "int32": lambda name, value: count(name, value, -INT32_MAX),
+    "uint64": lambda name, value: count(name, value, 0, INT64_MAX),
+    "real": real,
+    "flag": flag,
+}
+
+
+def checks_for(members: Mapping[str, Any]) -> dict[str, Check]:
+    """For a struct of the library's: that each value fits its member. The library checks ranges."""
+    return {
+        name: _BY_TYPE[kind] if isinstance(kind, str) else functools.partial(choice, choices=kind)
+        for name, kind in members.items()
+        if kind is not None
+    }

@@ -6,14 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-import numpy.typing as npt
 
-from . import _core, _options, _schema
+from . import _attachment, _core, _options, _schema
+from ._attachment import Bytes, Pulled
 from ._errors import Closed, Error
-from ._ring import Ring
+from ._ring import Ring, attachment_of, wrap
 from ._writer import VectorWriter, Writer
-
-Bytes = npt.NDArray[np.uint8]
 
 # run(), take(), give() and stop() each wait in a thread of their own.
 THREADS = 4
@@ -27,26 +25,25 @@ class Plan(NamedTuple):
     node: str
     workers: int
     schema: _schema.Schema
-    queue_steps: int
-    codec: str
-    level: int
+    queue: dict[str, Any]  # the options of that queue
 
 
-def _refuse(call: str) -> NoReturn:
-    raise Error(
-        f"{call} needs the learner's ring, and this collector is on another node. Here it can "
-        "write steps and pull weights; place it on the learner's node for more."
-    )
+def _refusal(call: str) -> Any:
+    def refuse(*_arguments: Any, **_options: Any) -> NoReturn:
+        raise Error(
+            f"{call} needs the learner's ring, and this collector is on another node. Here it can "
+            "write steps and pull weights; place it on the learner's node for more."
+        )
+
+    return refuse
 
 
 class _RelayWriter(Writer):
-    def act(self, timeout: float | None = None) -> Any:
-        _refuse("act()")
+    act = _refusal("act()")
 
 
 class _RelayVectorWriter(VectorWriter):
-    def act(self, timeout: float | None = None) -> Any:
-        _refuse("act()")
+    act = _refusal("act()")
 
 
 class RelayRing(Ring):
@@ -59,13 +56,14 @@ class RelayRing(Ring):
     _seen = (0, 0)  # the newest weights that were read: the queue's version, and the learner's
 
     def deliver(self, version: int, weights: Bytes) -> None:
-        self._handle.publish((weights, version.to_bytes(_VERSION_BYTES)))
+        attachment_of(self).handle.publish((weights, version.to_bytes(_VERSION_BYTES)))
 
-    def _pull_bytes(
-        self, after: int = 0, wait: bool = False, timeout: float | None = None
-    ) -> tuple[int, Bytes] | None:
+    def pull(self, model: Any, wait: bool = False, timeout: float | None = None) -> int | None:
+        return attachment_of(self).pull(model, lambda after: self._newest(after, wait, timeout))
+
+    def _newest(self, after: int, wait: bool, timeout: float | None) -> Pulled:
         own, learners = self._seen
-        pulled = super()._pull_bytes(own if learners <= after else 0, wait, timeout)
+        pulled = attachment_of(self).newest_weights(own if learners <= after else 0, wait, timeout)
         if pulled is None:
             return None
         own, packed = pulled
@@ -74,18 +72,12 @@ class RelayRing(Ring):
         return learners, packed[:-_VERSION_BYTES]
 
     def writer(self, timeout: float | None = None) -> Writer:
-        return _RelayWriter(self._handle, self._schema, self._converter, timeout)
+        return _RelayWriter(attachment_of(self), timeout)
 
     def vector_writer(
         self, n: _options.Count, autoreset: str | enum.Enum, timeout: float | None = None
     ) -> VectorWriter:
-        return _RelayVectorWriter(
-            self._handle, self._schema, self._converter, timeout, n, autoreset
-        )
-
-
-def _refusal(call: str) -> Callable[..., NoReturn]:
-    return lambda *_, **__: _refuse(f"ring.{call}()")
+        return _RelayVectorWriter(attachment_of(self), timeout, n, autoreset)
 
 
 # On the queue these would seem to work, and never reach the learner.
@@ -93,7 +85,7 @@ for _call in (
     *("transitions", "sequences", "rollouts", "episodes", "gather", "server"),
     *("publish", "priorities", "update_priorities", "clear", "save", "resume"),
 ):
-    setattr(RelayRing, _call, _refusal(_call))
+    setattr(RelayRing, _call, _refusal(f"ring.{_call}()"))
 
 
 class Collector:
@@ -114,12 +106,10 @@ class Collector:
         if ray.get_runtime_context().get_node_id() == plan.node:
             self._given = Ring.open(plan.name)
             return False
-        self._queue = RelayRing._from_schema(
-            plan.schema, mode="queue", capacity=plan.queue_steps, codec=plan.codec, level=plan.level
-        )
-        self._exporter = self._queue._exporter()
+        queue = _attachment.create(plan.schema, plan.queue)
+        self._queue, self._exporter = wrap(RelayRing, queue), _core.open_exporter(queue.handle)
         # Half a queue to a packet, so that the writers go on while it is packed.
-        self._packet_steps = max(plan.queue_steps // 2, 1)
+        self._packet_steps = max(plan.queue["capacity"] // 2, 1)
         self._given = RelayRing.open(self._queue.name)
         return True
 

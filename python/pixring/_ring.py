@@ -2,19 +2,21 @@
 
 import enum
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, Self, Unpack
+from typing import Any, NoReturn, Self, TypeVar, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
-from . import _core, _loader, _options, _process, _schema, _snapshot, _weights
+from . import _attachment, _core, _options, _schema, _snapshot, _weights
+from ._attachment import Attachment
 from ._batch import Batch
-from ._convert import Converter, as_index, as_priorities
-from ._create import BACKINGS, CODECS, MODES, create
-from ._loader import Loader, Server
+from ._convert import as_index, as_priorities
+from ._loader import Gatherer, Loader, Server
 from ._options import Count, Path
-from ._read_options import ReadOptions, resolve
+from ._read_options import Read, ReadOptions, resolve
 from ._writer import VectorWriter, Writer
+
+_Kind = TypeVar("_Kind", bound="Ring")
 
 
 class Ring:
@@ -49,57 +51,25 @@ class Ring:
         keep: bool = False,
         exist_ok: bool = False,
     ) -> None:
-        handle = create(
-            _schema.from_spaces(observation_space, action_space, extras, frame_stack, stack_axis),
-            False,
-            capacity=capacity,
-            memory=memory,
-            mode=mode,
-            codec=codec,
-            level=level,
-            replay_ratio=replay_ratio,
-            streams=streams,
-            name=name,
-            path=path,
-            keep=keep,
-            exist_ok=exist_ok,
+        options = {key: value for key, value in locals().items() if key in _core.RING_OPTIONS}
+        schema = _schema.from_spaces(
+            observation_space, action_space, extras, frame_stack, stack_axis
         )
-        self._attach(handle)
+        self._attach(_attachment.create(schema, options))
 
-    def _attach(self, handle: _core.Ring) -> None:
-        self._handle = handle
-        try:
-            self._name, self._path, described = handle.describe()
-            self._schema = _schema.Schema(*described)
-            handle.warn(3)
-        except BaseException:
-            handle.close()
-            raise
-        self._converter = Converter(self._schema)
-        self._gatherer = _loader.Gatherer(handle, self._schema, self._converter)
-        self._pulled = _weights.Versions()
-        _process.watch_exit()
-
-    @classmethod
-    def _wrap(cls, handle: _core.Ring) -> Self:
-        ring = cls.__new__(cls)
-        ring._attach(handle)
-        return ring
-
-    @classmethod
-    def _from_schema(cls, schema: _schema.Schema, **options: Any) -> Self:
-        """A new ring with the fields and nesting of another ring's `_schema`."""
-        return cls._wrap(create(schema, False, **options))
+    def _attach(self, attachment: Attachment) -> None:
+        self._attachment, self._handle = attachment, attachment.handle
+        self._schema, self._gatherer = attachment.schema, Gatherer(attachment)
 
     @classmethod
     def open(cls, name: str | None = None, *, path: Path | None = None) -> Self:
         """Attach to a ring by its name, or to one in a file by its path."""
-        if name is None and path is not None:
-            return cls._wrap(_core.open_ring_path(_options.path("path", path)))
-        if path is not None or (name := _options.ring_name(name)) is None:
+        if (name is None) == (path is None):
             raise TypeError("Ring.open() takes either a name or path=.")
+        if path is not None:
+            return wrap(cls, Attachment(_core.open_ring(_options.path("path", path))))
         try:
-            return cls._wrap(_core.open_ring(name))
+            return wrap(cls, Attachment(_core.open_ring(_options.ring_name("name", name))))
         except FileNotFoundError as error:
             # Every pickle of a ring comes here, those of earlier versions too.
             raise FileNotFoundError(
@@ -110,7 +80,7 @@ class Ring:
 
     def __reduce__(self) -> tuple[Callable[[str], Self], tuple[str]]:
         self._handle.length()  # a closed ring raises here, not in the receiving process
-        return type(self).open, (self._name,)
+        return type(self).open, (self.name,)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> NoReturn:
         raise TypeError(
@@ -128,20 +98,19 @@ class Ring:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if exception and exception[0] is not None:
-            self._handle._keep_steps()
+        self._handle.__exit__(*exception)
         self.close()
 
     # Looking
 
     @property
     def name(self) -> str:
-        return self._name
+        return self._attachment.name
 
     @property
     def path(self) -> str | None:
         """The file that backs the ring, if one does."""
-        return self._path
+        return self._attachment.path
 
     @property
     def closed(self) -> bool:
@@ -173,16 +142,12 @@ class Ring:
         return True
 
     def __repr__(self) -> str:
-        return f"<pixring.Ring {self._name!r}, {'closed' if self.closed else f'{len(self)} steps'}>"
+        return f"<pixring.Ring {self.name!r}, {'closed' if self.closed else f'{len(self)} steps'}>"
 
     def stats(self) -> dict[str, Any]:
         """Counts of steps, bytes and writers, and the ring's settings."""
         stats = self._handle.stats()
         self._handle.warn(2)
-        for key, names in (("mode", MODES), ("codec", CODECS), ("backing", BACKINGS)):
-            stats[key] = names[stats[key]]
-        for key in ("memory_limited", "shut_down", "keep"):
-            stats[key] = bool(stats[key])
         stats["replay_ratio"] = stats["replay_ratio"] or None
         return stats
 
@@ -219,17 +184,18 @@ class Ring:
         ring_path: Path | None = None,
     ) -> Self:
         """Make a new ring from a snapshot. `ring_path` is a file to back that ring."""
-        name, keep = _options.ring_name(name), _options.flag("keep", keep)
-        backing = () if ring_path is None else (_options.path("ring_path", ring_path),)
-        with _core.begin_load(_options.path("path", path), name, keep, *backing) as transfer:
+        options = _attachment.check_options({"name": name, "keep": keep})
+        if ring_path is not None:
+            options["path"] = _options.path("ring_path", ring_path)
+        with _core.begin_load(_options.path("path", path), options) as transfer:
             _snapshot.complete(transfer, "loading")
-            return cls._wrap(transfer.take_ring())
+            return wrap(cls, Attachment(transfer.take_ring()))
 
     # Writing
 
     def writer(self, timeout: float | None = None) -> Writer:
         """Open a stream for one environment. `timeout` bounds each of its waits, in seconds."""
-        return Writer(self._handle, self._schema, self._converter, timeout)
+        return Writer(self._attachment, timeout)
 
     def vector_writer(
         self, n: Count, autoreset: str | enum.Enum, timeout: float | None = None
@@ -238,13 +204,14 @@ class Ring:
 
         `autoreset` is Gymnasium's AutoresetMode, or "next_step", "same_step" or "disabled".
         """
-        return VectorWriter(self._handle, self._schema, self._converter, timeout, n, autoreset)
+        return VectorWriter(self._attachment, timeout, n, autoreset)
 
     # Reading
 
-    def _read(self, options: ReadOptions, read: int, **native: Any) -> Loader:
-        checked = resolve(self._schema, read, native, options)
-        return Loader(self._handle, self._schema, self._converter, checked)
+    def _read(self, kind: str, arguments: dict[str, Any]) -> Read:
+        """`arguments` are the locals() of a read, so that its signature alone lists its options."""
+        own = {name: value for name, value in arguments.items() if name not in ("self", "options")}
+        return resolve(self._schema, {"read": kind, **own}, arguments["options"])
 
     def transitions(
         self,
@@ -258,16 +225,7 @@ class Ring:
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """Endless [B] batches of random steps, each with its `n_step` return."""
-        return self._read(
-            options,
-            _loader.TRANSITIONS,
-            batch_size=batch_size,
-            n_step=n_step,
-            gamma=gamma,
-            prioritized=prioritized,
-            alpha=alpha,
-            beta=beta,
-        )
+        return Loader(self._attachment, self._read("transitions", locals()))
 
     def sequences(
         self,
@@ -282,17 +240,7 @@ class Ring:
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """Endless [B, T] batches of random full runs, each from one stream."""
-        return self._read(
-            options,
-            _loader.SEQUENCES,
-            batch_size=batch_size,
-            length=length,
-            cross_episodes=cross_episodes,
-            gamma=gamma,
-            prioritized=prioritized,
-            alpha=alpha,
-            beta=beta,
-        )
+        return Loader(self._attachment, self._read("sequences", locals()))
 
     def rollouts(
         self,
@@ -305,39 +253,31 @@ class Ring:
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """Queue mode: [B, T] batches of the next runs, across episodes, each step once."""
-        return self._read(
-            options,
-            _loader.ROLLOUTS,
-            batch_size=batch_size,
-            length=length,
-            per_stream=per_stream,
-            gamma=gamma,
-            release=release,
-        )
+        return Loader(self._attachment, self._read("rollouts", locals()))
 
     def episodes(
         self, *, gamma: float = 0.99, release: str = "auto", **options: Unpack[ReadOptions]
     ) -> Loader:
         """Queue mode: each finished episode, as a [T] batch."""
-        return self._read(options, _loader.EPISODES, batch_size=1, gamma=gamma, release=release)
+        return Loader(self._attachment, self._read("episodes", locals()))
 
     def gather(
         self, index: Any, n_step: int = 1, gamma: float = 0.99, **options: Unpack[ReadOptions]
     ) -> Batch:
         """One batch of exactly these steps, in the shape of `index`. It never waits."""
-        native = {"n_step": n_step, "gamma": gamma}
-        return self._gatherer.gather(index, resolve(self._schema, _loader.GATHER, native, options))
+        own = {"read": "gather", "n_step": n_step, "gamma": gamma}
+        return self._gatherer.gather(index, resolve(self._schema, own, options))
 
     def update_priorities(self, index: Any, p: Any) -> None:
         """Set priorities. Evicted steps and -1 are ignored, and the last duplicate wins."""
-        tickets = as_index(index)
-        self._handle.priorities(tickets, as_priorities(p, tickets.shape), True)
+        index = as_index(index)
+        self._handle.priorities(index, as_priorities(p, index.shape), True)
 
     def priorities(self, index: Any) -> npt.NDArray[np.float32]:
         """The priorities of these steps, in the shape of `index`."""
-        tickets = as_index(index)
-        priorities = np.empty(tickets.shape, np.float32)
-        self._handle.priorities(tickets, priorities, False)
+        index = as_index(index)
+        priorities = np.empty(index.shape, np.float32)
+        self._handle.priorities(index, priorities, False)
         return priorities
 
     # Policies
@@ -346,9 +286,7 @@ class Ring:
         self, batch_size: Count, max_wait: float = 0.002, **options: Unpack[ReadOptions]
     ) -> Server:
         """Requests from writers' act() calls: up to `batch_size`, gathered for `max_wait` s."""
-        native = {"batch_size": batch_size, "max_wait": max_wait}
-        checked = resolve(self._schema, _loader.REQUESTS, native, options)
-        return Server(self._handle, self._schema, self._converter, checked)
+        return Server(self._attachment, self._read("server", locals()))
 
     def publish(self, state_dict: Any) -> int:
         """Share a dict of tensors or NumPy arrays, and return its version, counted from 1."""
@@ -360,14 +298,8 @@ class Ring:
         `model` is a torch module or a dict. With nothing newer, this returns None, or with `wait`
         waits for up to `timeout` seconds.
         """
-        pulled = self._pull_bytes(self._pulled.get(model), wait, timeout)
-        if pulled is None:
-            return None
-        version, packed = pulled
-        _weights.load(packed, model)
-        self._handle.set_version(version)
-        self._pulled.set(model, version)  # last, so that an interrupted pull is made again
-        return version
+        ring = self._attachment
+        return ring.pull(model, lambda after: ring.newest_weights(after, wait, timeout))
 
     @property
     def version(self) -> int:
@@ -378,28 +310,22 @@ class Ring:
     def version(self, version: int) -> None:
         self._handle.set_version(_options.count("version", version, 0, _core.MAX_WEIGHTS_VERSION))
 
-    # Between machines, for adapters
 
-    def _publish_bytes(self, packed: Any) -> int:
-        return self._handle.publish((packed,))
+# For adapters. As members of Ring these would be public.
 
-    def _pull_bytes(
-        self, after: int = 0, wait: bool = False, timeout: float | None = None
-    ) -> tuple[int, npt.NDArray[np.uint8]] | None:
-        """The newest version above `after`, and its bytes. The stamp on steps stays as it is."""
-        wait = _options.flag("wait", wait)
-        capacity = self._handle.await_weights(after, wait, _options.seconds(timeout))
-        if capacity is None:
-            return None
-        buffer = np.empty(capacity, np.uint8)
-        version, size = self._handle.pull(buffer)
-        return version, buffer[:size]
 
-    def _exporter(self) -> _core.Exporter:
-        return _core.open_exporter(self._handle)
+def wrap(kind: type[_Kind], attachment: Attachment) -> _Kind:
+    ring = kind.__new__(kind)
+    ring._attach(attachment)  # noqa: SLF001
+    return ring
 
-    def _importer(self) -> _core.Importer:
-        return _core.open_importer(self._handle)
+
+def attachment_of(ring: Ring) -> Attachment:
+    return ring._attachment  # noqa: SLF001
+
+
+def gatherer_of(ring: Ring) -> Gatherer:
+    return ring._gatherer  # noqa: SLF001
 
 
 def connect(
@@ -416,4 +342,4 @@ def connect(
     The options are Ring's. The launcher's --memory, --capacity and --codec take their place.
     """
     schema = _schema.from_spaces(observation_space, action_space, extras, frame_stack, stack_axis)
-    return Ring._wrap(create(schema, True, **options))
+    return wrap(Ring, _attachment.create(schema, options, connect=True))

@@ -7,42 +7,41 @@ the ring as JSON, so that every process sees the nesting that its creator gave.
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from . import _core, _options
 from ._errors import Corrupt
-from ._spaces import DTYPE_CODES, DTYPES, Array, as_array
+from ._spaces import Array, as_array
 
 Key: TypeAlias = str | int
 Tree: TypeAlias = "int | dict[Key, Tree] | tuple[Tree, ...]"
 
 MAX_DEPTH = 16
-OBSERVATION, ACTION, EXTRA = range(3)
-_IMAGE_CODES = {None: 0, True: 1, False: 2}
+_ROLES = ("obs", "action", "extra")  # in the order of the stored trees
+_IMAGE = {None: "auto", True: "yes", False: "no"}
 _MARK = '{"pixring.python":1,'
 
-PARTS = {name: 1 << bit for bit in range(32) if (name := _core.part_name(1 << bit))}
 _PARAMETERS = {"self", "actions", "rewards", "info", "priority"}
 _BATCH_METHODS = {"keys", "items", "reply"}
-RESERVED = frozenset(PARTS.keys() | _PARAMETERS | _BATCH_METHODS)
+RESERVED = frozenset(_core.PARTS.keys() | _PARAMETERS | _BATCH_METHODS)
 
 
 class Field(NamedTuple):
     """As the extension takes and gives it."""
 
     name: str
-    role: int
-    dtype: int
+    role: str
+    dtype: str
     shape: tuple[int, ...]
-    image: int
+    image: str = "auto"
     frame_stack: int = 1
     stack_axis: int = 0
 
     @property
     def is_image(self) -> bool:
-        return self.image == _IMAGE_CODES[True]
+        return self.image == "yes"
 
 
 def children(tree: Tree) -> list[tuple[Key, Tree]]:
@@ -58,13 +57,13 @@ def leaves(tree: Tree) -> Iterator[int]:
         yield from leaves(child)
 
 
-def build(tree: Tree, items: Sequence[Any] | Mapping[int, Any]) -> Any:
+def build(tree: "Tree | None", items: Sequence[Any] | Mapping[int, Any]) -> Any:
     """The tree with each leaf replaced by its item."""
     if isinstance(tree, int):
         return items[tree]
     if isinstance(tree, dict):
         return {key: build(child, items) for key, child in tree.items()}
-    return tuple(build(child, items) for child in tree)
+    return tree and tuple(build(child, items) for child in tree)
 
 
 def find(tree: Tree, key: Any) -> "Tree | None":
@@ -87,8 +86,8 @@ class Schema:
 
     doubtful: tuple[int, ...] = ()  # the fields that were taken for images, and may be none
 
-    def __init__(self, fields: Sequence[tuple[Any, ...]], metadata: str) -> None:
-        self.fields = tuple(Field(*field) for field in fields)
+    def __init__(self, fields: Sequence[Field], metadata: str) -> None:
+        self.fields = tuple(fields)
         self.metadata = metadata
         self.observation: Tree
         self.action: Tree
@@ -96,13 +95,18 @@ class Schema:
         if metadata.startswith(_MARK):
             self._read_nesting()
             return
-        by_role: list[dict[Key, Tree]] = [{}, {}, {}]
-        for index, field in enumerate(self.fields):
-            by_role[field.role][field.name] = index
+        obs, action, self.extras = (self._of_role(role) for role in _ROLES)
         self.observation, self.action = (
-            next(iter(named.values())) if len(named) == 1 else named for named in by_role[:EXTRA]
+            next(iter(named.values())) if len(named) == 1 else named for named in (obs, action)
         )
-        self.extras = by_role[EXTRA]
+
+    @classmethod
+    def described(cls, fields: list[dict[str, Any]], metadata: str) -> Self:
+        """From what the extension gives."""
+        return cls([Field(**field) for field in fields], metadata)
+
+    def _of_role(self, role: str) -> dict[Key, Any]:
+        return {field.name: i for i, field in enumerate(self.fields) if field.role == role}
 
     def _read_nesting(self) -> None:
         try:
@@ -113,9 +117,8 @@ class Schema:
             )
             if not isinstance(extras, dict) or any(map(_is_reserved, extras)):
                 raise ValueError("bad extras")
-            for role, tree in enumerate((observation, action, extras)):
-                expected = [i for i, field in enumerate(self.fields) if field.role == role]
-                if sorted(leaves(tree)) != expected:
+            for role, tree in zip(_ROLES, (observation, action, extras), strict=True):
+                if sorted(leaves(tree)) != list(self._of_role(role).values()):
                     raise ValueError("the nesting does not match the fields")
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise Corrupt(
@@ -125,8 +128,16 @@ class Schema:
         self.observation, self.action, self.extras = observation, action, extras
 
     def spaces(self, tree: Tree) -> Any:
-        arrays = [Array(field.shape, DTYPES[field.dtype], field.is_image) for field in self.fields]
-        return build(tree, arrays)
+        return build(tree, [Array(each.shape, each.dtype, each.is_image) for each in self.fields])
+
+    def batch_trees(self) -> dict[str, tuple[str, Tree]]:
+        """The part and the tree of each name that a batch can have. -1 is no schema field."""
+        nests = dict.fromkeys(("obs", "next_obs", "last_obs"), self.observation)
+        nests["action"] = self.action
+        trees = {part: (part, nests.get(part, -1)) for part in _core.PARTS if part != "extras"}
+        for key, tree in self.extras.items():
+            trees.setdefault(str(key), ("extras", tree))
+        return trees
 
     def assign(self, option: str, value: Any, tree: "Tree | None" = None) -> dict[int, Any]:
         """Spread an option over observation fields: by key if it is a dict, else over images."""
@@ -196,7 +207,7 @@ class _Flattener:
     def __init__(self) -> None:
         self.fields: list[Field] = []
 
-    def add(self, space: Any, role: int, label: str, depth: int = 0) -> Tree:
+    def add(self, space: Any, role: str, label: str, depth: int = 0) -> Tree:
         space = getattr(space, "spaces", space) if _is_nest_space(space) else space
         if not isinstance(space, Mapping | tuple):
             return self._add_array(as_array(space, label), role, label)
@@ -217,7 +228,7 @@ class _Flattener:
         }
         return {key: added[key] for key in named}
 
-    def _add_array(self, array: Array, role: int, label: str) -> int:
+    def _add_array(self, array: Array, role: str, label: str) -> int:
         if len(self.fields) == _core.MAX_FIELDS:
             raise ValueError(
                 f"{label} is past the limit of {_core.MAX_FIELDS} fields in a step. Merge some "
@@ -228,8 +239,7 @@ class _Flattener:
         name = printable.encode()[: _core.MAX_FIELD_NAME - 8].decode(errors="ignore")
         while any(field.name == name for field in self.fields):
             name += f"#{len(self.fields)}"
-        dtype = DTYPE_CODES[array.dtype.name]
-        self.fields.append(Field(name, role, dtype, array.shape, _IMAGE_CODES[array.image]))
+        self.fields.append(Field(name, role, array.dtype.name, array.shape, _IMAGE[array.image]))
         return len(self.fields) - 1
 
 
@@ -261,11 +271,15 @@ def _stack(field: Field, frames: Any, axis: Any) -> Field:
 def _is_doubtful(given: Field, settled: Field) -> bool:
     """An image by its shape alone. Bytes pass for pictures, and so do channels of large squares."""
     square = len(given.shape) > 2 and any(a == b >= 32 for a, b in itertools.pairwise(given.shape))
-    return settled.is_image and not (given.is_image or square or DTYPES[given.dtype] == np.uint8)
+    return settled.is_image and not (given.is_image or square or given.dtype == "uint8")
 
 
 def from_spaces(
-    observation_space: Any, action_space: Any, extras: Any, frame_stack: Any, stack_axis: Any
+    observation_space: Any,
+    action_space: Any,
+    extras: Any = None,
+    frame_stack: Any = 1,
+    stack_axis: Any = 0,
 ) -> Schema:
     extras = {} if extras is None else extras
     if not isinstance(extras, Mapping):
@@ -277,11 +291,11 @@ def from_spaces(
         )
     flattener = _Flattener()
     trees = [
-        flattener.add(observation_space, OBSERVATION, "obs"),
-        flattener.add(action_space, ACTION, "action"),
-        flattener.add(extras, EXTRA, ""),
+        flattener.add(observation_space, "obs", "obs"),
+        flattener.add(action_space, "action", "action"),
+        flattener.add(extras, "extra", ""),
     ]
-    settled = [Field(*field) for field in _core.settle(tuple(flattener.fields))[0]]
+    settled = [Field(**each) for each in _core.settle([f._asdict() for f in flattener.fields])[0]]
     doubtful = [i for i, given in enumerate(flattener.fields) if _is_doubtful(given, settled[i])]
     noted = f',"doubtful":{doubtful}' if doubtful else ""
     metadata = _MARK + f'"trees":{json.dumps([_encode(tree) for tree in trees])}{noted}}}'

@@ -9,9 +9,7 @@ import numpy.typing as npt
 
 from . import _core, _options
 
-# The library numbers its dtypes from 1, and bfloat16 is the last.
-DTYPE_CODES = {name: code for code in range(1, 32) if (name := _core.dtype_name(code))}
-DTYPES = {code: np.dtype(name) for name, code in DTYPE_CODES.items() if name != "bfloat16"}
+DTYPES = {name: np.dtype(name) for name in _core.DTYPES if name != "bfloat16"}  # that are stored
 
 _ARRAY_SPACES = frozenset({"Box", "Discrete", "MultiDiscrete", "MultiBinary"})
 
@@ -45,11 +43,10 @@ class Array:
     ) -> None:
         axes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
         lengths = tuple(_options.count("each axis of an Array's shape", axis) for axis in axes)
-        stored = DTYPES.get(DTYPE_CODES.get(dtype_name(dtype), 0))
+        stored = DTYPES.get(dtype_name(dtype))
         if stored is None:
             raise TypeError(
-                f"the dtype {dtype!r} cannot be stored. Use one of "
-                f"{', '.join(known.name for known in DTYPES.values())}."
+                f"the dtype {dtype!r} cannot be stored. Use one of {', '.join(DTYPES)}."
             )
         object.__setattr__(self, "shape", lengths)
         object.__setattr__(self, "dtype", stored)

@@ -20,7 +20,7 @@ class Stack(NamedTuple):
 
 def images(spaces: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     """The shape of each of these fields that a ring would take for an image."""
-    schema = _schema.from_spaces(spaces, {}, None, 1, 0)
+    schema = _schema.from_spaces(spaces, {})
     return {
         key: array.shape for key, array in schema.spaces(schema.observation).items() if array.image
     }

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -17,9 +17,8 @@ import numpy.typing as npt
 from . import _options, _stacking
 from ._batch import Batch
 from ._convert import as_numpy
-from ._loader import GATHER
-from ._read_options import Read, ReadOptions, resolve
-from ._ring import Ring
+from ._read_options import Read, resolve
+from ._ring import Ring, attachment_of, gatherer_of
 from ._schema import Schema
 
 # How much is kept, at most, for writing again into a ring with other stacking.
@@ -53,7 +52,7 @@ def choose_device(device: Any) -> Any:
 @functools.lru_cache(maxsize=32)
 def _checked_read(schema: Schema, n_step: int = 1, gamma: float = 0.99, **options: Any) -> Read:
     """Checking options anew each time would be a large part of the cost of a small batch."""
-    return resolve(schema, GATHER, {"n_step": n_step, "gamma": gamma}, cast(ReadOptions, options))
+    return resolve(schema, {"read": "gather", "n_step": n_step, "gamma": gamma}, options)
 
 
 def _new_path(directory: str | None) -> str:
@@ -227,7 +226,9 @@ class Store:
     def gather(self, tickets: Any, **options: Any) -> Batch:
         """As Ring.gather, but options must be hashable."""
         ring = self.current
-        return ring._gatherer.gather(tickets, _checked_read(ring._schema, **options))
+        return gatherer_of(ring).gather(
+            tickets, _checked_read(attachment_of(ring).schema, **options)
+        )
 
     def clear(self) -> None:
         if self.head:

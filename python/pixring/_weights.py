@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from ._arrays import import_torch
 from ._convert import AnyArray, is_tensor
 from ._errors import Corrupt
-from ._read_options import import_torch
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
@@ -136,7 +136,7 @@ def rename_for(state: dict[str, Any], own: Mapping[Any, Any]) -> dict[str, Any]:
     return {best.get(name, name): value for name, value in state.items()}
 
 
-def _check_fits(state: dict[str, Any], current: Mapping[str, Any], same_keys: bool) -> None:
+def check_fits(state: dict[str, Any], current: Mapping[str, Any], same_keys: bool) -> None:
     """load_state_dict() copies what fits before it complains, which would mix two versions."""
     remedy = "Pull into a model like the one that was published."
     if same_keys and state.keys() != current.keys():
@@ -172,13 +172,13 @@ def load(packed: AnyArray, model: Any) -> None:
         # Its own dict carries the format versions that torch's layers look for.
         current = copy.copy(model.state_dict())
         state = rename_for(state, current)
-        _check_fits(state, current, same_keys=True)
+        check_fits(state, current, same_keys=True)
         for name, value in state.items():
             current[name] = _as_tensor(value) if is_tensor(current[name]) else value
         model.load_state_dict(current)
         return
     state = rename_for(state, model)
-    _check_fits(state, model, same_keys=False)
+    check_fits(state, model, same_keys=False)
     for name, value in state.items():
         own = model.get(name)
         if is_tensor(own):

@@ -1,13 +1,12 @@
 """One ring on each node of a torchrun job, shared by that node's ranks."""
 
+import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
-from . import _options
-from ._create import MODES
-from ._loader import Loader
+from . import _attachment, _options
 from ._process import digest
-from ._read_options import ReadOptions
 from ._ring import Ring
 
 __all__ = ["node_ring"]
@@ -20,7 +19,7 @@ def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring
     `seed`, so ranks draw different samples. Outside torchrun the process is the only rank.
     """
     ranks_here = _number("LOCAL_WORLD_SIZE", 1)
-    mode = MODES[_options.choice("mode", options.get("mode", "replay"), MODES)]
+    mode = _attachment.check_options({"mode": options.get("mode", "replay")})["mode"]
     if mode == "queue" and ranks_here > 1:
         raise ValueError(
             f"a queue has one consumer, and this node has {ranks_here} ranks. Give each rank a "
@@ -33,14 +32,22 @@ def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring
     return _NodeRing(observation_space, action_space, exist_ok=True, **options)
 
 
-class _NodeRing(Ring):
-    def _read(self, options: ReadOptions, read: int, **native: Any) -> Loader:
-        seed, rank = options.get("seed"), _number("RANK", 0)
-        if seed is not None and rank:
+def _seeded_by_rank(read: Callable[..., Any]) -> Any:
+    @functools.wraps(read)
+    def mixing(*arguments: Any, seed: Any = None, **options: Any) -> Any:
+        if (rank := _number("RANK", 0)) and seed is not None:
             # Not seed + rank, under which runs with neighbouring seeds would share samples.
-            seed = _options.count("seed", seed, -(2**63), 2**64 - 1) % 2**64
-            options = {**options, "seed": digest(seed, rank)}
-        return super()._read(options, read, **native)
+            seed = digest(_options.seed(seed), rank)
+        return read(*arguments, seed=seed, **options)
+
+    return mixing
+
+
+class _NodeRing(Ring):
+    transitions = _seeded_by_rank(Ring.transitions)
+    sequences = _seeded_by_rank(Ring.sequences)
+    rollouts = _seeded_by_rank(Ring.rollouts)
+    episodes = _seeded_by_rank(Ring.episodes)
 
 
 def _number(variable: str, default: int) -> int:

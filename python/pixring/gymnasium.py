@@ -84,7 +84,7 @@ class Record:
                 f"{', '.join(options)} cannot be set on a ring that exists. Give Record a ring, "
                 "or the options to make one."
             )
-        wanted = _schema.from_spaces(*spaces, None, 1, 0)
+        wanted = _schema.from_spaces(*spaces)
         _check_fits(ring.observation_space, wanted.spaces(wanted.observation), "obs")
         _check_fits(ring.action_space, wanted.spaces(wanted.action), "action")
         self._ring = ring
@@ -172,9 +172,7 @@ def _autoreset_of(env: Any, given: str | enum.Enum | None) -> str | None:
             f"{env} does not state its autoreset mode. Pass autoreset='next_step', 'same_step' "
             "or 'disabled'."
         )
-    name = mode.name.lower() if isinstance(mode, enum.Enum) else mode
-    modes = ("next_step", "same_step", "disabled")
-    return modes[_options.choice("autoreset", name, modes)]
+    return _options.autoreset(mode)
 
 
 class _RecordSingle(Record, gymnasium.Wrapper[Any, Any, Any, Any]):

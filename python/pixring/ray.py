@@ -9,15 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any, Self
 
-try:
-    import ray
-except ImportError as error:
-    raise ImportError("pixring.ray needs Ray. Run: pip install 'pixring[ray]'") from error
-
-from . import _options, _ray_actor
-from ._create import CODECS
+from . import _adapter, _attachment, _core, _options, _ray_actor
 from ._errors import WriterDied
-from ._ring import Ring
+from ._ring import Ring, attachment_of
+
+with _adapter.needs("ray"):
+    import ray
 
 __all__ = ["Collectors"]
 
@@ -60,18 +57,19 @@ class Collectors:
         n = _options.count("n", n, 1, _MAX_COLLECTORS)
         factories = _actor_factories(options, n)
         max_restarts = _options.count("max_restarts", max_restarts, -1)
-        queue_steps = _options.count("queue_steps", queue_steps)
         settings = ring.stats()
-        codec = CODECS[
-            _options.choice("codec", settings["codec"] if codec is None else codec, CODECS)
-        ]
+        queue = {
+            "mode": "queue",
+            "capacity": _options.count("queue_steps", queue_steps),
+            "codec": settings["codec"] if codec is None else codec,
+            "level": settings["level"],
+        }
+        _attachment.check_options(queue)
         if not ray.is_initialized():
             raise RuntimeError("Ray is not running in this process. Call ray.init() first.")
         job = ray.put((collect, tuple(args)))
         node = ray.get_runtime_context().get_node_id()
-        plan = _ray_actor.Plan(
-            ring.name, node, n, ring._schema, queue_steps, codec, settings["level"]
-        )
+        plan = _ray_actor.Plan(ring.name, node, n, attachment_of(ring).schema, queue)
         self._run = _Run(Ring.open(ring.name), plan, job, max_restarts)
         self._members = [_Member(self._run, rank, each) for rank, each in enumerate(factories)]
         self._reported = False
@@ -164,6 +162,7 @@ class _Run:
 
     def __init__(self, ring: Ring, plan: _ray_actor.Plan, job: Any, max_restarts: int) -> None:
         self.ring, self.plan, self.job, self.max_restarts = ring, plan, job, max_restarts
+        self.attachment = attachment_of(ring)
         self.closing = threading.Event()
         self.abandoned = False
         self._lock = threading.Lock()
@@ -171,7 +170,7 @@ class _Run:
         self._left = plan.workers
         self._any_failed = False
         # Reads then wait for a restart, and for the collectors that have yet to write.
-        ring._handle.supervise(True)
+        self.attachment.handle.supervise(True)
 
     def is_over(self) -> bool:
         return self.closing.is_set() or not ray.is_initialized() or self.ring.stats()["shut_down"]
@@ -179,7 +178,7 @@ class _Run:
     def newest_weights(self) -> tuple[int, Any]:
         """Each version goes into the object store once, and from there once to each node."""
         with self._lock:
-            if pulled := self.ring._pull_bytes(self._weights[0]):
+            if pulled := self.attachment.newest_weights(self._weights[0]):
                 with _ray_running():
                     self._weights = pulled[0], ray.put(pulled[1])
             return self._weights
@@ -191,7 +190,7 @@ class _Run:
             self._any_failed |= failed
             if self._left:
                 return
-        self.ring._handle.supervise(False)
+        self.attachment.handle.supervise(False)
         if self._any_failed and not self.is_over() and not self.ring.stats()["writers"]:
             _log.error("no collector is left, so ring %r is shut down", self.ring.name)
             self.abandoned = True
@@ -210,7 +209,8 @@ class _Over(Exception):
 def _ray_running() -> Iterator[None]:
     """Holds off ray.shutdown(). A call into Ray during it ends the process, and one after it
     starts a new cluster. Ray has no public way to prevent that, so this takes its lock."""
-    with getattr(ray._private.worker, "_connect_or_shutdown_lock", contextlib.nullcontext()):
+    worker = ray._private.worker  # noqa: SLF001
+    with getattr(worker, "_connect_or_shutdown_lock", contextlib.nullcontext()):
         if not ray.is_initialized():
             raise _Over
         yield
@@ -312,7 +312,7 @@ class _Member(threading.Thread):
             try:
                 while not done.is_set():
                     with contextlib.suppress(TimeoutError):
-                        self._run.ring._handle.await_weights(version, True, _SLICE)
+                        self._run.attachment.handle.await_weights(version, True, _SLICE)
                         version = self._send_weights(actor)
             except Exception as error:
                 failures.append(error)
@@ -331,7 +331,7 @@ class _Member(threading.Thread):
 
     def _relay_steps(self, actor: Any, check: Callable[[], None]) -> None:
         """One packet is written while the next one travels. Nothing more is asked for."""
-        with self._run.ring._importer() as importer:
+        with _core.open_importer(self._run.attachment.handle) as importer:
             coming = _call(actor, "take")
             while (packet := self._get(coming, check)) is not None:
                 coming = _call(actor, "take")

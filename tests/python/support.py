@@ -11,6 +11,8 @@ from concurrent.futures import Future
 import numpy as np
 
 import pixring
+from pixring import _core
+from pixring._ring import attachment_of
 
 FRAME = pixring.Array((16, 16), "uint8")
 NUMBER = pixring.Array((), "int64")
@@ -49,6 +51,12 @@ def exists(name):
     except FileNotFoundError:
         return False
     return True
+
+
+def open_relay(source, target):
+    """An exporter of one ring and an importer into another, as the Ray adapter makes them."""
+    exporter = _core.open_exporter(attachment_of(source).handle)
+    return exporter, _core.open_importer(attachment_of(target).handle)
 
 
 def in_thread(function, *arguments):

@@ -70,13 +70,13 @@ class StandinGpu:
         assert getattr(self.driver, name)(*arguments) == 0
         assert self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p())) == 0
 
-    def allocate(self, device, specs):
+    def allocate(self, specs):
         tensors = [torch.full(shape, 99).to(dtype) for shape, dtype in specs]
         for tensor in filter(torch.numel, tensors):
             address, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
-            self.driver.standin_adopt(device.index, address, size)
+            self.driver.standin_adopt(0, address, size)
         self.tensors += tensors
-        return tensors, [tensor.data_ptr() for tensor in tensors], self.stream.value or 0
+        return tensors, [tensor.data_ptr() for tensor in tensors]
 
     def read(self, tensor):
         self.call("cuStreamSynchronize", self.stream)
@@ -100,7 +100,8 @@ def gpu():
     if ON_STANDIN:
         standin = StandinGpu()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("pixring._outputs.allocate_on_gpu", standin.allocate)
+            patch.setattr("pixring._arrays.TorchGpu.allocate", standin.allocate)
+            patch.setattr("pixring._arrays.TorchGpu.stream", lambda _: standin.stream.value or 0)
             yield standin
     elif torch.cuda.is_available():
         yield RealGpu()
@@ -456,9 +457,9 @@ def test_import_ring_and_fork_never_touch_cuda():
 
 def test_a_failed_self_check_warns_and_names_the_cause():
     script = """
-        import warnings, pixring, pixring._outputs
+        import warnings, pixring, pixring._arrays
 
-        pixring._outputs.allocate_on_gpu = lambda device, specs: ([], [], 0)
+        pixring._arrays.TorchGpu.stream = lambda _: 0
         spaces = pixring.Array((4,), "uint8"), pixring.Array((), "int64")
         with pixring.Ring(*spaces, capacity=9) as ring:
             with warnings.catch_warnings(record=True) as caught:

@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import frame, in_thread, numbers, play, python
+from support import frame, in_thread, numbers, open_relay, play, python
 
 import pixring
 
@@ -253,15 +253,16 @@ def test_a_relayed_packet_is_written_whole_when_warnings_are_errors(make_ring):
     source = make_ring(mode="queue", capacity=10_000)
     target = make_ring(capacity=20_000, memory="1MiB", codec="raw", streams=1)
     play(source.writer(), range(10_001))
+    exporter, importer = open_relay(source, target)
     with warnings.catch_warnings(action="error"):
-        assert target._importer().write(source._exporter().next()) == 10_000
+        assert importer.write(exporter.next()) == 10_000
     with pytest.warns(RuntimeWarning, match="memory"):
         target.stats()
 
 
 def test_a_packet_that_found_no_memory_is_offered_again(make_ring):
     source, target = make_ring(mode="queue"), make_ring()
-    writer, exporter, importer = source.writer(), source._exporter(), target._importer()
+    writer, (exporter, importer) = source.writer(), open_relay(source, target)
     for point in range(8):
         play(writer, range(3))
         packets = [None]

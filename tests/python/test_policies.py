@@ -11,6 +11,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 import pixring
 from pixring import Array
+from pixring._ring import attachment_of
 
 
 def network(width=4):
@@ -176,10 +177,10 @@ def packed(header):
 )
 def test_foreign_weights_are_corrupt(make_ring, data):
     ring = make_ring()
-    ring._publish_bytes(data)
+    attachment_of(ring).handle.publish((data,))
     with pytest.raises(pixring.Corrupt):
         ring.pull({})
-    assert ring._pull_bytes()[1].tobytes() == data
+    assert attachment_of(ring).newest_weights()[1].tobytes() == data
     assert ring.version == 0
 
 

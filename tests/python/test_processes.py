@@ -23,6 +23,7 @@ from support import (
 )
 
 import pixring
+from pixring._ring import attachment_of
 
 START_METHODS = ["fork", "spawn", "forkserver"]
 
@@ -286,7 +287,7 @@ def test_a_collector_that_ends_with_an_exception_has_died(make_ring, how):
         finish(start("fork", crash, ring), exit_code=1)
     with pytest.raises(pixring.WriterDied):
         next(ring.transitions(4, min_steps=100, timeout=20))
-    ring._handle.supervise(True)
+    attachment_of(ring).handle.supervise(True)
     with pytest.raises(TimeoutError):
         next(ring.transitions(4, min_steps=100, timeout=0.01))
 

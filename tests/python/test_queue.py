@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from support import frame, in_thread, numbers, play, wait_until
+from support import frame, in_thread, numbers, open_relay, play, wait_until
 
 import pixring
 
@@ -130,7 +130,7 @@ def test_a_batch_that_found_no_memory_is_offered_again(make_ring, monkeypatch):
         raise MemoryError
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(loader._outputs, "expand", fail)
+        patch.setattr(np, "ndarray", fail)
         next(loader)
     assert [next(loader).index.tolist() for _ in range(2)] == [[[0, 1]], [[2, 3]]]
 
@@ -175,11 +175,9 @@ def test_shutdown_wakes_a_blocked_writer_and_resume_undoes_it(make_ring):
 
 def test_packets_carry_steps_from_one_ring_to_another(make_ring):
     target = make_ring({"a.b": (make_ring().observation_space,)})
-    with (
-        pixring.Ring._from_schema(target._schema, mode="queue", capacity=100) as source,
-        source._exporter() as exporter,
-        target._importer() as importer,
-    ):
+    source = make_ring(target.observation_space, mode="queue", capacity=100)
+    exporter, importer = open_relay(source, target)
+    with exporter, importer:
         writer = source.writer()
         writer.reset({"a.b": (frame(0),)})
         for number in range(1, 4):

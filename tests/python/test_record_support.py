@@ -4,6 +4,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from pixring._ring import attachment_of
+
 SIDE = 36  # the least that SB3's CNN takes
 
 
@@ -44,5 +46,5 @@ class Chase(gym.Env):
 
 def stacking(ring):
     """Each stacked field's number of frames and axis."""
-    fields = ring._schema.fields
+    fields = attachment_of(ring).schema.fields
     return [(field.frame_stack, field.stack_axis) for field in fields if field.frame_stack > 1]

@@ -13,7 +13,8 @@ import torch
 from support import FRAME, NUMBER, frame, in_thread, numbers, play, unique_name
 
 import pixring
-from pixring import Array, _core, _schema
+from pixring import Array, _attachment, _core, _schema
+from pixring._ring import attachment_of, wrap
 
 
 def test_gymnasium_spaces_become_arrays_with_the_same_nesting(make_ring):
@@ -29,7 +30,7 @@ def test_gymnasium_spaces_become_arrays_with_the_same_nesting(make_ring):
         "pair": (Array((2, 3), "int8"), Array((2,), "int64")),
     }
     assert (ring.action_space, ring.extras) == (NUMBER, {"state": {"h": Array(8, "float16")}})
-    names = [field.name for field in ring._schema.fields]
+    names = [field.name for field in attachment_of(ring).schema.fields]
     assert names == ["obs.image", "obs.pair.0", "obs.pair.1", "action", "state.h"]
 
 
@@ -51,7 +52,8 @@ def test_frame_stack_on_a_dict_means_its_images_or_the_keys_given(make_ring):
     space = {"image": Array((16, 16, 4), "uint8"), "more": {"v": Array((4, 2), "float32")}}
 
     def stacks(**options):
-        return [field[-2:] for field in make_ring(space, **options)._schema.fields[:2]]
+        fields = attachment_of(make_ring(space, **options)).schema.fields
+        return [(field.frame_stack, field.stack_axis) for field in fields[:2]]
 
     assert stacks(frame_stack=4, stack_axis=2) == [(4, -1), (1, 0)]
     assert stacks(frame_stack={"more.v": 4}) == [(1, 0), (4, 0)]
@@ -76,10 +78,14 @@ def test_any_keys_work_even_when_their_names_collide(make_ring):
 
 
 def make_as_c_would(metadata):
-    fields = [("rgb", 0, 2, (16, 16), 0), ("depth", 0, 9, (), 0), ("move", 1, 9, (), 0)]
-    schema = _schema.Schema(fields, "")
+    fields = [
+        ("rgb", "obs", "uint8", (16, 16)),
+        ("depth", "obs", "int64", ()),
+        ("move", "action", "int64", ()),
+    ]
+    schema = _schema.Schema([_schema.Field(*field) for field in fields], "")
     schema.metadata = metadata
-    return pixring.Ring._from_schema(schema, capacity=9)
+    return wrap(pixring.Ring, _attachment.create(schema, {"capacity": 9}))
 
 
 @pytest.mark.parametrize("metadata", ["", "notes of a C program", '{"trees": 1}'])

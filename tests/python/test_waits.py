@@ -10,7 +10,7 @@ import pytest
 from support import frame, in_thread, play, wait_until
 
 import pixring
-from pixring import _core
+from pixring import _errors
 
 
 def fill(ring):
@@ -127,14 +127,12 @@ def test_closing_the_ring_ends_a_wait_in_another_thread(make_ring, prepare):
 
 
 @pytest.mark.parametrize("prepare", [blocked_step, read("transitions", 4, min_steps=77)])
-def test_a_long_wait_logs_once_what_it_waits_for(make_ring, prepare, caplog):
+def test_a_long_wait_logs_once_what_it_waits_for(make_ring, prepare, caplog, monkeypatch):
     _, wait = prepare(make_ring, 0.9)
-    assert _core.set_log_delay(0.1) == 30
-    try:
-        with caplog.at_level(logging.WARNING, "pixring"), pytest.raises(TimeoutError) as timeout:
-            wait()
-    finally:
-        _core.set_log_delay(30)
+    assert _errors.LONG_WAIT_SECONDS == 30
+    monkeypatch.setattr(_errors, "LONG_WAIT_SECONDS", 0.1)
+    with caplog.at_level(logging.WARNING, "pixring"), pytest.raises(TimeoutError) as timeout:
+        wait()
     assert [record.name for record in caplog.records] == ["pixring"]
     assert str(timeout.value) in caplog.records[0].getMessage()
 

@@ -146,7 +146,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """Positions count back from the newest step, so two buffers cannot share a ring."""
         other = type(self).__new__(type(self))
         vars(other).update(vars(self), _store=copy.deepcopy(self._store))
-        other._not_done = copy.copy(self._not_done)
+        vars(other).update(_not_done=copy.copy(self._not_done))
         return other
 
     @property

@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torchrl.data import ImmutableDatasetWriter, TensorDictReplayBuffer, TensorStorage
 
 from .. import _options
-from .._read_options import _image_dtype
+from .._read_options import check_image_dtype
 from .._ring import Ring
 from .._spaces import Array
 from . import _given
@@ -91,7 +91,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         if isinstance(sampler, RingSampler):
             ignored.add((priority_key,) if isinstance(priority_key, str) else priority_key)
         if image_dtype is not None:
-            _image_dtype(image_dtype, "cpu")
+            check_image_dtype(image_dtype, "cpu")
         steps = RingStorage(
             _options.count("capacity", given.capacity, 1, _options.INT64_MAX),
             None if device is None else torch.device(device),

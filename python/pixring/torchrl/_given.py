@@ -131,7 +131,7 @@ def make_sampler(sampler: Any, prioritized: bool, given: dict[str, Any]) -> Any:
 
 
 def _reduction(name: Any) -> str:
-    return _REDUCTIONS[_options.choice("reduction", name, _REDUCTIONS)]
+    return _options.choice("reduction", name, _REDUCTIONS)
 
 
 def _update_priority(

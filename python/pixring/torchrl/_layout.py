@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from .. import _stacking
+from .. import _core, _stacking
 from .._batch import Batch
 from .._convert import AnyArray
-from .._spaces import DTYPE_CODES, Array, dtype_name
+from .._spaces import Array, dtype_name
 from .._store import Steps
 
 Key: TypeAlias = tuple[str, ...]
@@ -59,7 +59,7 @@ def _describe(key: Key, value: Any, batch_axes: int) -> _Leaf:
             "Exclude it, for example with ExcludeTransform."
         )
     leaf = _Leaf(tuple(value.shape[batch_axes:]), dtype_name(value.dtype))
-    if leaf.dtype not in DTYPE_CODES or 0 in leaf.shape:
+    if leaf.dtype not in _core.DTYPES or 0 in leaf.shape:
         raise TypeError(f"{_show(key)} is {leaf}, which a ring cannot hold. Convert or exclude it.")
     return leaf
 

@@ -19,7 +19,7 @@ from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 
 from .. import _stacking, _weights
-from .._ring import Ring
+from .._ring import Ring, attachment_of
 from .._store import Steps
 from .._writer import VectorWriter
 from . import _layout
@@ -114,7 +114,7 @@ class _Worker:
         return self._env_shape, self._length
 
     def _pull(self) -> None:
-        pulled = self._weights._pull_bytes(self._version)
+        pulled = attachment_of(self._weights).newest_weights(self._version)
         if pulled is None:
             return
         self._version, packed = pulled
@@ -197,7 +197,7 @@ def check_weights(weights: dict[str, Any], own: dict[str, Any]) -> None:
             f"the policy has no weights named {unknown[:4]}; its own are like {list(own)[:4]}. "
             "Pass the policy that the collector was given, or its state_dict()."
         )
-    _weights._check_fits(weights, own, same_keys=False)
+    _weights.check_fits(weights, own, same_keys=False)
 
 
 def main(pipe: Connection, inherited: Job | None, creator: Any) -> None:
