@@ -92,6 +92,10 @@ class Batch:
         return f"{type(self).__name__}({fields})"
 
 
+def leading_shape(batch: Batch) -> tuple[int, ...]:
+    return batch._leading  # noqa: SLF001
+
+
 class Request(Batch):
     """The latest observations of the clients that wait for an action."""
 

@@ -8,6 +8,7 @@ This file needs only NumPy, torch and pytest, so that scripts/gpu-check can run 
 import contextlib
 import ctypes
 import errno
+import inspect
 import os
 import struct
 import subprocess
@@ -17,6 +18,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -429,10 +431,15 @@ def run_on_standin(arguments, **environment):
 
 
 @pytest.mark.parametrize("kernel", ["auto", "none"])
-def test_the_same_tests_pass_on_the_standin_driver(kernel):
+def test_the_same_tests_pass_on_the_standin_driver(kernel, tmp_path):
     arguments = ["-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "test_device_"]
-    output = run_on_standin(arguments, PIXRING_TEST_DRIVER="standin", PIXRING_KERNEL=kernel)
-    assert "passed, 2 skipped" in output
+    arguments += ["--junitxml", tmp_path / "report.xml"]
+    run_on_standin(arguments, PIXRING_TEST_DRIVER="standin", PIXRING_KERNEL=kernel)
+    cases = list(ElementTree.parse(tmp_path / "report.xml").iter("testcase"))
+    assert cases
+    for case in cases:
+        fixtures = inspect.signature(globals()[case.get("name").partition("[")[0]]).parameters
+        assert (case.find("skipped") is not None) == ("real_gpu" in fixtures), case.get("name")
 
 
 def test_import_ring_and_fork_never_touch_cuda():

@@ -160,5 +160,7 @@ def test_staging_does_not_grow_when_later_frames_compress_worse(make_ring):
     held = []
     for start in [0] * 10 + [800]:
         ring.gather(start + np.arange(800), fields=["obs"])
-        held.append(ring._gatherer._idle[-1].stats()["host_bytes"])
+        loaders = (each for each in gc.get_objects() if issubclass(type(each), pixring.Loader))
+        (gatherer,) = (loader for loader in loaders if not loader.closed)
+        held.append(gatherer.stats()["host_bytes"])
     assert held[-1] == held[0] < 800 * screen.nbytes

@@ -362,7 +362,8 @@ def test_exit_is_clean_while_daemon_threads_wait():
 import threading
 ring = pixring.Ring(*spaces, capacity=9, name=sys.argv[1])
 threading.Thread(target=next, args=(ring.transitions(2, prefetch=2),), daemon=True).start()
-time.sleep(0.05)
+while not ring.stats()["reader_wait_ns"]:
+    time.sleep(0.005)
 """
     run_python(code, name)
     wait_until(lambda: not files_of(name))

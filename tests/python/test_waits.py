@@ -68,6 +68,15 @@ def read(name, *arguments, mode="replay", **options):
     return pytest.param(prepare, id="-".join([name, *options]))
 
 
+@pytest.fixture
+def has_begun(monkeypatch):
+    """An event that is set from inside the first wait, which logs at once."""
+    event, logger = threading.Event(), logging.getLogger("pixring")
+    monkeypatch.setattr(_errors, "LONG_WAIT_SECONDS", 0)
+    monkeypatch.setattr(logger, "filters", [lambda _: event.set()])
+    return event
+
+
 every_wait = pytest.mark.parametrize(
     "prepare",
     [
@@ -98,29 +107,26 @@ def test_a_wait_times_out_and_can_be_repeated(make_ring, prepare):
 
 
 @every_wait
-def test_ctrl_c_raises_one_keyboard_interrupt_within_a_second(make_ring, prepare):
+def test_ctrl_c_raises_one_keyboard_interrupt_within_a_second(make_ring, prepare, has_begun):
     _, wait = prepare(make_ring, None)
     sent = []
 
     def interrupt():
+        assert has_begun.wait(20)
         sent.append(time.monotonic())
         os.kill(os.getpid(), signal.SIGINT)
 
-    timer = threading.Timer(0.05, interrupt)  # it can only fire if the wait releases the GIL
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            wait()
-    finally:
-        timer.cancel()
+    in_thread(interrupt)  # it can only go on if the wait releases the GIL
+    with pytest.raises(KeyboardInterrupt):
+        wait()
     assert time.monotonic() - sent[0] < 1
 
 
 @every_wait
-def test_closing_the_ring_ends_a_wait_in_another_thread(make_ring, prepare):
+def test_closing_the_ring_ends_a_wait_in_another_thread(make_ring, prepare, has_begun):
     ring, wait = prepare(make_ring, None)
     waiting = in_thread(wait)
-    time.sleep(0.02)
+    assert has_begun.wait(20)
     ring.close()
     assert isinstance(waiting.exception(20), pixring.Closed)
     assert "closed" in str(waiting.exception())
@@ -159,12 +165,12 @@ def test_a_second_thread_is_refused_while_a_loader_waits(make_ring):
     assert waiting.result(20).index.tolist() == [0] * 4
 
 
-def test_a_signal_handler_can_close_the_ring_that_is_being_waited_on(make_ring):
+def test_a_signal_handler_can_close_the_ring_that_is_being_waited_on(make_ring, has_begun):
     ring = make_ring()
     loader = ring.transitions(4)
     previous = signal.signal(signal.SIGUSR1, lambda *_: ring.close())
     try:
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        in_thread(lambda: has_begun.wait(20) and os.kill(os.getpid(), signal.SIGUSR1))
         with pytest.raises(pixring.Closed):
             next(loader)
     finally:

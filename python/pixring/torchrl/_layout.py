@@ -10,7 +10,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from .. import _core, _stacking
-from .._batch import Batch
+from .._batch import Batch, leading_shape
 from .._convert import AnyArray
 from .._spaces import Array, dtype_name
 from .._store import Steps
@@ -134,8 +134,8 @@ class Layout:
         )
 
     def check_same(self, other: "Layout", source: str) -> None:
-        for key in sorted(self._leaves.keys() | other._leaves.keys()):
-            ours, theirs = (each._leaves.get(key, "missing") for each in (self, other))
+        for key in sorted(self._leaves.keys() | other._leaves.keys()):  # noqa: SLF001
+            ours, theirs = (each._leaves.get(key, "missing") for each in (self, other))  # noqa: SLF001
             if ours != theirs:
                 raise ValueError(
                     f"{_show(key)} is {theirs} in the steps of {source}, but {ours} in the first. "
@@ -201,8 +201,8 @@ class Layout:
             tensor = tensors[key]
             if leaf.dtype == "bfloat16":
                 tensor = tensor.view(torch.bfloat16)
-            if batch._leading != shape:
-                tensor = tensor.reshape(shape + tensor.shape[len(batch._leading) :])
+            if (leading := leading_shape(batch)) != shape:
+                tensor = tensor.reshape(shape + tensor.shape[len(leading) :])
             entries[key[:-1]][key[-1]] = tensor
         for key, axes in reversed(self._nodes.items()):
             entries[key[:-1]][key[-1]] = TensorDict(entries[key], shape + axes, device)
