@@ -58,6 +58,9 @@ typedef struct handle {
     void *pointer; /* NULL once it is freed */
     void (*destroy)(void *pointer);
     void (*finish)(void *pointer); /* takes the place of `destroy` in a clean close(), or NULL */
+    void (*settle)(struct handle *self); /* runs before `pointer` is given up, or NULL */
+    uint32_t
+        unsettled_steps; /* that a loader has handed over, and the library does not count yet */
     enum handle_kind kind;
     bool open;
     unsigned users;       /* calls in progress */
@@ -89,6 +92,9 @@ PyObject *handle_return(handle *self, int code, const pxr_error *error);
 
 /* Raise the error for using a closed handle, and return -1. */
 int handle_raise_closed(const handle *self);
+
+/* The unsettled steps of this process's loaders on an entered ring. */
+uint64_t handle_unsettled_steps(const handle *ring);
 
 /* Give up `pointer` without destroying it. */
 void *handle_detach(handle *self);

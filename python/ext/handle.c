@@ -2,6 +2,7 @@
 #include "values.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 /* A wait notices close() within one slice, so this is only a bound for calls that are not waits. */
@@ -31,9 +32,22 @@ static void mark_closed(handle *self)
 void *handle_detach(handle *self)
 {
     void *pointer = self->pointer;
+    if (self->settle)
+        self->settle(self);
     mark_closed(self);
     self->pointer = NULL;
     return pointer;
+}
+
+uint64_t handle_unsettled_steps(const handle *ring)
+{
+    uint64_t steps = 0;
+    for (const handle *each = open_handles; each; each = each->next) {
+        if (each->unsettled_steps && each->pid == getpid() && each->ring->pointer &&
+            strcmp(pxr_ring_name(each->ring->pointer), pxr_ring_name(ring->pointer)) == 0)
+            steps += each->unsettled_steps;
+    }
+    return steps;
 }
 
 static void destroy_if_unused(handle *self)

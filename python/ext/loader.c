@@ -63,12 +63,96 @@ typedef struct loader {
     handle base;
     pxr_batch staged;
     bool on_host;
-    bool handing_over;    /* a call of __next__ is in progress */
-    size_t fallback_told; /* bytes of the fallback text that were warned about */
+    bool on_queue;
+    struct receipt *receipt; /* of the batch that is handed over and not yet accepted, or NULL */
+    bool handing_over;       /* a call of __next__ is in progress */
+    size_t fallback_told;    /* bytes of the fallback text that were warned about */
 } loader;
 
-static PyTypeObject *loader_type;
-static PyObject *peek_name, *own_handle_name; /* interned, so that a batch makes no new text */
+static PyTypeObject *loader_type, *receipt_type;
+/* Interned, so that a batch makes no new text. */
+static PyObject *peek_name, *own_handle_name, *receipt_name, *instruction_name;
+
+/* ---- Receipts ---- */
+
+/*
+ * Python may run a signal handler after next() has returned and before its result is stored. So a
+ * batch that comes only once carries a receipt, and is accepted when that dies or the loader is
+ * next used. If an exception destroys it while the caller is still at the instruction that asked
+ * for it, the caller never had it, and it stays on offer.
+ */
+typedef struct receipt {
+    PyObject ob_base;
+    loader *of;        /* NULL once it is settled. Neither owns the other */
+    const void *frame; /* only compared */
+    long instruction;
+} receipt;
+
+/* Where Python's innermost frame stands. */
+static int locate_caller(receipt *out)
+{
+    PyObject *frame = (PyObject *)PyEval_GetFrame();
+    PyObject *instruction = frame ? PyObject_GetAttr(frame, instruction_name) : NULL;
+    out->frame = frame;
+    out->instruction = instruction ? PyLong_AsLong(instruction) : -1;
+    Py_XDECREF(instruction);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static void drop_receipt(loader *self)
+{
+    self->receipt->of = NULL;
+    self->receipt = NULL;
+    self->base.unsettled_steps = 0;
+}
+
+static void settle(handle *base)
+{
+    if (((loader *)base)->receipt) {
+        pxr_loader_accept(base->pointer);
+        drop_receipt((loader *)base);
+    }
+}
+
+static bool never_arrived(const receipt *self)
+{
+    if (!PyErr_Occurred())
+        return false;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    receipt now;
+    locate_caller(&now);
+    PyErr_Restore(type, value, traceback);
+    return now.frame && now.frame == self->frame && now.instruction == self->instruction;
+}
+
+static void receipt_dealloc(receipt *self)
+{
+    bool lost = self->of && never_arrived(self);
+    if (self->of && lost)
+        drop_receipt(self->of);
+    else if (self->of)
+        settle(&self->of->base);
+    free_instance((PyObject *)self);
+}
+
+/* A copy or a pickle of a batch has None in its place. */
+static PyObject *receipt_reduce(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(ignored))
+{
+    return Py_BuildValue("O()", Py_TYPE(Py_None));
+}
+
+/* Returns a reference that the batch owns, or raises. */
+static receipt *attach_receipt(PyObject *batch)
+{
+    receipt *made = (receipt *)PyType_GenericAlloc(receipt_type, 0);
+    bool failed =
+        !made || locate_caller(made) || PyObject_SetAttr(batch, receipt_name, (PyObject *)made);
+    Py_XDECREF((PyObject *)made);
+    return failed ? NULL : made;
+}
+
+/* ---- Reading ---- */
 
 static int warn_of_fallback(loader *self, int stack_level)
 {
@@ -123,6 +207,7 @@ static PyObject *stage(loader *self, attempt try_once, PyObject *argument)
     double timeout;
     if (!PyArg_Parse(argument, "d", &timeout) || handle_enter(&self->base) < 0)
         return NULL;
+    settle(&self->base);
     pxr_batch *batch = &self->staged;
     *batch = (pxr_batch)PXR_BATCH_INIT;
     PyObject *staged = NULL;
@@ -150,21 +235,30 @@ static PyObject *hand_over(loader *self, PyObject *iterator)
                                                 "thread a loader of its own.");
     self->handing_over = true;
     PyObject *batch = PyObject_CallMethodObjArgs(iterator, peek_name, NULL);
+    bool comes_once = self->on_queue || self->staged.tokens;
+    receipt *proof = batch && comes_once ? attach_receipt(batch) : NULL;
     /* A pending signal would otherwise be raised in the caller, before it has stored the batch. */
-    bool failed = !batch || PyErr_CheckSignals() < 0 || handle_enter(&self->base) < 0;
+    bool failed = !batch || (comes_once && !proof) || PyErr_CheckSignals() < 0 ||
+                  handle_enter(&self->base) < 0;
     self->handing_over = false;
     if (failed) {
         Py_XDECREF(batch);
         return NULL;
     }
-    pxr_loader_accept(self->base.pointer);
+    if (proof) {
+        proof->of = self;
+        self->receipt = proof;
+        self->base.unsettled_steps = self->staged.tokens ? 0 : self->staged.steps;
+    } else {
+        pxr_loader_accept(self->base.pointer);
+    }
     handle_leave(&self->base);
     return batch;
 }
 
 /*
  * pixring.Loader's __next__. Any line of Python can raise, so Python only builds the batch that was
- * peeked at. It is accepted here, where nothing can fail before the caller has it.
+ * peeked at. It is handed over here, where nothing can fail before the caller has it.
  */
 static PyObject *batches_next(PyObject *iterator)
 {
@@ -250,6 +344,7 @@ static PyObject *loader_release(handle *self, PyObject *Py_UNUSED(ignored))
 {
     if (handle_enter(self) < 0)
         return NULL;
+    settle(self);
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
     int code = pxr_loader_release(self->pointer, &error);
@@ -288,6 +383,7 @@ static PyObject *loader_stats(handle *self, PyObject *Py_UNUSED(ignored))
 {
     if (handle_enter(self) < 0)
         return NULL;
+    settle(self);
     pxr_loader_stats s = {.size = sizeof s};
     pxr_loader_get_stats(self->pointer, &s);
     PyObject *stats = members_to_dict(stats_members, &s);
@@ -340,6 +436,10 @@ static int open_loader(loader *self, handle *ring, const pxr_read_options *optio
     if (check(code, &error) < 0)
         return -1;
     self->on_host = options->device == PXR_HOST;
+    pxr_ring_stats stats = {.size = sizeof stats};
+    pxr_ring_get_stats(ring->pointer, &stats);
+    self->on_queue = stats.mode == PXR_QUEUE;
+    self->base.settle = settle;
     self->base.finish = destroy_loader;
     return handle_adopt(&self->base, HANDLE_LOADER, opened,
                         options->manual_release ? abandon_loader : destroy_loader, ring);
@@ -383,8 +483,17 @@ int add_loader(PyObject *module)
     };
     static PyType_Slot slots[] = {{Py_tp_init, loader_init}, {Py_tp_methods, methods}, {0, NULL}};
     static PyType_Slot batches_slots[] = {{Py_tp_iternext, batches_next}, {0, NULL}};
+    static PyMethodDef receipt_methods[] = {
+        {"__reduce__", receipt_reduce, METH_NOARGS, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    static PyType_Slot receipt_slots[] = {
+        {Py_tp_dealloc, receipt_dealloc}, {Py_tp_methods, receipt_methods}, {0, NULL}};
+    receipt_type = add_type(module, "pixring._core.Receipt", sizeof(receipt), NULL, receipt_slots);
+    receipt_name = PyUnicode_InternFromString("_receipt");
+    instruction_name = PyUnicode_InternFromString("f_lasti");
     peek_name = PyUnicode_InternFromString("_peek");
-    own_handle_name = peek_name ? PyUnicode_InternFromString("_own_handle") : NULL;
+    own_handle_name = PyUnicode_InternFromString("_own_handle");
     loader_type = add_type(module, "pixring._core.Loader", sizeof(loader), handle_type, slots);
     add_type(module, "pixring._core.Batches", sizeof(PyObject), NULL, batches_slots);
     return PyErr_Occurred() ? -1 : add_members(module, "READ_OPTIONS", read_options);

@@ -153,6 +153,7 @@ static PyObject *ring_stats(handle *self, PyObject *Py_UNUSED(ignored))
     PyThreadState *state = PyEval_SaveThread();
     pxr_ring_get_stats(self->pointer, &s);
     PyEval_RestoreThread(state);
+    s.delivered += handle_unsettled_steps(self);
     handle_leave(self);
     return members_to_dict(ring_stats_members, &s);
 }

@@ -31,7 +31,7 @@ class Batch:
     """
 
     __module__ = "pixring"
-    __slots__ = ("__dict__", "__weakref__", "_leading")
+    __slots__ = ("__dict__", "__weakref__", "_leading", "_receipt")  # the extension sets the last
 
     obs: Any
     action: Any

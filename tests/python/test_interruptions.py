@@ -1,8 +1,11 @@
 """An exception at any point of a call loses no step and no request, and doubles none."""
 
+import _thread
 import contextlib
+import copy
 import itertools
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -187,7 +190,8 @@ def test_a_new_server_gets_an_unanswered_request_and_a_second_reply_is_ignored(m
     assert writer.act(5) == 1
 
 
-def test_every_queue_step_arrives_once_under_real_signals(make_ring):
+@pytest.mark.parametrize("how", ["for", "next"])
+def test_every_queue_step_arrives_once_under_real_signals(make_ring, how):
     ring = make_ring(mode="queue", capacity=20_000)
     written = play(ring.writer(), range(20_001))
     ring.shutdown()
@@ -208,14 +212,57 @@ def test_every_queue_step_arrives_once_under_real_signals(make_ring):
             while len(ring) or not caught:
                 try:
                     armed = True
-                    for batch in loader:
+                    for batch in loader if how == "for" else ():
                         batches.append(batch)
+                    with contextlib.suppress(StopIteration):
+                        while True:
+                            batches += [next(loader)]
                     armed = False
                 except Interrupt:
                     caught += 1
     finally:
         signal.signal(signal.SIGUSR1, previous)
-    assert steps_of(batches) == written
+    assert steps_of(batches) == written and ring.stats()["delivered"] == len(written)
+
+
+def lose_to_a_signal(loader):
+    """The signal comes after the loader's call has ended, and is handled before the store."""
+    with pytest.raises(KeyboardInterrupt):
+        _ = next(zip(loader, map(_thread.interrupt_main, [signal.SIGINT]), strict=False))
+
+
+@pytest.mark.parametrize("release", ["auto", "manual"])
+@pytest.mark.parametrize("then", ["next", "release", "close"])
+def test_a_batch_that_a_signal_took_before_the_assignment_comes_again(queue, release, then):
+    loader = queue.rollouts(1, 2, release=release)
+    next(loader)
+    lose_to_a_signal(loader)
+    assert queue.stats()["delivered"] == 2
+    if then != "next":
+        getattr(loader, then)()
+    loader = queue.rollouts(1, 2) if loader.closed else loader
+    batch = next(loader)
+    assert (steps_of([batch]), queue.stats()["delivered"]) == ([2, 3], 4)
+    for twin in (copy.deepcopy(batch), pickle.loads(pickle.dumps(batch))):
+        assert steps_of([twin]) == [2, 3]
+
+
+def test_a_request_that_a_signal_took_before_the_assignment_comes_again(make_ring):
+    ring = make_ring()
+    writer, server = ring.writer(), ring.server(1, timeout=5)
+    writer.reset(frame(0))
+    with pytest.raises(TimeoutError):
+        writer.act(0)
+    lose_to_a_signal(server)
+    next(server).reply([7])
+    assert writer.act(5) == 7
+
+
+def test_a_batch_that_its_user_failed_on_does_not_come_again(queue):
+    loader = queue.rollouts(1, 2)
+    with pytest.raises(TypeError):
+        int(next(loader))
+    assert steps_of([next(loader)]) == [2, 3]
 
 
 @every_fault
