@@ -16,6 +16,8 @@ static const member field_members[] = {
     ENUM_MEMBER(pxr_field, image, image_name),
     MEMBER(pxr_field, frame_stack),
     MEMBER(pxr_field, stack_axis),
+    MEMBER_AS(pxr_field, has_codec, FLAG),
+    ENUM_MEMBER(pxr_field, codec, pxr_codec_name),
     {0},
 };
 

@@ -87,6 +87,9 @@ def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def create(schema: _schema.Schema, given: Mapping[str, Any], connect: bool = False) -> Attachment:
     """A new ring, or with `connect` or exist_ok perhaps one that is there."""
+    if isinstance(given.get("codec"), Mapping):
+        given = dict(given)
+        schema = schema.with_codecs(given.pop("codec"))
     options = check_options(given)
     if not (connect or "capacity" in options or "memory" in options):
         raise ValueError(

@@ -39,7 +39,7 @@ class Ring:
         capacity: Count | None = None,
         memory: Count | None = None,
         mode: str = "replay",
-        codec: str = "delta",
+        codec: str | Mapping[Any, Any] = "delta",
         level: int = 1,
         frame_stack: int | Mapping[Any, Any] = 1,
         stack_axis: int | Mapping[Any, Any] = 0,

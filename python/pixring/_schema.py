@@ -38,6 +38,8 @@ class Field(NamedTuple):
     image: str = "auto"
     frame_stack: int = 1
     stack_axis: int = 0
+    has_codec: bool = False  # otherwise it gets the ring's
+    codec: str = "raw"
 
     @property
     def is_image(self) -> bool:
@@ -166,6 +168,14 @@ class Schema:
                 f"{option}={{key: ...}}, or mark one with pixring.Array(..., image=True)."
             )
         return dict.fromkeys(images, value)
+
+    def with_codecs(self, by_key: Mapping[Any, Any]) -> "Schema":
+        """A copy in which these fields, and no others, have codecs of their own."""
+        fields = [field._replace(has_codec=False) for field in self.fields]
+        for index, codec in self.assign("codec", by_key).items():
+            codec = _options.choice("codec", codec, _core.RING_OPTIONS["codec"])
+            fields[index] = fields[index]._replace(has_codec=True, codec=codec)
+        return Schema(fields, self.metadata)
 
     def check_nesting(self, wanted: "Schema", ring_name: str) -> None:
         """The library compares fields; only Python can tell a tuple from a dict."""

@@ -69,7 +69,9 @@ class Collectors:
             raise RuntimeError("Ray is not running in this process. Call ray.init() first.")
         job = ray.put((collect, tuple(args)))
         node = ray.get_runtime_context().get_node_id()
-        plan = _ray_actor.Plan(ring.name, node, n, attachment_of(ring).schema, queue)
+        schema = attachment_of(ring).schema
+        schema = schema if codec is None else schema.with_codecs({})
+        plan = _ray_actor.Plan(ring.name, node, n, schema, queue)
         self._run = _Run(Ring.open(ring.name), plan, job, max_restarts)
         self._members = [_Member(self._run, rank, each) for rank, each in enumerate(factories)]
         self._reported = False

@@ -60,6 +60,24 @@ def test_frame_stack_on_a_dict_means_its_images_or_the_keys_given(make_ring):
     assert stacks(frame_stack={"image": 1, "more": {"v": 2}}, stack_axis=1) == [(1, 0), (2, -1)]
 
 
+def test_a_codec_can_be_chosen_for_each_key(make_ring):
+    space = {"a": Array((64, 64), "uint8"), "b": Array((128, 128), "uint8"), "n": NUMBER}
+    obs = {key: np.ones(array.shape, array.dtype) for key, array in space.items()}
+
+    def bytes_per_step(codec):
+        ring = make_ring(space, codec=codec)
+        writer = ring.writer()
+        index = [writer.add(obs, 0, 0, obs) for _ in range(500)]
+        assert all(part.all() for part in ring.gather(index).obs.values())
+        return ring.stats()["bytes_used"] / 500
+
+    assert bytes_per_step({"b": "zstd"}) < 64**2 < bytes_per_step({"a": "raw"}) < 128**2
+    assert bytes_per_step({"obs.b": "raw", "a": "zstd"}) > 128**2
+    for codec, words in [({"c": "raw"}, "'c'"), ({"a": "lz4"}, "lz4"), ({"n": "raw"}, r"obs\.n")]:
+        with pytest.raises(ValueError, match=words):
+            make_ring(space, codec=codec)
+
+
 def test_any_keys_work_even_when_their_names_collide(make_ring):
     obs = {
         "a.b": 1,
