@@ -67,6 +67,7 @@ def main() -> int:
         capacity=20_000,
         frame_stack=catch.STACK,
         replay_ratio=8,
+        streams=args.collectors * ENVS,
     )
     batches = ring.transitions(
         BATCH,

@@ -51,6 +51,7 @@ if __name__ == "__main__":
         capacity=1_000_000,
         memory=args.memory,
         frame_stack=4,
+        streams=args.collectors,
     )
     spawn = mp.get_context("spawn")
     collectors = [

@@ -57,6 +57,7 @@ def main():
         pixring.Array((), "int64"),
         extras={"rank": pixring.Array((), "int32")},
         capacity=5_000,
+        streams=args.n,
         replay_ratio=8,  # holds back the collectors of every node
     )
     q = np.zeros((LANES, SIZE * SIZE), np.float32)

@@ -1,6 +1,7 @@
 """One ring on each node of a torchrun job, shared by that node's ranks."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ from ._process import digest
 from ._ring import Ring
 
 __all__ = ["node_ring"]
+
+_USUAL_STREAMS = inspect.signature(Ring).parameters["streams"].default
 
 
 def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring:
@@ -27,6 +30,8 @@ def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring
         )
     if not _options.flag("exist_ok", options.pop("exist_ok", True)):
         raise ValueError("a node's ranks share its ring, so exist_ok cannot be False. Drop it.")
+    if ranks_here > _USUAL_STREAMS:
+        options.setdefault("streams", ranks_here)
     if options.get("name") is None and _number("WORLD_SIZE", 1) > 1:
         options["name"] = _node_name()
     return _NodeRing(observation_space, action_space, exist_ok=True, **options)
