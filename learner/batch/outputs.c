@@ -36,8 +36,14 @@ static expand_shape field_shape(const field *of)
     return shape;
 }
 
-static int check_normalize(const pxr_schema *schema, const pxr_normalize *rule, pxr_error *error)
+/* `rules` has an entry per field, whose count stays 0 if it has no rule. */
+static int import_rule(const pxr_schema *schema, const pxr_normalize *given, pxr_normalize *rules,
+                       pxr_error *error)
 {
+    pxr_normalize *rule = &(pxr_normalize){0};
+    int status = struct_import(rule, sizeof *rule, given, "pxr_normalize", error);
+    if (status)
+        return status;
     if (rule->field >= schema->fields.count || !rule->mean || !rule->std)
         return fail(error, -EINVAL, "normalize needs a field of the schema, a mean and a std.");
     const field *of = &schema->fields.items[rule->field];
@@ -62,24 +68,7 @@ static int check_normalize(const pxr_schema *schema, const pxr_normalize *rule, 
                         "finite, and std above 0.",
                         (double)rule->mean[i], (double)rule->std[i], spec->name, i);
     }
-    return 0;
-}
-
-/* `rules` has an entry per field, whose count stays 0 if it has no rule. */
-static int import_normalize(const pxr_read_options *options, const pxr_schema *schema,
-                            pxr_normalize *rules, pxr_error *error)
-{
-    for (uint32_t i = 0; i < options->normalize_count; i++) {
-        pxr_normalize rule = {0};
-        int status =
-            struct_import(&rule, sizeof rule, options->normalize ? options->normalize[i] : NULL,
-                          "pxr_normalize", error);
-        if (!status)
-            status = check_normalize(schema, &rule, error);
-        if (status)
-            return status;
-        rules[rule.field] = rule;
-    }
+    rules[rule->field] = *rule;
     return 0;
 }
 
@@ -147,7 +136,10 @@ int outputs_list(output_list *self, const read_kind *kind, const pxr_read_option
     if (impossible)
         return fail(error, -EINVAL, "this read has no field \"%s\". Leave it out of fields=.",
                     name ? name : "of that number");
-    int status = import_normalize(options, schema, rules, error);
+    int status = 0;
+    for (uint32_t i = 0; !status && i < options->normalize_count; i++)
+        status =
+            import_rule(schema, options->normalize ? options->normalize[i] : NULL, rules, error);
     for (uint32_t bit = 0; !status && bit < PART_COUNT; bit++) {
         output like = {.from = parts[bit],
                        .shifted_apart = kind->shifted_apart >> bit & 1,

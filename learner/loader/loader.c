@@ -1,6 +1,7 @@
 /* The loader: it joins a selector, the pipeline and a back end, and hands their batches out. */
 #include "learner/loader/prefetcher.h"
 #include "lib/error.h"
+#include "shm/side/limiter.h"
 #include "shm/side/mailbox.h"
 
 #include <stdio.h>
@@ -11,7 +12,7 @@ struct pxr_loader {
     const read_kind *kind;
     pxr_read_options options;
     pipeline stages;
-    prefetcher *ahead; /* started by the first next() */
+    prefetcher ahead;
     batch batches[PXR_MAX_PREFETCH + 1];
     batch *current; /* what expand decodes */
     batch *offered; /* staged and not yet accepted. The selector has moved past it */
@@ -26,15 +27,15 @@ struct pxr_loader {
 static void describe_fallbacks(pxr_loader *self)
 {
     const feed *source = &self->stages.source;
+    const char *of_device = self->stages.device->fallback;
     int used = 0;
     if (source->refusal.code)
         used = snprintf(self->fallback, sizeof self->fallback,
                         "Reading with the %s feed, because %s%s", pxr_feed_name(source->kind),
-                        source->refusal.message, self->stages.device->fallback ? " " : "");
+                        source->refusal.message, of_device ? " " : "");
     self->warning = self->fallback + (source->harmless ? used : 0);
-    if (self->stages.device->fallback)
-        snprintf(self->fallback + used, sizeof self->fallback - (size_t)used, "%s",
-                 self->stages.device->fallback);
+    if (of_device)
+        snprintf(self->fallback + used, sizeof self->fallback - (size_t)used, "%s", of_device);
 }
 
 int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader **loader,
@@ -58,6 +59,7 @@ int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader 
         pxr_loader_close(self);
         return status;
     }
+    self->ahead = (prefetcher){&self->stages, self->batches, .count = self->options.prefetch + 1};
     describe_fallbacks(self);
     *loader = self;
     return 0;
@@ -76,13 +78,13 @@ void pxr_loader_close(pxr_loader *self)
         return;
     /* A forked child has none of the threads, and the seat and the steps are its parent's. */
     bool inherited = self->forks != fork_generation;
-    if (inherited && self->ahead) {
+    if (inherited && self->ahead.running) {
         /* The parent's thread may have been halfway through changing any of the rest. */
         pxr_ring_close(self->ring);
         return;
     }
     if (!inherited) {
-        prefetcher_free(self->ahead);
+        prefetcher_stop(&self->ahead);
         release_delivered(self);
     }
     selector_free(self->stages.chooser, inherited);
@@ -142,13 +144,10 @@ static int check_call(const pxr_loader *self, uint32_t call, const char *problem
 static int take_prefetched(pxr_loader *self, waiter *wait, batch **taken, pxr_error *error)
 {
     int64_t deadline = wait->deadline ? wait->deadline : clock_deadline(wait->timeout);
-    int status = self->ahead
-                     ? 0
-                     : prefetcher_start(&self->stages, self->batches,
-                                        (uint32_t)self->options.prefetch + 1, &self->ahead, error);
-    while (!status && !(status = prefetcher_take(self->ahead, deadline, taken, error)) &&
-           selector_was_cleared(self->stages.chooser, &(*taken)->receipt)) {
-    }
+    int status;
+    do {
+        status = prefetcher_take(&self->ahead, deadline, taken, error);
+    } while (!status && selector_was_cleared(self->stages.chooser, &(*taken)->receipt));
     return status;
 }
 
@@ -206,7 +205,7 @@ void pxr_loader_accept(pxr_loader *self)
     self->offered = NULL;
     for (size_t i = 0; i < staged->receipt.releases.count; i++)
         self->unreleased.items[self->unreleased.count++] = staged->receipt.releases.items[i];
-    selector_deliver(self->stages.chooser, &staged->receipt);
+    reader_count_delivered(&self->stages.chooser->seat, staged->receipt.steps);
     count_current(self);
 }
 

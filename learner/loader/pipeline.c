@@ -183,7 +183,7 @@ static int stage_samples(pipeline *self, batch *into, attempt *now, pxr_error *e
         if (round && (!chooser->ops->redraw || futile == MAX_ROUNDS))
             return select_later(now, ANY_PROGRESS, "steps that last long enough to be read");
         for (size_t i = 0; round && !status && i < count; i++)
-            status = chooser->ops->redraw(chooser, samples[i], now, error);
+            status = chooser->ops->redraw(chooser, samples[i], samples[i] + 1, now, error);
         if (!status)
             status = fetch(self, into, samples, count, error);
         if (!status)

@@ -4,26 +4,6 @@
 
 #include <time.h>
 
-struct prefetcher {
-    pipeline *stages;
-    batch *batches;
-    uint32_t count;
-    pthread_t thread;
-
-    pthread_mutex_t mutex; /* guards the rest */
-    pthread_cond_t changed;
-    uint64_t filled;
-    uint64_t taken;
-    uint64_t returned;
-
-    /* A failure counts only if the attempt began after the user asked: an older one may be past. */
-    uint64_t asked;
-    uint64_t failed_when_asked;
-    bool polled; /* the last call timed out */
-    pxr_error failure;
-    pxr_error waiting; /* what the last timeout said */
-};
-
 /* Call with the mutex held, which is let go while filling. */
 static void fill_next(prefetcher *self)
 {
@@ -70,20 +50,8 @@ static void *produce(void *argument)
     return NULL;
 }
 
-static void destroy(prefetcher *self)
+static int start(prefetcher *self, pxr_error *error)
 {
-    pthread_cond_destroy(&self->changed);
-    pthread_mutex_destroy(&self->mutex);
-    free(self);
-}
-
-int prefetcher_start(pipeline *stages, batch *batches, uint32_t count, prefetcher **out,
-                     pxr_error *error)
-{
-    prefetcher *self = malloc(sizeof *self);
-    if (!self)
-        return fail_no_memory(error, "a prefetch thread");
-    *self = (prefetcher){.stages = stages, .batches = batches, .count = count};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -91,16 +59,13 @@ int prefetcher_start(pipeline *stages, batch *batches, uint32_t count, prefetche
     pthread_condattr_destroy(&monotonic);
     pthread_mutex_init(&self->mutex, NULL);
     int status = thread_start(&self->thread, produce, self, error);
-    if (status)
-        destroy(self);
-    else
-        *out = self;
+    self->running = status == 0;
     return status;
 }
 
-void prefetcher_free(prefetcher *self)
+void prefetcher_stop(prefetcher *self)
 {
-    if (!self)
+    if (!self->running)
         return;
     pthread_mutex_lock(&self->mutex);
     atomic_store(&self->stages->stopping, true);
@@ -108,7 +73,8 @@ void prefetcher_free(prefetcher *self)
     pthread_mutex_unlock(&self->mutex);
     reader_interrupt(self->stages->chooser->ring);
     pthread_join(self->thread, NULL);
-    destroy(self);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->mutex);
 }
 
 static int wait_for_batch(prefetcher *self, int64_t deadline, pxr_error *error)
@@ -132,13 +98,16 @@ static int wait_for_batch(prefetcher *self, int64_t deadline, pxr_error *error)
 
 int prefetcher_take(prefetcher *self, int64_t deadline, batch **taken, pxr_error *error)
 {
+    int status = self->running ? 0 : start(self, error);
+    if (status)
+        return status;
     pthread_mutex_lock(&self->mutex);
     self->returned = self->taken;
     /* A caller that polls must still get the failure that its last call set off. */
     if (!has_failed(self) || !self->polled)
         self->asked++;
     pthread_cond_broadcast(&self->changed);
-    int status = wait_for_batch(self, deadline, error);
+    status = wait_for_batch(self, deadline, error);
     self->polled = status == -ETIMEDOUT;
     if (!status)
         *taken = &self->batches[self->taken++ % self->count];

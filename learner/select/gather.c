@@ -3,34 +3,38 @@
 #include "lib/random.h"
 #include "shm/log/protocol.h"
 
-static int find_run(selector *self, size_t sample, attempt *now, pxr_error *error)
+static bool walk_if_held(selector *self, size_t sample, uint64_t ticket)
 {
-    int64_t ticket = now->tickets[sample];
     step *steps = run_steps(&self->chosen, sample);
-    if (ticket < 0 || !cursor_find(self->ring, (uint64_t)ticket, &steps->at))
-        return fail_not_held(self->ring, ticket, sample, error);
+    uint32_t *count = &self->chosen.runs.items[sample].count;
+    if (!cursor_find(self->ring, ticket, &steps->at))
+        return false;
     protocol_passed(GATHER_1_FOUND);
-    run_end end = run_walk(self->ring, steps, self->chosen.stride, false,
-                           &self->chosen.runs.items[sample].count);
     /* These come last: a walk passes over the steps that a release or a clear takes meanwhile. */
-    bool gone = cursor_was_released(self->ring, &steps->at) ||
-                (uint64_t)ticket < ring_window(self->ring).low;
-    return end == RUN_LOST || gone ? fail_not_held(self->ring, ticket, sample, error) : 0;
+    return run_walk(self->ring, steps, self->chosen.stride, false, count) != RUN_LOST &&
+           !cursor_was_released(self->ring, &steps->at) && ticket >= ring_window(self->ring).low;
 }
 
-static int find_runs(selector *self, attempt *now, pxr_error *error)
+static int find_runs(selector *self, size_t first, size_t end, attempt *now, pxr_error *error)
+{
+    for (size_t i = first; i < end; i++)
+        cursor_prefetch_entry(self->ring, (uint64_t)now->tickets[i]);
+    select_prefetch_rows(self->ring, now, (const uint64_t *)now->tickets + first, end - first);
+    for (size_t i = first; i < end; i++) {
+        if (now->tickets[i] < 0 || !walk_if_held(self, i, (uint64_t)now->tickets[i]))
+            return fail_not_held(self->ring, now->tickets[i], i, error);
+    }
+    return 0;
+}
+
+static int find_named(selector *self, attempt *now, pxr_error *error)
 {
     /* A seeded gather is a function of its tickets alone. */
     if (self->options->has_seed)
         self->chosen.random_key = random_at(self->seed, 0);
     int status = selection_resize(&self->chosen, now->ticket_count, self->options->length, error);
-    for (size_t sample = 0; !status && sample < now->ticket_count; sample++)
-        cursor_prefetch_entry(self->ring, (uint64_t)now->tickets[sample]);
-    if (!status)
-        select_prefetch_rows(self->ring, now, (const uint64_t *)now->tickets, now->ticket_count);
-    for (size_t sample = 0; !status && sample < now->ticket_count; sample++)
-        status = find_run(self, sample, now, error);
-    return status;
+    return status || !now->ticket_count ? status
+                                        : find_runs(self, 0, now->ticket_count, now, error);
 }
 
-const selector_ops select_gather = {sizeof(selector), .select = find_runs, .redraw = find_run};
+const selector_ops select_gather = {sizeof(selector), .select = find_named, .redraw = find_runs};

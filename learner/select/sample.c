@@ -148,11 +148,6 @@ static int await_and_draw(selector *base, attempt *now, pxr_error *error)
     return status ? status : draw_runs(base, 0, base->options->batch_size, now, error);
 }
 
-static int draw_again(selector *base, size_t sample, attempt *now, pxr_error *error)
-{
-    return draw_runs(base, sample, sample + 1, now, error);
-}
-
 static void sampler_cleanup(selector *base)
 {
     sampler *self = (sampler *)base;
@@ -176,5 +171,5 @@ static bool sampler_init(selector *base)
     return self->tickets && self->descents;
 }
 
-const selector_ops select_sample = {sizeof(sampler), sampler_init, await_and_draw, draw_again,
+const selector_ops select_sample = {sizeof(sampler), sampler_init, await_and_draw, draw_runs,
                                     .cleanup = sampler_cleanup};

@@ -18,7 +18,7 @@ int selector_open(const selector_ops *ops, reader_role role, pxr_ring *ring,
     selector *self = *out = calloc(1, ops->bytes);
     if (!self)
         return fail_no_memory(error, "a loader");
-    *self = (selector){.ops = ops, .ring = ring, .options = options, .role = role};
+    *self = (selector){.ops = ops, .ring = ring, .options = options};
     self->seed = options->has_seed ? random_at(options->seed, 0) : random_entropy();
     self->chosen = (selection){.ring = ring, .n_step = options->n_step};
     pthread_mutex_init(&self->releasing, NULL);
@@ -91,10 +91,10 @@ int selector_pause(selector *self, const attempt *now, waiter *wait, pxr_error *
 {
     if (now->writers.died_pid)
         return fail_writer_died(self->ring, &now->writers, error);
-    if (self->role != READER_SERVER)
+    if (self->seat.role != READER_SERVER)
         limiter_forgive(self->ring);
-    if (self->role == READER_SERVER ? server_pause(self->ring, wait, now->longest_sleep)
-                                    : reader_pause(self->ring, wait, now->wake_at))
+    if (self->seat.role == READER_SERVER ? server_pause(self->ring, wait, now->longest_sleep)
+                                         : reader_pause(self->ring, wait, now->wake_at))
         return 0;
     return fail(error, -ETIMEDOUT, "a loader of ring \"%s\" is waiting for %s. %s",
                 pxr_ring_name(self->ring), now->waiting_for,
@@ -106,15 +106,9 @@ int selector_admit(selector *self, waiter *wait, pxr_error *error)
 {
     int status = limiter_admit_reader(&self->seat, wait, error);
     /* Only a queue is read to its end. */
-    if (!status && self->role != READER_CONSUMER && ring_is_shut_down(self->ring))
+    if (!status && self->seat.role != READER_CONSUMER && ring_is_shut_down(self->ring))
         return fail_finished(self->ring, error);
     return status;
-}
-
-void selector_deliver(selector *self, const receipt *taken)
-{
-    if (self->role != READER_SERVER)
-        reader_count_delivered(&self->seat, taken->steps);
 }
 
 void selector_release(selector *self, const cursor_list *releases)
@@ -129,7 +123,7 @@ void selector_release(selector *self, const cursor_list *releases)
 /* A clear voids the steps that were staged before it. It leaves requests standing. */
 bool selector_was_cleared(const selector *self, const receipt *staged)
 {
-    return staged->clears != ring_clears(self->ring) && self->role != READER_SERVER;
+    return staged->clears != ring_clears(self->ring) && self->seat.role != READER_SERVER;
 }
 
 int select_later(attempt *now, uint64_t wake_at, const char *format, ...)

@@ -30,8 +30,9 @@ typedef struct selector_ops {
     bool (*init)(selector *self); /* false if memory ran out */
     /* -EAGAIN from select_later(), or -ENODATA if the ring is shut down and has nothing to give. */
     int (*select)(selector *self, attempt *now, pxr_error *error);
-    /* Replace a run that was overwritten. NULL, or -EAGAIN, to start the batch again. */
-    int (*redraw)(selector *self, size_t sample, attempt *now, pxr_error *error);
+    /* Replace the runs [first, end), which were overwritten. NULL, or -EAGAIN, to start the batch
+     * again. */
+    int (*redraw)(selector *self, size_t first, size_t end, attempt *now, pxr_error *error);
     /* The selection is staged: move past it. After a failure it will be made again. */
     int (*commit)(selector *self, receipt *out, attempt *now, pxr_error *error);
     void (*cleanup)(selector *self);
@@ -41,7 +42,6 @@ struct selector {
     const selector_ops *ops;
     pxr_ring *ring;
     const pxr_read_options *options;
-    reader_role role;
     reader seat;
     pthread_mutex_t releasing; /* held by whoever releases steps or counts them */
     writers_state writers;     /* as last surveyed */
@@ -62,9 +62,8 @@ int selector_select(selector *self, attempt *now, pxr_error *error);
 int selector_commit(selector *self, receipt *out, attempt *now, pxr_error *error);
 int selector_pause(selector *self, const attempt *now, waiter *wait, pxr_error *error);
 
-/* For the user's thread: wait until it may have another batch, and count one that it took. */
+/* For the user's thread: wait until it may have another batch. */
 int selector_admit(selector *self, waiter *wait, pxr_error *error);
-void selector_deliver(selector *self, const receipt *taken);
 void selector_release(selector *self, const cursor_list *releases);
 bool selector_was_cleared(const selector *self, const receipt *staged);
 

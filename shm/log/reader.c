@@ -12,7 +12,7 @@ int reader_open(reader *self, pxr_ring *ring, reader_role role, pxr_error *error
     static const seat_kind kinds[] = {[READER_SAMPLER] = SEAT_READER,
                                       [READER_CONSUMER] = SEAT_CONSUMER,
                                       [READER_SERVER] = SEAT_SERVER};
-    *self = (reader){.ring = ring};
+    *self = (reader){.ring = ring, .role = role};
     if (role == READER_UNSEATED || (role == READER_SAMPLER && ring->config.replay_ratio == 0))
         return 0;
     int status = seat_take(ring, kinds[role], &self->seat, error);

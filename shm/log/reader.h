@@ -14,6 +14,7 @@ typedef enum reader_role {
 
 typedef struct reader {
     pxr_ring *ring;
+    reader_role role;
     uint32_t seat;
     bool seated; /* only those whom writers may wait for */
     self_wait stuck;

@@ -90,7 +90,8 @@ int limiter_admit_reader(reader *self, waiter *wait, pxr_error *error)
 
 void reader_count_delivered(reader *self, uint64_t steps)
 {
-    atomic_fetch_add(&self->ring->state->delivered, steps);
+    /* A request is not a step. */
+    atomic_fetch_add(&self->ring->state->delivered, self->role == READER_SERVER ? 0 : steps);
     if (self->ring->config.replay_ratio > 0)
         event_signal(&self->ring->state->on_room, WAKE_ALL);
 }
