@@ -50,8 +50,9 @@ struct values {
     PyObject *converter;
     /* A plan is a target's number, or (label, keys or None, plans). EXTRAS has a dict of plans. */
     PyObject *plans[INPUT_COUNT];
-    size_t count;  /* of the schema's fields */
-    size_t stride; /* those and the scalars: the entries in one bank */
+    Py_ssize_t numbers[INPUT_COUNT]; /* the plans that are numbers, and -1 for the others */
+    size_t count;                    /* of the schema's fields */
+    size_t stride;                   /* those and the scalars: the entries in one bank */
     target *targets;
     const void **pointers;
     cell *cells;
@@ -84,6 +85,7 @@ static int describe(values *self, const pxr_schema *schema, PyObject *targets, P
     for (int i = 0; i < INPUT_COUNT; i++) {
         if (!(self->plans[i] = PyMapping_GetItemString(plans, input_kinds[i].name)))
             return -1;
+        self->numbers[i] = PyLong_Check(self->plans[i]) ? PyLong_AsSsize_t(self->plans[i]) : -1;
     }
     return 0;
 }
@@ -135,7 +137,7 @@ const void *const *values_fields(const values *self, enum input which)
 
 const void *values_scalar(const values *self, enum input which)
 {
-    return self->pointers[PyLong_AsSize_t(self->plans[which])];
+    return self->pointers[self->numbers[which]];
 }
 
 bool values_are_quick(const values *self, pxr_ring *ring, size_t steps)
@@ -372,8 +374,15 @@ int values_load(values *self, PyObject *const inputs[INPUT_COUNT], Py_ssize_t ro
     for (int i = 0; i < INPUT_COUNT; i++) {
         if (!inputs[i] || (inputs[i] == Py_None && input_kinds[i].optional))
             continue;
-        if (i == EXTRAS ? load_extras(self, inputs[i], rows)
-                        : load_nest(self, input_kinds[i].second, self->plans[i], inputs[i], rows))
+        bool second = input_kinds[i].second;
+        int code;
+        if (self->numbers[i] >= 0)
+            code = load_field(self, second, (size_t)self->numbers[i], inputs[i], rows);
+        else if (i == EXTRAS)
+            code = load_extras(self, inputs[i], rows);
+        else
+            code = load_nest(self, second, self->plans[i], inputs[i], rows);
+        if (code < 0)
             return -1;
     }
     return 0;

@@ -177,10 +177,16 @@ static PyObject *write_step(writer *self, const signature *form, PyObject *const
         return NULL;
     int64_t index;
     call made = {.of = self, .index = &index};
-    if (bind_arguments(self->base.values, form, arguments, count, names, made.inputs) == 0)
-        return complete(&made, try_step) < 0 ? NULL : PyLong_FromLongLong(index);
-    handle_leave(&self->base);
-    return NULL;
+    if (bind_arguments(self->base.values, form, arguments, count, names, made.inputs) < 0) {
+        handle_leave(&self->base);
+        return NULL;
+    }
+    /* The usual flags need no loading. */
+    if (made.inputs[TERMINATED] == Py_False)
+        made.inputs[TERMINATED] = NULL;
+    if (made.inputs[TRUNCATED] == Py_False)
+        made.inputs[TRUNCATED] = NULL;
+    return complete(&made, try_step) < 0 ? NULL : PyLong_FromLongLong(index);
 }
 
 static PyObject *writer_step(writer *self, PyObject *const *arguments, Py_ssize_t count,
