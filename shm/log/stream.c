@@ -5,6 +5,7 @@
 #include "shm/log/claim.h"
 #include "shm/log/index.h"
 #include "shm/log/protocol.h"
+#include "shm/log/queue.h"
 #include "shm/log/reaper.h"
 #include "shm/region/backing.h"
 #include "shm/region/sizing.h"
@@ -373,7 +374,9 @@ void stream_commit_step(stream *self, row_header header)
     self->step_end = ++self->rows;
     commit_rows(self);
     protocol_passed(PUBLISH_4_COMMITTED);
-    if (ring->config.mode == PXR_REPLAY)
+    /* The consumer of a queue with many writers finds by the index which streams have moved. */
+    if (ring->config.mode == PXR_REPLAY ||
+        seats_touched(ring) > FIRST_WRITER_SEAT + QUEUE_FEW_STREAMS)
         index_install(ring, header.ticket, self->block, self->rows - 1);
     protocol_passed(PUBLISH_5_INDEXED);
     __builtin_prefetch(index_slot(ring, header.ticket) + 8);

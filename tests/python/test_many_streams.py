@@ -39,6 +39,25 @@ def drain(loader):
         runs += [[i for i in row if i >= 0] for row in np.atleast_2d(batch.index).tolist()]
 
 
+def test_the_oldest_finished_episode_comes_next_whenever_it_finished():
+    rng = np.random.default_rng(0)
+    with queue(capacity=50_000) as ring, ring.episodes(timeout=0) as loader:
+        writers = open_writers(ring)
+        going = [take(writer, 1) for writer in writers]
+        finished = []
+        for _ in range(1000):
+            for stream in rng.integers(STREAMS, size=3):
+                ends = rng.random() < 0.4
+                going[stream] += take(writers[stream], 2, ends)
+                if ends:
+                    finished.append(going[stream])
+                    going[stream] = []
+            if finished:
+                finished.sort()
+                assert next(loader).index.ravel().tolist() == finished.pop(0)
+        assert drain(loader) == sorted(finished)
+
+
 @pytest.mark.parametrize("cut", ["flush", "close"])
 def test_a_run_cut_short_is_delivered_while_another_stream_keeps_the_loader_busy(cut):
     with queue(capacity=50_000) as ring, ring.rollouts(1, 4, timeout=0) as loader:
