@@ -16,14 +16,6 @@ const char *pxr_feed_name(uint32_t kind)
     return kind < sizeof names / sizeof *names ? names[kind] : NULL;
 }
 
-static void close_queues(feed *self, bool inherited)
-{
-    for (size_t i = 0; i < PXR_MAX_THREADS; i++) {
-        uring_close(self->queues[i], inherited);
-        self->queues[i] = NULL;
-    }
-}
-
 int feed_open(feed *self, const pxr_read_options *options, const ring_facts *facts,
               pxr_error *error)
 {
@@ -45,7 +37,9 @@ int feed_open(feed *self, const pxr_read_options *options, const ring_facts *fac
         if (!uring_open(self->fd, self->on_disk ? NULL : self->mapping, &self->queues[i],
                         &self->refusal))
             continue;
-        close_queues(self, false);
+        /* The threads that got no queue use pread. */
+        if (i > 0)
+            break;
         /* On disk the mapping would fault page by page, where pread takes a range at a time. */
         self->kind = facts->on_disk ? PXR_FEED_PREAD : PXR_FEED_MAP;
         self->harmless = options->feed == PXR_FEED_AUTO && !facts->on_disk;
@@ -55,7 +49,10 @@ int feed_open(feed *self, const pxr_read_options *options, const ring_facts *fac
 
 void feed_close(feed *self, bool inherited)
 {
-    close_queues(self, inherited);
+    for (size_t i = 0; i < PXR_MAX_THREADS; i++) {
+        uring_close(self->queues[i], inherited);
+        self->queues[i] = NULL;
+    }
     if (self->kind && self->fd >= 0)
         close(self->fd);
 }

@@ -12,7 +12,7 @@ typedef struct feed {
     const uint8_t *mapping;
     int fd;
     uring *queues[PXR_MAX_THREADS]; /* one for each worker */
-    pxr_error refusal; /* why io_uring is not used although it was wanted; else its code is 0 */
+    pxr_error refusal; /* why a worker lacks the queue that it wanted; else its code is 0 */
     bool harmless;     /* the user did not ask for io_uring, and loses no speed without it */
 } feed;
 

@@ -58,7 +58,8 @@ bool verify_run(const selection *chosen, size_t sample)
     }
     /* A column's value goes with its slot, which may be before its block goes. */
     return !pxr_ring_schema(chosen->ring)->mutable_bytes || !chosen->runs.items[sample].count ||
-           run_steps(chosen, sample)->at.header.ticket >= ring_window(chosen->ring).low;
+           !(steps->at.header.flags & ROW_STEP) ||
+           steps->at.header.ticket >= ring_window(chosen->ring).low;
 }
 
 int verify_sample(const plan *needs, const selection *chosen, size_t sample, batch *into,

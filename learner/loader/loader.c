@@ -31,7 +31,8 @@ static void describe_fallbacks(pxr_loader *self)
     int used = 0;
     if (source->refusal.code)
         used = snprintf(self->fallback, sizeof self->fallback,
-                        "Reading with the %s feed, because %s%s", pxr_feed_name(source->kind),
+                        "Reading with the %s feed%s, because %s%s", pxr_feed_name(source->kind),
+                        source->queues[0] ? " on some threads and pread on the others" : "",
                         source->refusal.message, of_device ? " " : "");
     self->warning = self->fallback + (source->harmless ? used : 0);
     if (of_device)

@@ -1,4 +1,4 @@
-/* What the reads of a queue share: each step once, oldest run first. */
+/* What the reads of a queue share: each step once, and the oldest run that is known first. */
 #ifndef PXR_LEARNER_SELECT_CONSUMER_H
 #define PXR_LEARNER_SELECT_CONSUMER_H
 

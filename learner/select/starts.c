@@ -142,9 +142,11 @@ static bool sift(start_set *self, selection *out, size_t sample, uint64_t missed
         fits = sift_from(&pass, out, sample, self->resifting.items[pass.next_pending]);
     for (uint64_t ticket = pass.first_new; fits && ticket < self->held.head; ticket++)
         fits = sift_from(&pass, out, sample, ticket);
-    self->quiet_sifts = pass.met_hole                                          ? 0
-                        : self->sifted == self->held.head && self->quiet_sifts ? 2
-                                                                               : 1;
+    /* An n-step window also becomes whole with no new ticket, when a reset or a close ends it. */
+    if (pass.met_hole || out->n_step > 1)
+        self->quiet_sifts = 0;
+    else
+        self->quiet_sifts = self->sifted == self->held.head && self->quiet_sifts ? 2 : 1;
     self->sifted = self->held.head;
     return fits;
 }

@@ -1,6 +1,7 @@
 """Sequences from a ring in which few episodes are long enough."""
 
 import collections
+import contextlib
 
 import numpy as np
 import pytest
@@ -63,3 +64,22 @@ def test_a_clear_takes_the_rare_runs_too(ring):
                 next(loader)
             assert_uniform(loader, starts_of(episode(writer, LENGTH + 1)))
             ring.clear()
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+@pytest.mark.parametrize(
+    "end", [lambda w: w.close(), lambda w: w.reset(OBS)], ids=["close", "reset"]
+)
+def test_a_window_that_ends_with_no_new_step_is_drawn_by_a_waiting_loader(ring, end, prefetch):
+    writer = ring.writer()
+    episode(writer, 2, ends=False)
+    loader = ring.transitions(64, n_step=3, prefetch=prefetch, timeout=0.05, seed=0)
+    for _ in range(3):
+        with pytest.raises(TimeoutError):
+            next(loader)
+    end(writer)
+    for _ in range(200):
+        with contextlib.suppress(TimeoutError):
+            assert set(next(loader).index.tolist()) == {0, 1}
+            return
+    pytest.fail("the loader never noticed")

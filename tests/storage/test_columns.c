@@ -164,6 +164,24 @@ static void bad_input_is_refused_and_changes_nothing(void)
                  "a queue");
 }
 
+static void a_request_is_served_after_a_reset_in_a_ring_that_has_wrapped(void)
+{
+    pxr_ring *ring = ring_with(OPTIONS(.capacity = CAPACITY), 3 * CAPACITY);
+    pxr_read_options options = PXR_READ_OPTIONS_INIT;
+    options.read = PXR_READ_REQUESTS;
+    options.batch_size = 1;
+    pxr_loader *server;
+    pxr_writer *client;
+    expect_ok(pxr_loader_open(ring, &options, &server, &error));
+    expect_ok(pxr_writer_open(ring, &client, &error));
+    expect_ok(pxr_writer_reset(client, (const void *[FIELDS]){&(int64_t){0}}, 0, &error));
+    expect_error(pxr_writer_act(client, NULL, 0, &error), -ETIMEDOUT, "an action");
+    expect_ok(pxr_loader_next(server, 1, NULL, &error));
+    pxr_writer_close(client);
+    pxr_loader_close(server);
+    pxr_ring_close(ring);
+}
+
 static protocol_step trap_step;
 
 static void pause_at_trap(protocol_step step)
@@ -244,6 +262,7 @@ int main(void)
         TEST(updates_are_read_back_and_saved_whatever_the_size),
         TEST(a_value_left_out_is_zero_and_the_last_duplicate_wins),
         TEST(bad_input_is_refused_and_changes_nothing),
+        TEST(a_request_is_served_after_a_reset_in_a_ring_that_has_wrapped),
         TEST(an_updater_killed_or_stopped_anywhere_tears_nothing),
         TEST(threads_that_update_one_step_never_tear_it),
     };

@@ -102,11 +102,38 @@ static void running_out_of_descriptors_is_not_taken_for_a_stuck_publisher(void)
     in_child(publish_with_no_descriptor_left);
 }
 
+static void read_with_descriptors_for_one_queue(void)
+{
+    pxr_read_options options = PXR_READ_OPTIONS_INIT;
+    options.batch_size = 256;
+    options.feed = PXR_FEED_URING;
+    options.threads = 4;
+    pxr_loader *loader;
+    pxr_loader_stats stats = {.size = sizeof stats};
+    if (pxr_probe_uring(NULL))
+        skip_because("io_uring is refused here");
+    pxr_ring *ring = make_ring(OPTIONS(.memory = MIB), 500);
+    while (open("/", O_PATH | O_CLOEXEC) < 64) {
+    }
+    allow_descriptors(2);
+    expect_ok(pxr_loader_open(ring, &options, &loader, &error));
+    expect_ok(pxr_loader_next(loader, 1, NULL, &error));
+    pxr_loader_get_stats(loader, &stats);
+    assert_int_equal(stats.feed, PXR_FEED_URING);
+    assert_non_null(strstr(stats.warning, "on some threads"));
+}
+
+static void threads_that_get_no_queue_leave_the_others_theirs(void)
+{
+    in_child(read_with_descriptors_for_one_queue);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(no_descriptor_of_ours_is_0_1_or_2),
         TEST(running_out_of_descriptors_is_not_taken_for_a_reboot),
+        TEST(threads_that_get_no_queue_leave_the_others_theirs),
         TEST(running_out_of_descriptors_is_not_taken_for_a_stuck_publisher),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
