@@ -1,6 +1,5 @@
 /* One field's frames within a stream: de-duplicating stacks, and keeping the key they refer to. */
-#ifndef PXR_COLLECTOR_TRACK_H
-#define PXR_COLLECTOR_TRACK_H
+#pragma once
 
 #include "collector/unpack.h"
 #include "lib/codec/codec.h"
@@ -47,5 +46,3 @@ void track_forget(track *self, uint32_t offset);
 
 /* Refer to a key that another stream left in the open block. If false, the next frame is a key. */
 bool track_inherit_key(track *self, unpacker *reader, const block_view *view, extent key);
-
-#endif

@@ -1,6 +1,5 @@
 /* Decoding what a block holds, so that it can be written again. Nobody else may be changing it. */
-#ifndef PXR_COLLECTOR_UNPACK_H
-#define PXR_COLLECTOR_UNPACK_H
+#pragma once
 
 #include "lib/codec/piece.h"
 #include "shm/format/rows.h"
@@ -24,5 +23,3 @@ const uint8_t *unpack_key(unpacker *self, const block_view *view, const field *o
  */
 bool unpack_row(unpacker *self, const pxr_schema *schema, const block_view *view, uint32_t row,
                 uint8_t *room, const void **values);
-
-#endif

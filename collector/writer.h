@@ -1,6 +1,5 @@
 /* A writer, as the vector writer and the importer drive it. */
-#ifndef PXR_COLLECTOR_WRITER_H
-#define PXR_COLLECTOR_WRITER_H
+#pragma once
 
 #include "collector/track.h"
 #include "shm/side/mailbox.h"
@@ -70,5 +69,3 @@ int writer_step(pxr_writer *self, const step_input *step, waiter *wait, int64_t 
 int writer_ask(pxr_writer *self, pxr_error *error);
 int writer_await(pxr_writer *self, waiter *wait, pxr_error *error);
 void writer_take_reply(pxr_writer *self, void *const *values, size_t position);
-
-#endif

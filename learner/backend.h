@@ -1,6 +1,5 @@
 /* Where batches are staged and expanded: the host, or a CUDA device. */
-#ifndef PXR_LEARNER_BACKEND_H
-#define PXR_LEARNER_BACKEND_H
+#pragma once
 
 #include "learner/staged.h"
 #include "learner/workers.h"
@@ -47,5 +46,3 @@ struct backend {
 /* `pool` runs expansion on the host; it is borrowed, and used only inside expand. */
 int host_backend_open(workers *pool, backend **out, pxr_error *error);
 int cuda_backend_open(int32_t device, workers *pool, backend **out, pxr_error *error);
-
-#endif

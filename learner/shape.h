@@ -1,6 +1,5 @@
 /* What both back ends need to know about an expand_shape. */
-#ifndef PXR_LEARNER_SHAPE_H
-#define PXR_LEARNER_SHAPE_H
+#pragma once
 
 #include "learner/staged.h"
 
@@ -33,5 +32,3 @@ static inline expand_shape shape_simplified(expand_shape shape)
         shape.norm_count = 0;
     return shape;
 }
-
-#endif

@@ -2,8 +2,7 @@
  * A verified batch as it lies in staging: the contract between the stages that put it there
  * and the back ends that expand it. Plain enough to compile as CUDA.
  */
-#ifndef PXR_LEARNER_STAGED_H
-#define PXR_LEARNER_STAGED_H
+#pragma once
 
 #include <stdint.h>
 
@@ -52,5 +51,3 @@ typedef struct staged_output {
     uint64_t norm_offset; /* in bytes: norm_count pairs of float32 mean and std */
     expand_shape shape;   /* stack is 0 for ready bytes */
 } staged_output;
-
-#endif

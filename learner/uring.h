@@ -1,6 +1,5 @@
 /* Reading byte ranges of the region through io_uring, many at a time. */
-#ifndef PXR_LEARNER_URING_H
-#define PXR_LEARNER_URING_H
+#pragma once
 
 #include "lib/util.h"
 
@@ -26,5 +25,3 @@ int uring_open(int fd, const uint8_t *mapping, uring **out, pxr_error *error);
 void uring_close(uring *self, bool inherited);
 /* Returns 0 or an errno. */
 int uring_read(uring *self, const range *ranges, size_t count, uint8_t *const *areas);
-
-#endif

@@ -1,6 +1,5 @@
 /* A fixed set of threads that share loops with their caller. */
-#ifndef PXR_LEARNER_WORKERS_H
-#define PXR_LEARNER_WORKERS_H
+#pragma once
 
 #include <pixring.h>
 #include <pthread.h>
@@ -20,5 +19,3 @@ void workers_run(workers *pool, size_t items, size_t grain, workers_task *task, 
 
 /* Start a thread with all signals blocked, so that they reach the program's own threads. */
 int thread_start(pthread_t *thread, void *(*body)(void *), void *argument, pxr_error *error);
-
-#endif

@@ -2,8 +2,7 @@
  * Opening files without ever getting descriptor 0, 1 or 2. In a process that started with one of
  * those closed, whatever it printed would otherwise land in our file.
  */
-#ifndef PXR_LIB_DESCRIPTORS_H
-#define PXR_LIB_DESCRIPTORS_H
+#pragma once
 
 #include <dirent.h>
 
@@ -19,5 +18,3 @@ int file_open(const char *path, int flags);
 int file_open_in(int folder, const char *path, int flags);
 int memfd_open(const char *title);
 DIR *folder_open(const char *path);
-
-#endif

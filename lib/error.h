@@ -1,6 +1,5 @@
 /* Filling in pxr_error, and copying the size-prefixed structs of the public API. */
-#ifndef PXR_LIB_ERROR_H
-#define PXR_LIB_ERROR_H
+#pragma once
 
 #include <errno.h>
 #include <pixring.h>
@@ -30,5 +29,3 @@ int struct_import(void *defaults, size_t size, const void *given, const char *na
 
 /* Fill as much of a caller's struct as it has room for. */
 void struct_export(void *wanted, const void *full, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* Whole reads and writes, and files that appear only once they are complete. */
-#ifndef PXR_LIB_FILES_H
-#define PXR_LIB_FILES_H
+#pragma once
 
 #include "lib/descriptors.h"
 
@@ -43,5 +42,3 @@ bool draft_publish(draft *file, const char *path, bool replace);
 bool folder_sync(const char *path);
 
 void draft_close(draft *file);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the machine and the process's cgroup have to give. */
-#ifndef PXR_LIB_MACHINE_H
-#define PXR_LIB_MACHINE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ uint64_t machine_room_in(const char *folder);
 
 /* Differs after each reboot, and is 0, with errno set, only if it cannot be read just now. */
 uint64_t machine_boot_id(void);
-
-#endif

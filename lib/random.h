@@ -1,6 +1,5 @@
 /* Random numbers that depend only on their key, so that threads and retries do not change them. */
-#ifndef PXR_LIB_RANDOM_H
-#define PXR_LIB_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -26,5 +25,3 @@ static inline double random_fraction(uint64_t bits)
 
 /* Different at every call, in every process. */
 uint64_t random_entropy(void);
-
-#endif

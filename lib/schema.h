@@ -1,6 +1,5 @@
 /* The fields of a step, and how observations divide into frames. */
-#ifndef PXR_LIB_SCHEMA_H
-#define PXR_LIB_SCHEMA_H
+#pragma once
 
 #include "lib/util.h"
 
@@ -54,5 +53,3 @@ int schema_check_same(const pxr_schema *actual, const pxr_schema *wanted, const 
 /* Copy frame `index` out of an observation, and back in. */
 void field_take_frame(const field *of, const uint8_t *observation, uint32_t index, uint8_t *frame);
 void field_put_frame(const field *of, uint8_t *observation, uint32_t index, const uint8_t *frame);
-
-#endif

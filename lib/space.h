@@ -1,6 +1,5 @@
 /* Reserving a file's space, so that touching it through a mapping cannot raise SIGBUS. */
-#ifndef PXR_LIB_SPACE_H
-#define PXR_LIB_SPACE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -18,5 +17,3 @@ bool file_has_fallocate(int fd);
 
 /* Unlike FALLOC_FL_ZERO_RANGE, which on XFS frees the space first, this keeps it reserved. */
 bool file_write_zeros(int fd, uint64_t offset, uint64_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Small arithmetic, and arrays that grow. */
-#ifndef PXR_LIB_UTIL_H
-#define PXR_LIB_UTIL_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -64,5 +63,3 @@ bool array_grow(void *array, size_t *capacity, size_t count, size_t item_bytes);
 /* The address of one more item, or NULL if memory ran out. */
 #define array_push(array)                                                                          \
     (array_reserve((array), (array)->count + 1) ? &(array)->items[(array)->count++] : NULL)
-
-#endif

@@ -1,6 +1,5 @@
 /* The clock, and waits between processes. */
-#ifndef PXR_LIB_WAIT_H
-#define PXR_LIB_WAIT_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -46,5 +45,3 @@ typedef struct waiter {
  * registering with the event and sleeping on it, so that no signal falls in between.
  */
 bool waiter_pause(waiter *wait, event *watched, uint64_t progress, int64_t longest_sleep);
-
-#endif

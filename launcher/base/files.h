@@ -1,6 +1,5 @@
 /* Paths as people type them, and the files that commands write. */
-#ifndef LAUNCHER_BASE_FILES_H
-#define LAUNCHER_BASE_FILES_H
+#pragma once
 
 #include "launcher/base/text.h"
 
@@ -26,5 +25,3 @@ int check_output(const char *path, const char *const *extensions, pxr_error *err
  */
 int replace_file(const char *path, bool (*produce)(FILE *, const void *), const void *subject,
                  pxr_error *error);
-
-#endif

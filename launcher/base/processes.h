@@ -1,6 +1,5 @@
 /* Other processes, as /proc shows them. */
-#ifndef LAUNCHER_BASE_PROCESSES_H
-#define LAUNCHER_BASE_PROCESSES_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -20,5 +19,3 @@ int signal_handlers(pid_t root, int number);
 
 /* A wait status as the shell gives it: the exit code, or 128 plus the signal. */
 int shell_status(int wait_status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Signals, noted when they arrive and acted on later. */
-#ifndef LAUNCHER_BASE_SIGNALS_H
-#define LAUNCHER_BASE_SIGNALS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -21,5 +20,3 @@ bool signal_take(int number);
 
 /* Take one of the schedulers' warnings, such as SIGUSR1, or return 0. */
 int signal_take_warning(void);
-
-#endif

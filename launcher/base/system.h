@@ -1,6 +1,5 @@
 /* This process: its clock, memory, environment and threads. */
-#ifndef LAUNCHER_BASE_SYSTEM_H
-#define LAUNCHER_BASE_SYSTEM_H
+#pragma once
 
 #include "launcher/base/text.h"
 
@@ -24,5 +23,3 @@ void set_variable(const char *name, const char *text);
 
 /* The thread blocks every signal, so that signals wake the main one. */
 int start_thread(pthread_t *thread, void *(*work)(void *), void *argument, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Text that is safe to show, whoever chose it, and numbers for people. */
-#ifndef LAUNCHER_BASE_TEXT_H
-#define LAUNCHER_BASE_TEXT_H
+#pragma once
 
 #include <limits.h>
 #include <pixring.h>
@@ -31,5 +30,3 @@ short_text bar_text(double share);    /* [#####...............] */
 int set_error(pxr_error *error, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 int out_of_memory(pxr_error *error);
-
-#endif

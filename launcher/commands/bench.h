@@ -1,9 +1,6 @@
 /* `pixring bench`. */
-#ifndef LAUNCHER_COMMANDS_BENCH_H
-#define LAUNCHER_COMMANDS_BENCH_H
+#pragma once
 
 #include "launcher/commands/options.h"
 
 int command_bench(const options *given);
-
-#endif

@@ -1,9 +1,6 @@
 /* `pixring doctor`. */
-#ifndef LAUNCHER_COMMANDS_DOCTOR_H
-#define LAUNCHER_COMMANDS_DOCTOR_H
+#pragma once
 
 #include "launcher/commands/options.h"
 
 int command_doctor(const options *given);
-
-#endif

@@ -1,6 +1,5 @@
 /* The command line: its grammar and its help. */
-#ifndef LAUNCHER_COMMANDS_OPTIONS_H
-#define LAUNCHER_COMMANDS_OPTIONS_H
+#pragma once
 
 #include "launcher/commands/values.h"
 
@@ -43,5 +42,3 @@ int options_parse(int argc, char *const *argv, options *out, pxr_error *error);
 
 /* Help for one command, or for all with COMMAND_NONE. */
 void options_print_help(FILE *file, command_id command);
-
-#endif

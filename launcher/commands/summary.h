@@ -1,10 +1,7 @@
 /* What `run` and `bench` say of a session that has ended. */
-#ifndef LAUNCHER_COMMANDS_SUMMARY_H
-#define LAUNCHER_COMMANDS_SUMMARY_H
+#pragma once
 
 #include "launcher/supervise/session.h"
 
 void summary_print(const session_plan *plan, const session_result *result);
 json_t *summary_to_json(const session_plan *plan, const session_result *result);
-
-#endif

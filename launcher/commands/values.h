@@ -1,6 +1,5 @@
 /* Option values as people type them. Each parser returns 0, or -EINVAL and fills `error`. */
-#ifndef LAUNCHER_COMMANDS_VALUES_H
-#define LAUNCHER_COMMANDS_VALUES_H
+#pragma once
 
 #include "launcher/supervise/plan.h"
 
@@ -29,5 +28,3 @@ int parse_choice(const char *text, const char *(*name_of)(uint32_t), uint32_t *c
 
 /* "auto", "cpu", "cuda" or "cuda:N", as DEVICE_AUTO, PXR_HOST or N. */
 int parse_device(const char *text, int32_t *device, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* All that the launcher shows: lines that scroll, and on a terminal a panel below them. */
-#ifndef LAUNCHER_DISPLAY_CONSOLE_H
-#define LAUNCHER_DISPLAY_CONSOLE_H
+#pragma once
 
 #include "launcher/base/text.h"
 
@@ -41,5 +40,3 @@ void console_set_panel(const char *text);
 
 /* Draw the panel again if lines have pushed it away. */
 void console_refresh(void);
-
-#endif

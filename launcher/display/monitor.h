@@ -1,6 +1,5 @@
 /* What a ring did between two moments: the numbers behind `top` and the live view of `run`. */
-#ifndef LAUNCHER_DISPLAY_MONITOR_H
-#define LAUNCHER_DISPLAY_MONITOR_H
+#pragma once
 
 #include <jansson.h>
 #include <pixring.h>
@@ -45,5 +44,3 @@ void monitor_show(const monitor *self, const char *title);
 void monitor_log(const monitor *self, const char *title);
 
 json_t *monitor_to_json(const monitor *self, const char *name);
-
-#endif

@@ -3,8 +3,7 @@
  * terminal or a hung file server then blocks only its thread. O_NONBLOCK would not do: files ignore
  * it, and it would change the descriptor for every process that shares it.
  */
-#ifndef LAUNCHER_DISPLAY_OUTLET_H
-#define LAUNCHER_DISPLAY_OUTLET_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -24,5 +23,3 @@ uint64_t outlet_drain(FILE *file, double seconds);
 
 /* Whether a write has failed, as on a full disk. */
 bool outlet_has_failed(FILE *file);
-
-#endif

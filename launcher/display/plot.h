@@ -1,6 +1,5 @@
 /* The SVG of `pixring bench`. */
-#ifndef LAUNCHER_DISPLAY_PLOT_H
-#define LAUNCHER_DISPLAY_PLOT_H
+#pragma once
 
 #include <pixring.h>
 
@@ -20,5 +19,3 @@ typedef struct plot {
 
 /* Sorts the points. */
 int plot_write(plot *chart, const char *path, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* JSON output. */
-#ifndef LAUNCHER_DISPLAY_REPORT_H
-#define LAUNCHER_DISPLAY_REPORT_H
+#pragma once
 
 #include <jansson.h>
 
@@ -17,5 +16,3 @@ json_t *report_object(const report_entry *entries, size_t count);
 
 /* Print it as one line of ASCII on standard output, and free it. */
 void report_print(json_t *value);
-
-#endif

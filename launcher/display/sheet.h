@@ -1,6 +1,5 @@
 /* A contact sheet: the newest frame of each of several observations, in a grid. */
-#ifndef LAUNCHER_DISPLAY_SHEET_H
-#define LAUNCHER_DISPLAY_SHEET_H
+#pragma once
 
 #include <pixring.h>
 
@@ -19,5 +18,3 @@ int sheet_draw(const pxr_field *field, const void *values, uint32_t count, sheet
 
 /* Write a JPEG or a BMP if the extension asks for one, and otherwise a PNG. */
 int sheet_write(const sheet *drawn, const char *path, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* A collector that plays the built-in game at random. */
-#ifndef LAUNCHER_GAME_COLLECTOR_H
-#define LAUNCHER_GAME_COLLECTOR_H
+#pragma once
 
 #include <pixring.h>
 
@@ -11,5 +10,3 @@ int game_ring_create(const pxr_ring_options *wanted, pxr_ring **ring, pxr_error 
 
 /* `pixring _game`: write to the ring PIXRING_NAME until it is shut down. */
 int game_collector_main(void);
-
-#endif

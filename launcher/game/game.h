@@ -3,8 +3,7 @@
  * A hit scores 1 to 3, by row. The episode terminates when three lives are lost or the invaders
  * land, and is truncated after GAME_MAX_STEPS.
  */
-#ifndef LAUNCHER_GAME_GAME_H
-#define LAUNCHER_GAME_GAME_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -54,5 +53,3 @@ game_outcome game_step(game *self, int action);
 
 /* A number from 0 to `bound` - 1, from the game's own sequence. */
 int game_random(game *self, int bound);
-
-#endif

@@ -1,6 +1,5 @@
 /* One supervised process, seen through its keeper and its two output pipes. */
-#ifndef LAUNCHER_SUPERVISE_CHILD_H
-#define LAUNCHER_SUPERVISE_CHILD_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -47,5 +46,3 @@ void child_finish(child *self);
 /* Forget the tail, and keep what follows out of sight. */
 void child_mute(child *self);
 void child_show_tail(const child *self);
-
-#endif

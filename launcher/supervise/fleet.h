@@ -1,6 +1,5 @@
 /* The children of one session: starting, restarting and stopping them. */
-#ifndef LAUNCHER_SUPERVISE_FLEET_H
-#define LAUNCHER_SUPERVISE_FLEET_H
+#pragma once
 
 #include "launcher/supervise/plan.h"
 
@@ -29,5 +28,3 @@ void fleet_poll(fleet *self, double timeout);
 
 /* End the children and free the fleet. If a ring has told them, they first get their grace. */
 void fleet_stop(fleet *self);
-
-#endif

@@ -4,8 +4,7 @@
  *
  * It passes on SIGINT, SIGTERM, SIGTSTP and SIGCONT, and exits with the child's status.
  */
-#ifndef LAUNCHER_SUPERVISE_KEEPER_H
-#define LAUNCHER_SUPERVISE_KEEPER_H
+#pragma once
 
 #include <signal.h>
 #include <sys/types.h>
@@ -22,5 +21,3 @@ int keeper_main(const char *launcher_pid, const char *rank, char **command);
 
 /* Kill and reap this subreaper's descendants, but not the children in `spared_group`. */
 void kill_descendants(pid_t spared_group);
-
-#endif

@@ -1,6 +1,5 @@
 /* The built-in learner: a thread that draws and decodes batches as fast as it can. */
-#ifndef LAUNCHER_SUPERVISE_LEARNER_H
-#define LAUNCHER_SUPERVISE_LEARNER_H
+#pragma once
 
 #include "launcher/supervise/plan.h"
 
@@ -29,5 +28,3 @@ void learner_get_stats(learner *self, learner_stats *stats);
  * delivered. Then give its last stats, and free it.
  */
 void learner_finish(learner *self, learner_stats *stats);
-
-#endif

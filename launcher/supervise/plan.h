@@ -1,6 +1,5 @@
 /* What a session is to do, and how its children are told. */
-#ifndef LAUNCHER_SUPERVISE_PLAN_H
-#define LAUNCHER_SUPERVISE_PLAN_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -44,5 +43,3 @@ char *const *plan_collector_command(const session_plan *plan);
 
 /* Set the variables that children inherit. No thread may be reading the environment. */
 void plan_export(const session_plan *plan, const char *ring_name);
-
-#endif

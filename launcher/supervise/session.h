@@ -1,6 +1,5 @@
 /* One run of collectors and a learner around one ring, from the start to the last exit. */
-#ifndef LAUNCHER_SUPERVISE_SESSION_H
-#define LAUNCHER_SUPERVISE_SESSION_H
+#pragma once
 
 #include "launcher/base/text.h"
 #include "launcher/display/monitor.h"
@@ -25,5 +24,3 @@ typedef struct session_result {
 
 /* Failures are shown, and counted in `result->status`. */
 void session_run(const session_plan *plan, session_result *result);
-
-#endif

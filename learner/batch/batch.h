@@ -1,6 +1,5 @@
 /* A batch in staging: first its outputs, or their descriptors, and then the pieces. */
-#ifndef PXR_LEARNER_BATCH_BATCH_H
-#define PXR_LEARNER_BATCH_BATCH_H
+#pragma once
 
 #include "learner/backend.h"
 #include "learner/batch/outputs.h"
@@ -35,5 +34,3 @@ static inline void *batch_items(const batch *self, size_t number, const selectio
     return self->memory.host + self->placed.items[number].offset +
            sample * items_per_sample(out, chosen) * staged_item_bytes(out);
 }
-
-#endif

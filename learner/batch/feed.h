@@ -1,6 +1,5 @@
 /* Feed: copying byte ranges of the region to memory. It knows nothing of what they are. */
-#ifndef PXR_LEARNER_BATCH_FEED_H
-#define PXR_LEARNER_BATCH_FEED_H
+#pragma once
 
 #include "learner/uring.h"
 #include "learner/workers.h"
@@ -21,5 +20,3 @@ int feed_open(feed *self, const pxr_read_options *options, const ring_facts *fac
 void feed_close(feed *self, bool inherited);
 int feed_run(feed *self, workers *pool, const range *ranges, size_t count, uint8_t *const *areas,
              pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The arrays of a batch: which there are, their shapes, and how images are transformed. */
-#ifndef PXR_LEARNER_BATCH_OUTPUTS_H
-#define PXR_LEARNER_BATCH_OUTPUTS_H
+#pragma once
 
 #include "learner/batch/parts.h"
 #include "learner/select/reads.h"
@@ -42,5 +41,3 @@ static inline const cursor *output_locate(const output *out, const selection *ch
     *row = (uint32_t)minus_or_zero(at->row + out->from.offset, out->from.role == PXR_OBSERVATION);
     return at;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The parts that a batch can have, and where the values of each come from. */
-#ifndef PXR_LEARNER_BATCH_PARTS_H
-#define PXR_LEARNER_BATCH_PARTS_H
+#pragma once
 
 #include "learner/select/selection.h"
 
@@ -45,5 +44,3 @@ static inline bool span_find(const selection *chosen, size_t sample, uint32_t po
         run_steps(chosen, sample) + min_u64(position + chosen->n_step, count) - 1;
     return true;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Plan: the distinct pieces that a batch needs, and a descriptor for each frame of its outputs. */
-#ifndef PXR_LEARNER_BATCH_PLAN_H
-#define PXR_LEARNER_BATCH_PLAN_H
+#pragma once
 
 #include "learner/batch/batch.h"
 #include "lib/codec/piece.h"
@@ -37,5 +36,3 @@ typedef struct plan {
 
 /* Add a sample's pieces and ranges, and write its descriptors. False if memory ran out. */
 bool plan_sample(plan *self, const selection *chosen, size_t sample, batch *into);
-
-#endif

@@ -1,6 +1,5 @@
 /* Resolve: small fields, returns and masks, written straight into staging. */
-#ifndef PXR_LEARNER_BATCH_RESOLVE_H
-#define PXR_LEARNER_BATCH_RESOLVE_H
+#pragma once
 
 #include "learner/batch/batch.h"
 
@@ -10,5 +9,3 @@ void resolve_fields(const selection *chosen, size_t sample, batch *into);
 
 /* Fill in the computed parts, once no run will be drawn again. */
 void resolve_computed(const selection *chosen, double gamma, double beta, batch *into);
-
-#endif

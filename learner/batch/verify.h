@@ -1,6 +1,5 @@
 /* Verify: the last stage that distrusts what was read. Whatever leaves it is safe to expand. */
-#ifndef PXR_LEARNER_BATCH_VERIFY_H
-#define PXR_LEARNER_BATCH_VERIFY_H
+#pragma once
 
 #include "learner/batch/plan.h"
 
@@ -13,5 +12,3 @@ void verify_pieces(plan *needs, piece_memory memory, workers *pool, decoder *dec
 /* Turn the piece numbers of an intact sample into offsets. Fails if a piece is damaged. */
 int verify_sample(const plan *needs, const selection *chosen, size_t sample, batch *into,
                   pxr_error *error);
-
-#endif

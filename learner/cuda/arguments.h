@@ -1,6 +1,5 @@
 /* What the host passes to the two kernels. Addresses are the device's. */
-#ifndef PXR_LEARNER_CUDA_ARGUMENTS_H
-#define PXR_LEARNER_CUDA_ARGUMENTS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -58,5 +57,3 @@ typedef struct copy_job {
 typedef struct copy_arguments {
     copy_job jobs[COPY_JOBS];
 } copy_arguments;
-
-#endif

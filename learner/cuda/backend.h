@@ -1,6 +1,5 @@
 /* The back end for a GPU, and what it needs to know about one. */
-#ifndef PXR_LEARNER_CUDA_BACKEND_H
-#define PXR_LEARNER_CUDA_BACKEND_H
+#pragma once
 
 #include "learner/backend.h"
 #include "learner/cuda/launch.h"
@@ -23,5 +22,3 @@ int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error 
  * the whole context would ruin any graph that is being captured in it, whatever the capture mode.
  */
 void gpu_await_expansions(const gpu *device);
-
-#endif

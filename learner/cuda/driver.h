@@ -1,6 +1,5 @@
 /* The part of the CUDA driver API that pixring calls, declared so that no Toolkit is needed. */
-#ifndef PXR_LEARNER_CUDA_DRIVER_H
-#define PXR_LEARNER_CUDA_DRIVER_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -113,5 +112,3 @@ int driver_refuse_capture(cuda_stream stream, pxr_error *error);
 
 /* Copy to the host after the stream's work, and wait for it. */
 int driver_read(void *host, cuda_address from, size_t bytes, cuda_stream stream, pxr_error *error);
-
-#endif

@@ -5,8 +5,7 @@
  * This is plain C, so that the tests can run it on the host. Whoever includes it first defines
  * device_load32(), device_load64(), device_store8(), device_store128() and count_ones().
  */
-#ifndef PXR_LEARNER_CUDA_KERNEL_H
-#define PXR_LEARNER_CUDA_KERNEL_H
+#pragma once
 
 #include "learner/cuda/arguments.h"
 #include "lib/simd/element.h"
@@ -146,5 +145,3 @@ SHARED_INLINE void copy_thread(copy_job job, uint32_t thread, uint32_t threads)
         store_vector(job.to + at, made, 0, left < VECTOR_BYTES ? (uint32_t)left : VECTOR_BYTES);
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Queueing the kernels that expand one batch. */
-#ifndef PXR_LEARNER_CUDA_LAUNCH_H
-#define PXR_LEARNER_CUDA_LAUNCH_H
+#pragma once
 
 #include "learner/cuda/driver.h"
 #include "learner/staged.h"
@@ -20,5 +19,3 @@ typedef struct uploaded_staging {
 cuda_result launch_outputs(const kernels *code, uploaded_staging staged,
                            const staged_output *outputs, uint32_t count, void *const *destinations,
                            cuda_stream stream);
-
-#endif

@@ -1,6 +1,5 @@
 /* Host memory that a GPU can copy from while the CPU goes on. Call with a context current. */
-#ifndef PXR_LEARNER_CUDA_PINNED_H
-#define PXR_LEARNER_CUDA_PINNED_H
+#pragma once
 
 #include "learner/cuda/driver.h"
 
@@ -22,5 +21,3 @@ int pinned_create(pinning pins, size_t capacity, pinned *out, pxr_error *error);
 
 /* False if there was nothing to free, or the driver would not let go of it. */
 bool pinned_free(pinning pins, pinned memory);
-
-#endif

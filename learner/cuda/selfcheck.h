@@ -1,5 +1,4 @@
-#ifndef PXR_LEARNER_CUDA_SELFCHECK_H
-#define PXR_LEARNER_CUDA_SELFCHECK_H
+#pragma once
 
 #include "learner/cuda/backend.h"
 
@@ -8,5 +7,3 @@
  * `*fault` is NULL if the two agree.
  */
 int gpu_self_check(const gpu *device, const char **fault, pxr_error *error);
-
-#endif

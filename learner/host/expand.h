@@ -1,6 +1,5 @@
 /* The Expand stage on the CPU. The CUDA back end uses it too, to check and to fall back. */
-#ifndef PXR_LEARNER_HOST_EXPAND_H
-#define PXR_LEARNER_HOST_EXPAND_H
+#pragma once
 
 #include "learner/staged.h"
 #include "learner/workers.h"
@@ -23,5 +22,3 @@ void expander_destroy(expander *self);
 /* As backend_ops.expand, from the staged bytes into host memory. */
 int expander_run(expander *self, const uint8_t *staged, const staged_output *outputs,
                  uint32_t count, void *const *destinations, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Memory for staging and scratch: resident from the start, and not inherited by fork. */
-#ifndef PXR_LEARNER_HOST_PAGES_H
-#define PXR_LEARNER_HOST_PAGES_H
+#pragma once
 
 #include <pixring.h>
 
@@ -12,5 +11,3 @@ void pages_unmap(uint8_t *pages, size_t capacity);
 
 /* The whole size of a mapping with this capacity. */
 size_t pages_bytes(size_t capacity);
-
-#endif

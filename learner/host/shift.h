@@ -1,6 +1,5 @@
 /* Moving an image by whole pixels. Input and output never overlap. */
-#ifndef PXR_LEARNER_HOST_SHIFT_H
-#define PXR_LEARNER_HOST_SHIFT_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -8,5 +7,3 @@
 /* out[y][x] = in[clamp(y + shift_y)][clamp(x + shift_x)], of pixels that are `pixel` bytes each. */
 void shift_image(uint8_t *out, const uint8_t *in, size_t height, size_t width, size_t pixel,
                  int shift_y, int shift_x);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one path to an uploaded batch: select, resolve, plan, feed, verify, upload. */
-#ifndef PXR_LEARNER_LOADER_PIPELINE_H
-#define PXR_LEARNER_LOADER_PIPELINE_H
+#pragma once
 
 #include "learner/batch/feed.h"
 #include "learner/batch/plan.h"
@@ -36,5 +35,3 @@ void pipeline_free(pipeline *self, bool inherited);
 /* Wait for a batch and stage it. `tickets` are those that the user named, if any. */
 int pipeline_fill(pipeline *self, batch *into, waiter *wait, const int64_t *tickets, size_t count,
                   pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* A thread that keeps batches staged ahead of the user. */
-#ifndef PXR_LEARNER_LOADER_PREFETCHER_H
-#define PXR_LEARNER_LOADER_PREFETCHER_H
+#pragma once
 
 #include "learner/loader/pipeline.h"
 
@@ -29,5 +28,3 @@ typedef struct prefetcher {
 /* Give back the batch taken last, and wait for the next. */
 int prefetcher_take(prefetcher *self, int64_t deadline, batch **taken, pxr_error *error);
 void prefetcher_stop(prefetcher *self);
-
-#endif

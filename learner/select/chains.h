@@ -2,8 +2,7 @@
  * Following each stream's chain of blocks through a queue, and cutting it into runs. With many
  * streams a batch looks only at those that took a step, and sweeps them all now and then.
  */
-#ifndef PXR_LEARNER_SELECT_CHAINS_H
-#define PXR_LEARNER_SELECT_CHAINS_H
+#pragma once
 
 #include "learner/select/selection.h"
 
@@ -50,5 +49,3 @@ int chains_pick(chain_set *self, selection *out, uint32_t clears, bool incomplet
 
 /* NULL if the stream is not discovered yet. */
 chain *chains_find(const chain_set *self, uint64_t stream);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the reads of a queue share: each step once, and the oldest run that is known first. */
-#ifndef PXR_LEARNER_SELECT_CONSUMER_H
-#define PXR_LEARNER_SELECT_CONSUMER_H
+#pragma once
 
 #include "learner/select/chains.h"
 #include "learner/select/selector.h"
@@ -25,5 +24,3 @@ int consumer_walk_runs(consumer *self, attempt *now, pxr_error *error);
 bool consumer_init(selector *base);
 int consumer_commit(selector *base, receipt *out, attempt *now, pxr_error *error);
 void consumer_cleanup(selector *base);
-
-#endif

@@ -1,6 +1,5 @@
 /* A sum tree that follows a ring's window and its priorities, whoever changes them. */
-#ifndef PXR_LEARNER_SELECT_PRIORITY_INDEX_H
-#define PXR_LEARNER_SELECT_PRIORITY_INDEX_H
+#pragma once
 
 #include "learner/select/sum_tree.h"
 #include "shm/log/ring.h"
@@ -35,5 +34,3 @@ uint64_t priority_index_ticket(const priority_index *self, uint64_t slot);
 
 /* Leave a ticket out until the next catch-up or, if `for_good`, until its priority is updated. */
 void priority_index_exclude(priority_index *self, uint64_t ticket, bool for_good);
-
-#endif

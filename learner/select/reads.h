@@ -1,6 +1,5 @@
 /* The kinds of read, and the checking of their options. */
-#ifndef PXR_LEARNER_SELECT_READS_H
-#define PXR_LEARNER_SELECT_READS_H
+#pragma once
 
 #include "learner/select/selector.h"
 
@@ -34,5 +33,3 @@ int read_import_options(const pxr_ring *ring, const pxr_read_options *given,
                         pxr_read_options *options, const read_kind **kind, pxr_error *error);
 
 int check_beta(double beta, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The steps that a selector chose for a batch. The later stages know nothing else of the read. */
-#ifndef PXR_LEARNER_SELECT_SELECTION_H
-#define PXR_LEARNER_SELECT_SELECTION_H
+#pragma once
 
 #include "shm/log/queue.h"
 
@@ -50,5 +49,3 @@ typedef struct receipt {
     cursor_list releases;   /* the last step in each block, of those that a queue must get back */
     ARRAY(uint64_t) tokens; /* of the requests to answer */
 } receipt;
-
-#endif

@@ -1,6 +1,5 @@
 /* Select: which steps go in a batch. It is the only stage that differs from read to read. */
-#ifndef PXR_LEARNER_SELECT_SELECTOR_H
-#define PXR_LEARNER_SELECT_SELECTOR_H
+#pragma once
 
 #include "learner/select/selection.h"
 #include "learner/uring.h"
@@ -72,5 +71,3 @@ __attribute__((format(printf, 3, 4))) int select_later(attempt *now, uint64_t wa
                                                        const char *format, ...);
 void select_prefetch_rows(const pxr_ring *ring, const attempt *now, const uint64_t *tickets,
                           size_t count);
-
-#endif

@@ -3,8 +3,7 @@
  * that it is cheaper to sift them. A draw is always walked, so it is uniform over the whole runs
  * as long as each is here once.
  */
-#ifndef PXR_LEARNER_SELECT_STARTS_H
-#define PXR_LEARNER_SELECT_STARTS_H
+#pragma once
 
 #include "learner/select/selection.h"
 
@@ -44,5 +43,3 @@ static inline void starts_note_hit(start_set *self, const selection *out)
 /* The sample's run from `ticket` fell short. This may walk other runs in its place. */
 int starts_note_miss(start_set *self, selection *out, size_t sample, uint64_t ticket,
                      pxr_error *error);
-
-#endif

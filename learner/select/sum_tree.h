@@ -1,6 +1,5 @@
 /* Drawing slots in proportion to their mass. Sums are always added afresh, so they cannot drift. */
-#ifndef PXR_LEARNER_SELECT_SUM_TREE_H
-#define PXR_LEARNER_SELECT_SUM_TREE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -39,5 +38,3 @@ double sum_tree_total(sum_tree *self);
 
 /* The total must be positive. No draw ends on a slot of mass 0. */
 void sum_tree_find(const sum_tree *self, tree_draw *draws, size_t count);
-
-#endif

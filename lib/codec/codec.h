@@ -1,6 +1,5 @@
 /* The table of codecs, and writing frames with them. Each field has its own codec. */
-#ifndef PXR_LIB_CODEC_CODEC_H
-#define PXR_LIB_CODEC_CODEC_H
+#pragma once
 
 #include "lib/codec/ops.h"
 
@@ -21,5 +20,3 @@ void encoder_free(encoder *self);
 
 /* Zeroed, aligned and with PIECE_SLACK, for free(). NULL if memory ran out. */
 uint8_t *allocate_frames(size_t bytes);
-
-#endif

@@ -2,8 +2,7 @@
  * A plain delta is a bitmap, padded to 8 bytes, whose bit i (little-endian) says that word i of the
  * padded frame differs from the key; then those words.
  */
-#ifndef PXR_LIB_CODEC_DELTA_H
-#define PXR_LIB_CODEC_DELTA_H
+#pragma once
 
 #include "lib/codec/ops.h"
 #include "lib/simd/simd.h"
@@ -37,5 +36,3 @@ void delta_ranks(uint32_t *ranks, const uint8_t *delta, size_t frame_bytes);
 
 /* The note_key of every codec that chooses its keys as delta does. */
 void delta_note_key(codec_state *state, const field *of);
-
-#endif

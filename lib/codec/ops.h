@@ -1,6 +1,5 @@
 /* What a codec has to provide. */
-#ifndef PXR_LIB_CODEC_OPS_H
-#define PXR_LIB_CODEC_OPS_H
+#pragma once
 
 #include "lib/codec/stored.h"
 #include "lib/schema.h"
@@ -49,5 +48,3 @@ typedef struct codec_ops {
 } codec_ops;
 
 extern const codec_ops codec_raw, codec_delta, codec_zstd;
-
-#endif

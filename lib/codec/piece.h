@@ -2,8 +2,7 @@
  * Reading pieces. Whatever codec wrote one, opening leaves it plain. Until then its bytes may be
  * torn or damaged, and any bytes are harmless.
  */
-#ifndef PXR_LIB_CODEC_PIECE_H
-#define PXR_LIB_CODEC_PIECE_H
+#pragma once
 
 #include "lib/codec/stored.h"
 #include "lib/schema.h"
@@ -73,5 +72,3 @@ static inline size_t piece_read_room(size_t frame_bytes)
 {
     return 2 * padded_bytes(frame_bytes) + PIECE_SLACK;
 }
-
-#endif

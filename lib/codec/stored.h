@@ -1,6 +1,5 @@
 /* A frame is stored as one or two pieces: a key, and perhaps a delta from it. */
-#ifndef PXR_LIB_CODEC_STORED_H
-#define PXR_LIB_CODEC_STORED_H
+#pragma once
 
 #include "lib/util.h"
 
@@ -32,5 +31,3 @@ static inline size_t padded_bytes(size_t frame_bytes)
 {
     return round_up(frame_bytes, 8);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The wrapping that TAG_ZSTD stands for. Nothing is allocated after creation. */
-#ifndef PXR_LIB_CODEC_ZSTD_H
-#define PXR_LIB_CODEC_ZSTD_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,5 +20,3 @@ size_t inflated_bytes(const void *wrapped, size_t length, size_t limit);
 
 /* True if they held exactly `bytes`. */
 bool inflate_piece(inflater *context, void *out, size_t bytes, const void *wrapped, size_t length);
-
-#endif

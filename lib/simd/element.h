@@ -1,6 +1,5 @@
 /* Converting one element to a float, written once for the host and for the CUDA kernel. */
-#ifndef PXR_LIB_SIMD_ELEMENT_H
-#define PXR_LIB_SIMD_ELEMENT_H
+#pragma once
 
 #include <pixring.h>
 
@@ -108,5 +107,3 @@ SHARED_INLINE uint32_t element_bits(float value, uint32_t dtype)
         return bits;
     return dtype == PXR_FLOAT16 ? half_from_float(bits) : round_off(bits, 16);
 }
-
-#endif

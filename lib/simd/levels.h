@@ -1,6 +1,5 @@
 /* What the levels share: code that each compiles for its own CPU, and code for a run's ends. */
-#ifndef PXR_LIB_SIMD_LEVELS_H
-#define PXR_LIB_SIMD_LEVELS_H
+#pragma once
 
 #include "lib/simd/simd.h"
 
@@ -87,5 +86,3 @@ SPECIALISED void transpose(uint8_t *out, const uint8_t *in, size_t rows, size_t 
     else
         split(out, in, rows, columns, item);
 }
-
-#endif

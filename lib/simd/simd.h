@@ -1,6 +1,5 @@
 /* The loops that each level of CPU has its own version of. All levels give the same bytes. */
-#ifndef PXR_LIB_SIMD_SIMD_H
-#define PXR_LIB_SIMD_SIMD_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -48,5 +47,3 @@ extern const simd_ops simd_portable;
 
 /* The best level here, or the portable one under PIXRING_SIMD=portable. Ask once, and keep it. */
 const simd_ops *simd_choose(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of the extension pixring._core share. Every function here needs the GIL. */
-#ifndef PIXRING_PYTHON_CORE_H
-#define PIXRING_PYTHON_CORE_H
+#pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -135,5 +134,3 @@ int add_pool(PyObject *module);
 
 /* A new Ring handle that owns `ring`. */
 PyObject *ring_wrap(pxr_ring *ring);
-
-#endif

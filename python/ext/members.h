@@ -1,6 +1,5 @@
 /* The library's structs cross as dicts, by a table with a row for each member. */
-#ifndef PIXRING_PYTHON_MEMBERS_H
-#define PIXRING_PYTHON_MEMBERS_H
+#pragma once
 
 #include "core.h"
 
@@ -41,5 +40,3 @@ int add_enum(PyObject *module, const char *name, namer name_of);
 /* ---- ring.c ---- */
 
 extern const member ring_options[];
-
-#endif

@@ -1,6 +1,5 @@
 /* From Python's nested values to the array of pointers that the library takes. */
-#ifndef PIXRING_PYTHON_VALUES_H
-#define PIXRING_PYTHON_VALUES_H
+#pragma once
 
 #include "core.h"
 
@@ -49,5 +48,3 @@ void values_release(values *self);
 
 /* Whether storing this many steps is so brief that releasing the GIL would cost more. */
 bool values_are_quick(const values *self, pxr_ring *ring, size_t steps);
-
-#endif

@@ -1,6 +1,5 @@
 /* A schema as rings, snapshots and packets store it: each field, then the metadata. */
-#ifndef PXR_SHM_FORMAT_FIELDS_H
-#define PXR_SHM_FORMAT_FIELDS_H
+#pragma once
 
 #include "lib/schema.h"
 #include "shm/format/versions.h"
@@ -33,5 +32,3 @@ void schema_store(const region_config *config, const pxr_schema *schema, uint8_t
 /* -EINVAL if it is no schema. Each field that is stored as frames gets its codec. */
 int schema_parse(const region_config *config, const uint8_t *stored, const char *label,
                  pxr_schema **out, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* The configuration and schema that open a ring or a snapshot, and their versions. */
-#ifndef PXR_SHM_FORMAT_HEADER_H
-#define PXR_SHM_FORMAT_HEADER_H
+#pragma once
 
 #include "shm/format/fields.h"
 #include "shm/format/layout.h"
@@ -27,5 +26,3 @@ int read_stored(int fd, void *data, size_t bytes, uint64_t offset, const char *l
                 pxr_error *error);
 
 int fail_damaged(pxr_error *error, const char *label, const char *problem);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where the parts of a region lie, given its configuration and schema. */
-#ifndef PXR_SHM_FORMAT_LAYOUT_H
-#define PXR_SHM_FORMAT_LAYOUT_H
+#pragma once
 
 #include "shm/format/rows.h"
 #include "shm/format/versions.h"
@@ -46,5 +45,3 @@ static inline uint32_t bits_for(uint64_t count)
 {
     return count > 1 ? 64 - (uint32_t)__builtin_clzll(count - 1) : 0;
 }
-
-#endif

@@ -4,8 +4,7 @@
  * of the open streams, then records that are each followed by their data, their rows, and a
  * float32 priority for each of those rows, which is -1 where none was given.
  */
-#ifndef PXR_SHM_FORMAT_PACKET_H
-#define PXR_SHM_FORMAT_PACKET_H
+#pragma once
 
 #include "lib/checksum.h"
 #include "shm/format/fields.h"
@@ -49,5 +48,3 @@ static inline uint64_t packet_checksum(const void *packet, size_t bytes)
 {
     return checksum(0, (const uint8_t *)packet + sizeof(uint64_t), bytes - sizeof(uint64_t));
 }
-
-#endif

@@ -3,8 +3,7 @@
  * Every row holds an observation; a step's row also holds the action that led there, so the step
  * starts from the row before it. Row 0 is never a step.
  */
-#ifndef PXR_SHM_FORMAT_ROWS_H
-#define PXR_SHM_FORMAT_ROWS_H
+#pragma once
 
 #include "lib/codec/stored.h"
 #include "lib/schema.h"
@@ -143,5 +142,3 @@ static inline bool view_has_piece(const block_view *view, const field *of, exten
 /* The frames of field `index` at `row`, oldest first. False if they do not lie in the block. */
 bool view_frames(const block_view *view, uint32_t row, uint32_t index, const field *of,
                  frame_ref *frames);
-
-#endif

@@ -4,8 +4,7 @@
  * Atomics without an explicit ordering are sequentially consistent. Relaxed ones are statistics,
  * or are read between two looks at a block's word and thrown away if it changed.
  */
-#ifndef PXR_SHM_FORMAT_SHARED_H
-#define PXR_SHM_FORMAT_SHARED_H
+#pragma once
 
 #include "lib/util.h"
 #include "lib/wait.h"
@@ -221,5 +220,3 @@ static inline uint32_t word_owner(uint64_t word)
     for (type seen_ = atomic_load(atomic);                                                         \
          seen_ < (value) && !atomic_compare_exchange_weak((atomic), &seen_, (value));) {           \
     }
-
-#endif

@@ -1,6 +1,5 @@
 /* The snapshot file, as docs/formats.md specifies it. */
-#ifndef PXR_SHM_FORMAT_SNAPSHOT_H
-#define PXR_SHM_FORMAT_SNAPSHOT_H
+#pragma once
 
 #include "lib/checksum.h"
 #include "shm/format/layout.h"
@@ -66,5 +65,3 @@ static inline uint64_t trailer_checksum(const snapshot_trailer *trailer)
 {
     return checksum(0, trailer, offsetof(snapshot_trailer, checksum));
 }
-
-#endif

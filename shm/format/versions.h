@@ -2,8 +2,7 @@
  * Format 2 is format 1 plus feature bits, so a ring of format 1 is one with no features, and opens
  * in place. Code asks for a feature, and never for the version.
  */
-#ifndef PXR_SHM_FORMAT_VERSIONS_H
-#define PXR_SHM_FORMAT_VERSIONS_H
+#pragma once
 
 #include "shm/format/shared.h"
 
@@ -35,5 +34,3 @@ int features_check(const region_config *config, const char *label, pxr_error *er
 
 /* For what a later pixring wrote. `what` is a feature, a codec or the like. */
 int fail_newer(pxr_error *error, const char *label, const char *what, uint64_t number);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading a block's entry, and taking blocks back from the dead. */
-#ifndef PXR_SHM_LOG_BLOCKS_H
-#define PXR_SHM_LOG_BLOCKS_H
+#pragma once
 
 #include "shm/region/mapping.h"
 
@@ -55,5 +54,3 @@ bool block_is_spent(const pxr_ring *ring, const block_entry *entry, uint64_t low
 
 /* Seal or free whatever a seat holds that is marked with the word `dead`. Idempotent. */
 void blocks_abandon(pxr_ring *ring, uint32_t seat, uint64_t dead);
-
-#endif

@@ -1,6 +1,5 @@
 /* Choosing the block that a writer gets next, and claiming it. */
-#ifndef PXR_SHM_LOG_CLAIM_H
-#define PXR_SHM_LOG_CLAIM_H
+#pragma once
 
 #include "shm/region/mapping.h"
 
@@ -12,5 +11,3 @@ bool block_available(const pxr_ring *ring);
 
 /* Open again, for `owner`, a sealed block whose rows stay. False if it has been reused. */
 bool block_reopen(pxr_ring *ring, uint64_t link, uint32_t owner);
-
-#endif

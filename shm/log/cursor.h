@@ -1,6 +1,5 @@
 /* Reading steps without a lock: note a block's generation, copy, and check it again. */
-#ifndef PXR_SHM_LOG_CURSOR_H
-#define PXR_SHM_LOG_CURSOR_H
+#pragma once
 
 #include "shm/log/ring.h"
 
@@ -61,5 +60,3 @@ void cursor_prefetch_rows(const pxr_ring *ring, const uint64_t *tickets, size_t 
 
 /* The bytes of the region that cursor_prefetch_rows() would fetch for a ticket, or 0. */
 size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset);
-
-#endif

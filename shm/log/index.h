@@ -1,6 +1,5 @@
 /* The index: from a ticket to its block and row. */
-#ifndef PXR_SHM_LOG_INDEX_H
-#define PXR_SHM_LOG_INDEX_H
+#pragma once
 
 #include "shm/region/mapping.h"
 
@@ -22,5 +21,3 @@ void index_install(pxr_ring *ring, uint64_t ticket, uint32_t number, uint32_t ro
 
 /* Where the index says the ticket is. The row itself has the last word. */
 bool index_lookup(const pxr_ring *ring, uint64_t ticket, uint32_t *number, uint32_t *row);
-
-#endif

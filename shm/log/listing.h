@@ -1,6 +1,5 @@
 /* Listing the blocks that hold steps, for whoever reads a ring block by block. */
-#ifndef PXR_SHM_LOG_LISTING_H
-#define PXR_SHM_LOG_LISTING_H
+#pragma once
 
 #include "shm/log/cursor.h"
 
@@ -33,5 +32,3 @@ bool blocks_list(const pxr_ring *ring, block_list *list);
 /* Sort by stream and then by place in it, or newest first. */
 void block_list_sort_by_stream(block_list *list);
 void block_list_sort_by_age(block_list *list);
-
-#endif

@@ -1,6 +1,5 @@
 /* The numbered steps of the lock-free protocols. Tests kill or stop a process after each. */
-#ifndef PXR_SHM_LOG_PROTOCOL_H
-#define PXR_SHM_LOG_PROTOCOL_H
+#pragma once
 
 typedef enum protocol_step {
     CLAIM_1_GREW,
@@ -43,5 +42,3 @@ static inline void protocol_passed(protocol_step passed)
     if (__builtin_expect(protocol_observer != 0, 0))
         protocol_observer(passed);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Queue mode, for its one consumer: finding the streams, and giving their steps back. */
-#ifndef PXR_SHM_LOG_QUEUE_H
-#define PXR_SHM_LOG_QUEUE_H
+#pragma once
 
 #include "shm/log/listing.h"
 
@@ -57,5 +56,3 @@ bool queue_reader_is_every_writer(const pxr_ring *ring, uint32_t writers);
 /* Advice on making the queue hold `steps`. */
 #define QUEUE_ADVICE_BYTES 128
 const char *queue_size_advice(const pxr_ring *ring, uint64_t steps, char text[QUEUE_ADVICE_BYTES]);
-
-#endif

@@ -1,6 +1,5 @@
 /* The reading side's dealings with writers: its seat, and its waits. */
-#ifndef PXR_SHM_LOG_READER_H
-#define PXR_SHM_LOG_READER_H
+#pragma once
 
 #include "shm/log/cursor.h"
 #include "shm/log/self_wait.h"
@@ -40,5 +39,3 @@ bool server_pause(pxr_ring *ring, waiter *wait, int64_t longest_sleep);
 
 /* End every pause on this ring, so that a thread looks at its orders again. */
 void reader_interrupt(pxr_ring *ring);
-
-#endif

@@ -1,6 +1,5 @@
 /* Freeing the seats and blocks of the dead. Anyone may, and any number at once. */
-#ifndef PXR_SHM_LOG_REAPER_H
-#define PXR_SHM_LOG_REAPER_H
+#pragma once
 
 #include "shm/log/seats.h"
 
@@ -17,5 +16,3 @@ void seat_leave(pxr_ring *ring, uint32_t seat);
 
 /* Wait until the steps that are being published are visible. False if `patience` ran out. */
 bool seats_settle(pxr_ring *ring, int64_t patience);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the layers above may ask of a ring as a whole, without knowing its layout. */
-#ifndef PXR_SHM_LOG_RING_H
-#define PXR_SHM_LOG_RING_H
+#pragma once
 
 #include "lib/wait.h"
 #include "shm/format/rows.h"
@@ -53,5 +52,3 @@ bool stream_is_live(const pxr_ring *ring, uint64_t stream);
 
 void ring_wake_everyone(pxr_ring *ring);
 int fail_shut_down(const pxr_ring *ring, pxr_error *error);
-
-#endif

@@ -2,8 +2,7 @@
  * Liveness. A writer, consumer, server or rate-limited reader holds a seat, and an OFD lock that
  * the kernel drops when it dies.
  */
-#ifndef PXR_SHM_LOG_SEATS_H
-#define PXR_SHM_LOG_SEATS_H
+#pragma once
 
 #include "shm/region/mapping.h"
 
@@ -45,5 +44,3 @@ typedef struct census {
 
 census seats_count(const pxr_ring *ring, seat_kind kind);
 census seats_count_for(const pxr_ring *ring, seat_kind kind, uint64_t thread);
-
-#endif

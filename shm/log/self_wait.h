@@ -1,6 +1,5 @@
 /* Telling when a thread waits for something that only it could do. */
-#ifndef PXR_SHM_LOG_SELF_WAIT_H
-#define PXR_SHM_LOG_SELF_WAIT_H
+#pragma once
 
 #include "lib/wait.h"
 
@@ -15,5 +14,3 @@ typedef struct self_wait {
 
 /* A thread that has just been handed the other side needs a moment, and a poll is no wait. */
 bool self_wait_confirmed(const pxr_ring *ring, self_wait *wait, bool suspected);
-
-#endif

@@ -1,6 +1,5 @@
 /* The writing side of a ring: one environment's chain of blocks. */
-#ifndef PXR_SHM_LOG_STREAM_H
-#define PXR_SHM_LOG_STREAM_H
+#pragma once
 
 #include "shm/log/ring.h"
 #include "shm/log/self_wait.h"
@@ -91,5 +90,3 @@ void stream_announce_episode(stream *self);
 /* Note why the stream cannot go on, for stream_wait() and for others to see. Returns -EAGAIN. */
 int stream_note_wait(stream *self, uint32_t reason);
 void stream_end_wait(stream *self);
-
-#endif

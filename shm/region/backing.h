@@ -1,6 +1,5 @@
 /* The memory or disk behind a region. */
-#ifndef PXR_SHM_REGION_BACKING_H
-#define PXR_SHM_REGION_BACKING_H
+#pragma once
 
 #include "shm/region/mapping.h"
 
@@ -26,5 +25,3 @@ bool backing_recycle(pxr_ring *ring, uint32_t number);
 
 /* Commit and count blocks up to `count`. False with errno set. */
 bool backing_extend(pxr_ring *ring, uint32_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* Making a region: finding room for it, and giving it a name once it is whole. */
-#ifndef PXR_SHM_REGION_BIRTH_H
-#define PXR_SHM_REGION_BIRTH_H
+#pragma once
 
 #include "shm/region/mapping.h"
 
@@ -19,5 +18,3 @@ int room_to_grow(const pxr_ring_options *options, uint64_t *room, pxr_error *err
 
 /* Remove the ring in this file if it is not kept and its users are gone. */
 void remove_if_abandoned(const char *path);
-
-#endif

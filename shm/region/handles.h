@@ -1,6 +1,5 @@
 /* This process's handles: being a region's user, and what fork and exit do to that. */
-#ifndef PXR_SHM_REGION_HANDLES_H
-#define PXR_SHM_REGION_HANDLES_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -21,5 +20,3 @@ int handle_attach(int fd, const char *name, const char *path, pxr_ring **out, px
 
 /* Lock or unlock a byte for as long as this process lives. Call with the handles locked. */
 bool handle_lock_byte(pxr_ring *ring, uint64_t byte, short type);
-
-#endif

@@ -1,6 +1,5 @@
 /* Looking at a ring, and removing it, without becoming one of its users. */
-#ifndef PXR_SHM_REGION_IDLE_H
-#define PXR_SHM_REGION_IDLE_H
+#pragma once
 
 #include "shm/format/header.h"
 
@@ -15,5 +14,3 @@ bool entry_retire(int fd, const char *name, const char *file);
 
 /* Take the name from a kept file that nobody uses. The file stays, and opens by its path. */
 bool entry_drop_idle_file(const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* What holds only while one job runs on a ring, which a kept ring outlives. */
-#ifndef PXR_SHM_REGION_JOB_H
-#define PXR_SHM_REGION_JOB_H
+#pragma once
 
 #include "shm/region/mapping.h"
 
@@ -18,5 +17,3 @@ void publisher_forget_if_dead(pxr_ring *ring);
 
 /* Call before this process lets go of LOCK_PUBLISHER, or it will count as having died. */
 void publisher_leave(pxr_ring *ring);
-
-#endif

@@ -1,6 +1,5 @@
 /* Open file description locks on single bytes, which the kernel drops when their holder dies. */
-#ifndef PXR_SHM_REGION_LOCKS_H
-#define PXR_SHM_REGION_LOCKS_H
+#pragma once
 
 #include <fcntl.h>
 #include <stdbool.h>
@@ -19,5 +18,3 @@ static inline bool byte_is_locked(int fd, uint64_t byte)
 
 /* Whether others hold the byte, and would share it. */
 bool byte_is_shared(int fd, uint64_t byte);
-
-#endif

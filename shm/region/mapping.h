@@ -1,6 +1,5 @@
 /* A process's mapping of a region. Private to shm/. */
-#ifndef PXR_SHM_REGION_MAPPING_H
-#define PXR_SHM_REGION_MAPPING_H
+#pragma once
 
 #include "shm/format/header.h"
 
@@ -99,5 +98,3 @@ static inline block_view block_contents(const pxr_ring *ring, uint32_t number)
 
 __attribute__((format(printf, 3, 4))) void ring_post_notice(pxr_ring *ring, enum notice kind,
                                                             const char *format, ...);
-
-#endif

@@ -2,8 +2,7 @@
  * Names. A ring's entry in /dev/shm is the region itself, or a symbolic link that says where it
  * is: an absolute path for a file, or the title of a memfd that some process holds open.
  */
-#ifndef PXR_SHM_REGION_NAMES_H
-#define PXR_SHM_REGION_NAMES_H
+#pragma once
 
 #include "lib/files.h"
 
@@ -44,5 +43,3 @@ bool entry_is_own(const char *name);
 const char *entry_next(DIR *folder);
 
 int fail_taken(const char *what, const char *text, pxr_error *error);
-
-#endif

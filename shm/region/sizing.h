@@ -1,6 +1,5 @@
 /* Choosing the sizes of a new ring's index, blocks and seats. */
-#ifndef PXR_SHM_REGION_SIZING_H
-#define PXR_SHM_REGION_SIZING_H
+#pragma once
 
 #include "shm/format/layout.h"
 
@@ -19,5 +18,3 @@ uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema
 
 /* The fewest bytes that a step can take. */
 uint64_t sizing_least_step_bytes(const region_config *config, const pxr_schema *schema);
-
-#endif

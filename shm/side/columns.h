@@ -2,8 +2,7 @@
  * Columns: a value for each ticket that lies beside the blocks, and so can be changed later. Each
  * says which ticket it is for, so a late write never lands on the step that has the slot by then.
  */
-#ifndef PXR_SHM_SIDE_COLUMNS_H
-#define PXR_SHM_SIDE_COLUMNS_H
+#pragma once
 
 #include "shm/log/ring.h"
 
@@ -27,5 +26,3 @@ void column_put(pxr_ring *ring, uint32_t spare, uint32_t field_number, uint64_t 
 
 /* Zeros if the step has no value. False if a later lap has its slot. */
 bool column_get(const pxr_ring *ring, uint32_t field_number, uint64_t ticket, void *value);
-
-#endif

@@ -2,8 +2,7 @@
  * The replay ratio. The readers' credit is what the steps written since `ratio_start` entitle them
  * to, less what they have had. Writers wait above +slack and readers below -slack, so never both.
  */
-#ifndef PXR_SHM_SIDE_LIMITER_H
-#define PXR_SHM_SIDE_LIMITER_H
+#pragma once
 
 #include "shm/log/reader.h"
 #include "shm/log/stream.h"
@@ -20,5 +19,3 @@ int limiter_admit_reader(reader *self, waiter *wait, pxr_error *error);
 void limiter_forgive(pxr_ring *ring);
 
 void reader_count_delivered(reader *self, uint64_t steps);
-
-#endif

@@ -3,8 +3,7 @@
  * other. Its token is the seat, the seat's epoch and a number, so a late reply matches nothing.
  * A mailbox is laid out like a row up to its last extra, followed by a flag per field given.
  */
-#ifndef PXR_SHM_SIDE_MAILBOX_H
-#define PXR_SHM_SIDE_MAILBOX_H
+#pragma once
 
 #include "shm/log/cursor.h"
 #include "shm/log/stream.h"
@@ -35,5 +34,3 @@ uint32_t request_scan_end(const pxr_ring *ring);
 /* `values` has one entry per field, read at row `position`. Call replies_announce() afterwards. */
 void request_answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position);
 void replies_announce(pxr_ring *ring);
-
-#endif

@@ -1,6 +1,5 @@
 /* Each step's priority, and the log of updates that a learner's sum tree follows. */
-#ifndef PXR_SHM_SIDE_PRIORITIES_H
-#define PXR_SHM_SIDE_PRIORITIES_H
+#pragma once
 
 #include "shm/log/ring.h"
 
@@ -17,5 +16,3 @@ uint64_t updates_logged(const pxr_ring *ring);
 
 /* The index slot that update `number` changed. False if the log does not have it. */
 bool update_read(const pxr_ring *ring, uint64_t number, uint64_t *slot);
-
-#endif

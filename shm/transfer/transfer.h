@@ -1,6 +1,5 @@
 /* What saving and loading share. */
-#ifndef PXR_SHM_TRANSFER_TRANSFER_H
-#define PXR_SHM_TRANSFER_TRANSFER_H
+#pragma once
 
 #include "lib/files.h"
 #include "shm/format/snapshot.h"
@@ -55,5 +54,3 @@ int transfer_run(pxr_transfer *self, pxr_ring **ring, pxr_error *error);
 
 /* Allocate `record`, of at most `limit` bytes, once `ring` is set. */
 int transfer_make_buffer(pxr_transfer *self, uint64_t limit, pxr_error *error);
-
-#endif

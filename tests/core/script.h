@@ -2,8 +2,7 @@
  * Self-checking steps. A step's action names its stream and its number, and everything else about
  * it follows from those two, so any process can tell whether a sample is whole.
  */
-#ifndef PXR_TESTS_SCRIPT_H
-#define PXR_TESTS_SCRIPT_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -71,5 +70,3 @@ void *shared_memory(size_t bytes);
 
 /* A fork whose child is killed when this process ends. */
 int fork_child(void);
-
-#endif

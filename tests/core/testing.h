@@ -1,6 +1,5 @@
 /* cmocka, and assertions that show a failure's message. */
-#ifndef PXR_TESTS_TESTING_H
-#define PXR_TESTS_TESTING_H
+#pragma once
 
 #include "tests/core/script.h"
 
@@ -31,5 +30,3 @@ static pxr_error error;
     } while (0)
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
-
-#endif

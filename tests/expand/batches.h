@@ -1,6 +1,5 @@
 /* Random staged batches, with their results worked out one element at a time from staged.h. */
-#ifndef PXR_TESTS_EXPAND_BATCHES_H
-#define PXR_TESTS_EXPAND_BATCHES_H
+#pragma once
 
 #include "learner/backend.h"
 
@@ -41,5 +40,3 @@ int batch_expand(const test_batch *batch, backend *end, staging *staged, void *s
 /* 0 if the outputs are right and nothing else was written, 1 after printing how not, or < 0. */
 int batch_check(const test_batch *batch, void *stream, pxr_error *error);
 void batch_free(test_batch *batch);
-
-#endif

@@ -1,6 +1,5 @@
 /* cmocka, and what the suites of both back ends add to it. */
-#ifndef PXR_TESTS_EXPAND_CHECK_H
-#define PXR_TESTS_EXPAND_CHECK_H
+#pragma once
 
 #include <errno.h>
 #include <pixring.h>
@@ -31,5 +30,3 @@ static inline int find_gpu(void)
     fflush(stdout);
     return status;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the fuzz targets share. */
-#ifndef TESTS_FUZZ_HARNESS_H
-#define TESTS_FUZZ_HARNESS_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -21,5 +20,3 @@ void isolate(void);
 
 /* Use a ring of unknown quality in every way. Any call may fail; none may crash or hang. */
 void exercise(pxr_ring *ring);
-
-#endif

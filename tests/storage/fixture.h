@@ -2,8 +2,7 @@
  * Each test runs in an empty folder on disk, with an empty 64 MiB /dev/shm of its own, as in a
  * container. Where the machine forbids mount namespaces, the tests skip and say so.
  */
-#ifndef TESTS_STORAGE_FIXTURE_H
-#define TESTS_STORAGE_FIXTURE_H
+#pragma once
 
 #include "lib/util.h"
 #include "tests/storage/sample.h"
@@ -116,5 +115,3 @@ void refuse_call(long number, uint32_t bits, int error_number);
 
 /* For good, so only in a child: give up root, if the test has it. */
 void become_ordinary_user(void);
-
-#endif

@@ -2,8 +2,7 @@
  * Steps that check themselves: the action says which stream wrote the step and when, and every
  * other value follows from those two. The golden files hold these values, so they cannot change.
  */
-#ifndef TESTS_STORAGE_SAMPLE_H
-#define TESTS_STORAGE_SAMPLE_H
+#pragma once
 
 #include <pixring.h>
 #include <stdbool.h>
@@ -50,5 +49,3 @@ int sample_check_batch(pxr_ring *ring, pxr_loader *loader, const pxr_batch *batc
  * `actions`, unless NULL, gets each one's action in the order read: by ticket, or by stream.
  */
 int64_t sample_check_all(pxr_ring *ring, uint32_t feed, int64_t *actions, pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* Mounts that only this process and its children see, and that vanish with them. */
-#ifndef TESTS_STORAGE_SANDBOX_H
-#define TESTS_STORAGE_SANDBOX_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ bool sandbox_mount(const char *folder, uint64_t bytes);
 /* Replace a file's contents, or set a control of the kernel. */
 bool put_bytes(const char *path, const void *data, uint64_t bytes);
 __attribute__((format(printf, 2, 3))) bool put_text(const char *path, const char *format, ...);
-
-#endif

@@ -1,6 +1,5 @@
 /* A job of collectors and learners on one kept ring, and the workloads that it can run. */
-#ifndef PXR_TESTS_CHAOS_H
-#define PXR_TESTS_CHAOS_H
+#pragma once
 
 #include "tests/core/script.h"
 
@@ -62,5 +61,3 @@ void arena_run(const workload *load, pxr_ring_options options, uint64_t signals)
 /* In a child: count a call, and say whether to repeat it. Ends the child if it had no right to
  * fail. */
 bool must_repeat(arena *self, int status, const pxr_error *error);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the stand-in's files share. All of it is used with the one lock held. */
-#ifndef PXR_TESTS_STANDIN_INTERNAL_H
-#define PXR_TESTS_STANDIN_INTERNAL_H
+#pragma once
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -69,5 +68,3 @@ CUresult finish_stream(CUstream handle);
 bool queued_work_uses(uint64_t begin, size_t bytes);
 
 void run_kernel(CUcontext context, const work *item);
-
-#endif

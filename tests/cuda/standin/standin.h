@@ -12,8 +12,7 @@
  *
  * Tests find the functions below with dlsym(), so that they also run on a real driver.
  */
-#ifndef PXR_TESTS_STANDIN_H
-#define PXR_TESTS_STANDIN_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -45,5 +44,3 @@ int standin_context_depth(void);
 void standin_adopt(int device, void *memory, size_t bytes);
 
 #pragma GCC visibility pop
-
-#endif
