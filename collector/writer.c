@@ -103,7 +103,7 @@ int writer_check_observation(const pxr_writer *self, const void *const *values, 
 
 int writer_check_step(const pxr_writer *self, const step_input *step, pxr_error *error)
 {
-    int status = check_values(self, step->observation.values, true, error);
+    int status = step->repeats ? 0 : check_values(self, step->observation.values, true, error);
     if (!status)
         status = check_values(self, step->from.values, false, error);
     if (!status && step->version > PXR_MAX_WEIGHTS_VERSION)
@@ -145,13 +145,13 @@ static void receive(pxr_writer *self, source observation, bool continues)
     }
 }
 
-static void accept(pxr_writer *self, source observation)
+static void accept(pxr_writer *self, const source *observation)
 {
-    for (uint32_t i = 0; i < self->field_count; i++) {
+    for (uint32_t i = 0; observation && i < self->field_count; i++) {
         if (self->fields[i].frame_bytes)
             track_accept(&self->tracks[i]);
         else if (is_small_observation(&self->fields[i]))
-            memcpy(self->last_row + self->layout->offsets[i], value_of(self, observation, i),
+            memcpy(self->last_row + self->layout->offsets[i], value_of(self, *observation, i),
                    self->fields[i].bytes);
     }
     self->has_reply = false;
@@ -195,10 +195,10 @@ static uint8_t *fill_row(pxr_writer *self, const source *observation)
 }
 
 /* The same, going on to a new block if need be. Any two rows fit in an empty one. */
-static int place_row(pxr_writer *self, source observation, bool continues, uint8_t **row,
+static int place_row(pxr_writer *self, const source *observation, bool continues, uint8_t **row,
                      pxr_error *error)
 {
-    *row = fill_row(self, &observation);
+    *row = fill_row(self, observation);
     if (*row)
         return 0;
     int status = stream_next_block(&self->out, error);
@@ -209,7 +209,7 @@ static int place_row(pxr_writer *self, source observation, bool continues, uint8
         fill_row(self, NULL);
         stream_commit_observation(&self->out, self->episode == EPISODE_FRESH);
     }
-    *row = fill_row(self, &observation);
+    *row = fill_row(self, observation);
     return 0;
 }
 
@@ -237,11 +237,11 @@ static int try_reset(pxr_writer *self, source observation, pxr_error *error)
     if (stream_inherit_block(&self->out))
         inherit_keys(self);
     receive(self, observation, false);
-    status = place_row(self, observation, false, &row, error);
+    status = place_row(self, &observation, self->keeps_last, &row, error);
     if (status)
         return status;
     stream_commit_observation(&self->out, true);
-    accept(self, observation);
+    accept(self, &observation);
     if (self->episode == EPISODE_RUNNING)
         stream_announce_episode(&self->out);
     self->episode = EPISODE_FRESH;
@@ -310,8 +310,10 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
         status = limiter_admit_writer(&self->out);
     if (status)
         return status;
-    receive(self, step->observation, true);
-    status = place_row(self, step->observation, true, &row, error);
+    const source *observation = step->repeats ? NULL : &step->observation;
+    if (observation)
+        receive(self, *observation, true);
+    status = place_row(self, observation, true, &row, error);
     if (status)
         return status;
     for (uint32_t i = 0; i < self->field_count; i++) {
@@ -336,7 +338,7 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
     stream_commit_step(&self->out, header);
     if (index)
         *index = (int64_t)ticket;
-    accept(self, step->observation);
+    accept(self, observation);
     self->episode = step->terminated || step->truncated ? EPISODE_ENDED : EPISODE_RUNNING;
     if (self->episode == EPISODE_ENDED)
         stream_announce_episode(&self->out);

@@ -25,6 +25,7 @@ struct pxr_writer {
     uint8_t *last_row; /* the last observation's small fields, and the extras of a reply */
     bool *replied;     /* by field */
     bool has_reply;
+    bool keeps_last; /* a reset leaves the observation before it in the same block */
 };
 
 /* One pointer per field, each to an array of which entry `position` is meant. */
@@ -36,6 +37,7 @@ typedef struct source {
 typedef struct step_input {
     source from;
     source observation;
+    bool repeats; /* the last observation stands in for that */
     float reward;
     bool terminated;
     bool truncated;

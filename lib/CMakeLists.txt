@@ -1,5 +1,5 @@
 target_sources(pixring_objects PRIVATE
-  checksum.c descriptors.c dtype.c error.c files.c machine.c names.c
+  checksum.c counter.c descriptors.c dtype.c error.c files.c machine.c names.c
   quantity.c random.c
   schema.c space.c util.c wait.c
   simd/avx2.c simd/convert.c simd/portable.c

@@ -2,10 +2,22 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <stddef.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+
+/* A few times what it costs to sleep and be woken. */
+#define LONGEST_SPIN (MILLISECOND / 5)
+
+/* A yield that takes longer than this has let another thread run. */
+#define LONGEST_FREE_YIELD (MILLISECOND / 200)
+
+/* After a spin that did not pay, a thread does not spin for this many times what it lost. */
+#define REST_FACTOR 20
+
+static _Thread_local int64_t rests_until;
 
 int64_t clock_now(void)
 {
@@ -55,6 +67,24 @@ static uint32_t arm(event *watched, uint64_t progress)
     return sequence;
 }
 
+/* Spinning by yields never keeps the CPU from a thread that wants it, and shows when one does. */
+static bool spin(waiter *wait, int64_t now)
+{
+    if (!wait->spin_end)
+        wait->spin_end = now + LONGEST_SPIN;
+    if (now < rests_until || now >= wait->spin_end)
+        return false;
+    sched_yield();
+    int64_t after = clock_now();
+    int64_t lost = after - now > LONGEST_FREE_YIELD ? after - now
+                   : after >= wait->spin_end        ? LONGEST_SPIN
+                                                    : 0;
+    rests_until = after + (lost < SECOND / REST_FACTOR ? lost * REST_FACTOR : SECOND);
+    if (wait->slept_ns)
+        atomic_fetch_add_explicit(wait->slept_ns, (uint64_t)(after - now), memory_order_relaxed);
+    return true;
+}
+
 bool waiter_pause(waiter *wait, event *watched, uint64_t progress, int64_t longest_sleep)
 {
     if (!wait->deadline)
@@ -62,6 +92,8 @@ bool waiter_pause(waiter *wait, event *watched, uint64_t progress, int64_t longe
     int64_t now = clock_now();
     if (now >= wait->deadline)
         return false;
+    if (wait->spins && spin(wait, now))
+        return true;
     if (wait->armed != watched) {
         wait->sequence = arm(watched, progress);
         wait->armed = watched;

@@ -35,6 +35,8 @@ void event_signal(event *watched, uint64_t progress);
 typedef struct waiter {
     double timeout;
     _Atomic uint64_t *slept_ns; /* a total to add to, or NULL */
+    bool spins;                 /* the answer often comes sooner than a sleeper would wake */
+    int64_t spin_end;
     int64_t deadline;
     event *armed;
     uint32_t sequence;

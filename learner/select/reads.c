@@ -16,7 +16,7 @@
 
 /* Each is in the file of its name. */
 extern const selector_ops select_sample, select_rollouts, select_episodes, select_gather,
-    select_requests;
+    select_requests, select_places;
 
 static const read_kind reads[] = {
     [PXR_READ_TRANSITIONS] = {"transitions", &select_sample, READER_SAMPLER, SAMPLES | TAKES_N_STEP,
@@ -34,6 +34,8 @@ static const read_kind reads[] = {
     [PXR_READ_REQUESTS] = {"server", &select_requests, READER_SERVER,
                            TAKES_NEXT | TAKES_REPLY | TAKES_BATCH_SIZE,
                            .usual_parts = PXR_PART_OBS | PXR_PART_STREAM | PXR_PART_FIRST},
+    [PXR_READ_PLACES] = {"places", &select_places, READER_UNSEATED, TAKES_GATHER, PXR_PART_OBS,
+                         .other_parts = PXR_PART_STREAM | PXR_PART_FIRST},
 };
 
 #define READ_COUNT (uint32_t)(sizeof reads / sizeof *reads)

@@ -16,13 +16,6 @@ typedef struct server {
     uint64_t *served;     /* by client: the last token given to the user */
 } server;
 
-/* A request is a step that is not taken yet, so it will have the row after its observation's. */
-static void stand_on_next_step(cursor *at)
-{
-    at->row++;
-    at->header.flags = at->header.flags & ROW_STEP ? 0 : at->header.flags & ROW_FIRST;
-}
-
 static int find_requests(selector *base, attempt *now, pxr_error *error)
 {
     server *self = (server *)base;
@@ -40,7 +33,7 @@ static int find_requests(selector *base, attempt *now, pxr_error *error)
         uint64_t token = request_find(base->ring, client, &run_steps(out, count)->at);
         asking += token != 0;
         if (token && token != self->served[client]) {
-            stand_on_next_step(&run_steps(out, count)->at);
+            cursor_stand_on_next_step(&run_steps(out, count)->at);
             out->runs.items[count].count = 1;
             self->found[count++] = (request){client, token};
         }

@@ -474,6 +474,9 @@ typedef struct pxr_vector_step {
     const void *const *final_values; /* SAME_STEP: read only for the environments that ended */
     const void *const *start_values; /* if not NULL, each step is an add from these, whatever the
                                         autoreset mode */
+    const uint32_t *env_ids; /* NULL for all; or the environment of each row, each at most once */
+    uint32_t env_count;      /* with `env_ids`: the leading axis of every array, `index` too */
+    uint32_t repeat_final;   /* with no `final_values`, the observation before stands in */
 } pxr_vector_step;
 #define PXR_VECTOR_STEP_INIT                                                                       \
     {                                                                                              \
@@ -490,6 +493,18 @@ PXR_API int64_t pxr_vector_writer_stream(const pxr_vector_writer *writer, uint32
 /** Reset the environments whose `mask` entry is set, or all if it is NULL. */
 PXR_API int pxr_vector_writer_reset(pxr_vector_writer *writer, const void *const *values,
                                     const uint8_t *mask, double timeout, pxr_error *error);
+
+/** Reset `count` environments, in any order. The values have a row for each of `env_ids`. */
+PXR_API int pxr_vector_writer_reset_some(pxr_vector_writer *writer, const void *const *values,
+                                         const uint32_t *env_ids, uint32_t count, double timeout,
+                                         pxr_error *error);
+
+/**
+ * Where the environment's latest observation lies, or -1 if it has none. Any process can read it
+ * with a PXR_READ_PLACES loader, until this environment is written again or closed. From the first
+ * call on, a reset keeps the observation before it readable too, at place - 1.
+ */
+PXR_API int64_t pxr_vector_writer_place(pxr_vector_writer *writer, uint32_t env);
 
 /**
  * Store one step per environment. `index`, unless NULL, gets the tickets, or -1 where the call
@@ -512,6 +527,7 @@ enum pxr_read {
     PXR_READ_EPISODES,        /* [1, T]  queue mode; T differs from batch to batch */
     PXR_READ_GATHER,          /* [B]     driven by pxr_loader_gather() */
     PXR_READ_REQUESTS,        /* [B]     the server; B is 1 to batch_size */
+    PXR_READ_PLACES,          /* [B]     observations; gather by pxr_vector_writer_place() */
 };
 
 enum pxr_feed { PXR_FEED_AUTO = 0, PXR_FEED_URING, PXR_FEED_MAP, PXR_FEED_PREAD };
@@ -693,6 +709,24 @@ typedef struct pxr_loader_stats {
 } pxr_loader_stats;
 
 PXR_API void pxr_loader_get_stats(pxr_loader *loader, pxr_loader_stats *stats);
+
+/* ---- Counters ---------------------------------------------------------------------------- */
+
+/*
+ * A number that processes add to and wait for, in zeroed memory that the caller shares between
+ * them. Whoever reads a total also sees what was written before each addition that it includes.
+ */
+typedef struct pxr_counter {
+    uint64_t opaque[8];
+} pxr_counter;
+
+/** Makes a system call only if someone sleeps until the new total. */
+PXR_API void pxr_counter_add(pxr_counter *counter, uint64_t amount);
+PXR_API uint64_t pxr_counter_read(const pxr_counter *counter);
+
+/** Wait for a total of at least `least`. It spins briefly first, while nobody wants its CPU. */
+PXR_API int pxr_counter_await(pxr_counter *counter, uint64_t least, double timeout,
+                              pxr_error *error);
 
 /* ---- Between machines -------------------------------------------------------------------- */
 

@@ -64,6 +64,27 @@ bool cursor_stand(const pxr_ring *ring, uint32_t row, cursor *at)
     return block_unchanged(entry, at->generation);
 }
 
+#define PLACE_ROW_BITS 27
+#define PLACE_GENERATION_BITS 12
+_Static_assert(MAX_BLOCK_BYTES / sizeof(row_header) <= 1U << PLACE_ROW_BITS, "rows fit a place");
+_Static_assert(MAX_BLOCKS <= 1ULL << (63 - PLACE_ROW_BITS - PLACE_GENERATION_BITS), "blocks too");
+
+int64_t cursor_place(uint32_t number, uint32_t generation, uint32_t row)
+{
+    uint64_t life =
+        (uint64_t)number << PLACE_GENERATION_BITS | generation % (1U << PLACE_GENERATION_BITS);
+    return (int64_t)(life << PLACE_ROW_BITS | row);
+}
+
+bool cursor_find_place(const pxr_ring *ring, int64_t place, cursor *found)
+{
+    uint64_t number = (uint64_t)place >> (PLACE_ROW_BITS + PLACE_GENERATION_BITS);
+    uint32_t row = (uint32_t)place % (1U << PLACE_ROW_BITS);
+    return number < blocks_touched(ring) && cursor_enter(ring, (uint32_t)number, found) &&
+           cursor_place(found->block, found->generation, row) == place &&
+           cursor_stand(ring, row, found);
+}
+
 /* Move `at`, which has just entered its block, to `row` if that is the held step `ticket`. */
 static bool settle_on(const pxr_ring *ring, uint32_t row, uint64_t ticket, cursor *at)
 {

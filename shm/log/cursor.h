@@ -24,6 +24,17 @@ bool cursor_enter(const pxr_ring *ring, uint32_t number, cursor *at);
 /* Move to a committed row of the block that `at` is in, and take that row's header. */
 bool cursor_stand(const pxr_ring *ring, uint32_t row, cursor *at);
 
+/* A row as one number, with enough of its block's generation to tell a mistake. Never stored. */
+int64_t cursor_place(uint32_t number, uint32_t generation, uint32_t row);
+bool cursor_find_place(const pxr_ring *ring, int64_t place, cursor *found);
+
+/* Make the row's observation that of the step that will follow it, though it is not taken yet. */
+static inline void cursor_stand_on_next_step(cursor *at)
+{
+    at->row++;
+    at->header.flags = at->header.flags & ROW_STEP ? 0 : at->header.flags & ROW_FIRST;
+}
+
 typedef enum walk_outcome {
     WALK_STEP,
     WALK_PENDING, /* the writer may add more */

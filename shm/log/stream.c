@@ -3,6 +3,7 @@
 #include "lib/error.h"
 #include "shm/log/blocks.h"
 #include "shm/log/claim.h"
+#include "shm/log/cursor.h"
 #include "shm/log/index.h"
 #include "shm/log/protocol.h"
 #include "shm/log/queue.h"
@@ -408,6 +409,12 @@ void stream_close(stream *self)
         seal(entry);
     protocol_passed(CLOSE_2_SEALED);
     seat_leave(ring, self->seat);
+}
+
+int64_t stream_last_place(const stream *self)
+{
+    uint32_t generation = word_generation(peek(&self->ring->blocks[self->block].word));
+    return cursor_place(self->block, generation, self->rows - 1);
 }
 
 void stream_flush(stream *self)

@@ -82,6 +82,9 @@ void stream_commit_observation(stream *self, bool first);
 int stream_begin_step(stream *self, uint64_t *ticket, pxr_error *error);
 void stream_commit_step(stream *self, row_header header);
 
+/* The last row, for cursor_find_place(). */
+int64_t stream_last_place(const stream *self);
+
 void stream_flush(stream *self);
 
 /* Call once the row that shows an episode has ended is committed. */
