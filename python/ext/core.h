@@ -49,7 +49,7 @@ void free_instance(PyObject *self);
 
 /* ---- handle.c ---- */
 
-enum handle_kind { HANDLE_RING, HANDLE_WRITER, HANDLE_LOADER, HANDLE_TRANSFER };
+enum handle_kind { HANDLE_RING, HANDLE_WRITER, HANDLE_LOADER, HANDLE_TRANSFER, HANDLE_ENVS };
 
 /* Owns one of the library's handles, and never frees it under a call that is using it. */
 typedef struct handle {
@@ -73,6 +73,7 @@ typedef struct handle {
 
 extern PyTypeObject *handle_type;
 extern PyTypeObject *ring_type;
+extern PyTypeObject *loader_type;
 
 /* Take ownership of `pointer`, also on failure. `ring` may be NULL. */
 int handle_adopt(handle *self, enum handle_kind kind, void *pointer, void (*destroy)(void *),
@@ -129,6 +130,9 @@ int add_transfers(PyObject *module);
 int add_writers(PyObject *module);
 int add_loader(PyObject *module);
 int add_pool(PyObject *module);
+int add_board(PyObject *module);
+int add_dispatcher(PyObject *module);
+int add_stepper(PyObject *module);
 
 /* ---- ring.c ---- */
 

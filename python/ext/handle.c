@@ -13,10 +13,8 @@ static handle *open_handles;
 static PyObject *crash_probe;
 
 static const char *const nouns[] = {
-    [HANDLE_RING] = "ring",
-    [HANDLE_WRITER] = "writer",
-    [HANDLE_LOADER] = "loader",
-    [HANDLE_TRANSFER] = "transfer",
+    [HANDLE_RING] = "ring",         [HANDLE_WRITER] = "writer",   [HANDLE_LOADER] = "loader",
+    [HANDLE_TRANSFER] = "transfer", [HANDLE_ENVS] = "vector env",
 };
 
 static void mark_closed(handle *self)

@@ -69,7 +69,8 @@ typedef struct loader {
     size_t fallback_told;    /* bytes of the fallback text that were warned about */
 } loader;
 
-static PyTypeObject *loader_type, *receipt_type;
+PyTypeObject *loader_type;
+static PyTypeObject *receipt_type;
 /* Interned, so that a batch makes no new text. */
 static PyObject *peek_name, *own_handle_name, *receipt_name, *instruction_name;
 

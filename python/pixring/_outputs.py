@@ -1,6 +1,7 @@
 """The arrays of each batch: their shapes, and their nesting."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from . import _arrays, _core, _schema
@@ -39,14 +40,22 @@ class Outputs:
             )
         self._shaped_for = leading, row_leading
 
-    def expand(self, leading: tuple[int, ...], row_leading: tuple[int, ...]) -> dict[str, Any]:
-        """The staged batch, by name. `row_leading` is the leading shape of last_obs."""
+    def expand(
+        self,
+        leading: tuple[int, ...],
+        row_leading: tuple[int, ...],
+        fill: Callable[[list[Any], int], None] | None = None,
+    ) -> dict[str, Any]:
+        """The staged batch, by name. `row_leading` is the leading shape of last_obs.
+
+        `fill` takes the place of the loader's expand(), for a batch that is staged in pieces.
+        """
         if self._shaped_for != (leading, row_leading):
             self._shape(leading, row_leading)
         arrays, pointers = self._maker.allocate(self._specs)
         if self._places:
             pointers = [None if place is None else pointers[place] for place in self._places]
-        self._loader.expand(pointers, self._maker.stream())
+        (fill or self._loader.expand)(pointers, self._maker.stream())
         return {
             name: arrays[tree] if type(tree) is int else _schema.build(tree, arrays)
             for name, tree in self._trees.items()

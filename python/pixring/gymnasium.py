@@ -13,9 +13,12 @@ from ._writer import VectorWriter, Writer
 
 with _adapter.needs("gymnasium"):
     import gymnasium
-    from gymnasium.vector import VectorEnv, VectorWrapper
+    from gymnasium import vector
+    from gymnasium.vector import VectorWrapper
 
-__all__ = ["Record"]
+    from .collect._vector_env import VectorEnv
+
+__all__ = ["Record", "VectorEnv"]
 
 
 def _check_fits(has: Any, wants: Any, label: str) -> None:
@@ -51,7 +54,7 @@ class Record:
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Self:
         kind: Any = cls
         if cls is Record:
-            kind = _RecordVector if isinstance(env, VectorEnv) else _RecordSingle
+            kind = _RecordVector if isinstance(env, vector.VectorEnv) else _RecordSingle
         made: Self = object.__new__(kind)
         return made
 
@@ -64,14 +67,14 @@ class Record:
         autoreset: str | enum.Enum | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(env, gymnasium.Env | VectorEnv):
+        if not isinstance(env, gymnasium.Env | vector.VectorEnv):
             raise TypeError(f"Record wraps a Gymnasium Env or VectorEnv, not {env!r:.80}.")
         super().__init__(env)  # type: ignore[call-arg]
         _options.seconds(timeout)
         self._timeout = timeout
         self._autoreset = _autoreset_of(env, autoreset)
         spaces = env.observation_space, env.action_space
-        if isinstance(env, VectorEnv):
+        if isinstance(env, vector.VectorEnv):
             spaces = env.single_observation_space, env.single_action_space
             if ring is None:
                 options.setdefault("streams", env.num_envs)
@@ -160,7 +163,7 @@ class Record:
 
 
 def _autoreset_of(env: Any, given: str | enum.Enum | None) -> str | None:
-    if not isinstance(env, VectorEnv):
+    if not isinstance(env, vector.VectorEnv):
         if given is not None:
             raise TypeError("autoreset is for vector envs. Leave it out.")
         return None

@@ -46,7 +46,7 @@ class Job(NamedTuple):
     environ: Mapping[str, str] = {}
 
 
-def _pack(value: Any, reduce: Reducer | None = None) -> bytes:
+def pack(value: Any, reduce: Reducer | None = None) -> bytes:
     try:
         base: Any = importlib.import_module("cloudpickle").Pickler
     except ImportError:
@@ -93,7 +93,7 @@ class _Parcel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:
-            self.packed = _pack(self.job, self._reduce)
+            self.packed = pack(self.job, self._reduce)
         except Exception as error:
             remedy = "" if "cloudpickle" in sys.modules else ", or run: pip install cloudpickle"
             raise TypeError(
@@ -157,21 +157,24 @@ def _serve(
 ) -> None:
     """A worker's life. Each reply is (traceback or None, the exception or the result)."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C too, and stops us
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    sources: list[Any] = [pipe, lifeline, parent.sentinel]
     served: list[Any] = []
     threading.Thread(target=_await_end, args=(lifeline, served), daemon=True).start()
 
     def receive() -> bytes | None:
         with contextlib.suppress(EOFError, ConnectionError):
-            if lifeline not in wait([pipe, lifeline]):
+            if wait(sources) == [pipe]:
                 return pipe.recv_bytes()
         return None
 
     def report(error: BaseException) -> None:
         trace = "".join(traceback.format_exception(error))
         try:
-            pickle.loads(message := _pack((trace, error)))
+            pickle.loads(message := pack((trace, error)))
         except Exception:
-            message = _pack((trace, None))
+            message = pack((trace, None))
         pipe.send_bytes(message)
 
     with contextlib.suppress(ConnectionError), contextlib.ExitStack() as leaving:
@@ -187,7 +190,7 @@ def _serve(
         while message := receive():
             try:
                 name, *arguments = pickle.loads(message)
-                reply = _pack((None, getattr(served[0], name)(*arguments)))
+                reply = pack((None, getattr(served[0], name)(*arguments)))
             except Exception as error:
                 report(error)
             else:
@@ -228,7 +231,10 @@ class Worker:
             self.pipe.send_bytes(message)
 
     def tell(self, name: str, *arguments: Any) -> None:
-        self._send(_pack((name, *arguments)))
+        self.tell_packed(pack((name, *arguments)))
+
+    def tell_packed(self, message: bytes) -> None:
+        self._send(message)
         self.unanswered += 1
 
     def poll(self, timeout: float = 0) -> bool:

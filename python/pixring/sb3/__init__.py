@@ -21,7 +21,9 @@ with _adapter.needs("sb3"):
     from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
     from stable_baselines3.common.vec_env import VecNormalize
 
-__all__ = ["ReplayBuffer"]
+    from ._vec_env import VecEnv
+
+__all__ = ["ReplayBuffer", "VecEnv"]
 
 _Index: TypeAlias = npt.NDArray[np.int64]
 
