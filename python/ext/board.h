@@ -5,8 +5,7 @@
  * An environment's slot and its row of each column belong to the learner until it is queued, and
  * then to its worker until that has finished it. Workers take their queues in order.
  */
-#ifndef PIXRING_PYTHON_BOARD_H
-#define PIXRING_PYTHON_BOARD_H
+#pragma once
 
 #include "values.h"
 
@@ -70,5 +69,3 @@ static inline uint32_t *queue_entry(const board *self, uint32_t worker, uint64_t
 }
 
 void board_pause(board *self, uint32_t worker);
-
-#endif
