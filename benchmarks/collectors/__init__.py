@@ -1,0 +1,1 @@
+"""pixring beside other ways of stepping many envs. docs/performance.md has the method."""

@@ -1,0 +1,120 @@
+"""The peers that share pixring's Python environment. Each imports its own library."""
+
+import functools
+import multiprocessing
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+
+from .job import Job, Network, Work
+from .tally import new_counter
+
+ROLLOUT = 32
+
+
+def play_in_step(job: Job, envs: Any) -> Work:
+    policy = job.policy()
+    with closing(envs):
+        obs, _ = envs.reset(seed=0)
+        while True:
+            obs = envs.step(policy(obs))[0]
+            yield
+
+
+def sync_vector_env(job: Job, workers: int) -> Work:
+    return play_in_step(job, gym.vector.SyncVectorEnv([job.make_env] * job.envs, copy=False))
+
+
+def async_vector_env(job: Job, workers: int) -> Work:
+    envs = gym.vector.AsyncVectorEnv(
+        [job.make_env] * job.envs, shared_memory=True, copy=False, context="fork"
+    )
+    return play_in_step(job, envs)
+
+
+def subproc_vec_env(job: Job, workers: int) -> Work:
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    policy = job.policy()
+    with closing(SubprocVecEnv([job.make_env] * job.envs, start_method="fork")) as envs:
+        obs = envs.reset()
+        while True:
+            obs = envs.step(policy(obs))[0]
+            yield
+
+
+def pufferlib(job: Job, workers: int, **settings: Any) -> Work:
+    from pufferlib import emulation, vector
+
+    policy = job.policy()
+    envs = vector.make(
+        functools.partial(emulation.GymnasiumPufferEnv, env_creator=job.make_env),
+        backend=vector.Multiprocessing,
+        num_envs=job.envs,
+        num_workers=workers,
+        overwork=True,
+        sync_traj=False,
+        **settings,
+    )
+    with closing(envs):
+        envs.async_reset()
+        while True:
+            envs.send(policy(envs.recv()[0]))
+            yield
+
+
+def torchrl(job: Job, workers: int) -> Work:
+    from tensordict.nn import TensorDictModule
+    from torchrl.collectors import MultiSyncCollector
+    from torchrl.envs import GymWrapper
+
+    def make_envs() -> Any:
+        # On free envs, this is twice as fast as TorchRL's own SerialEnv.
+        envs = gym.vector.SyncVectorEnv(
+            [job.make_env] * (job.envs // workers),
+            autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+        )
+        return GymWrapper(envs, categorical_action_encoding=True)
+
+    multiprocessing.set_start_method("fork", force=True)
+    policy = (
+        TensorDictModule(Network(job.game), ["observation"], ["action"]) if job.network else None
+    )
+    collector = MultiSyncCollector(
+        [make_envs] * workers,
+        policy,
+        frames_per_batch=ROLLOUT * job.envs,
+        cat_results="stack",
+        compact_obs=True,
+    )
+    try:
+        for _ in collector:
+            yield
+    finally:
+        collector.shutdown()
+
+
+def envpool_pong(job: Job, workers: int, batch_size: int) -> Any:
+    """EnvPool cannot run the job's game. This is its own Pong, in C++, on `workers` threads."""
+    import envpool
+
+    return envpool.make_gymnasium(
+        "Pong-v5", num_envs=job.envs, batch_size=batch_size, num_threads=workers
+    )
+
+
+def play_pool(job: Job, pool: Any) -> Work:
+    policy, steps = job.policy(), [new_counter(job.folder) for _ in range(job.envs)]
+    with closing(pool):
+        pool.async_reset()
+        while True:
+            obs, _, _, _, info = pool.recv()
+            pool.send(policy(obs), info["env_id"])
+            for env in info["env_id"][info["elapsed_step"] > 0].tolist():  # the others were reset
+                steps[env][0] += 1
+            yield
+
+
+def envpool(job: Job, workers: int, batch_size: int) -> Work:
+    return play_pool(job, envpool_pong(job, workers, batch_size))

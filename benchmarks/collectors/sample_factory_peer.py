@@ -1,0 +1,88 @@
+"""Sample Factory's sampler with no learner. Only processes that have its packages import this."""
+
+import functools
+import multiprocessing
+import time
+from threading import Thread
+from typing import Any
+
+import torch
+
+# Sample Factory compiles its networks with this, which torch still has but no longer exports.
+torch.jit.script = torch.jit._script.script
+# ruff: noqa: E402
+
+from sample_factory.algo.sampling.simplified_sampling_api import SamplingLoop
+from sample_factory.algo.utils.context import global_model_factory
+from sample_factory.algo.utils.env_info import extract_env_info
+from sample_factory.algo.utils.make_env import make_env_func_batched
+from sample_factory.algo.utils.multiprocessing_utils import get_mp_ctx
+from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
+from sample_factory.envs.env_utils import register_env
+from sample_factory.model.encoder import Encoder
+
+from .job import HIDDEN, Job, Work
+from .peers import ROLLOUT
+
+NETWORK = (
+    f"--encoder_conv_architecture=convnet_impala --encoder_conv_mlp_layers {HIDDEN} "
+    "--nonlinearity=relu --obs_scale=255"
+)
+SPARING = (
+    "--device=cpu --use_rnn=False --normalize_input=False --normalize_returns=False "
+    "--benchmark=True --decorrelate_envs_on_one_worker=False --log_to_file=False "
+    "--env_gpu_observations=False --policy_initialization=torch_default"
+)
+
+
+class Blind(Encoder):  # type: ignore[misc]
+    """The sampler always runs a network. This is the least that one can do."""
+
+    def __init__(self, cfg: Any, space: Any) -> None:
+        super().__init__(cfg)
+
+    def forward(self, obs: dict[str, torch.Tensor]) -> torch.Tensor:
+        return torch.zeros(len(obs["obs"]), 1)
+
+    def get_out_size(self) -> int:
+        return 1
+
+
+def _make_env(job: Job, *_: Any, **__: Any) -> Any:
+    return job.make_env()
+
+
+def sampler(job: Job, workers: int, **settings: Any) -> Work:
+    get_mp_ctx.mp_ctx = multiprocessing.get_context("fork")
+    register_env("game", functools.partial(_make_env, job))
+    if not job.network:
+        global_model_factory().register_encoder_factory(Blind)
+    settings |= {
+        "env": "game",
+        "train_dir": job.folder,
+        "num_workers": workers,
+        "num_envs_per_worker": job.envs // workers,
+        "rollout": ROLLOUT,
+        "batch_size": ROLLOUT * job.envs,
+    }
+    arguments = [f"--{name}={value}" for name, value in settings.items()]
+    arguments += f"{SPARING} {NETWORK if job.network else ''}".split()
+    cfg = parse_full_cfg(parse_sf_args(arguments)[0], arguments)
+
+    # Its SyncSamplingAPI would copy each trajectory. Here their buffers are handed straight back.
+    loop = SamplingLoop(cfg, extract_env_info(make_env_func_batched(cfg, None), cfg))
+    loop.init()
+    loop.set_new_trajectory_callback(
+        lambda _, buffers, device: loop.yield_trajectory_buffers(buffers, device)
+    )
+    thread = Thread(target=loop.run)
+    thread.start()
+    try:
+        loop.wait_until_ready()
+        loop.start()
+        while thread.is_alive():
+            time.sleep(0.05)
+            yield
+    finally:
+        loop.stop_sampling()
+        thread.join()
