@@ -1,4 +1,4 @@
-# Verify ring.pml once. Takes SPIN, COMPILER, FOLDER, DEFINES and, for a mutant, VIOLATES.
+# Verify a model once. Takes SPIN, COMPILER, MODEL, FOLDER, DEFINES and, for a mutant, VIOLATES.
 
 function(run)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${FOLDER} RESULT_VARIABLE failed
@@ -11,10 +11,11 @@ endfunction()
 
 # Spin writes its verifier and any trail beside the model.
 file(REMOVE_RECURSE ${FOLDER})
-file(COPY ${CMAKE_CURRENT_LIST_DIR}/ring.pml DESTINATION ${FOLDER})
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/${MODEL}.pml ${CMAKE_CURRENT_LIST_DIR}/check.pml
+     DESTINATION ${FOLDER})
 separate_arguments(DEFINES)
 list(TRANSFORM DEFINES PREPEND -D)
-run(${SPIN} "-P${COMPILER} -E -x c" ${DEFINES} -a ring.pml)
+run(${SPIN} "-P${COMPILER} -E -x c" ${DEFINES} -a ${MODEL}.pml)
 
 # A mutant fails sooner than the optimiser would finish.
 set(optimise -O1)

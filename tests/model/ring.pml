@@ -1,21 +1,17 @@
 /*
  * Claim, publish, evict, read and reap in a replay ring. Each inline is named after the C function
- * in shm/ that it follows, and a d_step is one indivisible access. README.md says what is left out.
+ * in shm/ that it follows. README.md says what is left out.
  *
  * A scenario sets SLOTS, STEPS_0, STEPS_1 and any of EMPTY_BLOCK, READER and REAPER.
  * A mutant sets one of the names that start with MUTANT_.
  */
+#include "check.pml"
+
 #define WRITERS 2
 #define BLOCKS (2 * WRITERS + 1)
 #define ROWS 3 /* a context and two steps */
 #define WARM_UP 9 /* steps: they leave three blocks sealed, one half full and one full */
 #define TICKETS (WARM_UP + STEPS_0 + STEPS_1)
-#define NONE 255
-
-#define FREE 0
-#define CLAIMED 1
-#define OPEN 2
-#define SEALED 3
 
 /* ---- The region ---- */
 
@@ -60,14 +56,9 @@ int acknowledged;             /* a bit per ticket */
 byte last_committed[WRITERS]; /* a frame */
 byte undisturbed[WRITERS];    /* a bit per block that has stayed sealed since the scan began */
 
-hidden byte i, holds;
-
-/* Spin prints the failed expression, so each property is a variable with its name. */
 hidden byte held_steps_are_found, entries_name_committed_rows, a_block_can_be_claimed,
     eviction_takes_the_oldest, runs_are_whole, the_end_is_real, only_evicted_steps_are_lost,
     no_block_leaks;
-
-#define CHECK(property, condition) property = (condition); assert(property)
 
 /* ---- index.c ---- */
 
@@ -88,7 +79,7 @@ inline index_install(t, in_block, in_row)
     }
 }
 
-/* ---- blocks.c ---- */
+/* ---- claim.c ---- */
 
 /* The scan is not atomic: blocks change behind it and ahead of it. */
 inline choose()
