@@ -5,6 +5,7 @@ target_link_libraries(fuzz_harness PUBLIC storage_support)
 
 add_executable(fuzz_seeds EXCLUDE_FROM_ALL seeds.c)
 target_link_libraries(fuzz_seeds PRIVATE fuzz_harness pixring_objects)
+target_compile_definitions(fuzz_seeds PRIVATE GOLDEN="${PROJECT_SOURCE_DIR}/tests/golden/v1/")
 
 foreach(target delta options packet region snapshot)
   add_executable(fuzz_${target} EXCLUDE_FROM_ALL fuzz_${target}.c)

@@ -12,6 +12,10 @@
 /* Larger steps are legal, and only slow the search down. */
 #define LARGEST_STEP 16384
 #define MOST_OUTPUTS (4 * PXR_MAX_FIELDS)
+#define UPDATED_STEPS 3
+
+/* The values of any field. */
+static _Alignas(8) uint8_t memory[UPDATED_STEPS * LARGEST_STEP];
 
 void require(bool holds, const char *promise, const pxr_error *error)
 {
@@ -52,6 +56,25 @@ static void expand(pxr_loader *loader, const pxr_batch *batch)
         free(outputs[i]);
 }
 
+void update_steps(pxr_ring *ring)
+{
+    pxr_ring_stats stats = {.size = sizeof stats};
+    pxr_ring_get_stats(ring, &stats);
+    int64_t index[UPDATED_STEPS];
+    float priorities[UPDATED_STEPS];
+    for (int i = 0; i < UPDATED_STEPS; i++) {
+        index[i] = (int64_t)stats.written - 1 - i;
+        priorities[i] = (float)i;
+    }
+    pxr_ring_update_priorities(ring, index, priorities, UPDATED_STEPS, NULL);
+    pxr_ring_get_priorities(ring, index, priorities, UPDATED_STEPS, NULL);
+    const void *values[PXR_MAX_FIELDS] = {0};
+    pxr_field field = PXR_FIELD_INIT;
+    for (uint32_t i = 0; pxr_schema_field(pxr_ring_schema(ring), i, &field, NULL) == 0; i++)
+        values[i] = field.is_mutable ? memory : NULL;
+    pxr_ring_update(ring, index, values, UPDATED_STEPS, NULL);
+}
+
 static void read_batches(pxr_ring *ring, const pxr_read_options *options, int64_t newest)
 {
     pxr_loader *loader;
@@ -65,6 +88,9 @@ static void read_batches(pxr_ring *ring, const pxr_read_options *options, int64_
                          : pxr_loader_next(loader, 0, &batch, NULL);
         if (!status)
             expand(loader, &batch);
+        /* The next batch then catches up from the update log. */
+        if (options->prioritized)
+            update_steps(ring);
     }
     pxr_loader_close(loader);
 }
@@ -94,9 +120,8 @@ static void read_every_way(pxr_ring *ring, int64_t newest)
     }
 }
 
-static void write_steps(pxr_ring *ring)
+void write_steps(pxr_ring *ring)
 {
-    static _Alignas(8) uint8_t memory[LARGEST_STEP];
     const void *values[PXR_MAX_FIELDS];
     void *replies[PXR_MAX_FIELDS] = {0};
     for (int i = 0; i < PXR_MAX_FIELDS; i++)
@@ -115,20 +140,17 @@ static void write_steps(pxr_ring *ring)
     pxr_writer_close(writer);
 }
 
-static void use_priorities_and_weights(pxr_ring *ring, int64_t newest)
+static void use_weights(pxr_ring *ring)
 {
-    float priority = 2;
-    pxr_ring_update_priorities(ring, &newest, &priority, 1, NULL);
-    pxr_ring_get_priorities(ring, &newest, &priority, 1, NULL);
     size_t capacity;
-    size_t bytes = sizeof priority;
+    size_t bytes = 4;
     uint64_t version;
     if (pxr_ring_await_weights(ring, 0, 0, &capacity, NULL) == 0) {
         void *weights = malloc(capacity);
         pxr_ring_pull(ring, weights, capacity, &capacity, &version, NULL);
         free(weights);
     }
-    pxr_ring_publish(ring, (const void *[]){&priority}, &bytes, 1, &version, NULL);
+    pxr_ring_publish(ring, (const void *[]){memory}, &bytes, 1, &version, NULL);
 }
 
 static void export_steps(pxr_ring *ring)
@@ -142,6 +164,12 @@ static void export_steps(pxr_ring *ring)
     pxr_exporter_close(exporter);
 }
 
+static void save(pxr_ring *ring)
+{
+    pxr_ring_save(ring, SAVED_FILE, NULL);
+    unlink(SAVED_FILE);
+}
+
 void exercise(pxr_ring *ring)
 {
     pxr_ring_stats stats = {.size = sizeof stats};
@@ -152,11 +180,13 @@ void exercise(pxr_ring *ring)
     if (!steps_are_small(pxr_ring_schema(ring)))
         return;
     int64_t newest = (int64_t)stats.written - 1;
-    pxr_ring_save(ring, SAVED_FILE, NULL);
-    unlink(SAVED_FILE);
+    save(ring);
     read_every_way(ring, newest);
-    use_priorities_and_weights(ring, newest);
+    use_weights(ring);
     write_steps(ring);
+    write_steps(ring);
+    update_steps(ring);
+    save(ring);
     export_steps(ring);
     pxr_ring_clear(ring);
 }

@@ -1,5 +1,7 @@
 /* Writes each fuzzer's first inputs into ./<target>/: real rings, snapshots, packets and deltas. */
 #include "lib/codec/delta.h"
+#include "shm/format/packet.h"
+#include "shm/format/snapshot.h"
 #include "tests/fuzz/harness.h"
 #include "tests/storage/sample.h"
 #include "tests/storage/sandbox.h"
@@ -11,7 +13,7 @@
 #include <unistd.h>
 
 static pxr_error error;
-static uint8_t buffer[1 << 16];
+static _Alignas(64) uint8_t buffer[1 << 17];
 
 static const char *next_seed(const char *target)
 {
@@ -27,13 +29,18 @@ static void put_seed(const char *target, const void *data, size_t bytes)
     require(put_bytes(next_seed(target), data, bytes), "a seed can be written", NULL);
 }
 
+static size_t read_file(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t bytes = read(fd, buffer, sizeof buffer);
+    require(bytes > 0 && (size_t)bytes < sizeof buffer, "a seed is small", NULL);
+    close(fd);
+    return (size_t)bytes;
+}
+
 static void copy_region(void)
 {
-    int fd = open("/dev/shm/pixring.seed", O_RDONLY | O_CLOEXEC);
-    ssize_t bytes = read(fd, buffer, sizeof buffer);
-    require(bytes > 0 && (size_t)bytes < sizeof buffer, "a region is small", NULL);
-    put_seed("region", buffer, (size_t)bytes);
-    close(fd);
+    put_seed("region", buffer, read_file("/dev/shm/pixring.seed"));
 }
 
 static void export_packets(pxr_ring *ring, sample_writer *writer)
@@ -84,6 +91,117 @@ static void seed_ring(uint32_t mode, uint32_t codec)
     pxr_ring_close(ring);
 }
 
+static pxr_schema *mixed_schema(void)
+{
+    const pxr_field fields[] = {
+        {.name = "colour", .rank = 3, .shape = {3, 6, 6}, .codec = PXR_CODEC_ZSTD},
+        {.name = "depth", .rank = 3, .shape = {1, 6, 6}, .codec = PXR_CODEC_RAW},
+        {.name = "mask", .rank = 3, .shape = {1, 6, 6}, .codec = PXR_CODEC_DELTA},
+        {.name = "latent", .role = PXR_EXTRA, .rank = 1, .shape = {12}, .is_mutable = 1}};
+    pxr_schema *schema;
+    require(!pxr_schema_create(&schema, &error), "a schema is made", &error);
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
+        pxr_field each = fields[i];
+        each.size = sizeof each;
+        each.dtype = PXR_UINT8;
+        each.has_codec = each.role == PXR_OBSERVATION;
+        each.image = each.has_codec ? PXR_IMAGE_YES : PXR_IMAGE_NO;
+        require(!pxr_schema_add(schema, &each, &error), "a field is added", &error);
+    }
+    return schema;
+}
+
+/* A codec for each field, a column, short streams that share blocks, and a log that has lapped. */
+static void seed_features(uint64_t memory)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    options.name = "seed";
+    options.streams = 2;
+    options.capacity = 24;
+    options.memory = memory;
+    pxr_schema *schema = mixed_schema();
+    pxr_ring *ring = NULL;
+    require(!pxr_ring_create(schema, &options, &ring, &error), "a ring is made", &error);
+    pxr_schema_free(schema);
+    for (int streams = 0; streams < 8; streams++) {
+        write_steps(ring);
+        update_steps(ring);
+    }
+    require(pxr_ring_length(ring) == options.capacity &&
+                !pxr_ring_save(ring, next_seed("snapshot"), &error),
+            "a ring is filled and saved", &error);
+    /* One that commits as it fills is a large sparse file. */
+    if (memory)
+        copy_region();
+    pxr_ring_close(ring);
+}
+
+/* Files of format 1 have real checksums, and this build expects 0 for each. */
+static void clear_checksum(size_t offset)
+{
+    memset(buffer + offset, 0, sizeof(uint64_t));
+}
+
+static void seed_golden_snapshot(const char *path, const row_layout *row)
+{
+    size_t bytes = read_file(path);
+    size_t trailer = bytes - sizeof(snapshot_trailer);
+    region_config config;
+    snapshot_record record;
+    memcpy(&config, buffer + sizeof(snapshot_header), sizeof config);
+    clear_checksum(sizeof(snapshot_header) + offsetof(region_config, checksum));
+    for (size_t at = SNAPSHOT_SCHEMA_OFFSET + config.schema_bytes; at < trailer;
+         at += record_bytes(&record, row)) {
+        memcpy(&record, buffer + at, sizeof record);
+        clear_checksum(at);
+    }
+    clear_checksum(trailer + offsetof(snapshot_trailer, last_checksum));
+    clear_checksum(trailer + offsetof(snapshot_trailer, checksum));
+    put_seed("snapshot", buffer, bytes);
+    pxr_ring *ring = NULL;
+    require(put_bytes(INPUT_FILE, buffer, bytes) && !pxr_ring_load(INPUT_FILE, NULL, &ring, &error),
+            "a golden snapshot loads", &error);
+    pxr_ring_close(ring);
+}
+
+static void seed_golden_region(const char *path)
+{
+    size_t bytes = read_file(path);
+    clear_checksum(offsetof(region_config, checksum));
+    put_seed("region", buffer, bytes);
+    pxr_ring *ring = NULL;
+    require(put_bytes("/dev/shm/pixring.old", buffer, bytes) &&
+                !pxr_ring_open("old", &ring, &error),
+            "a golden ring opens", &error);
+    pxr_ring_close(ring);
+    pxr_ring_remove("old", 0, NULL);
+}
+
+static void seed_golden_packet(const char *path)
+{
+    size_t bytes = read_file(path);
+    clear_checksum(offsetof(packet_header, checksum));
+    clear_checksum(offsetof(packet_header, fields));
+    memmove(buffer + 2, buffer, bytes);
+    buffer[0] = (uint8_t)bytes;
+    buffer[1] = (uint8_t)(bytes >> 8);
+    put_seed("packet", buffer, 2 + bytes);
+}
+
+static void seed_format_1(void)
+{
+    pxr_schema *schema = sample_schema(SEED_SIDE);
+    row_layout row = row_layout_of(schema);
+    pxr_schema_free(schema);
+    seed_golden_snapshot(GOLDEN "delta.snapshot", &row);
+    seed_golden_snapshot(GOLDEN "raw.snapshot", &row);
+    seed_golden_snapshot(GOLDEN "zstd.snapshot", &row);
+    seed_golden_snapshot(GOLDEN "queue.snapshot", &row);
+    seed_golden_region(GOLDEN "replay.ring");
+    seed_golden_region(GOLDEN "queue.ring");
+    seed_golden_packet(GOLDEN "queue.packet");
+}
+
 static void seed_delta(size_t bytes, size_t stride)
 {
     static uint8_t key[8192];
@@ -112,6 +230,9 @@ int main(void)
         seed_ring(PXR_REPLAY, codec);
         seed_ring(PXR_QUEUE, codec);
     }
+    seed_features(24 << 10);
+    seed_features(0);
+    seed_format_1();
     for (size_t i = 0; i < sizeof frames / sizeof *frames; i++) {
         seed_delta(frames[i], 3);
         seed_delta(frames[i], 61);
