@@ -15,7 +15,7 @@ cores=$(nproc)
 build_packages=(build-essential cmake ninja-build liburing-dev libzstd-dev libxxhash-dev
     libjansson-dev libstb-dev)
 test_packages=("${build_packages[@]}" clang libclang-rt-dev libcmocka-dev libseccomp-dev spin
-    relacy-dev xfsprogs)
+    tcc relacy-dev xfsprogs)
 
 say() {
     printf '== %s\n' "$*" >&2

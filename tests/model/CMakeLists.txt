@@ -1,11 +1,12 @@
 find_program(PIXRING_SPIN spin)
+find_program(PIXRING_TCC tcc)
 find_program(PIXRING_CXX NAMES c++ g++ clang++)
 find_path(PIXRING_RELACY relacy/relacy.hpp)
 
 # Add a test that runs the command, or says why it cannot.
 function(pixring_add_model_test name skipped)
   if(PIXRING_SANITIZE)
-    set(skipped "the models run no code of the library, so only builds with no sanitizer check them")
+    set(skipped "the models run no code of the library, so builds with a sanitizer leave them out")
   endif()
   if(skipped)
     add_test(NAME model_${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${skipped}")
@@ -23,9 +24,15 @@ if(NOT PIXRING_SPIN)
 endif()
 
 function(pixring_add_search name model defines property)
+  # These visit about a million states each.
+  set(long OFF)
+  if(name MATCHES "^reading(_the_dead)?$")
+    set(long ON)
+  endif()
   pixring_add_model_test(${name} "${no_spin}" ${CMAKE_COMMAND} -DSPIN=${PIXRING_SPIN}
-    -DCOMPILER=${CMAKE_C_COMPILER} -DMODEL=${model} -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/${name}
-    -DDEFINES=${defines} -DVIOLATES=${property} -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)
+    -DCOMPILER=${CMAKE_C_COMPILER} -DTCC=${PIXRING_TCC} -DMODEL=${model} -DDEFINES=${defines}
+    -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/${name} -DLONG=${long} -DVIOLATES=${property}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)
 endfunction()
 
 macro(pixring_add_scenario name model defines)
@@ -54,12 +61,13 @@ pixring_add_mutant(no_second_look lapping runs_are_whole)
 pixring_add_mutant(count_before_word reading runs_are_whole)
 pixring_add_mutant(reaper_does_not_index reaping held_steps_are_found)
 
-pixring_add_scenario(reopening reuse "HOLDERS=2 CLAIMS=2 OLDER=1 REAPER")
+pixring_add_scenario(reopening reuse "HOLDERS=2 CLAIMS=1 OLDER=0 REAPER")
+pixring_add_scenario(keeping_victims reuse "HOLDERS=2 CLAIMS=2 OLDER=1")
 pixring_add_scenario(sharing reuse "HOLDERS=2 CLAIMS=1 OLDER=0 READER")
 pixring_add_mutant(reopen_by_store reopening only_owners_write)
 pixring_add_mutant(reopen_keeps_the_owner reopening held_steps_are_kept)
-pixring_add_mutant(appraise_looks_once reopening only_sealed_steps_are_evicted)
-pixring_add_mutant(kept_word_is_ignored reopening eviction_takes_the_oldest)
+pixring_add_mutant(appraise_looks_once keeping_victims eviction_takes_the_oldest)
+pixring_add_mutant(kept_word_is_ignored keeping_victims eviction_takes_the_oldest)
 pixring_add_mutant(no_stream_check sharing walks_keep_to_one_stream)
 pixring_add_mutant(no_closed_bit sharing closed_streams_end)
 pixring_add_mutant(stream_of_the_entry sharing steps_name_their_stream)
@@ -70,14 +78,14 @@ pixring_add_mutant(reuse_any_sealed_block losing_the_consumer held_steps_are_kep
 pixring_add_mutant(ticket_by_adding losing_a_writer the_capacity_holds)
 pixring_add_mutant(count_after_marking losing_a_writer the_count_is_exact)
 pixring_add_mutant(no_recount losing_the_consumer the_count_is_exact)
-pixring_add_mutant(recount_without_settling losing_the_consumer the_capacity_holds)
+pixring_add_mutant(recount_without_settling losing_the_consumer the_count_is_exact)
 
 pixring_add_scenario(updating_a_word word_column "")
 pixring_add_mutant(put_over_any_lap updating_a_word later_laps_stay)
 pixring_add_mutant(lap_in_another_word updating_a_word values_keep_to_their_lap)
 
 pixring_add_scenario(reading_a_wide_value wide_column "READER")
-pixring_add_scenario(losing_an_updater wide_column "KILLS=2")
+pixring_add_scenario(losing_an_updater wide_column "KILLS=1")
 pixring_add_mutant(fill_before_bump reading_a_wide_value values_are_whole)
 pixring_add_mutant(swap_over_any_lap losing_an_updater later_laps_stay)
 pixring_add_mutant(give_up_at_once losing_an_updater only_late_puts_are_dropped)

@@ -1,4 +1,5 @@
-# Verify a model once. Takes SPIN, COMPILER, MODEL, FOLDER, DEFINES and, for a mutant, VIOLATES.
+# Verify a model once. Takes SPIN, COMPILER, TCC, MODEL, FOLDER, DEFINES, LONG and, for a mutant,
+# VIOLATES.
 
 function(run)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${FOLDER} RESULT_VARIABLE failed
@@ -17,13 +18,16 @@ separate_arguments(DEFINES)
 list(TRANSFORM DEFINES PREPEND -D)
 run(${SPIN} "-P${COMPILER} -E -x c" ${DEFINES} -a ${MODEL}.pml)
 
-# A mutant fails sooner than the optimiser would finish.
-set(optimise -O1)
-if(VIOLATES)
-  set(optimise -O0)
+# Most searches end sooner than the optimiser would, and tcc compiles sooner still.
+if(LONG AND NOT VIOLATES)
+  set(compile ${COMPILER} -O1)
+elseif(TCC)
+  set(compile ${TCC})
+else()
+  set(compile ${COMPILER} -O0)
 endif()
 # Partial-order reduction is unsound with `provided`, which is how a writer is killed.
-run(${COMPILER} -w ${optimise} -DSAFETY -DNOFAIR -DNOREDUCE -DMEMLIM=1024 pan.c -o pan)
+run(${compile} -w -DSAFETY -DNOFAIR -DNOREDUCE -DMEMLIM=1024 pan.c -o pan)
 # -E: a stopped process may stay anywhere. -n: no list of the code that a scenario leaves out.
 run(./pan -E -n -w22)
 

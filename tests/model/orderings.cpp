@@ -165,7 +165,7 @@ struct new_tickets_are_not_evicted : two_processes<new_tickets_are_not_evicted> 
     }
 };
 
-/* column_put() twice and column_get(). The second put refills the buffer that the first replaced. */
+/* column_put() twice and column_get(). The second put refills what the first replaced. */
 struct wide_values_are_whole : two_processes<wide_values_are_whole> {
     word cell, sequence[2], value[2];
     void fill(int buffer, int with)
@@ -210,8 +210,8 @@ template <class Case> static bool behaves(const char *name)
     search.output_stream = search.progress_stream = &log;
     bool met_before = mutant_was_met;
     bool holds = rl::simulate<Case>(search);
-    bool right = mutant_was_met == met_before ? holds
-                                              : search.test_result == rl::test_result_user_assert_failed;
+    bool caught = search.test_result == rl::test_result_user_assert_failed;
+    bool right = mutant_was_met == met_before ? holds : caught;
     std::cout << name << (holds ? " holds in " : " fails after ") << search.stop_iteration
               << " executions\n"
               << (right ? "" : text);

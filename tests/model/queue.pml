@@ -23,7 +23,7 @@ typedef block {
 block blocks[BLOCKS];
 byte head, released, recounts_due;
 bool publishing[WRITERS];
-bool reaped; /* writer 1's seat is marked dead */
+bool writer_is_dead; /* writer 1 is killed, and its seat marked */
 
 /* ---- What only the checks know ---- */
 
@@ -34,7 +34,6 @@ typedef step_facts {
 
 step_facts facts[TICKETS];
 byte held_steps[WRITERS];
-bool writer_is_dead, consumer_is_dead;
 bool has_finished[WRITERS];
 
 hidden byte the_capacity_holds, held_steps_are_kept, the_count_is_exact, no_writer_is_stuck;
@@ -168,7 +167,7 @@ proctype writer(byte w; byte steps) provided (_pid == 1 || !writer_is_dead)
 #ifdef WRITER_DIES
 proctype reaper()
 {
-    d_step { !has_finished[1] -> writer_is_dead = true; has_finished[1] = true; reaped = true }
+    d_step { !has_finished[1] -> writer_is_dead = true; has_finished[1] = true }
     recounts_due++;
     d_step {
         for (i : 0 .. BLOCKS - 1) {
@@ -183,17 +182,23 @@ proctype reaper()
 #endif
 
 #ifdef CONSUMER_DIES
-/* Its successor reaps the seat before it can have it. */
-proctype consumer_reaper()
+bool consumer_may_die = true;
+#else
+bool consumer_may_die;
+#endif
+
+/*
+ * Its successor reaps the seat, and has none of its memory. To others, a death anywhere looks like
+ * one just before the consumer's next store, so those are the places that are tried.
+ */
+inline replace_consumer()
 {
-    d_step {
+    consumer_may_die -> consumer_may_die = false;
 #ifndef MUTANT_NO_RECOUNT
-        recounts_due++;
+    recounts_due++;
 #endif
-        consumer_is_dead = true
-    }
+    at = 0; end = 0; seen = 0; steps = 0; done = 0
 }
-#endif
 
 /* ---- queue.c ---- */
 
@@ -229,13 +234,16 @@ inline queue_release()
 #ifdef MUTANT_COUNT_AFTER_MARKING
     d_step { count_steps(seen, end, TICKETS) }
 #endif
-    d_step { released = released + steps; at = 0; end = 0; seen = 0; steps = 0 }
+    if
+    :: d_step { released = released + steps; at = 0; end = 0; seen = 0; steps = 0 }
+    :: d_step { replace_consumer() }
+    fi
 }
 
 #ifdef MUTANT_RECOUNT_WITHOUT_SETTLING
 #define SETTLED(w) true
 #else
-#define SETTLED(w) (!publishing[w] || (w == 1 && reaped))
+#define SETTLED(w) (!publishing[w] || (w == 1 && writer_is_dead))
 #endif
 
 /* Only the consumer changes `released`, so this exchange never fails either. */
@@ -270,18 +278,20 @@ inline choose_steps(w)
 {
     i = 0;
     do
-    :: facts[i].held && facts[i].stream == w -> at = facts[i].in_block; end = facts[i].row + 1; break
+    :: facts[i].held && facts[i].stream == w ->
+        at = facts[i].in_block;
+        end = facts[i].row + 1;
+        break
     :: else -> i++
     od;
     CHECK(held_steps_are_kept, HERE.mark < end && HERE.end_ticket[end - 1] == i + 1)
 }
 
-#define FIRST_CONSUMER_PID 3
-
-proctype consumer() provided (_pid == FIRST_CONSUMER_PID + consumer_is_dead)
+proctype consumer()
 {
     byte at, end, seen, steps, due, done;
     do
+    :: d_step { replace_consumer() }
     :: d_step { recounts_due != done -> due = recounts_due } queue_recount()
     :: atomic {
             if
@@ -305,10 +315,6 @@ init
         run consumer();
 #ifdef WRITER_DIES
         run reaper();
-#endif
-#ifdef CONSUMER_DIES
-        run consumer();
-        run consumer_reaper();
 #endif
     }
     /* Once nobody can move, everything has been written and released. */

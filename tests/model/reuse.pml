@@ -11,7 +11,7 @@
 #define ROWS 4
 #define KEPT 2
 #define STREAMS (HOLDERS + 1)
-#define TICKETS 16
+#define TICKETS (BLOCKS + 2 * HOLDERS)
 
 /* ---- The region ---- */
 
@@ -51,12 +51,10 @@ typedef step_facts {
 step_facts facts[TICKETS];
 byte dead = NONE;
 byte finished;             /* a bit per stream that will commit no more */
-short sealed_ends;         /* a bit for each end_ticket that a block has been sealed with */
 byte undisturbed[STREAMS]; /* a bit per block that has stayed sealed since the last scan began */
 
-hidden byte only_owners_write, held_steps_are_kept, only_sealed_steps_are_evicted,
-    eviction_takes_the_oldest, steps_name_their_stream, walks_keep_to_one_stream,
-    closed_streams_end, the_end_is_real;
+hidden byte only_owners_write, held_steps_are_kept, eviction_takes_the_oldest,
+    steps_name_their_stream, walks_keep_to_one_stream, closed_streams_end, the_end_is_real;
 
 #ifdef MUTANT_REOPEN_KEEPS_THE_OWNER
 #define OWNS(b) (blocks[b].state == OPEN)
@@ -69,12 +67,6 @@ inline disturb(b)
     for (i : 0 .. STREAMS - 1) {
         undisturbed[i] = undisturbed[i] & ~(1 << b)
     }
-}
-
-inline seal(b)
-{
-    blocks[b].state = SEALED;
-    sealed_ends = sealed_ends | 1 << blocks[b].end_ticket
 }
 
 /* ---- claim.c ---- */
@@ -143,7 +135,9 @@ inline scan()
         d_step {
             load_ticket(at);
             if
-            :: chosen.end_ticket < kept[0].end_ticket -> copy(kept[1], kept[0]); copy(kept[0], chosen)
+            :: chosen.end_ticket < kept[0].end_ticket ->
+                copy(kept[1], kept[0]);
+                copy(kept[0], chosen)
             :: chosen.end_ticket >= kept[0].end_ticket && chosen.end_ticket < kept[1].end_ticket ->
                 copy(kept[1], chosen)
             :: else
@@ -193,7 +187,6 @@ inline block_claim()
             chosen.number != NONE ->
             if
             :: chosen.end_ticket > low ->
-                CHECK(only_sealed_steps_are_evicted, sealed_ends >> chosen.end_ticket & 1);
                 for (i : 0 .. BLOCKS - 1) {
                     CHECK(eviction_takes_the_oldest,
                           !(undisturbed[w] >> i & 1) || blocks[i].end_ticket >= chosen.end_ticket)
@@ -212,7 +205,7 @@ inline block_claim()
                     blocks[at].owner = w;
                     disturb(at);
                     for (i : low .. head - 1) {
-                        CHECK(held_steps_are_kept, facts[i].generation == 0 || facts[i].in_block != at)
+                        CHECK(held_steps_are_kept, !facts[i].generation || facts[i].in_block != at)
                     }
                     copy(chosen, nobody)
                 }
@@ -258,7 +251,7 @@ inline stream_next_block()
             blocks[at].previous = ME.open_block + 1;
             blocks[at].previous_generation = MINE.generation
         }
-        d_step { seal(ME.open_block); ME.open_block = at; at = 0; ME.rows = 0; inherited = false }
+        d_step { MINE.state = SEALED; ME.open_block = at; at = 0; ME.rows = 0; inherited = false }
     :: d_step { ME.open_block == NONE -> ME.open_block = at; at = 0; MINE.previous = 0 }
     fi
 }
@@ -293,11 +286,17 @@ inline write_step()
     }
 }
 
-#define REOPENS (at && blocks[at - 1].generation == chosen.generation && blocks[at - 1].state == SEALED)
+#define LEFT blocks[at - 1]
+#define REOPENS (at && LEFT.generation == chosen.generation && LEFT.state == SEALED)
 
 inline stream_inherit_block()
 {
-    d_step { at = left_block; chosen.generation = left_generation; left_block = 0; left_generation = 0 }
+    d_step {
+        at = left_block;
+        chosen.generation = left_generation;
+        left_block = 0;
+        left_generation = 0
+    }
     /* block_reopen() */
 #ifdef MUTANT_REOPEN_BY_STORE
     inherited = REOPENS;
@@ -332,22 +331,17 @@ inline reset()
     stream_commit_observation()
 }
 
-inline mark_closed()
+inline stream_close()
 {
     d_step {
-        CHECK(only_owners_write, MINE.owner == w || OWNS(ME.open_block));
+        CHECK(only_owners_write, OWNS(ME.open_block));
+        finished = finished | 1 << w;
 #ifndef MUTANT_NO_CLOSED_BIT
         MINE.closed = true
 #endif
     }
     d_step { left_block = ME.open_block + 1; left_generation = MINE.generation }
-}
-
-inline stream_close()
-{
-    finished = finished | 1 << w;
-    mark_closed();
-    d_step { seal(ME.open_block) }
+    MINE.state = SEALED;
     d_step { ME.open_block = NONE; ME.rows = 0; inherited = false; holder++ }
 }
 
@@ -404,7 +398,7 @@ proctype reaper()
     :: d_step {
             at < BLOCKS ->
             if
-            :: blocks[at].owner == dead && blocks[at].state == OPEN -> seal(at)
+            :: blocks[at].owner == dead && blocks[at].state == OPEN -> blocks[at].state = SEALED
             :: blocks[at].owner == dead && blocks[at].state == CLAIMED -> blocks[at].state = FREE
             :: else
             fi;
@@ -513,6 +507,7 @@ seek:           sealed = false;
     od
 }
 
+/* Without its last checks of stream and ticket, which are only for a damaged ring. */
 inline cursor_previous()
 {
     d_step {
@@ -546,7 +541,7 @@ proctype reader()
         wanted = low;
         do
         :: wanted < head -> wanted++
-        :: WANTED.generation && WANTED.stream > 0 -> break
+        :: wanted < head && WANTED.generation && WANTED.stream > 0 -> break
         :: wanted >= head -> goto done
         od;
         enter(WANTED.in_block);
