@@ -11,6 +11,7 @@ typedef struct writer {
     Py_ssize_t rows; /* NO_ROWS in a single writer */
     double timeout;
     bool quick;
+    int repeats_final;
     unsigned long long completed;
 } writer;
 
@@ -18,6 +19,8 @@ typedef struct call {
     writer *of;
     PyObject *inputs[INPUT_COUNT + 1]; /* the last is for what is ignored */
     void *index;                       /* where the steps' indices go */
+    const uint32_t *env_ids;           /* of the rows, or NULL for every environment */
+    Py_ssize_t env_count;
 } call;
 
 /* ---- The library's calls ---- */
@@ -54,16 +57,23 @@ static int try_vector_step(void *pointer, void *context, double timeout, pxr_err
         .priorities = values_scalar(given, PRIORITY),
         .final_values = made->inputs[FINAL] != Py_None ? values_fields(given, FINAL) : NULL,
         .start_values = made->inputs[START] ? values_fields(given, START) : NULL,
+        .env_ids = made->env_ids,
+        .env_count = (uint32_t)made->env_count,
+        .repeat_final = (uint32_t)made->of->repeats_final,
     };
     return pxr_vector_writer_step(pointer, &step, timeout, made->index, error);
 }
 
 static int try_reset(void *pointer, void *context, double timeout, pxr_error *error)
 {
-    const writer *self = ((call *)context)->of;
+    const call *made = context;
+    const writer *self = made->of;
     const void *const *obs = values_fields(self->base.values, OBS);
     if (self->rows == NO_ROWS)
         return pxr_writer_reset(pointer, obs, timeout, error);
+    if (made->env_ids)
+        return pxr_vector_writer_reset_some(pointer, obs, made->env_ids, (uint32_t)made->env_count,
+                                            timeout, error);
     return pxr_vector_writer_reset(pointer, obs, values_scalar(self->base.values, MASK), timeout,
                                    error);
 }
@@ -76,11 +86,16 @@ static int try_act(void *pointer, void *context, double timeout, pxr_error *erro
                                  : pxr_vector_writer_act(pointer, reply, timeout, error);
 }
 
+static Py_ssize_t rows_of(const call *made)
+{
+    return made->env_ids ? made->env_count : made->of->rows;
+}
+
 /* Load a call's inputs, make it, and leave the handle. */
 static int complete(call *made, attempt try_once)
 {
     writer *self = made->of;
-    bool failed = values_load(self->base.values, made->inputs, self->rows) < 0 ||
+    bool failed = values_load(self->base.values, made->inputs, rows_of(made)) < 0 ||
                   wait_for(&self->base, try_once, made, self->timeout, self->quick) < 0;
     self->completed += !failed && made->index;
     handle_leave(&self->base);
@@ -203,33 +218,55 @@ static PyObject *writer_add(writer *self, PyObject *const *arguments, Py_ssize_t
 
 /* ---- The other methods ---- */
 
+/* For "O&": None, or a contiguous array of uint32. */
+static int take_env_ids(PyObject *array, call *made)
+{
+    size_t bytes = 0;
+    if (array != Py_None && array_memory(array, false, (void **)&made->env_ids, &bytes) < 0)
+        return 0;
+    made->env_count = (Py_ssize_t)(bytes / sizeof *made->env_ids);
+    return 1;
+}
+
 /* The last argument is given only for an add. */
 static PyObject *vector_step(writer *self, PyObject *arguments)
 {
     call made = {.of = self};
     PyObject *index, **in = made.inputs;
     size_t index_bytes;
-    if (!PyArg_ParseTuple(arguments, "OOOOOOOO!O|O", &index, &in[ACTION], &in[OBS], &in[REWARD],
-                          &in[TERMINATED], &in[TRUNCATED], &in[PRIORITY], &PyDict_Type, &in[EXTRAS],
-                          &in[FINAL], &in[START]) ||
+    if (!PyArg_ParseTuple(arguments, "O&OOOOOOOO!O|O", take_env_ids, &made, &index, &in[ACTION],
+                          &in[OBS], &in[REWARD], &in[TERMINATED], &in[TRUNCATED], &in[PRIORITY],
+                          &PyDict_Type, &in[EXTRAS], &in[FINAL], &in[START]) ||
         array_memory(index, true, &made.index, &index_bytes) < 0)
         return NULL;
-    if (index_bytes != (size_t)self->rows * sizeof(int64_t))
+    if (index_bytes != (size_t)rows_of(&made) * sizeof(int64_t))
         return PyErr_Format(PyExc_SystemError, "the index array has the wrong size");
     return none_unless(handle_warn(&self->base, 2) || handle_enter(&self->base) ||
                        complete(&made, try_vector_step));
 }
 
+static PyObject *reset(call *made, int stack_level)
+{
+    return none_unless(handle_warn(&made->of->base, stack_level) || handle_enter(&made->of->base) ||
+                       complete(made, try_reset));
+}
+
 static PyObject *writer_reset(writer *self, PyObject *arguments, PyObject *keywords)
 {
-    bool single = self->rows == NO_ROWS;
-    char *names[] = {"obs", single ? NULL : "mask", NULL};
     call made = {.of = self};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, single ? "O:reset" : "O|O:reset", names,
-                                     &made.inputs[OBS], &made.inputs[MASK]))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:reset", (char *[]){"obs", NULL},
+                                     &made.inputs[OBS]))
         return NULL;
-    return none_unless(handle_warn(&self->base, 1) || handle_enter(&self->base) ||
-                       complete(&made, try_reset));
+    return reset(&made, 1);
+}
+
+static PyObject *vector_reset(writer *self, PyObject *arguments)
+{
+    call made = {.of = self};
+    if (!PyArg_ParseTuple(arguments, "O&OO", take_env_ids, &made, &made.inputs[OBS],
+                          &made.inputs[MASK]))
+        return NULL;
+    return reset(&made, 2);
 }
 
 static PyObject *writer_flush(writer *self, PyObject *Py_UNUSED(ignored))
@@ -293,15 +330,15 @@ static int open_writer(writer *self, handle *ring, unsigned autoreset)
            handle_adopt(&self->base, HANDLE_WRITER, vector, destroy_vector_writer, ring);
 }
 
-/* The last two arguments are given only for a vector writer. */
+/* The last three arguments are given only for a vector writer. */
 static int writer_init(writer *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     handle *ring;
     PyObject *converter;
     Py_ssize_t rows = NO_ROWS;
     unsigned autoreset = 0;
-    if (!PyArg_ParseTuple(arguments, "O!Od|nI", ring_type, &ring, &converter, &self->timeout, &rows,
-                          &autoreset) ||
+    if (!PyArg_ParseTuple(arguments, "O!Od|nIp", ring_type, &ring, &converter, &self->timeout,
+                          &rows, &autoreset, &self->repeats_final) ||
         handle_enter(ring) < 0)
         return -1;
     bool failed = values_attach(&self->base, ring, converter) < 0;
@@ -331,9 +368,7 @@ int add_writers(PyObject *module)
     };
     static PyMethodDef vector_methods[] = {
         {"_step", AS_METHOD(vector_step), METH_VARARGS, NULL},
-        {"reset", AS_METHOD(writer_reset), METH_VARARGS | METH_KEYWORDS,
-         "reset($self, /, obs, mask=None)\n--\n\n"
-         "Start an episode in each environment whose `mask` entry is set, or in all."},
+        {"_reset", AS_METHOD(vector_reset), METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
     static PyMethodDef methods[] = {

@@ -83,6 +83,17 @@ def as_index(value: Any) -> npt.NDArray[np.int64]:
         raise IndexError(f"{error} No step has such an index.") from None
 
 
+def as_env_id(value: Any, envs: int) -> AnyArray:
+    """Numbers of environments, in any integer dtype."""
+    ids = value if type(value) is np.ndarray else as_numpy(value, "env_id")
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise TypeError(f"env_id must be a list of environments' numbers, not {value!r:.80}.")
+    listed = ids.tolist()  # faster than NumPy's reductions on a batch's worth
+    if listed and not 0 <= min(listed) <= max(listed) < envs:
+        raise ValueError(f"env_id is out of range in {listed!r:.80}. Use 0 to {envs - 1}.")
+    return ids
+
+
 def as_priorities(value: Any, shape: tuple[int, ...]) -> npt.NDArray[np.float32]:
     """One priority for each index, or one for all."""
     priorities = _cast(as_numpy(value, "priority"), _PRIORITY)

@@ -75,9 +75,14 @@ class RelayRing(Ring):
         return _RelayWriter(attachment_of(self), timeout)
 
     def vector_writer(
-        self, n: _options.Count, autoreset: str | enum.Enum, timeout: float | None = None
+        self,
+        n: _options.Count,
+        autoreset: str | enum.Enum,
+        timeout: float | None = None,
+        *,
+        final_obs: str = "required",
     ) -> VectorWriter:
-        return _RelayVectorWriter(attachment_of(self), timeout, n, autoreset)
+        return _RelayVectorWriter(attachment_of(self), timeout, n, autoreset, final_obs)
 
 
 # On the queue these would seem to work, and never reach the learner.

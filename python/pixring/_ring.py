@@ -198,13 +198,20 @@ class Ring:
         return Writer(self._attachment, timeout)
 
     def vector_writer(
-        self, n: Count, autoreset: str | enum.Enum, timeout: float | None = None
+        self,
+        n: Count,
+        autoreset: str | enum.Enum,
+        timeout: float | None = None,
+        *,
+        final_obs: str = "required",
     ) -> VectorWriter:
         """Open a stream for each of `n` environments.
 
-        `autoreset` is Gymnasium's AutoresetMode, or "next_step", "same_step" or "disabled".
+        `autoreset` is Gymnasium's AutoresetMode, or "next_step", "same_step" or "disabled". If a
+        simulator resets in the same step and gives no final observation, final_obs="repeat" lets
+        the one before stand in.
         """
-        return VectorWriter(self._attachment, timeout, n, autoreset)
+        return VectorWriter(self._attachment, timeout, n, autoreset, final_obs)
 
     # Reading
 

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy.typing as npt
 
 from . import _core, _options, _schema
 from ._attachment import Attachment
-from ._convert import AnyArray
+from ._convert import AnyArray, as_env_id
+
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 class _Streams(_core.Streams):
@@ -61,18 +63,34 @@ class VectorWriter(_Streams, _core.VectorWriter):
     __module__ = "pixring"
 
     def __init__(
-        self, ring: Attachment, timeout: float | None, n: _options.Count, autoreset: str | enum.Enum
+        self,
+        ring: Attachment,
+        timeout: float | None,
+        n: _options.Count,
+        autoreset: str | enum.Enum,
+        final_obs: str = "required",
     ) -> None:
         self._autoreset = _options.autoreset(autoreset)
         self._count = _options.count("n", n)
         self._leading = (self._count,)
         self._final: dict[int, AnyArray] = {}
-        super().__init__(ring, timeout, self._count, _core.AUTORESETS[self._autoreset])
+        self._repeats = _options.choice("final_obs", final_obs, ("required", "repeat")) == "repeat"
+        mode = _core.AUTORESETS[self._autoreset]
+        super().__init__(ring, timeout, self._count, mode, self._repeats)
 
     @property
     def streams(self) -> tuple[int, ...]:
         """The id of each environment's stream."""
         return self._streams
+
+    def reset(self, obs: Any, mask: Any = None, *, env_id: Any = None) -> None:
+        """Start an episode in each environment whose `mask` entry is set, or in all.
+
+        With `env_id` instead, `obs` has a row for each of those environments only.
+        """
+        if mask is not None and env_id is not None:
+            raise TypeError("mask and env_id both say which environments to reset. Give one.")
+        self._reset(None if env_id is None else self._ids(env_id), obs, mask)
 
     def step(
         self,
@@ -81,21 +99,23 @@ class VectorWriter(_Streams, _core.VectorWriter):
         rewards: Any,
         terminated: Any = None,
         truncated: Any = None,
-        info: Mapping[str, Any] | None = None,
+        info: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         *,
         priority: Any = None,
+        env_id: Any = None,
         **extras: Any,
     ) -> npt.NDArray[np.int64]:
-        """Store what `envs.step(actions)` returned.
+        """Store what `envs.step(actions)` returned: for every environment, or those in `env_id`.
 
         Returns each step's index, or -1 where the call was an automatic reset.
         """
-        terminated, truncated = self._flags(terminated), self._flags(truncated)
+        ids, rows = self._subset(env_id, extras)
+        flags = _flags(terminated, rows), _flags(truncated, rows)
         final = None
         if self._autoreset == "same_step":
-            final = self._final_observations(terminated, truncated, info)
-        index = np.empty(self._count, np.int64)
-        self._step(index, actions, obs, rewards, terminated, truncated, priority, extras, final)
+            final = self._final_observations(*flags, info, ids, rows)
+        index = np.empty(rows, np.int64)
+        self._step(ids, index, actions, obs, rewards, *flags, priority, extras, final)
         return index
 
     def add(
@@ -108,44 +128,67 @@ class VectorWriter(_Streams, _core.VectorWriter):
         truncated: Any = None,
         *,
         priority: Any = None,
+        env_id: Any = None,
         **extras: Any,
     ) -> npt.NDArray[np.int64]:
         """Store one transition for each environment, as Writer.add does, whatever the mode."""
-        terminated, truncated = self._flags(terminated), self._flags(truncated)
-        index = np.empty(self._count, np.int64)
-        self._step(
-            index, actions, next_obs, rewards, terminated, truncated, priority, extras, None, obs
-        )
+        ids, rows = self._subset(env_id, extras)
+        flags = _flags(terminated, rows), _flags(truncated, rows)
+        index = np.empty(rows, np.int64)
+        self._step(ids, index, actions, next_obs, rewards, *flags, priority, extras, None, obs)
         return index
 
-    def _flags(self, given: Any) -> Any:
-        return np.zeros(self._count, bool) if given is None else given
+    def _ids(self, env_id: Any) -> AnyArray:
+        return as_env_id(env_id, self._count).astype(np.uint32)
+
+    def _subset(self, env_id: Any, extras: dict[str, Any]) -> tuple[AnyArray | None, int]:
+        """The environment of each row, and how many there are. An extra may have the name too."""
+        if env_id is None:
+            return None, self._count
+        if "env_id" in self._schema.extras:
+            extras["env_id"] = env_id
+            return None, self._count
+        ids = self._ids(env_id)
+        return ids, len(ids)
 
     def _final_observations(
-        self, terminated: Any, truncated: Any, info: Mapping[str, Any] | None
+        self, terminated: Any, truncated: Any, info: Any, ids: AnyArray | None, rows: int
     ) -> Any:
         converter = self._converter
         ended = np.flatnonzero(
-            converter.convert(converter.plans["terminated"], terminated, self._count)
-            | converter.convert(converter.plans["truncated"], truncated, self._count)
+            converter.convert(converter.plans["terminated"], terminated, rows)
+            | converter.convert(converter.plans["truncated"], truncated, rows)
         ).tolist()
-        if not ended:
+        final = _find_final(info) if ended else None
+        if not ended or (final is None and self._repeats):
             return None
-        final = info.get("final_obs") if isinstance(info, Mapping) else None
         tree = self._schema.observation
         if isinstance(final, Mapping) or (isinstance(final, tuple) and isinstance(tree, tuple)):
             return final  # batched as `obs` is, where Gymnasium has one entry per environment
         self._final = self._final or self._allocate(tree)
-        for env in ended:
-            if final is None or len(final) != self._count or final[env] is None:
+        for row in ended:
+            if final is None or len(final) != rows or final[row] is None:
                 raise ValueError(
-                    f"environment {env} ended, but info['final_obs'] has no observation for it. "
-                    "Pass the info that envs.step() returned, and check that its autoreset mode "
-                    "is same_step."
+                    f"environment {row if ids is None else ids[row]} ended, but info['final_obs'] "
+                    "has no observation for it. Pass the info that envs.step() returned, and check "
+                    "that its autoreset mode is same_step. If the simulator gives none, make the "
+                    "writer with final_obs='repeat'."
                 )
-            converter.store_row(converter.plans["obs"], final[env], self._final, env)
-        return _schema.build(tree, self._final)
+            converter.store_row(converter.plans["obs"], final[row], self._final, row)
+        return _schema.build(tree, {field: array[:rows] for field, array in self._final.items()})
 
     def __repr__(self) -> str:
         closed = ", closed" if self.closed else ""
         return f"<pixring.VectorWriter of {self._count} streams, {self._autoreset}{closed}>"
+
+
+def _flags(given: Any, rows: int) -> Any:
+    return np.zeros(rows, bool) if given is None else given
+
+
+def _find_final(info: Any) -> Any:
+    """In one info for the whole batch, or in a list with one for each environment."""
+    if isinstance(info, Mapping):
+        return next((info[key] for key in _FINAL_KEYS if key in info), None)
+    each = list(map(_find_final, info)) if isinstance(info, list | tuple) else []
+    return each if any(one is not None for one in each) else None

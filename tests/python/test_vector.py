@@ -7,6 +7,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from reference import map_nest
 from support import frame, numbers
 
+import pixring
+
 
 class Diary(gym.Wrapper):
     """Notes the true transitions of one environment, below the vector env's autoreset."""
@@ -123,3 +125,99 @@ def test_vector_add_starts_an_episode_where_observations_do_not_join(make_ring):
     assert (numbers(batch.obs), batch.first.tolist()) == ([1, 20], [False, True])
     assert (batch.value.tolist(), ring.priorities(index).tolist()) == ([3, 4], [5, 6])
     assert ring.stats()["writers"] == 0
+
+
+def frames(*values):
+    return np.stack([frame(value) for value in values])
+
+
+def test_env_id_writes_a_subset_in_any_order(make_ring):
+    ring = make_ring()
+    writer = ring.vector_writer(4, "next_step")
+    writer.reset(frames(30, 10), env_id=[3, 1])
+    first = writer.step([1, 3], frames(11, 31), [0, 0], [True, False], env_id=np.int32([1, 3]))
+    writer.reset(frames(20), env_id=[2])
+    second = writer.step([3, 2, 1], frames(32, 21, 15), [0, 0, 0], env_id=[3, 2, 1])
+    third = writer.add(frames(40), [0], [0], frames(41), env_id=[0])
+    assert writer.step([], np.zeros((0, 16, 16), np.uint8), [], env_id=[]).size == 0
+    assert second[2] == -1  # an automatic reset
+    batch = ring.gather([*first, *second[:2], *third])
+    assert numbers(batch.obs) == [10, 30, 31, 20, 40]
+    assert numbers(batch.next_obs) == [11, 31, 32, 21, 41]
+    assert batch.stream.tolist() == [writer.streams[env] for env in batch.action]
+
+
+@pytest.mark.parametrize(
+    ("env_id", "problem"),
+    [
+        ([0, 0], "0 twice"),
+        ([0, 3], "out of range"),
+        ([0, -1], "out of range"),
+        ([0, 2**32 + 1], "out of range"),
+        ([0.0, 1.0], "numbers"),
+        ([0], "shape"),
+        ([0, 2], "no episode"),
+    ],
+)
+def test_a_bad_env_id_writes_nothing(make_ring, env_id, problem):
+    ring = make_ring()
+    writer = ring.vector_writer(3, "disabled")
+    writer.reset(frames(1, 2), env_id=[0, 1])
+    with pytest.raises((TypeError, ValueError), match=problem):
+        writer.step([0, 0], frames(3, 4), [0, 0], env_id=env_id)
+    assert len(ring) == 0
+
+
+def test_a_subset_that_timed_out_is_finished_by_repeating_it(make_ring):
+    ring = make_ring(mode="queue", capacity=1)
+    writer = ring.vector_writer(3, "disabled", timeout=0)
+    writer.reset(frames(0, 10, 20))
+    with pytest.raises(TimeoutError):
+        writer.step([2, 0], frames(21, 1), [0, 0], env_id=[2, 0])
+    with pytest.raises(ValueError, match="other data"):
+        writer.step([2, 0], frames(21, 1), [0, 0], env_id=[2, 1])
+    with pytest.raises(ValueError, match="before environment 0 was stored"):
+        writer.reset(frames(5), env_id=[1])
+    ring.clear()
+    index = writer.step([2, 0], frames(21, 1), [0, 0], env_id=[2, 0])
+    assert (index.tolist(), numbers(ring.gather([1]).obs)) == ([0, 1], [0])
+
+
+def test_an_extra_named_env_id_stays_an_extra(make_ring):
+    ring = make_ring(extras={"env_id": pixring.Array((), "int64")})
+    writer = ring.vector_writer(2, "disabled")
+    writer.reset(frames(1, 2))
+    batch = ring.gather(writer.step([0, 0], frames(3, 4), [0, 0], env_id=[7, 7]))
+    assert batch.env_id.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("key", ["final_obs", "final_observation", "terminal_observation"])
+@pytest.mark.parametrize("final_obs", ["required", "repeat"])
+def test_a_final_observation_is_found_under_each_name(make_ring, key, final_obs):
+    ring = make_ring()
+    writer = ring.vector_writer(3, "same_step", final_obs=final_obs)
+    writer.reset(frames(1, 2, 3))
+    for info in ({key: [None, frame(9)]}, [{}, {key: frame(9)}]):
+        index = writer.step([0, 0], frames(4, 5), [0, 0], [False, True], None, info, env_id=[2, 0])
+        assert numbers(ring.gather(index).next_obs) == [4, 9]
+
+
+def test_the_observation_before_stands_in_for_a_missing_final_one(make_ring):
+    space = {"stack": pixring.Array((2, 16, 16), "uint8"), "count": pixring.Array((), "int64")}
+    ring = make_ring(space, frame_stack={"stack": 2}, memory="1MiB", streams=100)
+
+    def at(count):
+        return {"stack": frames(count - 1, count)[None], "count": [count]}
+
+    required = ring.vector_writer(1, "same_step")
+    required.reset(at(1))
+    with pytest.raises(ValueError, match="final_obs='repeat'"):
+        required.step([0], at(2), [0], [True])
+    writer = ring.vector_writer(1, "same_step", final_obs="repeat")
+    writer.reset(at(1))
+    index = [writer.step([0], at(count), [0], [count % 3 == 0])[0] for count in range(2, 100)]
+    batch = ring.gather(index)
+    after = [count - (count % 3 == 0) for count in range(2, 100)]
+    assert batch.obs["count"].tolist() == list(range(1, 99))
+    assert batch.next_obs["count"].tolist() == after
+    assert numbers(batch.next_obs["stack"]) == [[count - 1, count] for count in after]

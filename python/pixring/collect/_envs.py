@@ -17,7 +17,7 @@ import numpy.typing as npt
 
 from .. import _core, _options, _process, _schema
 from .._attachment import Attachment
-from .._convert import AnyArray, as_numpy
+from .._convert import AnyArray
 from .._outputs import Outputs
 from .._read_options import Read, resolve
 from .._ring import Ring, attachment_of
@@ -178,7 +178,7 @@ class Envs:
             )
 
     def reset(self, env_id: AnyArray, arguments: Mapping[int, dict[str, Any]]) -> None:
-        """Start resets, with each env's own keyword arguments. Results not yet received are dropped."""
+        """Start resets, each with its own keyword arguments. Unreceived results are dropped."""
         self._check_owner()
         while not self._dispatcher.drain(CHECK_SECONDS):
             self._crew.check()
@@ -238,13 +238,6 @@ class Envs:
         with self._closing:
             if self._lineage is _process.lineage:
                 self._crew.stop()
-
-
-def as_env_id(value: Any) -> npt.NDArray[np.int64]:
-    ids = as_numpy(value, "env_id")
-    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
-        raise TypeError(f"env_id must be a list of environments' numbers, not {value!r:.80}.")
-    return np.ascontiguousarray(ids, np.int64)
 
 
 def _common_traits(traits: Sequence[Traits]) -> Traits:

@@ -10,10 +10,10 @@ from gymnasium import vector
 from gymnasium.vector.utils import batch_space
 
 from .. import _options
-from .._convert import AnyArray
+from .._convert import AnyArray, as_env_id
 from .._ring import Ring
 from . import _env_worker, _infos, _spaces
-from ._envs import Envs, as_env_id
+from ._envs import Envs
 
 Seed: TypeAlias = int | Sequence[int | None] | None
 Step: TypeAlias = tuple[
@@ -125,7 +125,10 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
 
     def send(self, actions: Any, env_id: Any = None, **extras: Any) -> None:
         """Start stepping these envs, by default those last received. Extras go to the ring."""
-        self._envs.send(self._latest if env_id is None else as_env_id(env_id), actions, extras)
+        self._envs.send(self._latest if env_id is None else self._ids(env_id), actions, extras)
+
+    def _ids(self, env_id: Any) -> AnyArray:
+        return np.ascontiguousarray(as_env_id(env_id, self.num_envs), np.int64)
 
     def recv(self) -> Step:
         """The next `batch_size` envs that are ready. info["env_id"] says which they are."""
@@ -157,7 +160,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
 
     def step(self, actions: Any, env_id: Any = None, **extras: Any) -> Step:
         """send(), and then the next batch."""
-        self._envs.send(self._latest if env_id is None else as_env_id(env_id), actions, extras)
+        self._envs.send(self._latest if env_id is None else self._ids(env_id), actions, extras)
         return self._receive(names_envs=False)
 
     def _apply(self, function: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
