@@ -1,4 +1,3 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c select/*.c batch/*.c loader/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c select/*.c batch/*.c host/*.c loader/*.c)
 target_sources(pixring_objects PRIVATE ${sources})
-add_subdirectory(host)
 add_subdirectory(cuda)

@@ -4,6 +4,7 @@
 #include "learner/staged.h"
 #include "learner/workers.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 typedef struct backend backend;
@@ -31,8 +32,6 @@ typedef struct backend_ops {
                   void *const *destinations, void *stream, pxr_error *error);
     /* Wait for its device work, and free its memory. */
     void (*release)(backend *self, staging *staged);
-    /* Memory held now, staging included. Callable from any thread. */
-    void (*usage)(const backend *self, uint64_t *host_bytes, uint64_t *device_bytes);
     void (*close)(backend *self);
 } backend_ops;
 
@@ -41,6 +40,9 @@ struct backend {
     const char *expand_name; /* "cuda", "avx2" or "portable" */
     const char *fallback;    /* each fallback that the device takes and why, or NULL */
     bool wants_ranks;
+    /* Memory held now, staging included. Atomic only so that any thread may report it. */
+    atomic_size_t host_bytes;
+    atomic_size_t device_bytes;
 };
 
 /* `pool` runs expansion on the host; it is borrowed, and used only inside expand. */

@@ -1,10 +1,10 @@
 /*
  * A verified batch as it lies in staging: the contract between the stages that put it there
- * and the back ends that expand it. Plain enough to compile as CUDA.
+ * and the back ends that expand it.
  */
 #pragma once
 
-#include <stdint.h>
+#include <pixring.h>
 
 /* One output frame. Offsets count 8-byte words from the start of staging; 0 means none. */
 typedef struct frame_descriptor {
@@ -51,3 +51,31 @@ typedef struct staged_output {
     uint64_t norm_offset; /* in bytes: norm_count pairs of float32 mean and std */
     expand_shape shape;   /* stack is 0 for ready bytes */
 } staged_output;
+
+static inline size_t shape_elements(const expand_shape *shape)
+{
+    return (size_t)shape->stack * shape->frame_elements;
+}
+
+static inline size_t shape_output_size(const expand_shape *shape)
+{
+    return pxr_dtype_size(shape->convert ? shape->output_dtype : shape->source_dtype);
+}
+
+/* The same mapping, without the steps that move nothing or that undo each other. */
+static inline expand_shape shape_simplified(expand_shape shape)
+{
+    if (shape.stack == 1)
+        shape.chunk = shape.frame_elements;
+    /* Frames interleaved as channels, then moved to the front, are frames stacked in front. */
+    if (shape.channels_first && shape.lead == 1 && shape.channels == shape.chunk * shape.stack) {
+        shape.lead = shape.stack;
+        shape.channels = shape.chunk;
+        shape.chunk = shape.frame_elements;
+    }
+    if (shape.channels == 1)
+        shape.channels_first = 0;
+    if (!shape.convert)
+        shape.norm_count = 0;
+    return shape;
+}

@@ -4,7 +4,6 @@
 #include "lib/files.h"
 #include "lib/wait.h"
 
-#include <fcntl.h>
 #include <liburing.h>
 #include <string.h>
 #include <unistd.h>

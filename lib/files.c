@@ -11,8 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FD_PATH_BYTES 32
-
 /* Account for one read or write. False if it failed for good. */
 static bool advance(ssize_t moved, size_t *done, int error_at_end)
 {
@@ -54,16 +52,15 @@ bool file_read_text(const char *path, char *text, size_t capacity)
     return length > 0;
 }
 
-static const char *fd_path(int fd, char path[FD_PATH_BYTES])
+const char *fd_path(int fd, char path[32])
 {
-    snprintf(path, FD_PATH_BYTES, "/proc/self/fd/%d", fd);
+    snprintf(path, 32, "/proc/self/fd/%d", fd);
     return path;
 }
 
 int file_reopen(int fd, int flags)
 {
-    char path[FD_PATH_BYTES];
-    return file_open(fd_path(fd, path), flags);
+    return file_open(FD_PATH(fd), flags);
 }
 
 bool file_is_at(int fd, const char *path)
@@ -74,13 +71,13 @@ bool file_is_at(int fd, const char *path)
            open_file.st_dev == named.st_dev && open_file.st_ino == named.st_ino;
 }
 
-void path_folder(const char *path, char folder[PATH_MAX])
+const char *path_folder(const char *path, char folder[PATH_MAX])
 {
     const char *slash = strrchr(path, '/');
-    if (slash)
-        snprintf(folder, PATH_MAX, "%.*s", slash == path ? 1 : (int)(slash - path), path);
-    else
-        snprintf(folder, PATH_MAX, ".");
+    if (!slash)
+        return ".";
+    snprintf(folder, PATH_MAX, "%.*s", slash == path ? 1 : (int)(slash - path), path);
+    return folder;
 }
 
 bool path_resolve(const char *path, char resolved[PATH_MAX])
@@ -90,9 +87,7 @@ bool path_resolve(const char *path, char resolved[PATH_MAX])
         return false;
     if (realpath(path, resolved))
         return true;
-    char folder[PATH_MAX];
-    path_folder(path, folder);
-    if (errno != ENOENT || !*path || !realpath(folder, resolved))
+    if (errno != ENOENT || !*path || !realpath(FOLDER_OF(path), resolved))
         return false;
     const char *slash = strrchr(path, '/');
     size_t used = resolved[1] ? strlen(resolved) : 0;
@@ -103,18 +98,14 @@ bool path_resolve(const char *path, char resolved[PATH_MAX])
 
 static void name_temporary(draft *file, const char *path)
 {
-    char folder[PATH_MAX];
-    path_folder(path, folder);
-    snprintf(file->temporary, sizeof file->temporary, "%s/.pixring-%016" PRIx64, folder,
+    snprintf(file->temporary, sizeof file->temporary, "%s/.pixring-%016" PRIx64, FOLDER_OF(path),
              random_entropy());
 }
 
 bool draft_open(draft *file, const char *path)
 {
-    char folder[PATH_MAX];
-    path_folder(path, folder);
     file->temporary[0] = '\0';
-    file->fd = file_open(folder, O_TMPFILE | O_RDWR);
+    file->fd = file_open(FOLDER_OF(path), O_TMPFILE | O_RDWR);
     if (file->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR)) {
         name_temporary(file, path);
         file->fd = file_open(file->temporary, O_CREAT | O_EXCL | O_RDWR);
@@ -127,8 +118,7 @@ bool draft_open(draft *file, const char *path)
 
 static bool link_descriptor(int fd, const char *path)
 {
-    char source[FD_PATH_BYTES];
-    return linkat(AT_FDCWD, fd_path(fd, source), AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+    return linkat(AT_FDCWD, FD_PATH(fd), AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
 }
 
 bool draft_publish(draft *file, const char *path, bool replace)
@@ -148,9 +138,7 @@ bool draft_publish(draft *file, const char *path, bool replace)
 
 bool folder_sync(const char *path)
 {
-    char folder[PATH_MAX];
-    path_folder(path, folder);
-    int fd = file_open(folder, O_RDONLY | O_DIRECTORY);
+    int fd = file_open(FOLDER_OF(path), O_RDONLY | O_DIRECTORY);
     /* Some folders may be written but not read, and some file systems cannot sync one. */
     bool synced = fd < 0 ? errno == EACCES : fsync(fd) == 0 || errno == EINVAL;
     if (fd >= 0)

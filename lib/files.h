@@ -24,8 +24,11 @@ bool file_is_at(int fd, const char *path);
 /* `path` made absolute, with its folder resolved. The file itself need not exist. */
 bool path_resolve(const char *path, char resolved[PATH_MAX]);
 
-/* The folder of an absolute path. */
-void path_folder(const char *path, char folder[PATH_MAX]);
+/* The folder of a path, and the path of a descriptor. Valid to the end of the enclosing block. */
+#define FOLDER_OF(path) path_folder((path), (char[PATH_MAX]){0})
+#define FD_PATH(fd) fd_path((fd), (char[32]){0})
+const char *path_folder(const char *path, char folder[PATH_MAX]);
+const char *fd_path(int fd, char path[32]);
 
 /* A private file (mode 0600) that has no name yet, where the file system allows that. */
 typedef struct draft {

@@ -1,8 +1,10 @@
 /* Sizes and counts, as people type and read them. */
 #include "lib/error.h"
 
+#include <ctype.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -23,11 +25,6 @@ typedef struct quantity {
     bool comma_may_be_decimal;
     char unit[MAX_TEXT + 1];
 } quantity;
-
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
 
 static size_t digit_run(const char *text)
 {
@@ -55,7 +52,7 @@ static const char *skip_space(const char *text)
 static size_t separator_at(const char *text)
 {
     if (*text == '_')
-        return is_digit(text[1]);
+        return isdigit((unsigned char)text[1]) != 0;
     size_t length = *text == ',' || *text == '\'' ? 1 : space_at(text);
     return length && digit_run(text + length) == 3 ? length : 0;
 }
@@ -68,10 +65,7 @@ static const char *scan_exponent(const char *at, quantity *out)
     size_t count = digit_run(digits);
     if (count == 0 || count > 3)
         return at;
-    int value = 0;
-    for (size_t i = 0; i < count; i++)
-        value = value * 10 + (digits[i] - '0');
-    out->exponent += at[1] == '-' ? -value : value;
+    out->exponent += (int)strtol(at + 1, NULL, 10);
     return digits + count;
 }
 
@@ -88,7 +82,7 @@ static const char *scan(const char *text, quantity *out)
     bool leads_groups = *at != '0' && digit_run(at) <= 3;
     int count = 0;
     int commas = 0;
-    for (; is_digit(*at) || (count && separator_at(at)); at++, count++) {
+    for (; isdigit((unsigned char)*at) || (count && separator_at(at)); at++, count++) {
         commas += *at == ',';
         at += separator_at(at);
         out->digits = out->digits * 10 + (wide)(*at - '0');
@@ -97,7 +91,7 @@ static const char *scan(const char *text, quantity *out)
     if (*at == '.') {
         out->point_may_separate = leads_groups && count >= 1 && count <= 3 &&
                                   digit_run(at + 1) == 3 && at[4] != 'e' && at[4] != 'E';
-        for (at++; is_digit(*at); at++, count++, out->exponent--)
+        for (at++; isdigit((unsigned char)*at); at++, count++, out->exponent--)
             out->digits = out->digits * 10 + (wide)(*at - '0');
     }
     if (count == 0)

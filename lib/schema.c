@@ -239,11 +239,11 @@ bool schema_has_observation(const pxr_schema *schema)
 
 #define DESCRIPTION_BYTES 400
 
-static const char *describe(const pxr_schema *schema, size_t index, char text[DESCRIPTION_BYTES])
+static const char *describe(const pxr_schema *schema, size_t number, char text[DESCRIPTION_BYTES])
 {
-    if (index >= schema->fields.count)
+    if (number >= schema->fields.count)
         return "missing";
-    const field_spec *spec = &schema->fields.items[index].spec;
+    const field_spec *spec = &schema->fields.items[number].spec;
     int at =
         snprintf(text, DESCRIPTION_BYTES, "\"%s\" %s %s(", spec->name, pxr_dtype_name(spec->dtype),
                  spec->image        ? "image "
@@ -300,14 +300,14 @@ static void copy_frame(const field *of, uint8_t *to, size_t to_stride, const uin
         copy_chunks(to, to_stride, from, from_stride, of->chunk_bytes, count);
 }
 
-void field_take_frame(const field *of, const uint8_t *observation, uint32_t index, uint8_t *frame)
+void field_take_frame(const field *of, const uint8_t *observation, uint32_t number, uint8_t *frame)
 {
-    copy_frame(of, frame, of->chunk_bytes, observation + index * of->chunk_bytes,
+    copy_frame(of, frame, of->chunk_bytes, observation + number * of->chunk_bytes,
                of->spec.stack * of->chunk_bytes);
 }
 
-void field_put_frame(const field *of, uint8_t *observation, uint32_t index, const uint8_t *frame)
+void field_put_frame(const field *of, uint8_t *observation, uint32_t number, const uint8_t *frame)
 {
-    copy_frame(of, observation + index * of->chunk_bytes, of->spec.stack * of->chunk_bytes, frame,
+    copy_frame(of, observation + number * of->chunk_bytes, of->spec.stack * of->chunk_bytes, frame,
                of->chunk_bytes);
 }

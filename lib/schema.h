@@ -50,6 +50,6 @@ bool schema_has_observation(const pxr_schema *schema);
 int schema_check_same(const pxr_schema *actual, const pxr_schema *wanted, const char *ring_name,
                       pxr_error *error);
 
-/* Copy frame `index` out of an observation, and back in. */
-void field_take_frame(const field *of, const uint8_t *observation, uint32_t index, uint8_t *frame);
-void field_put_frame(const field *of, uint8_t *observation, uint32_t index, const uint8_t *frame);
+/* Copy frame `number` out of an observation, and back in. */
+void field_take_frame(const field *of, const uint8_t *observation, uint32_t number, uint8_t *frame);
+void field_put_frame(const field *of, uint8_t *observation, uint32_t number, const uint8_t *frame);

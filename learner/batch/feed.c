@@ -49,10 +49,8 @@ int feed_open(feed *self, const pxr_read_options *options, const ring_facts *fac
 
 void feed_close(feed *self, bool inherited)
 {
-    for (size_t i = 0; i < PXR_MAX_THREADS; i++) {
+    for (size_t i = 0; i < PXR_MAX_THREADS; i++)
         uring_close(self->queues[i], inherited);
-        self->queues[i] = NULL;
-    }
     if (self->kind && self->fd >= 0)
         close(self->fd);
 }

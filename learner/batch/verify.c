@@ -39,7 +39,10 @@ static bool bind_descriptor(const plan *needs, frame_descriptor *frame)
         return frame->key == 0;
     const piece *key = &needs->pieces.items[frame->key - 1].it;
     const piece *delta = frame->delta ? &needs->pieces.items[frame->delta - 1].it : NULL;
-    piece_pair(&key, &delta);
+    if (delta && piece_needs_key(delta)) {
+        key = delta;
+        delta = NULL;
+    }
     frame->key = (uint32_t)(key->offset / 8);
     frame->delta = delta ? (uint32_t)(delta->offset / 8) : 0;
     frame->ranks = delta ? (uint32_t)(delta->ranks / 8) : 0;

@@ -35,8 +35,6 @@ typedef struct cuda_backend {
     const gpu *device;
     cuda_stream uploads;
     expander expander;
-    atomic_size_t host_bytes;
-    atomic_size_t device_bytes;
 } cuda_backend;
 
 static pthread_mutex_t stagings_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -51,14 +49,14 @@ static int pin(cuda_backend *self, size_t capacity, pinned *out, pxr_error *erro
 {
     int status = pinned_create(self->device->pins, capacity, out, error);
     if (!status)
-        self->host_bytes += pages_bytes(out->capacity);
+        self->base.host_bytes += pages_bytes(out->capacity);
     return status;
 }
 
 static void unpin(cuda_backend *self, pinned memory)
 {
     if (pinned_free(self->device->pins, memory))
-        self->host_bytes -= pages_bytes(memory.capacity);
+        self->base.host_bytes -= pages_bytes(memory.capacity);
 }
 
 static void free_memory(cuda_backend *self, const staging *staged, cuda_address twin)
@@ -66,7 +64,7 @@ static void free_memory(cuda_backend *self, const staging *staged, cuda_address 
     unpin(self, (pinned){staged->host, staged->capacity});
     if (twin) {
         driver.deallocate(twin);
-        self->device_bytes -= pages_bytes(staged->capacity);
+        self->base.device_bytes -= pages_bytes(staged->capacity);
     }
 }
 
@@ -167,7 +165,7 @@ static int grow(cuda_backend *self, staging *staged, size_t capacity, size_t kee
             unpin(self, grown);
             return status;
         }
-        self->device_bytes += pages_bytes(grown.capacity);
+        self->base.device_bytes += pages_bytes(grown.capacity);
     }
     if (staged->host)
         memcpy(grown.pages, staged->host, min_u64(keep, staged->capacity));
@@ -318,13 +316,6 @@ static void cuda_release(backend *base, staging *staged)
     *staged = (staging){0};
 }
 
-static void cuda_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)
-{
-    const cuda_backend *self = (const cuda_backend *)base;
-    *host_bytes = self->host_bytes + self->expander.scratch_bytes;
-    *device_bytes = self->device_bytes;
-}
-
 static void cuda_close(backend *base)
 {
     cuda_backend *self = (cuda_backend *)base;
@@ -342,7 +333,6 @@ static const backend_ops cuda_ops = {
     .upload = cuda_upload,
     .expand = cuda_expand,
     .release = cuda_release,
-    .usage = cuda_usage,
     .close = cuda_close,
 };
 
@@ -363,7 +353,7 @@ int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error 
         return status;
     }
     self->device = device;
-    expander_init(&self->expander, pool);
+    expander_init(&self->expander, pool, &self->base.host_bytes);
     self->base = (backend){.ops = &cuda_ops,
                            .expand_name = has_kernels(self) ? "cuda" : self->expander.simd->name,
                            .fallback = *device->fallback ? device->fallback : NULL,

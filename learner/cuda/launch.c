@@ -1,7 +1,6 @@
 #include "learner/cuda/launch.h"
 
 #include "learner/cuda/arguments.h"
-#include "learner/shape.h"
 #include "lib/codec/delta.h"
 
 /* Keeps the kernel's indices within 31 bits. One observation always fits. */

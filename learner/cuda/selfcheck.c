@@ -1,7 +1,6 @@
 /* A small batch that takes each of the kernels' paths, through the back end as any other would. */
 #include "learner/cuda/selfcheck.h"
 
-#include "learner/shape.h"
 #include "lib/codec/delta.h"
 #include "lib/error.h"
 

@@ -14,7 +14,6 @@ typedef struct host_backend {
     backend base;
     expander expander;
     pid_t owner;
-    atomic_size_t staging_bytes;
 } host_backend;
 
 static int host_acquire(backend *base, staging *staged, pxr_error *error)
@@ -25,10 +24,9 @@ static int host_acquire(backend *base, staging *staged, pxr_error *error)
 
 static void host_release(backend *base, staging *staged)
 {
-    host_backend *self = (host_backend *)base;
-    if (self->owner == getpid())
+    if (((host_backend *)base)->owner == getpid())
         pages_unmap(staged->host, staged->capacity);
-    self->staging_bytes -= pages_bytes(staged->capacity);
+    base->host_bytes -= pages_bytes(staged->capacity);
     *staged = (staging){0};
 }
 
@@ -44,7 +42,7 @@ static int host_reserve(backend *base, staging *staged, size_t capacity, size_t 
     if (staged->host)
         memcpy(grown.host, staged->host, min_u64(keep, staged->capacity));
     host_release(base, staged);
-    ((host_backend *)base)->staging_bytes += pages_bytes(grown.capacity);
+    base->host_bytes += pages_bytes(grown.capacity);
     *staged = grown;
     return 0;
 }
@@ -63,13 +61,6 @@ static int host_expand(backend *base, staging *staged, const staged_output *outp
     return expander_run(&self->expander, staged->host, outputs, count, destinations, error);
 }
 
-static void host_usage(const backend *base, uint64_t *host_bytes, uint64_t *device_bytes)
-{
-    const host_backend *self = (const host_backend *)base;
-    *host_bytes = self->staging_bytes + self->expander.scratch_bytes;
-    *device_bytes = 0;
-}
-
 static void host_close(backend *base)
 {
     expander_destroy(&((host_backend *)base)->expander);
@@ -82,7 +73,6 @@ static const backend_ops host_ops = {
     .upload = host_upload,
     .expand = host_expand,
     .release = host_release,
-    .usage = host_usage,
     .close = host_close,
 };
 
@@ -91,7 +81,7 @@ int host_backend_open(workers *pool, backend **out, pxr_error *error)
     host_backend *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory(error, "a loader");
-    expander_init(&self->expander, pool);
+    expander_init(&self->expander, pool, &self->base.host_bytes);
     self->owner = getpid();
     self->base = (backend){.ops = &host_ops, .expand_name = self->expander.simd->name};
     *out = &self->base;

@@ -5,8 +5,6 @@
  */
 #include "learner/host/expand.h"
 
-#include "learner/host/shift.h"
-#include "learner/shape.h"
 #include "lib/codec/delta.h"
 #include "lib/error.h"
 
@@ -41,9 +39,12 @@ typedef struct group {
     size_t buffer_bytes;
 } group;
 
-void expander_init(expander *self, workers *pool)
+void expander_init(expander *self, workers *pool, atomic_size_t *host_bytes)
 {
-    *self = (expander){.pool = pool, .simd = simd_choose(), .stream_above = STREAM_ABOVE};
+    *self = (expander){.pool = pool,
+                       .host_bytes = host_bytes,
+                       .simd = simd_choose(),
+                       .stream_above = STREAM_ABOVE};
 }
 
 void expander_destroy(expander *self)
@@ -85,6 +86,51 @@ static void decode_frames(const group *g, const plan *p, const frame_descriptor 
     }
 }
 
+/* In each row, copy the pixel at `edge` to the `count` pixels from `first` on. */
+SPECIALISED void repeat_column(uint8_t *first, const uint8_t *edge, size_t count, size_t rows,
+                               size_t row_bytes, size_t pixel)
+{
+    for (size_t x = 0; x < count; x++) {
+        for (size_t y = 0; y < rows; y++)
+            memcpy(first + y * row_bytes + x * pixel, edge + y * row_bytes, pixel);
+    }
+}
+
+static size_t distance(int shift, size_t length)
+{
+    return (size_t)abs(shift) < length ? (size_t)abs(shift) : length - 1;
+}
+
+/* out[y][x] = in[clamp(y + shift_y)][clamp(x + shift_x)], of pixels that are `pixel` bytes each. */
+static void shift_image(uint8_t *out, const uint8_t *in, size_t height, size_t width, size_t pixel,
+                        int shift_y, int shift_x)
+{
+    size_t row_bytes = width * pixel;
+    size_t dy = distance(shift_y, height);
+    size_t dx = distance(shift_x, width);
+    size_t rows = height - dy;
+    uint8_t *to = out + (shift_y < 0 ? dy : 0) * row_bytes;
+    const uint8_t *from = in + (shift_y < 0 ? 0 : dy) * row_bytes;
+
+    /* One long copy, which wraps at the ends of the rows; then mend those ends. */
+    memcpy(to + (shift_x < 0 ? dx : 0) * pixel, from + (shift_x < 0 ? 0 : dx) * pixel,
+           rows * row_bytes - dx * pixel);
+    uint8_t *margin = to + (shift_x < 0 ? 0 : width - dx) * pixel;
+    const uint8_t *edge = from + (shift_x < 0 ? 0 : width - 1) * pixel;
+    if (pixel == 1)
+        repeat_column(margin, edge, dx, rows, row_bytes, 1);
+    else if (pixel == 3)
+        repeat_column(margin, edge, dx, rows, row_bytes, 3);
+    else if (pixel == 4)
+        repeat_column(margin, edge, dx, rows, row_bytes, 4);
+    else
+        repeat_column(margin, edge, dx, rows, row_bytes, pixel);
+
+    const uint8_t *edge_row = shift_y < 0 ? to : to + (rows - 1) * row_bytes;
+    for (size_t y = 0; y < dy; y++)
+        memcpy(out + (shift_y < 0 ? y : rows + y) * row_bytes, edge_row, row_bytes);
+}
+
 static void convert_planes(const group *g, const plan *p, uint8_t *out, const uint8_t *in)
 {
     conversion rule = {.source_dtype = p->shape.source_dtype,
@@ -119,10 +165,10 @@ static void next_step(route *r)
     r->to = r->steps_left ? r->buffers[r->steps_left % 2] : r->out;
 }
 
-static void expand_observation(const group *g, const plan *p, size_t index, uint8_t *buffers)
+static void expand_observation(const group *g, const plan *p, size_t item, uint8_t *buffers)
 {
     const expand_shape *shape = &p->shape;
-    const frame_descriptor *frames = p->frames + index * shape->stack;
+    const frame_descriptor *frames = p->frames + item * shape->stack;
     size_t out_bytes = shape_elements(shape) * p->output_size;
     size_t pixels = (size_t)shape->height * shape->width;
     bool interleaved = shape->chunk != shape->frame_elements;
@@ -131,7 +177,7 @@ static void expand_observation(const group *g, const plan *p, size_t index, uint
     /* Moves write piecemeal, which is slow outside the cache: then one more step copies. */
     bool copied = moves && !shape->convert && g->bypass_cache;
     route r = {.buffers = {buffers, buffers + g->buffer_bytes},
-               .out = p->out + index * out_bytes,
+               .out = p->out + item * out_bytes,
                .steps_left = 1 + moves + (shape->convert || copied)};
     if (!frames->key) {
         memset(r.out, 0, out_bytes);
@@ -171,9 +217,9 @@ static void expand_samples(void *context, size_t begin, size_t end, uint32_t wor
 {
     const group *g = context;
     uint8_t *buffers = g->buffers + 2 * g->buffer_bytes * worker;
-    for (size_t index = begin; index < end; index++) {
+    for (size_t item = begin; item < end; item++) {
         for (size_t i = 0; i < g->size; i++)
-            expand_observation(g, &g->plans[i], index, buffers);
+            expand_observation(g, &g->plans[i], item, buffers);
     }
     if (g->bypass_cache)
         g->simd->fence();
@@ -188,6 +234,7 @@ static int grow_scratch(expander *self, size_t bytes, pxr_error *error)
         return fail_no_memory(error, "decoding observations");
     free(self->scratch);
     self->scratch = scratch;
+    *self->host_bytes += bytes - self->scratch_bytes;
     self->scratch_bytes = bytes;
     return 0;
 }

@@ -6,17 +6,17 @@
 #include "lib/simd/simd.h"
 
 #include <stdatomic.h>
-#include <stdbool.h>
 
 typedef struct expander {
     workers *pool;
     const simd_ops *simd;
     size_t stream_above; /* batches with more bytes than this are written past the cache */
     uint8_t *scratch;
-    atomic_size_t scratch_bytes; /* atomic only so that any thread may report it */
+    size_t scratch_bytes;
+    atomic_size_t *host_bytes; /* a total that the scratch is added to */
 } expander;
 
-void expander_init(expander *self, workers *pool);
+void expander_init(expander *self, workers *pool, atomic_size_t *host_bytes);
 void expander_destroy(expander *self);
 
 /* As backend_ops.expand, from the staged bytes into host memory. */

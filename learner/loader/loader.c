@@ -124,11 +124,11 @@ int pxr_loader_output(const pxr_loader *self, uint32_t index, pxr_output *descri
     return 0;
 }
 
-int pxr_loader_find_output(const pxr_loader *self, uint32_t bit, int32_t index)
+int pxr_loader_find_output(const pxr_loader *self, uint32_t bit, int32_t number)
 {
     for (size_t i = 0; i < self->stages.outputs.count; i++) {
         const pxr_output *info = &self->stages.outputs.items[i].info;
-        if (info->part == bit && info->field == index)
+        if (info->part == bit && info->field == number)
             return (int)i;
     }
     return -ENOENT;
@@ -305,8 +305,8 @@ void pxr_loader_get_stats(pxr_loader *self, pxr_loader_stats *stats)
                              .expand = self->stages.device->expand_name,
                              .fallback = self->fallback,
                              .warning = self->warning};
-    self->stages.device->ops->usage(self->stages.device, &full.host_bytes, &full.device_bytes);
-    full.host_bytes += self->stages.chooser->host_bytes +
-                       atomic_load_explicit(&self->stages.scratch_bytes, memory_order_relaxed);
+    full.device_bytes = self->stages.device->device_bytes;
+    full.host_bytes = self->stages.device->host_bytes + self->stages.chooser->host_bytes +
+                      atomic_load_explicit(&self->stages.scratch_bytes, memory_order_relaxed);
     struct_export(stats, &full, sizeof full);
 }

@@ -2,7 +2,8 @@
 
 #include "lib/codec/codec.h"
 #include "lib/codec/delta.h"
-#include "lib/codec/zstd.h"
+
+#include <zstd.h>
 
 bool decoder_init(decoder *self, const pxr_schema *schema)
 {
@@ -11,13 +12,13 @@ bool decoder_init(decoder *self, const pxr_schema *schema)
         const field *each = &schema->fields.items[i];
         uses_zstd |= each->frame_bytes && codec_numbered(each->spec.codec)->uses_zstd;
     }
-    *self = (decoder){simd_choose(), uses_zstd ? inflater_create() : NULL};
+    *self = (decoder){simd_choose(), uses_zstd ? ZSTD_createDCtx() : NULL};
     return self->zstd || !uses_zstd;
 }
 
 void decoder_free(decoder *self)
 {
-    inflater_free(self->zstd);
+    ZSTD_freeDCtx(self->zstd);
 }
 
 static bool is_wrapped(const piece *self)
@@ -30,11 +31,14 @@ static uint32_t inner_tag(const piece *self)
     return length_tag(self->length) & ~TAG_ZSTD;
 }
 
+/* What untrusted wrapped bytes claim to hold counts as 0 if it is unknown or above a frame. */
 static uint32_t inner_bytes(const piece *self, const uint8_t *stored)
 {
     uint32_t bytes = length_bytes(self->length);
-    size_t limit = padded_bytes(self->of->frame_bytes);
-    return is_wrapped(self) ? (uint32_t)inflated_bytes(stored, bytes, limit) : bytes;
+    if (!is_wrapped(self))
+        return bytes;
+    uint64_t claimed = ZSTD_getFrameContentSize(stored, bytes);
+    return claimed <= padded_bytes(self->of->frame_bytes) ? (uint32_t)claimed : 0;
 }
 
 /* Unwrap the piece into `room` if need be, and check it. Returns its codec, or NULL if invalid. */
@@ -42,8 +46,8 @@ static inline const codec_ops *check(const piece *self, decoder *tools, const ui
                                      uint8_t *room)
 {
     if (is_wrapped(self)) {
-        if (!tools->zstd ||
-            !inflate_piece(tools->zstd, room, self->bytes, *data, length_bytes(self->length)))
+        if (!tools->zstd || ZSTD_decompressDCtx(tools->zstd, room, self->bytes, *data,
+                                                length_bytes(self->length)) != self->bytes)
             return NULL;
         *data = room;
     }

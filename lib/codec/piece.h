@@ -27,7 +27,7 @@ typedef struct piece_memory {
 /* One thread's means of opening pieces. */
 typedef struct decoder {
     const struct simd_ops *simd;
-    struct inflater *zstd;
+    struct ZSTD_DCtx_s *zstd;
 } decoder;
 
 /* For the codecs of `schema`, or with NULL for all. False if memory ran out; free it even so. */
@@ -51,15 +51,6 @@ void piece_place(piece *self, const uint8_t *encoded_bytes, bool wants_ranks, ui
 
 /* Make a placed piece plain, and set `valid`. `key` is used only if piece_needs_key(). */
 void piece_open(piece *self, const piece *key, decoder *tools, piece_memory memory);
-
-/* The plain pieces that make a frame. `delta` may be NULL, before and after. */
-static inline void piece_pair(const piece **key, const piece **delta)
-{
-    if (*delta && piece_needs_key(*delta)) {
-        *key = *delta;
-        *delta = NULL;
-    }
-}
 
 /*
  * All of that for one piece: a key if `key` is NULL, and otherwise a delta from that frame. Returns

@@ -43,27 +43,6 @@ size_t compress_piece(compressor *context, void *out, const void *piece, size_t 
     return ZSTD_isError(length) || length + 8 > bytes ? 0 : length;
 }
 
-inflater *inflater_create(void)
-{
-    return (inflater *)ZSTD_createDCtx();
-}
-
-void inflater_free(inflater *context)
-{
-    ZSTD_freeDCtx((ZSTD_DCtx *)context);
-}
-
-size_t inflated_bytes(const void *wrapped, size_t length, size_t limit)
-{
-    unsigned long long bytes = ZSTD_getFrameContentSize(wrapped, length);
-    return bytes <= limit ? (size_t)bytes : 0;
-}
-
-bool inflate_piece(inflater *context, void *out, size_t bytes, const void *wrapped, size_t length)
-{
-    return ZSTD_decompressDCtx((ZSTD_DCtx *)context, out, bytes, wrapped, length) == bytes;
-}
-
 static uint64_t least_bytes(size_t frame_bytes, bool likely)
 {
     return max_u64(LEAST_BYTES, likely ? min_u64(frame_bytes / BEST_RATIO, 256) : 0);

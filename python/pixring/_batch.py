@@ -5,11 +5,6 @@ from typing import Any
 
 from ._core import PARTS, Loader
 
-_ONLY_IN = {
-    "mask": "sequences, rollouts and episodes",
-    "last_obs": "sequences, rollouts and episodes",
-}
-
 
 def _describe(value: Any) -> str:
     if isinstance(value, dict):
@@ -79,8 +74,8 @@ class Batch:
         raise AttributeError(self._lacks(name))
 
     def _lacks(self, name: str) -> str:
-        if name in _ONLY_IN:
-            remedy = f"Only {_ONLY_IN[name]} have it, unless fields= leaves it out."
+        if name in ("mask", "last_obs"):
+            remedy = "Only sequences, rollouts and episodes have it, unless fields= leaves it out."
         elif name in PARTS:
             remedy = "Ask for it with fields=[...]."
         else:

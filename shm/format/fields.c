@@ -16,10 +16,10 @@ stored_field field_store(const field_spec *spec)
     return stored;
 }
 
-static size_t options_offset(const region_config *config, size_t index)
+static size_t options_offset(const region_config *config, size_t number)
 {
     size_t each = has_feature(config, FEATURE_FIELD_OPTIONS) ? sizeof(field_options) : 0;
-    return config->field_count * sizeof(stored_field) + index * each;
+    return config->field_count * sizeof(stored_field) + number * each;
 }
 
 static size_t metadata_offset(const region_config *config)
@@ -47,18 +47,18 @@ void schema_store(const region_config *config, const pxr_schema *schema, uint8_t
            schema_stored_bytes(config, schema) - metadata_offset(config));
 }
 
-static int parse_field(const region_config *config, const uint8_t *stored, uint32_t index,
+static int parse_field(const region_config *config, const uint8_t *stored, uint32_t number,
                        const char *label, pxr_schema *schema, pxr_error *error)
 {
     stored_field described;
     field_options options = {.codec = config->codec};
-    memcpy(&described, stored + index * sizeof described, sizeof described);
+    memcpy(&described, stored + number * sizeof described, sizeof described);
     if (has_feature(config, FEATURE_FIELD_OPTIONS))
-        memcpy(&options, stored + options_offset(config, index), sizeof options);
+        memcpy(&options, stored + options_offset(config, number), sizeof options);
     if (!pxr_codec_name(options.codec))
         return fail_newer(error, label, "codec", options.codec);
     if (options.is_mutable > 1 || options.later[0] || options.later[1])
-        return fail_newer(error, label, "an option of field", index);
+        return fail_newer(error, label, "an option of field", number);
     field_spec spec = {SHARED_MEMBERS(described), .codec = options.codec,
                        .is_mutable = options.is_mutable,
                        .has_codec = described.image || described.stack > 1};

@@ -29,14 +29,14 @@ row_layout row_layout_of(const pxr_schema *schema)
     return layout;
 }
 
-bool view_frames(const block_view *view, uint32_t row, uint32_t index, const field *of,
+bool view_frames(const block_view *view, uint32_t row, uint32_t number, const field *of,
                  frame_ref *frames)
 {
     for (uint32_t missing = of->spec.stack; missing; row--) {
         if (!view_has_row(view, row))
             return false;
         row_frames stored;
-        view_field(view, row, index, &stored, sizeof stored);
+        view_field(view, row, number, &stored, sizeof stored);
         frames[--missing] = stored.newest;
         if (stored.older && missing) {
             uint64_t end = stored.older - 1 + (of->spec.stack - 1) * sizeof *frames;

@@ -125,10 +125,10 @@ static inline row_header view_header(const block_view *view, uint32_t row)
     return header;
 }
 
-static inline void view_field(const block_view *view, uint32_t row, uint32_t index, void *value,
+static inline void view_field(const block_view *view, uint32_t row, uint32_t number, void *value,
                               size_t bytes)
 {
-    validated_copy(value, view_row(view, row) + view->layout->offsets[index], bytes);
+    validated_copy(value, view_row(view, row) + view->layout->offsets[number], bytes);
 }
 
 /* Whether a piece of this field could lie there. None is empty, or larger than a raw frame. */
@@ -139,6 +139,6 @@ static inline bool view_has_piece(const block_view *view, const field *of, exten
            at.offset + bytes <= view->bytes;
 }
 
-/* The frames of field `index` at `row`, oldest first. False if they do not lie in the block. */
-bool view_frames(const block_view *view, uint32_t row, uint32_t index, const field *of,
+/* The frames of field `number` at `row`, oldest first. False if they do not lie in the block. */
+bool view_frames(const block_view *view, uint32_t row, uint32_t number, const field *of,
                  frame_ref *frames);

@@ -6,10 +6,9 @@
  */
 #pragma once
 
+#include "lib/simd/element.h"
 #include "lib/util.h"
 #include "lib/wait.h"
-
-#include <pixring.h>
 
 #define REGION_MAGIC "PIXRING\x01"
 #define MAGIC_BYTES 8

@@ -31,10 +31,9 @@ static bool may_use_memfd(const pxr_ring_options *options)
 int room_to_grow(const pxr_ring_options *options, uint64_t *room, pxr_error *error)
 {
     char resolved[PATH_MAX];
-    char folder[PATH_MAX];
     if (options->path && !path_resolve(options->path, resolved))
         return fail_errno(error, "cannot create a ring at \"%.300s\"", options->path);
-    path_folder(options->path ? resolved : SHM_FOLDER "/", folder);
+    const char *folder = options->path ? FOLDER_OF(resolved) : SHM_FOLDER;
     *room = may_use_memfd(options) ? machine_available_memory() : machine_room_in(folder);
     *room -= *room / SPARED_SHARE;
     return 0;
@@ -43,15 +42,13 @@ int room_to_grow(const pxr_ring_options *options, uint64_t *room, pxr_error *err
 static int fail_no_room(const region_config *config, const char *path, uint64_t bytes,
                         pxr_error *error)
 {
-    char folder[PATH_MAX];
-    path_folder(path, folder);
     /* The size that was asked for, rather than the whole blocks that fit in it. */
     bytes = config->reserved_at_once ? config->memory : bytes;
     if (config->backing == PXR_BACKING_FILE)
         return fail(error, -ENOSPC,
                     "cannot reserve %s for \"%.300s\": its disk has %s free. Lower memory=, or "
                     "choose another path=.",
-                    SIZE_TEXT(bytes), path, SIZE_TEXT(machine_room_in(folder)));
+                    SIZE_TEXT(bytes), path, SIZE_TEXT(machine_room_in(FOLDER_OF(path))));
     if (config->backing == PXR_BACKING_SHM && machine_free_space(SHM_FOLDER) < bytes)
         return fail(error, -ENOSPC,
                     "cannot reserve %s for ring \"%s\": " SHM_FOLDER " has %s free. Lower memory=, "
@@ -86,24 +83,17 @@ void remove_if_abandoned(const char *path)
     }
 }
 
-static int check_unused(const char *name, const char *file, pxr_error *error)
-{
-    struct stat facts;
-    if (entry_exists(name))
-        return fail_taken("name", name, error);
-    if (file)
-        remove_if_abandoned(file);
-    return file && lstat(file, &facts) == 0 ? fail_taken("path", file, error) : 0;
-}
-
 static int open_backing(unborn_ring *unborn, const region_config *config, const char *path,
                         pxr_error *error)
 {
     if (path && !path_resolve(path, unborn->path))
         return fail_errno(error, "cannot create a ring at \"%.300s\"", path);
-    int status = check_unused(config->name, path ? unborn->path : NULL, error);
-    if (status)
-        return status;
+    if (entry_exists(config->name))
+        return fail_taken("name", config->name, error);
+    if (path)
+        remove_if_abandoned(unborn->path);
+    if (path && lstat(unborn->path, &(struct stat){0}) == 0)
+        return fail_taken("path", unborn->path, error);
     if (config->backing == PXR_BACKING_MEMFD) {
         memfd_title(unborn->title);
         unborn->file.fd = memfd_open(unborn->title);
@@ -118,21 +108,15 @@ static int open_backing(unborn_ring *unborn, const region_config *config, const 
     return 0;
 }
 
-/* Checked first, because overrunning a cgroup does not fail: it calls the OOM killer. */
-static bool has_room(const region_config *config, const char *path, uint64_t bytes)
-{
-    char folder[PATH_MAX];
-    path_folder(path, folder);
-    return bytes <= (config->backing == PXR_BACKING_MEMFD ? machine_available_memory()
-                                                          : machine_room_in(folder));
-}
-
 static int build(unborn_ring *unborn, region_config *config, const pxr_schema *schema,
                  const region_layout *layout, pxr_ring **ring, pxr_error *error)
 {
     uint64_t upfront = backing_upfront_bytes(config, layout);
     const char *file = config->backing == PXR_BACKING_FILE ? unborn->path : NULL;
-    if (!has_room(config, unborn->path, upfront))
+    /* Checked first, because overrunning a cgroup does not fail: it calls the OOM killer. */
+    uint64_t room = config->backing == PXR_BACKING_MEMFD ? machine_available_memory()
+                                                         : machine_room_in(FOLDER_OF(unborn->path));
+    if (upfront > room)
         return fail_no_room(config, unborn->path, upfront, error);
     int fd = header_write(unborn->file.fd, config, schema, 0, SCHEMA_OFFSET) &&
                      ftruncate(unborn->file.fd, (off_t)layout->total_bytes) == 0
@@ -153,10 +137,7 @@ static int build(unborn_ring *unborn, region_config *config, const pxr_schema *s
         draft_close(&unborn->file);
         return full ? fail_no_room(config, unborn->path, upfront, error) : status;
     }
-    const float first_priority = 1;
-    uint32_t bits;
-    memcpy(&bits, &first_priority, sizeof bits);
-    atomic_store(&(*ring)->state->max_priority, bits);
+    atomic_store(&(*ring)->state->max_priority, bits_from_float(1));
     if (!file_has_fallocate((*ring)->fd))
         ring_post_notice(*ring, NOTICE_NO_FALLOCATE,
                          "the file system of ring \"%s\" has no fallocate, so space is reserved by "

@@ -3,6 +3,7 @@
 #include "lib/error.h"
 #include "lib/machine.h"
 #include "shm/region/birth.h"
+#include "shm/region/handles.h"
 #include "shm/region/idle.h"
 #include "shm/region/names.h"
 #include "shm/region/open.h"
@@ -82,14 +83,7 @@ static int create(const pxr_schema *schema, const pxr_ring_options *options, pxr
     int status = plan(&config, schema, options, error);
     if (!status)
         status = ring_prepare(&config, schema, options, &unborn, &ring, error);
-    if (status || !ring)
-        return status;
-    status = ring_announce(unborn, ring, error);
-    if (status)
-        pxr_ring_close(ring);
-    else
-        *out = ring;
-    return status;
+    return status || !ring ? status : ring_hand_over(ring_announce(unborn, ring, error), ring, out);
 }
 
 static int join(const pxr_schema *schema, const pxr_ring_options *options, pxr_ring **out,
@@ -106,11 +100,7 @@ static int join(const pxr_schema *schema, const pxr_ring_options *options, pxr_r
                       "ring \"%s\" is in %s mode, and this process asked for the other. Give every "
                       "process the same mode=.",
                       ring->name, pxr_mode_name(ring->config.mode));
-    if (status)
-        pxr_ring_close(ring);
-    else
-        *out = ring;
-    return status;
+    return ring_hand_over(status, ring, out);
 }
 
 /*

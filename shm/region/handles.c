@@ -251,6 +251,15 @@ pxr_ring *ring_retain(pxr_ring *ring)
     return ring;
 }
 
+int ring_hand_over(int status, pxr_ring *ring, pxr_ring **out)
+{
+    if (status)
+        pxr_ring_close(ring);
+    else
+        *out = ring;
+    return status;
+}
+
 void pxr_ring_close(pxr_ring *ring)
 {
     if (!ring)

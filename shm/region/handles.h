@@ -7,6 +7,9 @@
 /* Another reference, to be given up with pxr_ring_close(). */
 pxr_ring *ring_retain(pxr_ring *ring);
 
+/* Return `status`, after giving the reference to `*out` if that is 0, and closing it if not. */
+int ring_hand_over(int status, pxr_ring *ring, pxr_ring **out);
+
 /* Differs in a forked child, so that what it inherits can tell. */
 extern uint32_t fork_generation;
 int fail_inherited(pxr_error *error, const char *what);

@@ -41,16 +41,6 @@ int region_inspect(int fd, const char *label, region_header *header, pxr_error *
     return 0;
 }
 
-/* Only the header has to be sound for a ring to say whether it is kept. */
-static bool read_config(int fd, region_config *config)
-{
-    region_header header;
-    int status = header_read(fd, 0, SCHEMA_OFFSET, "", &header, NULL);
-    pxr_schema_free(header.schema);
-    *config = header.config;
-    return status == 0;
-}
-
 static uint64_t read_state(int fd, size_t offset)
 {
     uint64_t value = 0;
@@ -82,17 +72,19 @@ bool entry_retire(int fd, const char *name, const char *file)
     /* While we hold this, nobody can become a user. */
     if (!byte_lock(fd, LOCK_USER, F_WRLCK))
         return false;
-    region_config config;
-    bool ours = read_config(fd, &config);
-    if (ours && !config.keep) {
+    /* Only the header has to be sound for a ring to say whether it is kept. */
+    region_header header;
+    bool ours = header_read(fd, 0, SCHEMA_OFFSET, "", &header, NULL) == 0;
+    pxr_schema_free(header.schema);
+    if (ours && !header.config.keep) {
         unlink_ring(fd, name, file);
     } else if (ours && file) {
         mark_clean(fd);
-        if (name && strcmp(name, config.name) != 0)
+        if (name && strcmp(name, header.config.name) != 0)
             entry_unlink(name, fd);
     }
     byte_lock(fd, LOCK_USER, F_UNLCK);
-    return ours && !config.keep;
+    return ours && !header.config.keep;
 }
 
 bool entry_drop_idle_file(const char *name)
@@ -140,10 +132,8 @@ int pxr_ring_remove(const char *name, int force, pxr_error *error)
     int status = name_check(name, error);
     if (status)
         return status;
-    char path[PATH_MAX];
     char file[PATH_MAX];
     char magic[MAGIC_BYTES];
-    entry_path(name, path);
     int fd = entry_open(name, file);
     if (fd < 0 && errno != ENOENT && !force)
         status = errno != EXDEV
@@ -156,7 +146,7 @@ int pxr_ring_remove(const char *name, int force, pxr_error *error)
         status =
             fail(error, -EBUSY,
                  "ring \"%s\" is in use. Stop its processes first, or remove it by force.", name);
-    else if (unlink(path) != 0)
+    else if (unlink(ENTRY_PATH(name)) != 0)
         status = errno == ENOENT
                      ? fail(error, -ENOENT, "there is no ring \"%s\". See pixring ls.", name)
                      : fail_errno(error, "cannot remove ring \"%s\"", name);

@@ -38,9 +38,10 @@ void name_generate(char name[PXR_MAX_NAME + 1])
     snprintf(name, PXR_MAX_NAME + 1, "ring-%012" PRIx64, random_entropy() >> 16);
 }
 
-void entry_path(const char *name, char path[PATH_MAX])
+const char *entry_path(const char *name, char path[PATH_MAX])
 {
     snprintf(path, PATH_MAX, SHM_FOLDER "/" PREFIX "%s", name);
+    return path;
 }
 
 /* Titles start with the pid namespace, because a memfd can be found only from inside it. */
@@ -84,8 +85,7 @@ static int open_memfd_in(const char *process, const char *title)
             continue;
         fd = file_open_in(dirfd(descriptors), each->d_name, OPEN_FLAGS);
         /* Its owner may have reused the number for another file meanwhile. */
-        snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-        if (fd >= 0 && !is_memfd_of(AT_FDCWD, path, title)) {
+        if (fd >= 0 && !is_memfd_of(AT_FDCWD, FD_PATH(fd), title)) {
             close(fd);
             fd = -1;
         }
@@ -120,10 +120,9 @@ static int open_memfd(const char *title)
 
 int entry_open(const char *name, char file[PATH_MAX])
 {
-    char path[PATH_MAX];
+    const char *path = ENTRY_PATH(name);
     char target[PATH_MAX];
     struct stat entry;
-    entry_path(name, path);
     file[0] = '\0';
     if (lstat(path, &entry) != 0)
         return -1;
@@ -144,72 +143,54 @@ int entry_open(const char *name, char file[PATH_MAX])
 
 bool entry_exists(const char *name)
 {
-    char path[PATH_MAX];
     struct stat facts;
-    entry_path(name, path);
-    return lstat(path, &facts) == 0;
+    return lstat(ENTRY_PATH(name), &facts) == 0;
 }
 
 bool entry_is_file(const char *name)
 {
-    char path[PATH_MAX];
     char target[PATH_MAX];
-    entry_path(name, path);
-    return read_link(AT_FDCWD, path, target) && target[0] == '/';
+    return read_link(AT_FDCWD, ENTRY_PATH(name), target) && target[0] == '/';
 }
 
 bool entry_link(const char *name, const char *target)
 {
-    char path[PATH_MAX];
-    entry_path(name, path);
-    return symlink(target, path) == 0;
+    return symlink(target, ENTRY_PATH(name)) == 0;
 }
 
 bool entry_means(const char *name, int fd)
 {
-    char path[PATH_MAX];
+    const char *path = ENTRY_PATH(name);
     char title[PATH_MAX];
-    char own[PATH_MAX];
-    entry_path(name, path);
-    snprintf(own, sizeof own, "/proc/self/fd/%d", fd);
     return file_is_at(fd, path) ||
-           (read_link(AT_FDCWD, path, title) && is_memfd_of(AT_FDCWD, own, title));
+           (read_link(AT_FDCWD, path, title) && is_memfd_of(AT_FDCWD, FD_PATH(fd), title));
 }
 
 void entry_unlink(const char *name, int fd)
 {
-    char path[PATH_MAX];
-    entry_path(name, path);
     if (entry_means(name, fd))
-        unlink(path);
-}
-
-static bool stat_own_entry(const char *name, struct stat *facts)
-{
-    char path[PATH_MAX];
-    entry_path(name, path);
-    return lstat(path, facts) == 0 && facts->st_uid == geteuid();
+        unlink(ENTRY_PATH(name));
 }
 
 bool entry_is_own(const char *name)
 {
     struct stat facts;
-    return stat_own_entry(name, &facts);
+    return lstat(ENTRY_PATH(name), &facts) == 0 && facts.st_uid == geteuid();
 }
 
 bool entry_drop_dangling(const char *name)
 {
-    char path[PATH_MAX];
+    const char *path = ENTRY_PATH(name);
+    char file[PATH_MAX];
     struct stat before;
     struct stat after;
-    if (!stat_own_entry(name, &before) || !S_ISLNK(before.st_mode))
+    if (lstat(path, &before) != 0 || before.st_uid != geteuid() || !S_ISLNK(before.st_mode))
         return false;
-    int fd = entry_open(name, path);
+    int fd = entry_open(name, file);
     if (fd >= 0)
         close(fd);
     if (fd >= 0 || errno != ENOENT)
         return false;
-    entry_path(name, path);
     return lstat(path, &after) == 0 && after.st_ino == before.st_ino && unlink(path) == 0;
 }
 

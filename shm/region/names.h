@@ -12,7 +12,10 @@
 
 int name_check(const char *name, pxr_error *error);
 void name_generate(char name[PXR_MAX_NAME + 1]);
-void entry_path(const char *name, char path[PATH_MAX]);
+const char *entry_path(const char *name, char path[PATH_MAX]);
+
+/* The same, valid to the end of the enclosing block. */
+#define ENTRY_PATH(name) entry_path((name), (char[PATH_MAX]){0})
 
 /* A title that no other memfd has, by which the users of one can be found. */
 void memfd_title(char title[MEMFD_TITLE_BYTES]);

@@ -38,12 +38,7 @@ int pxr_ring_open(const char *name, pxr_ring **out, pxr_error *error)
     if (status)
         return status;
     /* Its last user may have removed it before we became one. */
-    if (!entry_means(name, ring->fd)) {
-        pxr_ring_close(ring);
-        return fail_missing(name, error);
-    }
-    *out = ring;
-    return 0;
+    return ring_hand_over(entry_means(name, ring->fd) ? 0 : fail_missing(name, error), ring, out);
 }
 
 static bool register_file(const char *name, const char *path, int fd)
@@ -91,11 +86,7 @@ int ring_open_file(const char *path, const char *name, pxr_ring **out, pxr_error
                      ? fail_taken("name", name, error)
                      : fail_errno(error, "cannot register \"%.300s\" in /dev/shm", path);
     handles_unlock();
-    if (status)
-        pxr_ring_close(ring);
-    else
-        *out = ring;
-    return status;
+    return ring_hand_over(status, ring, out);
 }
 
 int pxr_ring_open_path(const char *path, pxr_ring **out, pxr_error *error)

@@ -14,9 +14,7 @@ _Static_assert((PXR_MAX_CAPACITY - 1) >> SLOT_BITS == 0, "a slot fits in a log e
 /* Non-negative floats order as their bits do. Adding 0 turns -0 into 0. */
 static uint32_t note_priority(pxr_ring *ring, float priority)
 {
-    uint32_t bits;
-    priority += 0.0F;
-    memcpy(&bits, &priority, sizeof bits);
+    uint32_t bits = bits_from_float(priority + 0.0F);
     raise_to(&ring->state->max_priority, uint32_t, bits);
     return bits;
 }
@@ -34,7 +32,7 @@ bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority)
 {
     uint32_t bits = 0;
     bool found = word_column_get(ring, ticket, &bits);
-    memcpy(priority, &bits, sizeof *priority);
+    *priority = float_from_bits(bits);
     return found && !priority_check(*priority, 0, NULL);
 }
 
@@ -55,7 +53,7 @@ static int check_replay_mode(const pxr_ring *ring, pxr_error *error)
     return fail(error, -EINVAL, "a queue has no priorities. Use mode=\"replay\".");
 }
 
-static void log_updates(pxr_ring *ring, const int64_t *index, size_t count, uint64_t low,
+static void log_updates(pxr_ring *ring, const int64_t *tickets, size_t count, uint64_t low,
                         uint64_t held)
 {
     /* Pairs with updates_logged(): a learner that sees this count sees the new priorities. */
@@ -64,10 +62,10 @@ static void log_updates(pxr_ring *ring, const int64_t *index, size_t count, uint
     if (!backing_grow_table(ring, &ring->log_table, number + held))
         return;
     for (size_t i = 0; i < count; i++) {
-        if (index[i] < (int64_t)low)
+        if (tickets[i] < (int64_t)low)
             continue;
         poke(&ring->update_log[number % ring->layout.log_entries],
-             (number + 1) << SLOT_BITS | (uint64_t)index[i] % ring->config.slots);
+             (number + 1) << SLOT_BITS | (uint64_t)tickets[i] % ring->config.slots);
         number++;
     }
 }

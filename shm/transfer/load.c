@@ -182,9 +182,7 @@ static int finish(pxr_transfer *self, pxr_error *error)
         self->checksum != trailer->last_checksum)
         return damaged(self, "its blocks do not match its trailer", error);
     link_chains(self);
-    uint32_t max_priority;
-    memcpy(&max_priority, &trailer->max_priority, sizeof max_priority);
-    raise_to(&state->max_priority, uint32_t, max_priority);
+    raise_to(&state->max_priority, uint32_t, bits_from_float(trailer->max_priority));
     poke(&state->head, trailer->head);
     poke(&state->low, trailer->low);
     poke(&state->streams_opened, trailer->streams_opened);

@@ -44,7 +44,6 @@ static void fix_window(pxr_transfer *self)
     const region_state *state = ring->state;
     bool settled = seats_settle(ring, PATIENCE_BEFORE);
     window now = ring_window(ring);
-    uint32_t max_priority = peek(&state->max_priority);
     self->trailer = (snapshot_trailer){
         .low = now.low,
         .head = now.head,
@@ -54,8 +53,8 @@ static void fix_window(pxr_transfer *self)
         .ratio_start = peek(&state->ratio_start),
         .ratio_forgiven = peek(&state->ratio_forgiven),
         .weights_version = max_u64(peek(&state->weights_version), peek(&state->weights_base)),
+        .max_priority = float_from_bits(peek(&state->max_priority)),
         .memory_limited = ring_is_memory_limited(ring)};
-    memcpy(&self->trailer.max_priority, &max_priority, sizeof max_priority);
     self->had_steps = now.low < now.head;
     /* A step that is still unfinished is the last of its stream, so it leaves a hole but no gap. */
     seats_settle(ring, settled ? PATIENCE_AFTER : 0);

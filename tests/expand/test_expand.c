@@ -69,7 +69,8 @@ static void stores_past_the_cache_match_the_reference(void **state)
 {
     (void)state;
     expander streaming;
-    expander_init(&streaming, pool);
+    atomic_size_t scratch_bytes = 0;
+    expander_init(&streaming, pool, &scratch_bytes);
     streaming.stream_above = 0;
     for (uint64_t seed = 0; seed < 500; seed++) {
         test_batch batch;
@@ -180,14 +181,16 @@ static void memory_is_counted_and_stops_growing(void **state)
             batch_add_random(&batch);
             run(&batch, false);
         }
-        end->ops->usage(end, &host[i], &on_device[i]);
+        host[i] = end->host_bytes;
+        on_device[i] = end->device_bytes;
     }
     assert_int_equal(host[1], host[0]);
     assert_int_equal(on_device[1], on_device[0]);
     assert_int_equal(on_device[0] >= staged.capacity, end->wants_ranks);
     size_t capacity = staged.capacity;
     end->ops->release(end, &staged);
-    end->ops->usage(end, &host[2], &on_device[2]);
+    host[2] = end->host_bytes;
+    on_device[2] = end->device_bytes;
     assert_true(host[2] + capacity <= host[1]);
     assert_int_equal(on_device[2], 0);
 }
