@@ -12,27 +12,27 @@ from torch import nn
 
 from .games import Game
 
-HIDDEN = 128
+HIDDEN = 64
 # A contender is a generator. It yields after each piece of work, and tidies up when it is closed.
 Work = Iterator[None]
 
 
-class Network(nn.Module):
-    """Sample Factory's smallest convolutional actor-critic, for all the others to run too."""
+def encoder(shape: tuple[int, ...]) -> nn.Module:
+    """Small, or on a CPU the network would hide the difference between collectors."""
+    channels, height, width = shape
+    return nn.Sequential(
+        nn.Conv2d(channels, 16, 8, stride=8),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(16 * (height // 8) * (width // 8), HIDDEN),
+        nn.ReLU(),
+    )
 
+
+class Network(nn.Module):
     def __init__(self, game: type[Game]) -> None:
         super().__init__()
-        eyes = nn.Sequential(
-            nn.Conv2d(game.shape[0], 16, 8, stride=4),
-            nn.ReLU(),
-            nn.Conv2d(16, 32, 4, stride=2),
-            nn.ReLU(),
-            nn.Flatten(),
-        )
-        features = eyes(torch.zeros(1, *game.shape)).shape[1]
-        self.layers = nn.Sequential(
-            *eyes, nn.Linear(features, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, game.actions + 1)
-        )
+        self.layers = nn.Sequential(encoder(game.shape), nn.Linear(HIDDEN, game.actions + 1))
         self.requires_grad_(False)
 
     def forward(self, obs: torch.Tensor) -> torch.Tensor:

@@ -21,18 +21,28 @@ from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
 from sample_factory.model.encoder import Encoder
 
-from .job import HIDDEN, Job, Work
+from .job import HIDDEN, Job, Work, encoder
 from .peers import ROLLOUT
 
-NETWORK = (
-    f"--encoder_conv_architecture=convnet_impala --encoder_conv_mlp_layers {HIDDEN} "
-    "--nonlinearity=relu --obs_scale=255"
-)
 SPARING = (
     "--device=cpu --use_rnn=False --normalize_input=False --normalize_returns=False "
     "--benchmark=True --decorrelate_envs_on_one_worker=False --log_to_file=False "
     "--env_gpu_observations=False --policy_initialization=torch_default"
 )
+
+
+class Sighted(Encoder):  # type: ignore[misc]
+    """The others' network. Sample Factory adds the last layer."""
+
+    def __init__(self, cfg: Any, space: Any) -> None:
+        super().__init__(cfg)
+        self.layers = encoder(space["obs"].shape)
+
+    def forward(self, obs: dict[str, torch.Tensor]) -> Any:
+        return self.layers(obs["obs"])
+
+    def get_out_size(self) -> int:
+        return HIDDEN
 
 
 class Blind(Encoder):  # type: ignore[misc]
@@ -55,18 +65,17 @@ def _make_env(job: Job, *_: Any, **__: Any) -> Any:
 def sampler(job: Job, workers: int, **settings: Any) -> Work:
     get_mp_ctx.mp_ctx = multiprocessing.get_context("fork")
     register_env("game", functools.partial(_make_env, job))
-    if not job.network:
-        global_model_factory().register_encoder_factory(Blind)
+    global_model_factory().register_encoder_factory(Sighted if job.network else Blind)
     settings |= {
         "env": "game",
         "train_dir": job.folder,
         "num_workers": workers,
         "num_envs_per_worker": job.envs // workers,
+        "obs_scale": 255 if job.network else 1,
         "rollout": ROLLOUT,
         "batch_size": ROLLOUT * job.envs,
     }
-    arguments = [f"--{name}={value}" for name, value in settings.items()]
-    arguments += f"{SPARING} {NETWORK if job.network else ''}".split()
+    arguments = [*SPARING.split(), *(f"--{name}={value}" for name, value in settings.items())]
     cfg = parse_full_cfg(parse_sf_args(arguments)[0], arguments)
 
     # Its SyncSamplingAPI would copy each trajectory. Here their buffers are handed straight back.
