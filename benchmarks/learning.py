@@ -1,6 +1,7 @@
-"""Trains DQN and PPO on Catch with several seeds, and prints how long each took to play it well.
+"""Trains each agent on Catch with several seeds, and prints how long it took to play it well.
 
     python benchmarks/learning.py
+    python benchmarks/learning.py --agents vector_ppo sb3_ppo --seeds 0
 
 Exits with 1 unless every run gets from random to near-perfect play within the time limit.
 """
@@ -11,10 +12,70 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
-AGENTS = {"DQN": "catch_dqn.py", "PPO": "catch_ppo.py"}
+sys.path.insert(0, str(EXAMPLES))
+MOST_STEPS = 250_000
+
+
+def judge(scores: Callable[[Any], Any], steps: int) -> bool:
+    """Report an agent's score as the Catch examples do, and say whether it is near perfect."""
+    import catch
+
+    score = catch.score(scores, steps)
+    print(json.dumps({"score": score, "steps": steps}), flush=True)
+    return bool(score >= catch.NEAR_PERFECT)
+
+
+def vector_ppo(seed: int) -> int:
+    import vector_ppo as example
+
+    def report(agent: Any, iteration: int, steps: int, **_: float) -> None:
+        if iteration % 5 == 1 and judge(lambda obs: agent(obs * 255)[0], steps):
+            sys.exit(0)
+
+    options = f"--env catch --seed {seed} --steps {MOST_STEPS} --length 32 --gamma 0.9 --lr 3e-3"
+    example.train(example.parser.parse_args([*options.split(), "--device=cpu"]), report)
+    return 1
+
+
+def sb3_ppo(seed: int) -> int:
+    """Stable-Baselines3's own PPO. Nothing of pixring is in it but `vec_env_cls`."""
+    import catch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    import pixring.sb3
+
+    envs = make_vec_env(catch.Catch, 16, seed=seed, vec_env_cls=pixring.sb3.VecEnv)
+    model = PPO(
+        "MlpPolicy",  # its CNN needs more than 16x16 pixels
+        envs,
+        learning_rate=3e-3,
+        n_steps=32,
+        batch_size=128,
+        n_epochs=4,
+        gamma=0.9,
+        ent_coef=0.01,
+        seed=seed,
+        device="cpu",
+    )
+
+    def scores(obs: Any) -> Any:
+        return model.policy.get_distribution(obs * 255).distribution.logits
+
+    while not (learnt := judge(scores, model.num_timesteps)) and model.num_timesteps < MOST_STEPS:
+        model.learn(5120, reset_num_timesteps=False)
+    envs.close()
+    return 0 if learnt else 1
+
+
+# These two know nothing of Catch's score, so this file trains them. The others are scripts.
+DRIVEN = {agent.__name__: agent for agent in (vector_ppo, sb3_ppo)}
+AGENTS = ["catch_dqn", "catch_ppo", *DRIVEN]
 
 
 def children_cpu() -> float:
@@ -24,7 +85,8 @@ def children_cpu() -> float:
 
 def train(agent: str, seed: int, limit: float) -> bool:
     """Print one row of the table, and say whether the run passed."""
-    command = [sys.executable, str(EXAMPLES / AGENTS[agent]), "--seed", str(seed)]
+    script = [__file__, "--drive", agent] if agent in DRIVEN else [str(EXAMPLES / f"{agent}.py")]
+    command = [sys.executable, *script, "--seed", str(seed)]
     started, cpu = time.monotonic(), children_cpu()
     try:
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=limit)
@@ -34,7 +96,7 @@ def train(agent: str, seed: int, limit: float) -> bool:
     seconds, cpu = time.monotonic() - started, children_cpu() - cpu
     reports = [json.loads(line) for line in done.stdout.splitlines()]
     if not reports:
-        sys.exit(f"{AGENTS[agent]} ended with status {done.returncode} before it reported.")
+        sys.exit(f"{agent} ended with status {done.returncode} before it reported.")
     first, last = reports[0], reports[-1]
     print(
         f"| {agent} | {seed} | {first['score']:.3f} | {last['score']:.3f} | {last['steps']:,} "
@@ -45,13 +107,18 @@ def train(agent: str, seed: int, limit: float) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Train DQN and PPO on Catch.")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser = argparse.ArgumentParser(description="Train each agent on Catch.")
+    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
+    parser.add_argument("--seeds", "--seed", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--limit", type=float, default=300, help="seconds for one run")
+    parser.add_argument("--drive", choices=DRIVEN, help="make one run, in this process")
     args = parser.parse_args()
+    if args.drive:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+        return DRIVEN[args.drive](args.seeds[0])
     print("| Agent | Seed | Score before | Score after | Steps | Seconds | CPU seconds | Check |")
     print("|---|--:|--:|--:|--:|--:|--:|---|")
-    passed = [train(agent, seed, args.limit) for agent in AGENTS for seed in args.seeds]
+    passed = [train(agent, seed, args.limit) for agent in args.agents for seed in args.seeds]
     return 0 if all(passed) else 1
 
 

@@ -81,10 +81,12 @@ def learner_bytes(samples: Samples) -> int:
 def checks(name: str, runs: dict[str, Samples]) -> dict[str, bool]:
     run, samples = RUNS[name], runs[name]
     last = samples[-1]
+    flat = {"flat": growth(samples) < FLAT} if run.must_be_flat else {}
+    if not run.has_ring:
+        return flat
     found = {"within memory": all(s["bytes_reserved"] <= s["bytes_limit"] for s in samples)}
     if run.laps:
         found["enough laps"] = last["written"] >= run.laps * last["capacity"]
-        found["flat"] = growth(samples) < FLAT
     if last["mode"] == "replay":
         found["holds its capacity"] = last["steps"] == last["capacity"]
     else:
@@ -95,7 +97,13 @@ def checks(name: str, runs: dict[str, Samples]) -> dict[str, bool]:
         change = learner_bytes(samples) - learner_bytes(usual)
         expected = last["minibatch_bytes"] - usual[-1]["minibatch_bytes"]
         found["follows the minibatch"] = abs(change - expected) < usual[-1]["minibatch_bytes"] / 10
-    return found
+    return found | flat
+
+
+def ring_cells(samples: Samples) -> list[str]:
+    last, used = samples[-1], max(sample["bytes_used"] for sample in samples)
+    laps = last["written"] / last["capacity"]
+    return [f"{laps:.1f}", f"{used / MIB:,.1f} / {last['bytes_limit'] / MIB:,.0f}"]
 
 
 def print_table(runs: dict[str, Samples], lists: dict[str, Samples]) -> bool:
@@ -110,14 +118,12 @@ def print_table(runs: dict[str, Samples], lists: dict[str, Samples]) -> bool:
             usual = f"over the cap at step {end['written']:,}" if end["capped"] else peak
         failed = [check for check, holds in checks(name, runs).items() if not holds]
         passed &= not failed
-        used = max(sample["bytes_used"] for sample in samples)
         cells = [
             f"`{name}`",
             f"{last['written']:,}",
-            f"{last['written'] / last['capacity']:.1f}",
-            f"{used / MIB:,.1f} / {last['bytes_limit'] / MIB:,.0f}",
+            *(ring_cells(samples) if RUNS[name].has_ring else ["", ""]),
             f"{learner_bytes(samples) / MIB:,.0f}",
-            f"{growth(samples) / MIB:.2f}" if RUNS[name].laps else "",
+            f"{growth(samples) / MIB:.2f}" if RUNS[name].must_be_flat else "",
             usual,
             f"FAILED: {', '.join(failed)}" if failed else "pass",
         ]

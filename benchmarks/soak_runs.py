@@ -26,6 +26,11 @@ class Run:
     example: str
     arguments: str
     laps: int  # of its ring, at least; 0 for a short run that is only compared with another
+    has_ring: bool = True  # if not, it has no laps, and must only be flat
+
+    @property
+    def must_be_flat(self) -> bool:
+        return self.laps > 0 or not self.has_ring
 
 
 _DQN = "--steps 1100000 --epsilon 1 --replay-ratio 0.03 --report-every 10"
@@ -40,6 +45,7 @@ RUNS = {
     "policy_server_320x640": Run("policy_server", f"{_SERVER} 16 --height 320 --width 640", 10),
     "policy_server_double_batch": Run("policy_server", f"{_SERVER} 2 --train-batch 9000", 0),
     "policy_server_half_minibatch": Run("policy_server", f"{_SERVER} 2 --minibatch 256", 0),
+    "vector_ppo": Run("vector_ppo", "--steps 40960 --epochs 1", 0, has_ring=False),
 }
 
 
@@ -94,11 +100,11 @@ class Probe:
     log: Path
     root: int
 
-    def __call__(self, ring: pixring.Ring, **figures: float) -> None:
-        if ring.stats()["mode"] == "queue":
+    def __call__(self, ring: pixring.Ring | None, **figures: float) -> None:
+        if ring is not None and ring.stats()["mode"] == "queue":
             figures["held_back"] = writers_are_held_back(ring)
         sample = {"learner": str(os.getpid()), "private": family_memory(self.root)}
-        append_sample(self.log, sample | ring.stats() | figures)
+        append_sample(self.log, sample | ({} if ring is None else ring.stats()) | figures)
 
 
 def record(path: Path, args: argparse.Namespace) -> None:
@@ -156,8 +162,10 @@ def run_pixring(name: str, extra: list[str], scratch: Path, log: Path) -> None:
     probe = Probe(log, os.getpid())
     if RUNS[name].example == "dqn":
         example.train(args, probe, functools.partial(Recording, scratch))
-    else:
+    elif RUNS[name].has_ring:
         example.train(args, probe)
+    else:
+        example.train(args, lambda agent, steps, **figures: probe(None, written=steps, **figures))
 
 
 def prepare(name: str, extra: list[str], scratch: Path) -> None:
