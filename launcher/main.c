@@ -73,6 +73,8 @@ static int dispatch(int argc, char **argv)
     console_init(given.json);
     long_text file = expand_home(given.file ? given.file : "");
     given.file = given.file ? file.text : NULL;
+    long_text checkpoint = expand_home(given.plan.checkpoint ? given.plan.checkpoint : "");
+    given.plan.checkpoint = given.plan.checkpoint ? checkpoint.text : NULL;
     return handlers[given.command].run(&given);
 }
 
@@ -83,8 +85,8 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     setlocale(LC_CTYPE, "C.UTF-8"); /* or escape() takes all but ASCII for unprintable */
-    if (argc >= 5 && strcmp(argv[1], KEEPER_WORD) == 0)
-        return keeper_main(argv[2], argv[3], argv + 4);
+    if (argc >= 6 && strcmp(argv[1], KEEPER_WORD) == 0)
+        return keeper_main(argv[2], argv[3], argv[4], argv + 5);
     if (argc == 2 && strcmp(argv[1], GAME_WORD) == 0)
         return game_collector_main();
 

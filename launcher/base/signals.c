@@ -10,7 +10,7 @@ static const int warnings[] = {SIGUSR1, SIGUSR2, SIGURG, SIGXCPU};
 
 /* Any thread may read these. They guard no other data. */
 static atomic_int first_stop;
-static atomic_bool urgent;
+static atomic_int repeats;
 static atomic_bool arrived[NSIG];
 
 static void note_stop(int number)
@@ -22,7 +22,7 @@ static void note_stop(int number)
     }
     /* timeout(1) sends its one signal twice, to the process and to its group. */
     if (number == SIGINT && now_seconds() - first_time > 0.1)
-        urgent = true;
+        repeats++;
 }
 
 static void note_arrival(int number)
@@ -63,9 +63,14 @@ int stop_signal(void)
     return first_stop;
 }
 
+int repeated_interrupts(void)
+{
+    return repeats;
+}
+
 bool stop_is_urgent(void)
 {
-    return urgent;
+    return repeats > 0;
 }
 
 bool signal_take(int number)

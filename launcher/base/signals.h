@@ -9,7 +9,8 @@ void signals_catch(void);
 /* The first of SIGINT, SIGTERM, SIGHUP and SIGPIPE to arrive, or 0. */
 int stop_signal(void);
 
-/* Whether Ctrl-C came after it. */
+/* How often, and whether, Ctrl-C came after it. */
+int repeated_interrupts(void);
 bool stop_is_urgent(void);
 
 /* Note this signal too. It also ends a sleep or a poll(). */

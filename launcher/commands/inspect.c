@@ -119,7 +119,7 @@ static json_t *ring_to_json(const pxr_ring *ring, const pxr_ring_stats *stats)
         {"bytes_per_step", json_real(bytes_per_step(stats))},
         {"fields", fields},
     };
-    return report_object(entries, COUNT_OF(entries));
+    return with_episodes(report_object(entries, COUNT_OF(entries)), stats);
 }
 
 static void print_field(const pxr_field *field)

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #define MAX_WORKERS 4096
-
 #define MAX_SHEET_FRAMES 1024
 
 /* What a flag's value is read as, and so the type of its member of `options`. */
@@ -42,7 +41,11 @@ static const flag flags[] = {
     {IN(BENCH), 'n', "workers", "LIST", LIST, AT(counts), MAX_WORKERS,
      "worker counts (1,2,4,8,16,32,64; to 8 with --env)"},
     {IN_SESSIONS, 0, "env", "GYM_ID", TEXT, AT(plan.env), 0,
-     "play this Gymnasium environment at random"},
+     "play this Gymnasium environment"},
+    {IN_SESSIONS, 0, "envs", "N", COUNT, AT(plan.envs), PXR_MAX_STREAMS,
+     "environments for each collector (1)"},
+    {IN_SESSIONS, 0, "policy", "", SWITCH, AT(plan.policy), 0,
+     "collectors ask the learner for every action"},
     {IN_SESSIONS, 0, "memory", "SIZE", SIZE, AT(plan.memory), PXR_MAX_MEMORY,
      "size of the ring, such as 2GiB (512MiB)"},
     {IN_SESSIONS, 0, "capacity", "STEPS", COUNT, AT(plan.capacity), PXR_MAX_CAPACITY,
@@ -58,9 +61,15 @@ static const flag flags[] = {
      "stop after this long, such as 30 or 2h"},
     {IN(BENCH), 0, "seconds", "T", SECONDS, AT(plan.seconds), 0,
      "measure each count for this long (2)"},
+    {IN(BENCH), 0, "repeats", "N", COUNT, AT(repeats), MAX_REPEATS,
+     "go through the counts this many times (3)"},
     {IN(TOP), 0, "seconds", "T", SECONDS, AT(seconds), 0, "watch for this long"},
     {IN(RUN), 0, "grace", "T", SECONDS, AT(plan.grace), 0,
      "wait before SIGTERM, and again before SIGKILL (learner 30, collectors 2)"},
+    {IN(RUN), 0, "checkpoint", "FILE", TEXT, AT(plan.checkpoint), 0,
+     "resume from this snapshot, and save it at any end"},
+    {IN(RUN), 0, "every", "T", SECONDS, AT(plan.every), 0,
+     "also save the checkpoint this often, such as 10m"},
     {IN(RUN), 0, "name", "NAME", TEXT, AT(plan.name), 0, "name of the ring"},
     {IN(LOAD), 0, "name", "NAME", TEXT, AT(name), 0, "name of the ring"},
     {IN(RUN), 0, "learner", "'CMD'", TEXT, AT(plan.learner), 0,
@@ -89,6 +98,7 @@ static const struct {
                      .examples =
                          "  pixring run -n 4 --seconds 10\n"
                          "  pixring run -n 8 --env ALE/Pong-v5 --memory 2GiB\n"
+                         "  pixring run --envs 8 --checkpoint run.pixring --every 10m\n"
                          "  pixring run -n 8 --learner 'python train.py' -- python collect.py\n"},
     [COMMAND_BENCH] = {"bench", " [options]", "Measure throughput for each number of collectors",
                        .examples = "  pixring bench --workers 1,2,4,8 --plot scaling.svg\n"},
@@ -233,6 +243,18 @@ static int take_operand(const char *word, options *out, pxr_error *error)
     return 0;
 }
 
+static int check_streams(const options *given, pxr_error *error)
+{
+    uint64_t workers = given->command == COMMAND_RUN ? given->collectors : 0;
+    for (uint32_t i = 0; i < given->counts.length; i++)
+        workers = given->counts.items[i] > workers ? given->counts.items[i] : workers;
+    if (workers * given->plan.envs <= PXR_MAX_STREAMS)
+        return 0;
+    return set_error(error, -EINVAL,
+                     "--workers times --envs is past a ring's limit of %d. Lower one of them.",
+                     PXR_MAX_STREAMS);
+}
+
 static int check_complete(const options *given, pxr_error *error)
 {
     const char *missing = NULL;
@@ -249,7 +271,9 @@ static int check_complete(const options *given, pxr_error *error)
     if (given->plan.command && given->plan.env)
         return set_error(error, -EINVAL,
                          "--env and a command after -- both say what to collect. Give one.");
-    return 0;
+    if (given->plan.every > 0 && !given->plan.checkpoint)
+        return set_error(error, -EINVAL, "--every says how often to save. Add --checkpoint FILE.");
+    return check_streams(given, error);
 }
 
 static int parse_command(const char *word, options *out, pxr_error *error)
@@ -268,6 +292,7 @@ int options_parse(int argc, char *const *argv, options *out, pxr_error *error)
 {
     *out = (options){.command = COMMAND_NONE,
                      .collectors = 2,
+                     .repeats = 3,
                      .plan = {.feed = PXR_FEED_URING, .device.number = DEVICE_AUTO}};
     if (argc < 2)
         return 0;
@@ -294,5 +319,8 @@ int options_parse(int argc, char *const *argv, options *out, pxr_error *error)
             return taken;
         i += taken;
     }
+    /* Each Python collector needs a few hundred MiB, so their default stops earlier. */
+    if (out->command == COMMAND_BENCH && !out->counts.length)
+        out->counts = (count_list){out->plan.env ? 4 : 7, {1, 2, 4, 8, 16, 32, 64}};
     return out->help ? 0 : check_complete(out, error);
 }

@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 
+#define MAX_REPEATS 100
+
 typedef enum command_id {
     COMMAND_RUN,
     COMMAND_BENCH,
@@ -34,6 +36,7 @@ typedef struct options {
     double seconds;
     uint64_t collectors; /* for `run` */
     count_list counts;   /* for `bench`: the collectors of each session */
+    uint64_t repeats;    /* for `bench` */
     session_plan plan;   /* for both */
 } options;
 

@@ -2,42 +2,17 @@
 
 #include "launcher/base/files.h"
 #include "launcher/base/signals.h"
-#include "launcher/base/system.h"
 #include "launcher/display/console.h"
-
-#include <stdlib.h>
-
-#define REDRAW_SECONDS 0.1
-
-static void show_progress(const char *verb, uint64_t done, uint64_t total, double seconds)
-{
-    double share = total ? (double)done / (double)total : 1;
-    console_set_panel(format_text("%s %s %3.0f%%  %s of %s, %s/s", verb, bar_text(share).text,
-                                  100 * share, size_text(done).text, size_text(total).text,
-                                  size_text((uint64_t)((double)done / seconds)).text)
-                          .text);
-}
+#include "launcher/display/progress.h"
 
 /* Returns the exit status. `bytes` gets how much was moved. */
 static int complete(pxr_transfer *transfer, const char *verb, uint64_t *bytes)
 {
-    double started = now_seconds();
-    double drawn = 0;
     pxr_error error;
-    int code = 1;
-    while (code == 1 && !stop_signal()) {
-        uint64_t total = 0;
-        code = pxr_transfer_advance(transfer, bytes, &total, &error);
-        if (code >= 0 && now_seconds() - drawn >= REDRAW_SECONDS) {
-            drawn = now_seconds();
-            show_progress(verb, *bytes, total, drawn - started + 1e-6);
-        }
-    }
-    console_set_panel("");
-    if (code != 1)
-        return code ? console_fail(&error) : 0;
-    console_warn("interrupted. Nothing was changed.");
-    return 128 + stop_signal();
+    if (progress_complete(transfer, verb, stop_signal, 0, bytes, &error) == 0)
+        return 0;
+    int status = console_fail(&error);
+    return stop_signal() ? 128 + stop_signal() : status;
 }
 
 int command_save(const options *given)

@@ -19,6 +19,7 @@ void summary_print(const session_plan *plan, const session_result *result)
     console_line("  learner    %11s samples/s  %s delivered",
                  count_text(samples_per_second(&result->start, &result->end)).text,
                  count_text((double)(last->delivered - origin->delivered)).text);
+    console_line("%s", episodes_line(last).text);
     console_line("  held       %11s steps      %s bytes each, codec %s",
                  count_text((double)last->steps).text, count_text(result->bytes_per_step).text,
                  pxr_codec_name(last->codec));
@@ -41,6 +42,8 @@ json_t *summary_to_json(const session_plan *plan, const session_result *result)
         json_array_append_new(fallbacks, report_text(result->fallbacks[i].text));
     const report_entry entries[] = {
         {"workers", json_integer(plan->collectors)},
+        {"envs", json_integer(plan_streams(plan) / plan->collectors)},
+        {"policy", json_boolean(plan->policy)},
         {"steps_per_s", json_real(steps_per_second(&result->start, &result->end))},
         {"samples_per_s", json_real(samples_per_second(&result->start, &result->end))},
         {"bytes_per_step", json_real(result->bytes_per_step)},
@@ -62,9 +65,10 @@ json_t *summary_to_json(const session_plan *plan, const session_result *result)
         {"bytes_used", json_integer(last->bytes_used)},
         {"bytes_limit", json_integer(last->bytes_limit)},
         {"restarts", json_integer(result->fleet.restarts)},
+        {"checkpoints", json_integer(result->checkpoints)},
         {"cpus", json_integer(usable_cpus())},
         {"fallbacks", fallbacks},
         {"exit_status", json_integer(result->status)},
     };
-    return report_object(entries, COUNT_OF(entries));
+    return with_episodes(report_object(entries, COUNT_OF(entries)), last);
 }

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define ROWS_ABOVE_COLLECTORS 7
+#define ROWS_ABOVE_COLLECTORS 8
 #define NOTABLE_WAIT 0.05
 
 reading take_reading(pxr_ring *ring)
@@ -48,6 +48,23 @@ double samples_per_second(const reading *from, const reading *to)
 double bytes_per_step(const pxr_ring_stats *stats)
 {
     return stats->steps ? (double)stats->bytes_used / (double)stats->steps : 0;
+}
+
+long_text episodes_line(const pxr_ring_stats *stats)
+{
+    if (!stats->recent_episodes)
+        return format_text("  return     no episode has finished");
+    return format_text("  return     %11.6g in %s steps, over the last %" PRIu64 " episodes",
+                       stats->episode_return, count_text(stats->episode_length).text,
+                       stats->recent_episodes);
+}
+
+json_t *with_episodes(json_t *object, const pxr_ring_stats *stats)
+{
+    bool known = stats->recent_episodes;
+    json_object_set_new(object, "episode_return", report_real(known ? stats->episode_return : NAN));
+    json_object_set_new(object, "episode_length", report_real(known ? stats->episode_length : NAN));
+    return object;
 }
 
 static const char *state_of(const collector_view *view)
@@ -159,6 +176,7 @@ static void print_totals(const monitor *self, FILE *file)
     fprintf(file, "\n  learner    %11s samples/s  %s delivered\n",
             count_text(samples_per_second(&self->before, &self->after)).text,
             count_text((double)stats->delivered).text);
+    fprintf(file, "%s\n", episodes_line(stats).text);
 
     double full = stats->bytes_limit ? (double)stats->bytes_used / (double)stats->bytes_limit : 0;
     fprintf(file, "  memory     %s %s of %s\n", bar_text(full).text,
@@ -206,9 +224,11 @@ void monitor_show(const monitor *self, const char *title)
 void monitor_log(const monitor *self, const char *title)
 {
     const pxr_ring_stats *stats = &self->after.stats;
-    console_line("%s  %s steps/s  %s samples/s  %s steps held  memory %s of %s", title,
+    long_text score = format_text("  return %.6g", stats->episode_return);
+    console_line("%s  %s steps/s  %s samples/s%s  %s steps held  memory %s of %s", title,
                  count_text(steps_per_second(&self->before, &self->after)).text,
                  count_text(samples_per_second(&self->before, &self->after)).text,
+                 stats->recent_episodes ? score.text : "",
                  count_text((double)stats->steps).text, size_text(stats->bytes_used).text,
                  size_text(stats->bytes_limit).text);
 }
@@ -245,5 +265,5 @@ json_t *monitor_to_json(const monitor *self, const char *name)
         {"bottleneck", report_text(find_bottleneck(self).side)},
         {"collectors", collectors},
     };
-    return report_object(entries, COUNT_OF(entries));
+    return with_episodes(report_object(entries, COUNT_OF(entries)), stats);
 }

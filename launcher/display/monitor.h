@@ -1,6 +1,8 @@
 /* What a ring did between two moments: the numbers behind `top` and the live view of `run`. */
 #pragma once
 
+#include "launcher/base/text.h"
+
 #include <jansson.h>
 #include <pixring.h>
 #include <stdio.h>
@@ -15,6 +17,10 @@ reading take_reading(pxr_ring *ring);
 double steps_per_second(const reading *from, const reading *to);
 double samples_per_second(const reading *from, const reading *to);
 double bytes_per_step(const pxr_ring_stats *stats);
+
+/* The means over recent episodes, as a line of a summary, and added to a JSON object. */
+long_text episodes_line(const pxr_ring_stats *stats);
+json_t *with_episodes(json_t *object, const pxr_ring_stats *stats);
 
 typedef struct collector_view {
     pxr_stream_stats stats;

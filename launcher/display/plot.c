@@ -25,7 +25,7 @@ static axes choose_axes(const plot *chart)
 {
     double highest = 5;
     for (uint32_t i = 0; i < chart->count; i++)
-        highest = fmax(highest, fmax(chart->points[i].steps, chart->points[i].samples));
+        highest = fmax(highest, fmax(chart->points[i].steps.most, chart->points[i].samples.most));
     highest *= 1.08; /* room for the highest label */
     double power = pow(10, floor(log10(highest / 6)));
     double least = highest / 6 / power;
@@ -89,7 +89,7 @@ static void draw_axes(FILE *file, const plot *chart, const axes *scale)
               "per second");
 }
 
-static double value_of(const plot_point *point, bool is_steps)
+static spread value_of(const plot_point *point, bool is_steps)
 {
     return is_steps ? point->steps : point->samples;
 }
@@ -106,19 +106,22 @@ static void draw_series(FILE *file, const plot *chart, const axes *scale, bool i
     fprintf(file, "<polyline fill='none' stroke='%s' stroke-width='2' points='", colour);
     for (const plot_point *point = chart->points; point < end; point++)
         fprintf(file, "%.1f,%.1f ", x_of(scale, point->collectors),
-                y_of(scale, value_of(point, is_steps)));
+                y_of(scale, value_of(point, is_steps).median));
     fputs("'/>\n", file);
     double labelled_x = -INFINITY;
     for (const plot_point *point = chart->points; point < end; point++) {
-        double value = value_of(point, is_steps);
+        spread range = value_of(point, is_steps);
+        double value = range.median;
         double x = x_of(scale, point->collectors);
         double y = y_of(scale, value);
         fprintf(file, "<circle cx='%.1f' cy='%.1f' r='4'/>\n", x, y);
+        fprintf(file, "<path d='M%.1f %.1fh8m-4 0V%.1fm-4 0h8' fill='none' stroke='%s'/>\n", x - 4,
+                y_of(scale, range.least), y_of(scale, range.most), colour);
         if (x - labelled_x < 40)
             continue;
         labelled_x = x;
-        bool below = value < value_of(point, !is_steps) && y < BOTTOM - 22;
-        draw_text(file, x, below ? y + 18 : y - 9, "text-anchor='middle'",
+        bool below = value < value_of(point, !is_steps).median && y_of(scale, range.least) < BOTTOM - 22;
+        draw_text(file, x, below ? y_of(scale, range.least) + 18 : y_of(scale, range.most) - 9, "text-anchor='middle'",
                   compact_text(value).text);
         if (is_steps)
             draw_text(file, x, BOTTOM + 20, "text-anchor='middle' fill='#222'",

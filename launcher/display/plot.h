@@ -3,10 +3,15 @@
 
 #include <pixring.h>
 
+/* Of the repeats of one measurement. */
+typedef struct spread {
+    double least, median, most;
+} spread;
+
 typedef struct plot_point {
     uint32_t collectors;
-    double steps;   /* per second */
-    double samples; /* per second */
+    spread steps;   /* per second */
+    spread samples; /* per second */
 } plot_point;
 
 typedef struct plot {

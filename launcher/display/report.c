@@ -2,12 +2,19 @@
 
 #include "launcher/display/console.h"
 
+#include <math.h>
+
 json_t *report_text(const char *text)
 {
     if (!text)
         return json_null();
     json_t *exact = json_string(text);
     return exact ? exact : json_string(escape(text).text);
+}
+
+json_t *report_real(double number)
+{
+    return isfinite(number) ? json_real(number) : json_null();
 }
 
 json_t *report_object(const report_entry *entries, size_t count)

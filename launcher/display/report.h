@@ -6,6 +6,9 @@
 /* The text itself, escaped if it is not UTF-8, or null for NULL. */
 json_t *report_text(const char *text);
 
+/* Null if it is not finite, which JSON cannot say. */
+json_t *report_real(double number);
+
 typedef struct report_entry {
     const char *key;
     json_t *value;

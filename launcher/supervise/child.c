@@ -30,7 +30,8 @@ static int spawn_keeper(child *self, char *const *command, const int outputs[CHI
         words++;
     long_text launcher = format_text("%d", getpid());
     long_text rank = format_text("%u", self->rank);
-    char *head[] = {"pxr-keeper", KEEPER_WORD, launcher.text, rank.text};
+    long_text restarts = format_text("%u", self->starts++);
+    char *head[] = {"pxr-keeper", KEEPER_WORD, launcher.text, rank.text, restarts.text};
     char **argv = allocated(calloc(COUNT_OF(head) + words + 1, sizeof *argv));
     memcpy(mempcpy(argv, head, sizeof head), command, words * sizeof *argv);
 

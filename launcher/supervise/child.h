@@ -17,6 +17,7 @@ typedef struct child {
     pid_t keeper; /* 0 unless it is running */
     bool is_learner;
     uint32_t rank;
+    uint32_t starts;
     bool muted; /* standard error goes to `tail` only */
     char label[24];
     child_pipe pipes[CHILD_PIPES];

@@ -130,9 +130,10 @@ static int keep(char **command)
     return status;
 }
 
-int keeper_main(const char *launcher_pid, const char *rank, char **command)
+int keeper_main(const char *launcher_pid, const char *rank, const char *restarts, char **command)
 {
     set_variable("PIXRING_RANK", rank);
+    set_variable("PIXRING_RESTARTS", restarts);
     pid_t launcher = (pid_t)strtol(launcher_pid, NULL, 10);
     /* Not "pixring", so that killing the launcher by name leaves the keepers to clean up. */
     prctl(PR_SET_NAME, "pxr-keeper");

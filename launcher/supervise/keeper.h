@@ -16,8 +16,8 @@
 /* It starts its child only on this, or the first children would slow the start of all the rest. */
 #define KEEPER_GO (SIGRTMIN + 2)
 
-/* `pixring _keep LAUNCHER_PID RANK COMMAND...`, started in a new group with signals blocked. */
-int keeper_main(const char *launcher_pid, const char *rank, char **command);
+/* `pixring _keep LAUNCHER_PID RANK RESTARTS COMMAND...`, in a new group with signals blocked. */
+int keeper_main(const char *launcher_pid, const char *rank, const char *restarts, char **command);
 
 /* Kill and reap this subreaper's descendants, but not the children in `spared_group`. */
 void kill_descendants(pid_t spared_group);

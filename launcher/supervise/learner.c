@@ -2,6 +2,8 @@
 
 #include "launcher/base/signals.h"
 #include "launcher/base/system.h"
+#include "launcher/game/collector.h"
+#include "launcher/game/game.h"
 
 #include <errno.h>
 #include <math.h>
@@ -15,6 +17,7 @@
 struct learner {
     pxr_ring *ring;
     const session_plan *plan;
+    bool serves;
     pthread_t thread;
     _Atomic double deadline; /* guards no data: pthread_join() orders the rest */
     pthread_mutex_t lock;
@@ -65,7 +68,10 @@ static pxr_read_options choose_read(const learner *self, uint32_t batch_size)
     read.device = self->plan->device.number;
     read.feed = self->plan->feed;
     read.batch_size = batch_size;
-    if (stats.mode == PXR_QUEUE) {
+    if (self->serves) {
+        read.read = PXR_READ_REQUESTS;
+        read.max_wait = 0; /* so some collectors play while others are answered */
+    } else if (stats.mode == PXR_QUEUE) {
         read.read = PXR_READ_ROLLOUTS;
         read.length = ROLLOUT_LENGTH;
         while (batch_size % read.length)
@@ -106,6 +112,27 @@ static int allocate_outputs(const pxr_loader *loader, const pxr_read_options *re
     return code;
 }
 
+/* Zeros, for each action and extra. */
+static void **allocate_actions(const pxr_schema *schema, uint32_t batch_size)
+{
+    void **values = allocated(calloc(pxr_schema_count(schema), sizeof *values));
+    pxr_field field = PXR_FIELD_INIT;
+    for (uint32_t i = 0; pxr_schema_field(schema, i, &field, NULL) == 0; i++) {
+        if (field.role != PXR_OBSERVATION)
+            values[i] = allocated(calloc(batch_size, field.bytes + 1));
+    }
+    return values;
+}
+
+/* Only the game's actions are known to be valid, so all others stay 0. */
+static int answer(const learner *self, pxr_loader *loader, const pxr_batch *batch, void **actions,
+                  pxr_error *error)
+{
+    for (uint32_t i = 0; i < batch->rows && !self->plan->command && !self->plan->env; i++)
+        ((int64_t *)actions[GAME_ACTION_FIELD])[i] = random() % GAME_ACTIONS;
+    return pxr_loader_reply(loader, batch->tokens, batch->rows, (const void *const *)actions, error);
+}
+
 static int draw_batches(learner *self, uint32_t batch_size, pxr_error *error)
 {
     pxr_read_options read = choose_read(self, batch_size);
@@ -115,12 +142,16 @@ static int draw_batches(learner *self, uint32_t batch_size, pxr_error *error)
         return code;
     uint32_t count = pxr_loader_output_count(loader);
     void **buffers = allocated(calloc(count, sizeof *buffers));
+    const pxr_schema *schema = pxr_ring_schema(self->ring);
+    void **actions = self->serves ? allocate_actions(schema, batch_size) : NULL;
     code = allocate_outputs(loader, &read, buffers, error);
     for (uint64_t samples = 0; !code && now_seconds() < self->deadline && !stop_is_urgent();) {
         pxr_batch batch = PXR_BATCH_INIT;
         code = pxr_loader_next(loader, WAIT_SECONDS, &batch, error);
         if (code == 0) {
             code = pxr_loader_expand(loader, buffers, NULL, error);
+            if (code == 0 && actions)
+                code = answer(self, loader, &batch, actions, error);
             samples += batch.steps;
         } else if (code == -ETIMEDOUT) {
             code = 0;
@@ -133,13 +164,16 @@ static int draw_batches(learner *self, uint32_t batch_size, pxr_error *error)
             pxr_device_free(read.device, buffers[i]);
     }
     free(buffers);
+    for (uint32_t i = 0; actions && i < pxr_schema_count(schema); i++)
+        free(actions[i]);
+    free(actions);
     return code;
 }
 
 static void *learn(void *argument)
 {
     learner *self = argument;
-    uint32_t asked = (uint32_t)self->plan->batch_size;
+    uint32_t asked = self->serves ? 0 : (uint32_t)self->plan->batch_size;
     uint32_t size = asked ? asked : default_batch_size(pxr_ring_schema(self->ring));
     pxr_error error;
     int code = draw_batches(self, size, &error);
@@ -156,11 +190,11 @@ static void *learn(void *argument)
     return NULL;
 }
 
-int learner_start(pxr_ring *ring, const session_plan *plan, learner **started, pxr_error *error)
+int learner_start(pxr_ring *ring, const session_plan *plan, bool serves, learner **started, pxr_error *error)
 {
     learner *self = allocated(malloc(sizeof *self));
     *self = (learner){
-        .ring = ring, .plan = plan, .deadline = INFINITY, .lock = PTHREAD_MUTEX_INITIALIZER};
+        .ring = ring, .plan = plan, .serves = serves, .deadline = INFINITY, .lock = PTHREAD_MUTEX_INITIALIZER};
     int code = start_thread(&self->thread, learn, self, error);
     if (code)
         free(self);

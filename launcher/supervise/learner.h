@@ -1,4 +1,4 @@
-/* The built-in learner: a thread that draws and decodes batches as fast as it can. */
+/* The built-in learner: threads that decode batches, and requests for actions, at full speed. */
 #pragma once
 
 #include "launcher/supervise/plan.h"
@@ -20,7 +20,9 @@ typedef struct learner_stats {
 
 typedef struct learner learner;
 
-int learner_start(pxr_ring *ring, const session_plan *plan, learner **started, pxr_error *error);
+/* One that `serves` answers act() instead of drawing batches. */
+int learner_start(pxr_ring *ring, const session_plan *plan, bool serves, learner **started,
+                  pxr_error *error);
 void learner_get_stats(learner *self, learner_stats *stats);
 
 /*

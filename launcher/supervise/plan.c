@@ -19,6 +19,11 @@ const char *plan_source(const session_plan *plan)
     return plan->env ? plan->env : "built-in game";
 }
 
+uint32_t plan_streams(const session_plan *plan)
+{
+    return plan->collectors * (uint32_t)(plan->envs ? plan->envs : 1);
+}
+
 double plan_grace(const session_plan *plan, bool for_learner)
 {
     double usual = for_learner ? LEARNER_GRACE_SECONDS : COLLECTOR_GRACE_SECONDS;
@@ -53,6 +58,8 @@ void plan_export(const session_plan *plan, const char *ring_name)
 {
     set_variable("PIXRING_NAME", ring_name);
     set_variable("PIXRING_WORKERS", format_text("%u", plan->collectors).text);
+    set_variable("PIXRING_ENVS", format_text("%u", plan_streams(plan) / plan->collectors).text);
+    set_variable("PIXRING_POLICY", plan->policy ? "server" : NULL);
     set_variable("PIXRING_SUPERVISED", "1");
     set_variable("PIXRING_MEMORY",
                  plan->memory ? format_text("%" PRIu64, plan->memory).text : NULL);

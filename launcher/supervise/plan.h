@@ -20,6 +20,8 @@ typedef struct session_plan {
     uint32_t codec;
     bool has_codec;
     uint32_t collectors;
+    uint64_t envs; /* for each collector */
+    bool policy;   /* the collectors ask the learner for each action */
     char *const *command; /* the user's collector; else `env`; else the built-in game */
     const char *env;
     const char *learner; /* a shell command; else the built-in learner, with the next three */
@@ -29,11 +31,16 @@ typedef struct session_plan {
     double seconds; /* of measured time */
     double warm_up; /* at most this long, after start-up, for the ring's first lap */
     double grace;
+    const char *checkpoint;
+    double every;
     bool quiet; /* no progress */
 } session_plan;
 
 /* "built-in game", the Gymnasium id, or the collector's program. */
 const char *plan_source(const session_plan *plan);
+
+/* The environments of all collectors together. */
+uint32_t plan_streams(const session_plan *plan);
 
 /* How long a child has to exit by itself, and again after SIGTERM. */
 double plan_grace(const session_plan *plan, bool for_learner);

@@ -5,6 +5,7 @@
 #include "launcher/display/console.h"
 #include "launcher/display/outlet.h"
 #include "launcher/game/collector.h"
+#include "launcher/supervise/checkpoint.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -26,6 +27,9 @@ typedef struct session {
     fleet *fleet;
     pxr_ring *ring;
     learner *builtin;
+    learner *server; /* built in too, with --policy */
+    learner_stats served;
+    checkpoint checkpoint;
     reading now;
     double launched;
     double ready_since; /* when start-up ended, or 0 */
@@ -73,6 +77,7 @@ static int await_free_name(const char *name, pxr_error *error)
     return code;
 }
 
+/* If there is a ring already, this checks that it is the game's. */
 static int create_game_ring(session *self, pxr_error *error)
 {
     pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
@@ -80,9 +85,15 @@ static int create_game_ring(session *self, pxr_error *error)
     wanted.capacity = self->plan->capacity;
     wanted.memory = self->plan->memory || wanted.capacity ? self->plan->memory : DEFAULT_MEMORY;
     wanted.codec = self->plan->codec;
-    wanted.streams = self->plan->collectors;
+    wanted.streams = plan_streams(self->plan);
     wanted.memfd_ok = true;
-    return game_ring_create(&wanted, &self->ring, error);
+    wanted.exist_ok = self->ring != NULL;
+    pxr_ring *ring = NULL;
+    int code = game_ring_create(&wanted, &ring, error);
+    if (self->ring)
+        pxr_ring_close(self->ring);
+    self->ring = ring;
+    return code;
 }
 
 /* Leaves the ring NULL if it is for a child to create. */
@@ -101,22 +112,27 @@ static int prepare_ring(session *self, pxr_error *error)
     if (code)
         return code;
     pxr_reclaim();
-    return self->plan->command || self->plan->env ? find_ring(self, error)
-                                                  : create_game_ring(self, error);
+    bool is_game = !self->plan->command && !self->plan->env;
+    code = is_game ? 0 : find_ring(self, error);
+    if (code == 0)
+        code = checkpoint_resume(&self->checkpoint, name, &self->ring, error);
+    if (code == 0 && self->ring)
+        self->result->origin = take_reading(self->ring);
+    return code == 0 && is_game ? create_game_ring(self, error) : code;
 }
 
 /* Otherwise each refused collector would name the memory for just one writer more. */
 static int check_room_for_collectors(const session *self, pxr_error *error)
 {
     pxr_ring_stats stats = take_reading(self->ring).stats;
-    uint32_t collectors = self->plan->collectors;
-    if (self->plan->command || !stats.writers_max || collectors <= stats.writers_max)
+    uint32_t streams = plan_streams(self->plan);
+    if (self->plan->command || !stats.writers_max || streams <= stats.writers_max)
         return 0;
-    uint64_t mebibytes = (stats.bytes_limit / stats.writers_max * collectors >> 20) + 1;
+    uint64_t mebibytes = (stats.bytes_limit / stats.writers_max * streams >> 20) + 1;
     return set_error(error, -ENOBUFS,
-                     "a ring of %s has room for %u collectors, not %u. Lower -n, or give "
+                     "a ring of %s has room for %u environments, not %u. Lower -n or --envs, or give "
                      "--memory %" PRIu64 "MiB or more.",
-                     size_text(stats.bytes_limit).text, stats.writers_max, collectors, mebibytes);
+                     size_text(stats.bytes_limit).text, stats.writers_max, streams, mebibytes);
 }
 
 static int adopt_ring(session *self, pxr_error *error)
@@ -137,7 +153,9 @@ static int adopt_ring(session *self, pxr_error *error)
         code = pxr_ring_supervise(self->ring, true, error);
     if (code || self->plan->learner)
         return code;
-    return learner_start(self->ring, self->plan, &self->builtin, error);
+    if (self->plan->policy)
+        code = learner_start(self->ring, self->plan, true, &self->server, error);
+    return code ? code : learner_start(self->ring, self->plan, false, &self->builtin, error);
 }
 
 static void note_fallback(session_result *result, const char *text, const char *warning)
@@ -162,6 +180,9 @@ static void observe(session *self)
         result->bytes_per_step = bytes_per_step(&self->now.stats);
     if (self->builtin)
         learner_get_stats(self->builtin, &result->learner);
+    if (self->server)
+        learner_get_stats(self->server, &self->served);
+    note_fallback(result, self->served.fallback, self->served.warning);
     note_fallback(result, result->learner.fallback, result->learner.warning);
     for (const char *notice; (notice = pxr_ring_take_notice(self->ring));)
         note_fallback(result, notice, notice);
@@ -172,8 +193,8 @@ static bool all_have_started(session *self)
     uint32_t writing = 0;
     pxr_stream_stats stats = {.size = sizeof stats, .stream = -1};
     while (pxr_ring_next_stream(self->ring, stats.stream, &stats) == 0)
-        writing += stats.steps || stats.waiting;
-    return writing >= self->plan->collectors && (!self->builtin || self->result->learner.samples);
+        writing += stats.steps || (stats.waiting && !self->plan->policy);
+    return writing >= plan_streams(self->plan) && (!self->builtin || self->result->learner.samples);
 }
 
 /* The measured interval leaves out start-up, which with many collectors can outlast it. */
@@ -225,7 +246,7 @@ static bool is_over(session *self)
 {
     const fleet_stats *children = &self->result->fleet;
     if (self->failed || children->failed || children->learner_exited || stop_signal() ||
-        self->result->learner.finished || seconds_left(self) <= 0)
+        self->result->learner.finished || self->served.error.code || seconds_left(self) <= 0)
         return true;
     return !self->ring && !children->collectors_left && !children->running;
 }
@@ -275,6 +296,7 @@ static void tick(session *self)
             follow_start_up(self);
         if (!self->result->fleet.collectors_left && !self->now.stats.shut_down)
             follow_last_collector(self);
+        checkpoint_poll(&self->checkpoint, self->ring);
     }
     show_progress(self);
     console_refresh();
@@ -295,13 +317,20 @@ static void finish(session *self)
         return;
     if (self->builtin)
         learner_finish(self->builtin, &result->learner);
-    self->builtin = NULL;
+    if (self->server)
+        learner_finish(self->server, &self->served);
+    self->builtin = self->server = NULL;
     observe(self);
     result->last = self->now;
-    if (result->learner.error.code) {
-        console_warn("the built-in learner failed: %s", result->learner.error.message);
+    const pxr_error *cause = self->served.error.code ? &self->served.error : &result->learner.error;
+    if (cause->code) {
+        console_warn("the built-in learner failed: %s", cause->message);
         self->failed = true;
     }
+    pxr_error error;
+    if (checkpoint_finish(&self->checkpoint, self->ring, &error))
+        fail(self, &error);
+    result->checkpoints = self->checkpoint.saves;
     if (self->now.stats.keep)
         pxr_ring_resume(self->ring);
 }
@@ -323,7 +352,7 @@ static void supervise(session *self)
 void session_run(const session_plan *plan, session_result *result)
 {
     *result = (session_result){0};
-    session self = {.plan = plan, .result = result};
+    session self = {.plan = plan, .result = result, .checkpoint.plan = plan};
     pxr_error error;
     if (prepare_ring(&self, &error))
         fail(&self, &error);

@@ -18,6 +18,7 @@ typedef struct session_result {
     double bytes_per_step;
     fleet_stats fleet;
     learner_stats learner;
+    uint32_t checkpoints; /* saved */
     uint32_t fallback_count;
     long_text fallbacks[MAX_FALLBACKS];
 } session_result;

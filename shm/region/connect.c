@@ -1,4 +1,4 @@
-/* Joining the ring of the launcher that started this process. */
+/* Joining the ring of the launcher that started this process, or making one without it. */
 #include "lib/error.h"
 #include "shm/region/locks.h"
 #include "shm/region/mapping.h"
@@ -6,6 +6,13 @@
 
 #define LAUNCHED_RING_MEMORY (512 * MIB)
 #define SUPERVISOR_PATIENCE (2 * SECOND)
+
+static uint64_t count_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    uint64_t count = 1;
+    return text && pxr_parse_count(text, &count, NULL) ? 1 : min_u64(count, PXR_MAX_STREAMS);
+}
 
 static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
 {
@@ -17,9 +24,8 @@ static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
         return -EINVAL;
     if (!options->memory && !options->capacity)
         options->memory = LAUNCHED_RING_MEMORY;
-    uint64_t workers = 0;
-    if (getenv("PIXRING_WORKERS") && !pxr_parse_count(getenv("PIXRING_WORKERS"), &workers, NULL))
-        options->streams = (uint32_t)max_u64(options->streams, min_u64(workers, PXR_MAX_STREAMS));
+    uint64_t streams = count_in("PIXRING_WORKERS") * count_in("PIXRING_ENVS");
+    options->streams = (uint32_t)max_u64(options->streams, min_u64(streams, PXR_MAX_STREAMS));
     if (!codec)
         return 0;
     for (options->codec = 0; pxr_codec_name(options->codec); options->codec++) {
@@ -37,16 +43,15 @@ int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *given, px
         given ? struct_import(&options, sizeof options, given, "pxr_ring_options", error) : 0;
     if (status)
         return status;
-    options.name = getenv("PIXRING_NAME");
-    if (!options.name)
-        return fail(error, -EINVAL,
-                    "PIXRING_NAME is not set, so there is no ring to connect to. Start this "
-                    "program with pixring run, or create a ring yourself.");
+    const char *launched = getenv("PIXRING_NAME");
+    options.name = launched ? launched : options.name;
     options.exist_ok = 1;
     options.memfd_ok = 1;
     status = apply_launcher_flags(&options, error);
     if (!status)
         status = pxr_ring_create(schema, &options, ring, error);
+    if (!launched)
+        return status;
     /* The run has one ring, and a process that gave no path may have made it first. */
     if (status == -EEXIST && options.path && !entry_is_file(options.name)) {
         options.path = NULL;

@@ -232,7 +232,7 @@ def test_missing_python_names_the_variable_to_set(job, tmp_path):
 def test_bench_measures_each_count_and_plots_it(tmp_path):
     plot = tmp_path / "plot.svg"
     words = ["--workers", "1, 3, 64", "--seconds", 0.2, "--memory", "64MiB", "--plot", plot]
-    done = cli("bench", "--json", *words)
+    done = cli("bench", "--json", "--repeats", 1, *words)
     rows = json.loads(done.stdout)
     assert [row["workers"] for row in rows] == [1, 3, 64]
     for row in rows:
@@ -249,7 +249,7 @@ def test_environment_id_stays_text_in_the_plot(tmp_path):
     module = "<a href='x'>&\x1b"
     (tmp_path / f"{module}.py").touch()
     words = ["--workers", 1, "--seconds", 0.1, "--memory", "16m", "--plot", "plot.svg"]
-    rows = cli_json("bench", *words, "--env", f"{module}:CartPole-v1", cwd=tmp_path)
+    rows = cli_json("bench", *words, "--repeats=1", "--env", f"{module}:CartPole-v1", cwd=tmp_path)
     assert rows[0]["source"] == f"{module}:CartPole-v1"
     title = ElementTree.parse(tmp_path / "plot.svg").find(".//{*}text").text
     assert title == r"pixring bench: <a href='x'>&\x1b:CartPole-v1"

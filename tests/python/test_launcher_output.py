@@ -116,7 +116,7 @@ def test_stopped_bench_does_not_wait_for_the_reader_of_its_plot(tmp_path):
     words = ["-n", "1," * 99, "--seconds", "0.1", "--memory", "16MiB", "--plot", tmp_path / "plot"]
     with subprocess.Popen([binary(), "bench", *words], stdout=subprocess.PIPE) as process:
         try:
-            await_line(process.stdout, b"per worker")
+            await_line(process.stdout, b"round 1")
             process.terminate()
             assert process.wait(30) != 0
         finally:

@@ -331,9 +331,6 @@ def test_a_client_gets_closed_when_the_server_dies(make_ring):
 
 
 def test_connect_creates_the_launchers_ring_or_checks_its_schema(monkeypatch):
-    with pytest.raises((ValueError, OSError), match="PIXRING_NAME"):
-        monkeypatch.delenv("PIXRING_NAME", raising=False)
-        pixring.connect(FRAME, NUMBER)
     monkeypatch.setenv("PIXRING_NAME", name := unique_name())
     monkeypatch.setenv("PIXRING_CAPACITY", "50")
     with pixring.connect({"a": FRAME, "0": NUMBER}, (NUMBER,), capacity=7) as first:
