@@ -13,6 +13,7 @@ from ._loader import Loader, Server
 from ._ring import Ring, connect
 from ._spaces import Array
 from ._writer import VectorWriter, Writer
+from .collect._collectors import Collectors
 
 __version__: str = _VERSION
 
@@ -20,6 +21,7 @@ __all__ = [
     "Array",
     "Batch",
     "Closed",
+    "Collectors",
     "Corrupt",
     "Deadlock",
     "Error",

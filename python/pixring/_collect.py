@@ -1,4 +1,4 @@
-"""What `pixring run --env GYM_ID` runs in each collector: random play into the launcher's ring."""
+"""What `pixring run --env GYM_ID` runs in each collector: Play, into the launcher's ring."""
 
 from __future__ import annotations
 
@@ -68,21 +68,23 @@ def make_env(env_id: str) -> tuple[gymnasium.Env[Any, Any], int]:
 
 
 def collect(env_id: str) -> None:
-    env, frame_stack = make_env(env_id)
-    with contextlib.closing(env):
+    first, frame_stack = make_env(env_id)
+    try:
+        ring = pixring.connect(first.observation_space, first.action_space, frame_stack=frame_stack)
+    except (TypeError, ValueError, OSError) as error:
+        first.close()
+        raise SetupError(f"cannot store {env_id}: {error}") from error
+    unused = [first]
+    play = pixring.gymnasium.Play(
+        lambda: unused.pop() if unused else make_env(env_id)[0],
+        os.environ.get("PIXRING_POLICY"),
+        envs=os.environ.get("PIXRING_ENVS", "1"),
+    )
+    with ring:
         try:
-            ring = pixring.connect(env.observation_space, env.action_space, frame_stack=frame_stack)
-            writer = ring.writer()
-        except (TypeError, ValueError, OSError, pixring.Full) as error:
+            play(ring)
+        except pixring.Full as error:
             raise SetupError(f"cannot store {env_id}: {error}") from error
-        with ring, contextlib.closing(writer):
-            while True:
-                writer.reset(env.reset()[0])
-                terminated = truncated = False
-                while not (terminated or truncated):
-                    action = env.action_space.sample()
-                    obs, reward, terminated, truncated, _ = env.step(action)
-                    writer.step(action, obs, reward, terminated, truncated)
 
 
 def main(arguments: list[str]) -> int:

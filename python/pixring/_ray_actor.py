@@ -2,7 +2,6 @@
 
 import enum
 import os
-from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,6 +11,7 @@ from ._attachment import Bytes, Pulled
 from ._errors import Closed, Error
 from ._ring import Ring, attachment_of, wrap
 from ._writer import VectorWriter, Writer
+from .collect._supervisor import Identity, Task
 
 # run(), take(), give() and stop() each wait in a thread of their own.
 THREADS = 4
@@ -23,7 +23,6 @@ class Plan(NamedTuple):
 
     name: str
     node: str
-    workers: int
     schema: _schema.Schema
     queue: dict[str, Any]  # the options of that queue
 
@@ -102,11 +101,11 @@ class Collector:
         self._exporter: _core.Exporter | None = None
         self._stopped = False
 
-    def open(self, plan: Plan, rank: int) -> bool:
+    def open(self, plan: Plan, identity: Identity) -> bool:
         """Returns whether the steps must be relayed."""
         import ray
 
-        os.environ.update(PIXRING_RANK=str(rank), PIXRING_WORKERS=str(plan.workers))
+        os.environ.update(identity.variables())
         # By node, not by name: another machine may have an unrelated ring of that name.
         if ray.get_runtime_context().get_node_id() == plan.node:
             self._given = Ring.open(plan.name)
@@ -118,18 +117,13 @@ class Collector:
         self._given = RelayRing.open(self._queue.name)
         return True
 
-    def run(self, job: tuple[Callable[..., Any], tuple[Any, ...]]) -> tuple[Any, bool]:
+    def run(self, task: Task) -> tuple[Any, bool]:
         """Returns what `collect` did, and whether it called shutdown() on its queue."""
         assert self._given is not None
-        collect, args = job
-        result, shut_down = None, False
+        shut_down = False
         try:
-            result = collect(self._given, *args)
-        except Closed:
-            if not (self._given.closed or self._given.stats()["shut_down"]):
-                raise  # the learner died
+            result = task.run(self._given)
         finally:
-            self._given.close()
             if self._queue is not None and not self._stopped:
                 shut_down = self._queue.stats()["shut_down"]
                 self._queue.shutdown()

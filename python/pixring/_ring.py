@@ -149,6 +149,8 @@ class Ring:
         stats = self._handle.stats()
         self._handle.warn(2)
         stats["replay_ratio"] = stats["replay_ratio"] or None
+        if not stats["recent_episodes"]:
+            stats["episode_return"] = stats["episode_length"] = None
         return stats
 
     def streams(self) -> list[dict[str, Any]]:
@@ -346,7 +348,8 @@ def connect(
 ) -> Ring:
     """For processes started by `pixring run`: open its ring, creating it if this one is first.
 
-    The options are Ring's. The launcher's --memory, --capacity and --codec take their place.
+    The options are Ring's. The launcher's --memory, --capacity and --codec take their place. With
+    no launcher, this makes a private ring.
     """
     schema = _schema.from_spaces(observation_space, action_space, extras, frame_stack, stack_axis)
     return wrap(Ring, _attachment.create(schema, options, connect=True))

@@ -7,37 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import _adapter, _options, _schema
+from . import _adapter, _options
 from ._ring import Ring
 from ._writer import VectorWriter, Writer
+from .collect._fit import check_fits
 
 with _adapter.needs("gymnasium"):
     import gymnasium
     from gymnasium import vector
     from gymnasium.vector import VectorWrapper
 
+    from .collect._play import Play
     from .collect._vector_env import VectorEnv
 
-__all__ = ["Record", "VectorEnv"]
-
-
-def _check_fits(has: Any, wants: Any, label: str) -> None:
-    """Nesting and shapes must agree. Whether a dtype holds a value is checked as it is written."""
-    if isinstance(has, dict) and isinstance(wants, dict) and has.keys() == wants.keys():
-        for key in has:
-            _check_fits(has[key], wants[key], f"{label}.{key}")
-    elif isinstance(has, tuple) and isinstance(wants, tuple) and len(has) == len(wants):
-        for position, pair in enumerate(zip(has, wants, strict=True)):
-            _check_fits(pair[0], pair[1], f"{label}.{position}")
-    elif not (
-        hasattr(has, "shape")
-        and hasattr(wants, "shape")
-        and (has.shape == wants.shape or {*has.shape, *wants.shape} == {1})
-    ):
-        raise ValueError(
-            f"{label} is {wants} in the environment, but {has} in the ring. Make the ring from "
-            "the spaces of the environment that Record wraps."
-        )
+__all__ = ["Play", "Record", "VectorEnv"]
 
 
 class Record:
@@ -87,9 +70,7 @@ class Record:
                 f"{', '.join(options)} cannot be set on a ring that exists. Give Record a ring, "
                 "or the options to make one."
             )
-        wanted = _schema.from_spaces(*spaces)
-        _check_fits(ring.observation_space, wanted.spaces(wanted.observation), "obs")
-        _check_fits(ring.action_space, wanted.spaces(wanted.action), "action")
+        check_fits(ring, *spaces)
         self._ring = ring
         self._extras = tuple(ring.extras)
         self._in_step = False  # with the env: no reset or step has gone unrecorded

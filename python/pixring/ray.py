@@ -2,32 +2,26 @@
 
 import atexit
 import contextlib
-import logging
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
-from typing import Any, Self
+from typing import Any
 
 from . import _adapter, _attachment, _core, _options, _ray_actor
-from ._errors import WriterDied
 from ._ring import Ring, attachment_of
+from .collect import _supervisor
+from .collect._supervisor import GRACE, SLICE, Over
 
 with _adapter.needs("ray"):
     import ray
 
 __all__ = ["Collectors"]
 
-_log = logging.getLogger("pixring")
-_SLICE = 0.2  # seconds between checks for the end of the run
-_GRACE = 2.0  # seconds that a collector has to end by itself
-_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 0.1, 10.0
-_MAX_COLLECTORS = 4096
 _DEFAULT_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
 _OWN_OPTIONS = ("get_if_exists", "lifetime", "max_concurrency", "max_restarts", "max_task_retries")
 
 
-class Collectors:
+class Collectors(_supervisor.Supervisor):
     """Runs `collect(ring, *args)` in `n` Ray actors. Make it in the learner, after ray.init().
 
     Actors on this node write to `ring` directly. The others get a queue of `queue_steps` steps in
@@ -48,15 +42,8 @@ class Collectors:
         queue_steps: _options.Count = 256,
         codec: str | None = None,
     ) -> None:
-        if not isinstance(ring, Ring):
-            raise TypeError(f"ring must be a pixring.Ring, not {ring!r:.80}.")
-        if not callable(collect):
-            raise TypeError(f"collect must be a function of the ring, not {collect!r:.80}.")
-        if isinstance(args, str | bytes | Mapping) or not isinstance(args, Iterable):
-            raise TypeError(f"args must be a tuple, such as (seed,), not {args!r:.80}.")
-        n = _options.count("n", n, 1, _MAX_COLLECTORS)
+        task, n, max_restarts = _supervisor.check(ring, collect, n, args, max_restarts)
         factories = _actor_factories(options, n)
-        max_restarts = _options.count("max_restarts", max_restarts, -1)
         settings = ring.stats()
         queue = {
             "mode": "queue",
@@ -67,78 +54,19 @@ class Collectors:
         _attachment.check_options(queue)
         if not ray.is_initialized():
             raise RuntimeError("Ray is not running in this process. Call ray.init() first.")
-        job = ray.put((collect, tuple(args)))
+        job = ray.put(task)
         node = ray.get_runtime_context().get_node_id()
         schema = attachment_of(ring).schema
         schema = schema if codec is None else schema.with_codecs({})
-        plan = _ray_actor.Plan(ring.name, node, n, schema, queue)
-        self._run = _Run(Ring.open(ring.name), plan, job, max_restarts)
-        self._members = [_Member(self._run, rank, each) for rank, each in enumerate(factories)]
-        self._reported = False
+        plan = _ray_actor.Plan(ring.name, node, schema, queue)
+        self._run = run = _Run(ring, n, max_restarts, plan, job)
         # Registered after Ray's own handler, so it runs while Ray is still there.
-        atexit.register(self._stop)
+        atexit.register(run.stop)
         try:
-            for member in self._members:
-                member.start()
+            run.start([_Member(run, rank, each) for rank, each in enumerate(factories)])
         except BaseException:
-            for member in self._members:
-                if member.ident is None:
-                    self._run.leave(failed=False)
-            self._stop()  # the caller has nothing to close
+            run.stop()  # the caller has nothing to close
             raise
-
-    def stats(self) -> list[dict[str, Any]]:
-        """One dict for each collector, by rank."""
-        return [dict(member.stats) for member in self._members]
-
-    def join(self, timeout: float | None = None) -> list[Any]:
-        """Wait until every `collect` has ended and its steps are in the ring.
-
-        Returns what each returned, by rank. Raises WriterDied if any failed for good.
-        """
-        seconds = _options.seconds(timeout)
-        deadline = time.monotonic() + seconds
-        for member in self._members:
-            member.join(None if seconds < 0 else max(deadline - time.monotonic(), 0))
-            if member.is_alive():
-                raise TimeoutError(
-                    f"collector {member.rank} is still {member.stats['state']} after {timeout} s. "
-                    "Read from the ring if it is full, or end the run with ring.shutdown()."
-                )
-        self._raise_failure()
-        return [member.result for member in self._members]
-
-    def close(self) -> None:
-        """Stop the actors now, and leave the ring as it is. Steps on their way are dropped.
-
-        Raises WriterDied if the run was ended because no collector was left.
-        """
-        self._stop()
-        if self._run.abandoned and not self._reported:
-            self._raise_failure()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _stop(self) -> None:
-        self._run.closing.set()
-        for member in filter(_Member.is_alive, self._members):
-            member.join()
-        self._run.release()
-        atexit.unregister(self._stop)  # last, so that an interrupted close() is finished at exit
-
-    def _raise_failure(self) -> None:
-        failed = [member for member in self._members if member.stats["state"] == "failed"]
-        if failed:
-            self._reported = True
-            raise WriterDied(
-                f"{len(failed)} of {len(self._members)} collectors failed. Their finished steps "
-                f"are kept. Fix the cause, or set max_restarts=. Collector {failed[0].rank}: "
-                f"{failed[0].stats['error']}"
-            ) from failed[0].error
 
 
 def _actor_factories(options: Any, n: int) -> list[Any]:
@@ -159,23 +87,16 @@ def _actor_factories(options: Any, n: int) -> list[Any]:
     ]
 
 
-class _Run:
-    """What the members share."""
-
-    def __init__(self, ring: Ring, plan: _ray_actor.Plan, job: Any, max_restarts: int) -> None:
-        self.ring, self.plan, self.job, self.max_restarts = ring, plan, job, max_restarts
-        self.attachment = attachment_of(ring)
-        self.closing = threading.Event()
-        self.abandoned = False
-        self._lock = threading.Lock()
+class _Run(_supervisor.Run):
+    def __init__(
+        self, ring: Ring, workers: int, max_restarts: int, plan: _ray_actor.Plan, job: Any
+    ) -> None:
+        super().__init__(ring, workers, max_restarts)
+        self.plan, self.job = plan, job
         self._weights: tuple[int, Any] = 0, None
-        self._left = plan.workers
-        self._any_failed = False
-        # Reads then wait for a restart, and for the collectors that have yet to write.
-        self.attachment.handle.supervise(True)
 
     def is_over(self) -> bool:
-        return self.closing.is_set() or not ray.is_initialized() or self.ring.stats()["shut_down"]
+        return not ray.is_initialized() or super().is_over()
 
     def newest_weights(self) -> tuple[int, Any]:
         """Each version goes into the object store once, and from there once to each node."""
@@ -185,26 +106,10 @@ class _Run:
                     self._weights = pulled[0], ray.put(pulled[1])
             return self._weights
 
-    def leave(self, failed: bool) -> None:
-        """If a failure leaves no writer at all, end the run rather than let the learner wait."""
-        with self._lock:
-            self._left -= 1
-            self._any_failed |= failed
-            if self._left:
-                return
-        self.attachment.handle.supervise(False)
-        if self._any_failed and not self.is_over() and not self.ring.stats()["writers"]:
-            _log.error("no collector is left, so ring %r is shut down", self.ring.name)
-            self.abandoned = True
-            self.ring.shutdown()
-
-    def release(self) -> None:
-        self.ring.close()
+    def stop(self) -> None:
+        super().stop()
         self.job, self._weights = None, (0, None)
-
-
-class _Over(Exception):
-    """The run ended while a member waited."""
+        atexit.unregister(self.stop)  # last, so that an interrupted close() is finished at exit
 
 
 @contextlib.contextmanager
@@ -214,7 +119,7 @@ def _ray_running() -> Iterator[None]:
     worker = ray._private.worker  # noqa: SLF001
     with getattr(worker, "_connect_or_shutdown_lock", contextlib.nullcontext()):
         if not ray.is_initialized():
-            raise _Over
+            raise Over
         yield
 
 
@@ -225,43 +130,21 @@ def _call(actor: Any, method: str, *arguments: Any) -> futures.Future[Any]:
     return future
 
 
-class _Member(threading.Thread):
-    """Starts one collector, relays its steps and weights if it needs that, and restarts it."""
+class _Member(_supervisor.Member):
+    """Starts one actor, and relays its steps and weights if it needs that."""
+
+    _run: _Run
 
     def __init__(self, run: _Run, rank: int, factory: Any) -> None:
-        super().__init__(name=f"pixring-collector-{rank}", daemon=True)
-        self._run, self.rank, self._factory = run, rank, factory
-        self.result: Any = None
-        self.error: Exception | None = None
-        self.stats: dict[str, Any] = {
-            "rank": rank,
-            "state": "starting",
-            "relayed": None,
-            "steps_relayed": 0,
-            "bytes_relayed": 0,
-            "restarts": 0,
-            "error": None,
-        }
+        super().__init__(run, rank)
+        self._factory = factory
 
-    def run(self) -> None:
-        back_off = _FIRST_BACK_OFF
-        while error := self._attempt():
-            self.error, self.stats["error"] = error, str(error) or repr(error)
-            again = self.stats["restarts"] != self._run.max_restarts
-            _log.warning("collector %d failed%s: %s", self.rank, " and will restart" * again, error)
-            if not again or self._run.closing.wait(back_off) or self._run.is_over():
-                break
-            back_off = min(2 * back_off, _LONGEST_BACK_OFF)
-            self.stats.update(state="starting", restarts=self.stats["restarts"] + 1)
-        self.stats["state"] = "failed" if error else "finished"
-        self._run.leave(failed=error is not None)
-
-    def _attempt(self) -> Exception | None:
+    def attempt(self) -> Exception | None:
         actor = running = None
         try:
             with _ray_running():
                 actor = self._factory.remote()
-            relayed = self._get(_call(actor, "open", self._run.plan, self.rank))
+            relayed = self._get(_call(actor, "open", self._run.plan, self.identity))
             self.stats["relayed"] = relayed
             # Weights that are already published must be there for the first pull.
             version = self._send_weights(actor) if relayed else 0
@@ -278,7 +161,7 @@ class _Member(threading.Thread):
                 return error
         finally:
             if actor is not None:
-                with contextlib.suppress(_Over):
+                with contextlib.suppress(Over):
                     self._dismiss(actor, running)
         return None
 
@@ -286,18 +169,18 @@ class _Member(threading.Thread):
         # The actor may be dead already, and a failure after the end of the run harms nothing.
         with contextlib.suppress(ray.exceptions.RayError, TimeoutError):
             if self.stats["relayed"] is not None:
-                _call(actor, "stop").result(_GRACE)
+                _call(actor, "stop").result(GRACE)
             if running is not None:
-                self.result, _ = running.result(_GRACE)
+                self.result, _ = running.result(GRACE)
         with _ray_running():
             ray.kill(actor)
 
     def _get(self, future: futures.Future[Any], check: Callable[[], None] = lambda: None) -> Any:
         while not self._run.is_over():
             check()
-            if futures.wait([future], _SLICE).done:
+            if futures.wait([future], SLICE).done:
                 return future.result()
-        raise _Over
+        raise Over
 
     def _send_weights(self, actor: Any) -> int:
         version, weights = self._run.newest_weights()
@@ -314,7 +197,7 @@ class _Member(threading.Thread):
             try:
                 while not done.is_set():
                     with contextlib.suppress(TimeoutError):
-                        self._run.attachment.handle.await_weights(version, True, _SLICE)
+                        self._run.attachment.handle.await_weights(version, True, SLICE)
                         version = self._send_weights(actor)
             except Exception as error:
                 failures.append(error)
@@ -340,8 +223,8 @@ class _Member(threading.Thread):
                 steps = None
                 while steps is None:
                     if self._run.is_over():
-                        raise _Over
+                        raise Over
                     with contextlib.suppress(TimeoutError):
-                        steps = importer.write(packet, _SLICE)
+                        steps = importer.write(packet, SLICE)
                 self.stats["steps_relayed"] += steps
                 self.stats["bytes_relayed"] += len(packet)

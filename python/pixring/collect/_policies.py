@@ -1,0 +1,47 @@
+"""The ways in which Play chooses actions. Each turns a batch of observations into a Choice."""
+
+import copy
+import itertools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from .. import _schema
+from .._convert import AnyArray
+from .._ring import Ring
+
+Batch: TypeAlias = dict[int, AnyArray]  # by the number of the field
+Choice: TypeAlias = tuple[Any, Mapping[str, Any]]  # actions and extras
+
+
+def from_callable(policy: Any, ring: Ring, schema: _schema.Schema) -> Callable[[Batch], Choice]:
+    """A method has its object's weights, so `agent.act` works as `agent` does."""
+    torch: Any = sys.modules.get("torch")
+    model = getattr(policy, "__self__", policy)
+    is_torch = isinstance(model, getattr(getattr(torch, "nn", None), "Module", ()))
+    tensors = list(itertools.chain(model.parameters(), model.buffers())) if is_torch else []
+    if any(each.device.type == "cpu" and each.is_shared() for each in tensors):
+        model, policy = copy.deepcopy((model, policy))  # or pulls would write to the learner's
+    device = tensors[0].device if tensors else "cpu"
+    has_weights = hasattr(model, "state_dict") and hasattr(model, "load_state_dict")
+
+    def choose(batch: Batch) -> Choice:
+        if has_weights:
+            ring.pull(model)
+        if not is_torch:
+            return _split(policy(_schema.build(schema.observation, batch)), schema.action)
+        obs = {field: torch.from_numpy(array).to(device) for field, array in batch.items()}
+        with torch.no_grad():
+            return _split(policy(_schema.build(schema.observation, obs)), schema.action)
+
+    return choose
+
+
+def _split(chosen: Any, action: _schema.Tree) -> Choice:
+    """The action may itself be a pair that ends in a dict. With extras there is one pair more."""
+    return chosen if _pairs(chosen) > _pairs(action) else (chosen, {})
+
+
+def _pairs(value: Any) -> int:
+    is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
+    return 1 + _pairs(value[0]) if is_pair else 0
