@@ -220,8 +220,8 @@ static int expand_with_kernels(const cuda_backend *self, const staging *staged,
     if (!result && state->expanded)
         result = driver.stream_follow(stream, state->consumed, 0);
     if (!result) {
-        result = launch_outputs(&self->device->code, (uploaded_staging){staged->host, state->twin},
-                                outputs, count, destinations, stream);
+        result = launch_outputs(&self->device->code, staged->host, state->twin, outputs, count,
+                                destinations, stream);
         cuda_result recorded = record(state->consumed, stream);
         result = result ? result : recorded;
     }

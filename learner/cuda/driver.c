@@ -31,8 +31,7 @@ static pxr_error load_error;
 static atomic_bool in_use;
 static bool inherited;
 
-/* Sequentially consistent: either stop_other_threads() sees a thread inside, or it sees `exiting`.
- */
+/* Sequentially consistent: stop_other_threads() sees a thread inside, or that sees `exiting`. */
 static atomic_bool exiting;
 static atomic_int entries; /* driver_enter() calls not yet left */
 static _Thread_local int own_entries;

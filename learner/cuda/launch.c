@@ -51,18 +51,18 @@ static uint32_t longest_run(const expand_arguments *a, const expand_shape *shape
     return all & -all;
 }
 
-static cuda_result launch_observations(const kernels *code, uploaded_staging staged,
-                                       const staged_output *output, cuda_address out,
-                                       cuda_stream stream)
+static cuda_result launch_observations(const kernels *code, const uint8_t *staged,
+                                       cuda_address twin, const staged_output *output,
+                                       cuda_address out, cuda_stream stream)
 {
     expand_shape shape = shape_simplified(output->shape);
     size_t elements = shape_elements(&shape);
     bool moved =
-        shape.channels_first || any_shift((const frame_descriptor *)(staged.host + output->offset),
-                                          output->count, shape.stack);
+        shape.channels_first ||
+        any_shift((const frame_descriptor *)(staged + output->offset), output->count, shape.stack);
     expand_arguments a = {
-        .staged = staged.device,
-        .pairs = shape.norm_count ? staged.device + output->norm_offset : 0,
+        .staged = twin,
+        .pairs = shape.norm_count ? twin + output->norm_offset : 0,
         .source_dtype = shape.source_dtype,
         .source_size = (uint32_t)pxr_dtype_size(shape.source_dtype),
         .output_dtype = shape.output_dtype,
@@ -84,9 +84,9 @@ static cuda_result launch_observations(const kernels *code, uploaded_staging sta
     uint64_t most = LAUNCH_ELEMENTS / elements;
     cuda_result result = 0;
     for (uint64_t first = 0; first < output->count && !result; first += most) {
-        uint64_t count = output->count - first < most ? output->count - first : most;
+        uint64_t count = min_u64(output->count - first, most);
         cuda_address start = out + first * elements * a.output_size;
-        a.frames = staged.device + output->offset + first * shape.stack * DESCRIPTOR_BYTES;
+        a.frames = twin + output->offset + first * shape.stack * DESCRIPTOR_BYTES;
         a.aligned_out = start - start % VECTOR_BYTES;
         a.skew = (uint32_t)(start % VECTOR_BYTES) / a.output_size;
         a.elements = (uint32_t)(count * elements);
@@ -102,15 +102,13 @@ static cuda_result launch_copies(const kernels *code, copy_arguments *a, unsigne
                                  cuda_stream stream)
 {
     uint64_t blocks = 1;
-    for (unsigned i = 0; i < jobs; i++) {
-        if (blocks_for(a->jobs[i].bytes) > blocks)
-            blocks = blocks_for(a->jobs[i].bytes);
-    }
-    return driver.launch(code->copy, blocks < COPY_BLOCKS ? (unsigned)blocks : COPY_BLOCKS, jobs, 1,
-                         BLOCK_THREADS, 1, 1, 0, stream, (void *[]){a}, NULL);
+    for (unsigned i = 0; i < jobs; i++)
+        blocks = max_u64(blocks, blocks_for(a->jobs[i].bytes));
+    return driver.launch(code->copy, (unsigned)min_u64(blocks, COPY_BLOCKS), jobs, 1, BLOCK_THREADS,
+                         1, 1, 0, stream, (void *[]){a}, NULL);
 }
 
-cuda_result launch_outputs(const kernels *code, uploaded_staging staged,
+cuda_result launch_outputs(const kernels *code, const uint8_t *staged, cuda_address twin,
                            const staged_output *outputs, uint32_t count, void *const *destinations,
                            cuda_stream stream)
 {
@@ -122,10 +120,10 @@ cuda_result launch_outputs(const kernels *code, uploaded_staging staged,
         if (!out || !outputs[i].bytes)
             continue;
         if (outputs[i].shape.stack) {
-            result = launch_observations(code, staged, &outputs[i], out, stream);
+            result = launch_observations(code, staged, twin, &outputs[i], out, stream);
             continue;
         }
-        copies.jobs[jobs++] = (copy_job){out, staged.device + outputs[i].offset, outputs[i].bytes};
+        copies.jobs[jobs++] = (copy_job){out, twin + outputs[i].offset, outputs[i].bytes};
         if (jobs == COPY_JOBS) {
             result = launch_copies(code, &copies, jobs, stream);
             jobs = 0;

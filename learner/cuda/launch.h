@@ -1,4 +1,4 @@
-/* Queueing the kernels that expand one batch. */
+/* Queueing the kernels that expand one batch, in the current context. */
 #pragma once
 
 #include "learner/cuda/driver.h"
@@ -9,13 +9,7 @@ typedef struct kernels {
     cuda_function copy;
 } kernels;
 
-/* The staged bytes, in both of their places. */
-typedef struct uploaded_staging {
-    const uint8_t *host;
-    cuda_address device;
-} uploaded_staging;
-
-/* One launch for each stacked output and one for the rest, in the current context. */
-cuda_result launch_outputs(const kernels *code, uploaded_staging staged,
+/* Launch once for each stacked output and once for the rest. `twin` is `staged` on the device. */
+cuda_result launch_outputs(const kernels *code, const uint8_t *staged, cuda_address twin,
                            const staged_output *outputs, uint32_t count, void *const *destinations,
                            cuda_stream stream);

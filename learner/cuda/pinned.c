@@ -17,15 +17,6 @@ static int pin_our_pages(pinned *memory, cuda_result *result, pxr_error *error)
     return 0;
 }
 
-static cuda_result pin_by_driver(pinned *memory)
-{
-    void *pages = NULL;
-    cuda_result result = driver.allocate_pinned(&pages, pages_bytes(memory->capacity), 0);
-    if (!result)
-        memory->pages = memset(pages, 0, pages_bytes(memory->capacity));
-    return result;
-}
-
 int pinned_probe(cuda_result *refusal, pxr_error *error)
 {
     pinned probe = {.capacity = 1};
@@ -43,10 +34,14 @@ int pinned_create(pinning pins, size_t capacity, pinned *out, pxr_error *error)
     pinned memory = {.capacity = capacity ? capacity : 1};
     cuda_result result = 0;
     int status = 0;
-    if (pins == PIN_BY_DRIVER)
-        result = pin_by_driver(&memory);
-    else
+    if (pins == PIN_BY_DRIVER) {
+        void *pages = NULL;
+        result = driver.allocate_pinned(&pages, pages_bytes(memory.capacity), 0);
+        if (!result)
+            memory.pages = memset(pages, 0, pages_bytes(memory.capacity));
+    } else {
         status = pin_our_pages(&memory, &result, error);
+    }
     if (!status)
         status = driver_check(result, ACTION, error);
     if (!status)

@@ -124,11 +124,11 @@ int pxr_loader_output(const pxr_loader *self, uint32_t index, pxr_output *descri
     return 0;
 }
 
-int pxr_loader_find_output(const pxr_loader *self, uint32_t bit, int32_t number)
+int pxr_loader_find_output(const pxr_loader *self, uint32_t bit, int32_t field_number)
 {
     for (size_t i = 0; i < self->stages.outputs.count; i++) {
         const pxr_output *info = &self->stages.outputs.items[i].info;
-        if (info->part == bit && info->field == number)
+        if (info->part == bit && info->field == field_number)
             return (int)i;
     }
     return -ENOENT;

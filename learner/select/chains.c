@@ -2,8 +2,7 @@
 
 #include "lib/error.h"
 
-/* A chain whose block was reused searches all blocks. Listing them costs about this many searches.
- */
+/* A chain whose block was reused searches all blocks. A listing costs about this many. */
 #define SEARCHES_PER_LISTING 8
 
 /* Chains and listed blocks both start with a cursor. */

@@ -37,8 +37,7 @@ typedef struct simd_ops {
     /* Elements to floats. `out` is aligned to its dtype, and `in` to nothing. */
     void (*convert)(uint8_t *out, const uint8_t *in, size_t count, const conversion *rule);
 
-    /* For output that will not be read soon. Both are NULL if this level cannot bypass the cache.
-     */
+    /* For output that will not be read soon. Both NULL if this level cannot bypass the cache. */
     simd_patch *patch_past_cache;
     void (*fence)(void); /* orders the stores that bypassed it before this thread's later ones */
 } simd_ops;

@@ -18,8 +18,7 @@ enum row_flag {
     ROW_AFTER_FLUSH = 16,
 };
 
-/* With FEATURE_HISTORY the other bits of a step's flags count the steps before it in its episode.
- */
+/* With FEATURE_HISTORY a step's other flag bits count the steps before it in its episode. */
 #define ROW_POSITION_SHIFT 5
 #define ROW_LAST_POSITION (UINT32_MAX >> ROW_POSITION_SHIFT) /* stands for all later ones too */
 

@@ -26,8 +26,7 @@ typedef struct snapshot_record {
     uint32_t data_bytes;
 } snapshot_record;
 
-/* After the records, from `head` down. Followed by each step's mutable fields, newest step first.
- */
+/* After the records, from `head` down. Followed by each step's mutable fields, newest first. */
 typedef struct snapshot_values {
     uint64_t checksum; /* like a record's */
     uint64_t steps;

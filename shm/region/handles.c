@@ -128,8 +128,7 @@ static int become_user(pxr_ring *ring, const char *label, bool *first, pxr_error
         if (clock_now() > deadline)
             return fail(error, -EBUSY,
                         "\"%.300s\" is being opened or closed by a process that makes no progress. "
-                        "Resume or "
-                        "end that process.",
+                        "Resume or end that process.",
                         label);
     }
     return 0;

@@ -199,7 +199,6 @@ int pxr_ring_pull(pxr_ring *ring, void *buffer, size_t capacity, size_t *bytes, 
             return fail_damaged(error, ring->name, "its weights cannot be read");
         *bytes = length;
         *version = current;
-
         return 0;
     }
 }
