@@ -1,6 +1,5 @@
 #include "shm/region/handles.h"
 
-#include "lib/error.h"
 #include "lib/files.h"
 #include "lib/machine.h"
 #include "shm/region/backing.h"
@@ -54,14 +53,6 @@ static void after_fork_in_child(void)
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(handles_lock, handles_unlock, after_fork_in_child);
-}
-
-int fail_inherited(pxr_error *error, const char *what)
-{
-    return fail(error, -EINVAL,
-                "this %s was inherited through fork and belongs to the parent. Pass the ring to "
-                "the child, and make a new %s there.",
-                what, what);
 }
 
 bool handle_lock_byte(pxr_ring *ring, uint64_t byte, short type)

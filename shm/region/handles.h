@@ -1,7 +1,8 @@
 /* This process's handles: being a region's user, and what fork and exit do to that. */
 #pragma once
 
-#include <pixring.h>
+#include "lib/error.h"
+
 #include <stdbool.h>
 
 /* Another reference, to be given up with pxr_ring_close(). */
@@ -12,7 +13,11 @@ int ring_hand_over(int status, pxr_ring *ring, pxr_ring **out);
 
 /* Differs in a forked child, so that what it inherits can tell. */
 extern uint32_t fork_generation;
-int fail_inherited(pxr_error *error, const char *what);
+#define fail_inherited(error, what)                                                                \
+    fail((error), -EINVAL,                                                                         \
+         "this %s was inherited through fork and belongs to the parent. Pass the ring to "         \
+         "the child, and make a new %s there.",                                                    \
+         (what), (what))
 
 /* Guards the list of handles and their descriptors, within this process. Never on the data path. */
 void handles_lock(void);
