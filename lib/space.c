@@ -5,7 +5,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/futex.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -63,6 +66,26 @@ bool file_allocate(int fd, uint64_t offset, uint64_t bytes)
     return true;
 }
 
+/* False if the range has a hole, or the file system cannot tell. Keeps errno. */
+static bool is_reserved(int fd, uint64_t begin, uint64_t end)
+{
+    int number = errno;
+    union {
+        struct fiemap map;
+        uint8_t room[sizeof(struct fiemap) + sizeof(struct fiemap_extent)];
+    } query = {.room = {0}};
+    const struct fiemap_extent *found = query.map.fm_extents;
+    for (; begin < end; begin = found->fe_logical + found->fe_length) {
+        query.map =
+            (struct fiemap){.fm_start = begin, .fm_length = end - begin, .fm_extent_count = 1};
+        if (ioctl(fd, FS_IOC_FIEMAP, &query) != 0 || !query.map.fm_mapped_extents ||
+            found->fe_logical > begin)
+            break;
+    }
+    errno = number;
+    return begin >= end;
+}
+
 bool file_fill_holes(int fd, uint64_t begin, uint64_t end)
 {
     /* Hole by hole only where reserving is slow. Elsewhere reserved space may count as holes. */
@@ -72,7 +95,8 @@ bool file_fill_holes(int fd, uint64_t begin, uint64_t end)
         off_t data = hole < 0 || at_once ? -1 : lseek(fd, hole, SEEK_DATA);
         uint64_t start = hole < 0 ? at : (uint64_t)hole;
         at = data > hole ? min_u64((uint64_t)data, end) : end;
-        if (!file_allocate(fd, start, minus_or_zero(at, start)))
+        /* A full XFS refuses to reserve even what is reserved already. */
+        if (!file_allocate(fd, start, minus_or_zero(at, start)) && !is_reserved(fd, start, at))
             return false;
     }
     return true;
