@@ -20,13 +20,13 @@ typedef struct part part;
 /* A part is computed, or else has an output for each field of its role. */
 struct part {
     const char *name;
-    uint32_t dtype;
     void (*compute)(const part *self, const span *steps, void *item);
+    uint32_t dtype;
     anchor anchor;
-    uint32_t flag;   /* enum row_flag, for a part that tests one */
-    uint8_t padding; /* each byte of an item with no step */
+    uint32_t flag; /* enum row_flag, for a part that tests one */
     uint32_t role;
     int32_t offset;  /* in steps. One past a step is the observation that it led to */
+    uint8_t padding; /* each byte of an item with no step */
     bool per_sample; /* only the run's last position has it */
 };
 
