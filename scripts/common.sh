@@ -11,6 +11,8 @@ builds=$(realpath -m "${PIXRING_BUILD:-$root/build}")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/pixring
 requirements=$root/requirements-dev.txt
 cores=$(nproc)
+# The environments come without bytecode, and compiling torch takes seconds in every process.
+unset PYTHONDONTWRITEBYTECODE
 
 build_packages=(build-essential cmake ninja-build liburing-dev libzstd-dev libxxhash-dev
     libjansson-dev libstb-dev)
