@@ -45,7 +45,7 @@ RUNS = {
     "policy_server_320x640": Run("policy_server", f"{_SERVER} 16 --height 320 --width 640", 10),
     "policy_server_double_batch": Run("policy_server", f"{_SERVER} 2 --train-batch 9000", 0),
     "policy_server_half_minibatch": Run("policy_server", f"{_SERVER} 2 --minibatch 256", 0),
-    "vector_ppo": Run("vector_ppo", "--steps 40960 --epochs 1", 0, has_ring=False),
+    "vector_ppo": Run("vector_ppo", "--steps 10240 --length 32 --epochs 1", 0, has_ring=False),
 }
 
 

@@ -8,6 +8,7 @@ gives the same numbers. Needs torch and gymnasium, and ale-py and opencv for Ata
 """
 
 import argparse
+import ctypes
 import functools
 import json
 from collections import deque
@@ -23,6 +24,7 @@ from torch import nn
 import pixring.gymnasium
 
 LAMBDA, CLIP, ENTROPY = 0.95, 0.2, 0.01
+M_MMAP_THRESHOLD = -3
 
 parser = argparse.ArgumentParser(description="PPO on pixels over many Gymnasium envs.")
 parser.add_argument("--env", default="ALE/Pong-v5", help='an Atari game, or "catch"')
@@ -69,6 +71,9 @@ def print_report(agent: Agent, **figures: float | None) -> None:
 
 
 def train(args: argparse.Namespace, report: Callable[..., None] = print_report) -> None:
+    # Left to adapt, glibc holds on to freed activations, and memory swings by tens of MiB.
+    if not ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10):
+        raise OSError("mallopt() refused to fix the mmap threshold. Without glibc, drop the call.")
     torch.manual_seed(args.seed)
     tensor = functools.partial(torch.as_tensor, device=args.device)
     makers = [functools.partial(make_env, args.env)] * args.envs
