@@ -97,6 +97,11 @@ def unpack(packed: AnyArray) -> dict[str, Any]:
         ) from None
 
 
+def is_shared(tensors: Collection[Any]) -> bool:
+    """Whether loading into these would also write to another process's."""
+    return any(each.is_cpu and each.is_shared() for each in tensors)
+
+
 def is_module(model: Any) -> bool:
     if isinstance(model, MutableMapping):
         return False

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from .. import _schema
+from .. import _schema, _weights
 from .._convert import AnyArray
 from .._ring import Ring
 
@@ -20,7 +20,7 @@ def from_callable(policy: Any, ring: Ring, schema: _schema.Schema) -> Callable[[
     model = getattr(policy, "__self__", policy)
     is_torch = isinstance(model, getattr(getattr(torch, "nn", None), "Module", ()))
     tensors = list(itertools.chain(model.parameters(), model.buffers())) if is_torch else []
-    if any(each.device.type == "cpu" and each.is_shared() for each in tensors):
+    if _weights.is_shared(tensors):
         model, policy = copy.deepcopy((model, policy))  # or pulls would write to the learner's
     device = tensors[0].device if tensors else "cpu"
     has_weights = hasattr(model, "state_dict") and hasattr(model, "load_state_dict")

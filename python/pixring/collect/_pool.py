@@ -353,5 +353,15 @@ class Pool:
             raise failures.pop()  # left in the list, its traceback would keep this pool alive
         return list(results.values())
 
+    def poll(self, results: dict[int, Any], timeout: float = 0) -> bool:
+        """Add the replies that have come to `results`, by rank, and raise a failure at once.
+
+        Returns whether any call is still unanswered.
+        """
+        busy = [worker for worker in self.workers if worker.unanswered]
+        wait([worker.pipe for worker in busy], timeout if busy else 0)
+        results.update({worker.rank: worker.reply() for worker in busy if worker.poll()})
+        return any(worker.unanswered for worker in busy)
+
     def stop(self, timeout: float = PATIENCE) -> None:
         _stop(self.workers, timeout)

@@ -2,11 +2,10 @@
 
 import contextlib
 import math
-import multiprocessing
 import multiprocessing.util
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -22,7 +21,8 @@ from .._errors import Closed, Full, WriterDied
 from .._loader import Loader
 from .._ring import Ring
 from .._spaces import Array
-from . import _pool, _worker
+from ..collect import _pool
+from . import _worker
 from ._buffer import ring_options
 from ._given import refuse_unknown
 from ._layout import Layout
@@ -140,7 +140,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         for name in _WITHOUT_EFFECT:
             options.pop(name, None)
         refuse_unknown("Collector", options, _FOR_WORKERS, _DEFAULTS)
-        _options.choice("start_method", start_method, multiprocessing.get_all_start_methods())
+        self._pool = _pool.Pool("the collector", start_method, _worker.reduce_gym_env)
         if cat_results not in (None, "stack", 0, -1):
             raise ValueError(f"cat_results must be 'stack', 0 or -1, not {cat_results!r}.")
         if policy is not None and policy_factory is not None:
@@ -192,10 +192,9 @@ class Collector(BaseCollector):  # type: ignore[misc]
         # Weights have a ring of their own, because the steps' fields are not known yet.
         self._weights = Ring(Array((), "uint8"), {}, capacity=1, streams=1)
         self._rings = [self._weights]
-        self._pool = _pool.Pool()
-        # At exit this runs before multiprocessing waits for its children.
+        # At exit this runs before the pool's own finalizer.
         self._finalize = multiprocessing.util.Finalize(
-            self, _stop, (self._pool, self._rings), exitpriority=10
+            self, _stop, (self._pool, self._rings), exitpriority=20
         )
         jobs = [
             _worker.Job(
@@ -220,11 +219,12 @@ class Collector(BaseCollector):  # type: ignore[misc]
         ]
         with self._running():
             self.update_policy_weights_()
-            self._pool.start(jobs, start_method)
+            environ = {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+            self._pool.start(_pool.Job(_worker.Worker, (job,), environ) for job in jobs)
             self._settle_shape(frames)
 
     def _settle_shape(self, frames: int) -> None:
-        shapes = self._pool.ask("shape")
+        shapes = self._ask("shape")
         if len(set(shapes)) > 1:
             raise ValueError(
                 f"create_env_fn makes environments of batch sizes {[list(s) for s, _ in shapes]}. "
@@ -252,7 +252,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
     @property
     def pids(self) -> list[int]:
         """The workers' process ids."""
-        return [process.pid for process in self._pool.processes]
+        return [worker.process.pid for worker in self._pool.workers]
 
     def _check_open(self) -> None:
         if self.closed:
@@ -264,9 +264,26 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self._check_open()
         try:
             yield
-        except BaseException:
+        except BaseException as error:
             self.shutdown(_PATIENCE_AFTER_FAILURE)
+            if isinstance(error, _pool.WorkerFailed) and error.trace is not None:
+                raise RuntimeError(str(error)) from None
             raise
+
+    def _tell(self, *command: Any, ranks: Iterable[int] | None = None) -> None:
+        for rank in range(self.num_workers) if ranks is None else ranks:
+            self._pool.workers[rank].tell(*command)
+
+    def _replies(self) -> list[Any]:
+        """A failure does not wait for the other workers, which may be waiting for room."""
+        results: dict[int, Any] = {}
+        while self._pool.poll(results, _POLL_SECONDS):
+            pass
+        return [results[rank] for rank in sorted(results)]
+
+    def _ask(self, *command: Any, ranks: Iterable[int] | None = None) -> list[Any]:
+        self._tell(*command, ranks=ranks)
+        return self._replies()
 
     # Batches
 
@@ -283,10 +300,10 @@ class Collector(BaseCollector):  # type: ignore[misc]
             how = self._frames < self.init_random_frames, self.reset_at_each_iter
             self._reader = self._reader or self._open_ring(how)
             layout, loader = self._reader
-            self._pool.tell("collect", *how)
+            self._tell("collect", *how)
             batch = self._await_batch(loader)
             loader.release()
-            self._pool.replies()
+            self._replies()
         self._frames += self.frames_per_batch
         self._iter += 1
         self._count("_record_stepped_frames", self.frames_per_batch)
@@ -298,7 +315,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
             getattr(self, counter)(frames)
 
     def _open_ring(self, how: tuple[bool, bool]) -> tuple[Layout, Loader]:
-        described = self._pool.ask("describe", *how)
+        described = self._ask("describe", *how)
         text, stacking = described[0]
         layout = Layout.from_json(text)
         for rank, (other, _) in enumerate(described):
@@ -326,7 +343,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
             timeout=_POLL_SECONDS,
         )
         for rank in range(self.num_workers):  # in turn, because rows come in the order of streams
-            self._pool.ask("attach", ring.name, ranks=[rank])
+            self._ask("attach", ring.name, ranks=[rank])
         return layout, loader
 
     def _await_batch(self, loader: Loader) -> Batch:
@@ -334,16 +351,16 @@ class Collector(BaseCollector):  # type: ignore[misc]
             try:
                 batch = next(loader)
             except TimeoutError:
-                self._pool.poll(0)
+                self._pool.poll({})
                 continue
             except WriterDied:
-                self._pool.replies()  # says which worker, and how
+                self._replies()  # says which worker, and how
                 raise
             if batch.mask.all():
                 return batch
             assert self.ring is not None
             if self.ring.stats()["writers"] < len(batch):
-                self._pool.replies()  # a worker has gone, and this says why
+                self._replies()  # a worker has gone, and this says why
             raise Full(
                 f"the collector's memory holds {int(batch.mask.sum())} of a batch's "
                 f"{self.frames_per_batch} frames. Raise memory=, or lower frames_per_batch=."
@@ -437,20 +454,20 @@ class Collector(BaseCollector):  # type: ignore[misc]
         """Seed and reset each worker in turn, and return the next unused seed."""
         with self._running():
             for rank in range(self.num_workers):
-                [seed] = self._pool.ask("set_seed", seed, static_seed, ranks=[rank])
+                [seed] = self._ask("set_seed", seed, static_seed, ranks=[rank])
         return seed
 
     def reset(self, reset_idx: Sequence[bool] | None = None) -> None:
         """Reset the environments of every worker, or of those whose flag is set."""
         flags = _per_worker("reset_idx", True if reset_idx is None else reset_idx, self.num_workers)
         with self._running():
-            self._pool.ask("reset", ranks=[rank for rank, flag in enumerate(flags) if flag])
+            self._ask("reset", ranks=[rank for rank, flag in enumerate(flags) if flag])
 
     def state_dict(self) -> OrderedDict[str, Any]:
         if self.update_at_each_batch:
             self.update_policy_weights_()
         with self._running():
-            states = self._pool.ask("state_dict")
+            states = self._ask("state_dict")
         workers = {f"worker{rank}": state for rank, state in enumerate(states)}
         state = OrderedDict(workers, frames=self._frames, iter=self._iter)
         if hasattr(self, "_progress_state_dict"):
@@ -471,9 +488,9 @@ class Collector(BaseCollector):  # type: ignore[misc]
         with self._running():
             for rank, name in enumerate(names):
                 if name in state_dict:
-                    self._pool.ask("load_state_dict", state_dict[name], ranks=[rank])
+                    self._ask("load_state_dict", state_dict[name], ranks=[rank])
                 else:
-                    self._pool.ask("load_policy", state_dict["worker0"], ranks=[rank])
+                    self._ask("load_policy", state_dict["worker0"], ranks=[rank])
         # As in TorchRL's Collector. The next update would otherwise undo the workers' load.
         weights = state_dict[names[0]].get("policy_state_dict")
         if weights is not None and isinstance(self.policy, torch.nn.Module):

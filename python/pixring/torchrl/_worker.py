@@ -1,18 +1,13 @@
 """A collector's worker process: TorchRL's own rollout, a few steps at a time, into the ring."""
 
-import contextlib
+import copy
 import itertools
 import math
-import multiprocessing
 import random
-import signal
 import sys
-import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 import torch
 from torchrl.collectors import Collector
@@ -66,12 +61,12 @@ def make_env(env: Any, options: dict[str, Any]) -> Any:
     return made
 
 
-class _Worker:
+class Worker:
     """Each public method is a command from the learner."""
 
-    def __init__(self, job: Job, interrupted: Callable[[], bool]) -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
-        self._interrupted = interrupted
+        self._interrupted = False
         torch.set_num_threads(job.threads)
         self._seed_process(job.seed)
         env = make_env(job.env, job.env_options)
@@ -89,6 +84,8 @@ class _Worker:
         self._length = -(-job.frames // self._envs)
         self._chunk = max(n for n in range(1, _CHUNK_STEPS + 1) if self._length % n == 0)
         policy = job.policy if job.policy_factory is None else job.policy_factory()
+        if _weights.is_shared(tensors_of(policy).values()):
+            policy = copy.deepcopy(policy)  # or pulls would write to the learner's
         self._collector = Collector(
             env,
             policy,
@@ -155,7 +152,7 @@ class _Worker:
         self._ring.version = self._version
         for chunk in range(self._length // self._chunk):
             if chunk:
-                if self._interrupted():
+                if self._interrupted:
                     return
                 steps = self._next_chunk()
             for time in range(self._chunk):
@@ -183,6 +180,9 @@ class _Worker:
         if "policy_state_dict" in state:
             self._collector.policy.load_state_dict(state["policy_state_dict"])
 
+    def interrupt(self) -> None:
+        self._interrupted = True
+
     def close(self) -> None:
         self._collector.shutdown()
         if self._writer is not None:
@@ -200,32 +200,22 @@ def check_weights(weights: dict[str, Any], own: dict[str, Any]) -> None:
     _weights.check_fits(weights, own, same_keys=False)
 
 
-def main(pipe: Connection, inherited: Job | None, creator: Any) -> None:
-    """Serve commands until the learner says to stop, or dies. Replies are (failed, value)."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the learner gets Ctrl-C too, and stops us
-    learner = multiprocessing.parent_process()
-    assert learner is not None
-    sources: list[Any] = [pipe, learner.sentinel]
+def _remake_gym_env(spec: Any, random: Any) -> Any:
+    from gymnasium.envs.registration import load_env_creator
 
-    def receive() -> Any:
-        with contextlib.suppress(EOFError, ConnectionError):
-            if pipe in wait(sources):
-                return cloudpickle.loads(pipe.recv_bytes())
-        return None
+    make = spec.entry_point if callable(spec.entry_point) else load_env_creator(spec.entry_point)
+    env = make(**spec.kwargs)
+    env.spec, env.np_random = spec, random
+    return env
 
-    worker = None
-    try:
-        job = inherited or receive()
-        if job is None:
-            return
-        job = job if creator is None else job._replace(env=creator)
-        worker = _Worker(job, lambda: bool(wait(sources, 0)))
-        while command := receive():
-            name, *arguments = command
-            pipe.send_bytes(cloudpickle.dumps((False, getattr(worker, name)(*arguments))))
-    except Exception:
-        with contextlib.suppress(OSError):
-            pipe.send_bytes(cloudpickle.dumps((True, traceback.format_exc())))
-    finally:
-        if worker is not None:
-            worker.close()
+
+def reduce_gym_env(obj: Any) -> Any:
+    """MuJoCo and Atari envs pickle as their arguments, which drops their seed.
+
+    Some, such as InvertedDoublePendulum-v5, also list those in the wrong order.
+    """
+    gym = sys.modules.get("gymnasium")
+    is_remade = gym and isinstance(obj, gym.Env) and isinstance(obj, gym.utils.EzPickle)
+    if is_remade and obj.spec is not None:
+        return _remake_gym_env, (obj.spec, obj.np_random)
+    return NotImplemented
