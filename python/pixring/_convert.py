@@ -218,6 +218,15 @@ class Converter:
                 )
         return tuple(value[key] for key in keys)
 
+    def convert_all(self, plan: Plan, value: Any, rows: int) -> dict[int, AnyArray]:
+        """Each field of a nested value, by its number."""
+        if isinstance(plan, int):
+            return {plan: self.convert(plan, value, rows)}
+        fields: dict[int, AnyArray] = {}
+        for child_plan, child in zip(plan[2], self.children(plan, value), strict=True):
+            fields |= self.convert_all(child_plan, child, rows)
+        return fields
+
     def store_row(self, plan: Plan, value: Any, arrays: Mapping[int, AnyArray], row: int) -> None:
         """Put one environment's nested value into that row of each field's array."""
         if isinstance(plan, int):

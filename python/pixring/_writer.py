@@ -12,7 +12,7 @@ from . import _core, _options, _schema
 from ._attachment import Attachment
 from ._convert import AnyArray, as_env_id
 
-_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 class _Streams(_core.Streams):
@@ -189,6 +189,6 @@ def _flags(given: Any, rows: int) -> Any:
 def _find_final(info: Any) -> Any:
     """In one info for the whole batch, or in a list with one for each environment."""
     if isinstance(info, Mapping):
-        return next((info[key] for key in _FINAL_KEYS if key in info), None)
+        return next((info[key] for key in FINAL_KEYS if key in info), None)
     each = list(map(_find_final, info)) if isinstance(info, list | tuple) else []
     return each if any(one is not None for one in each) else None

@@ -11,6 +11,7 @@ from . import _adapter, _options
 from ._ring import Ring
 from ._writer import VectorWriter, Writer
 from .collect._fit import check_fits
+from .collect._in_flight import InFlight
 
 with _adapter.needs("gymnasium"):
     import gymnasium
@@ -28,16 +29,20 @@ class Record:
 
     It is a gymnasium.Wrapper, or for a vector env a VectorWrapper with a stream per environment.
     With no `ring`, it makes one from the env's spaces and Ring's `options`. `timeout` bounds each
-    wait for room. `autoreset` is needed only for a vector env that does not state its mode.
+    wait for room. `autoreset` is needed only for a vector env that does not state its mode, and
+    `final_obs` is vector_writer's. If the env has send() and recv(), so does the wrapper.
     """
 
     env: Any
     _writer: Any = None
+    _final_obs = "required"  # for pickles that lack it
 
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Self:
         kind: Any = cls
         if cls is Record:
-            kind = _RecordVector if isinstance(env, vector.VectorEnv) else _RecordSingle
+            kind = _RecordSingle
+            if isinstance(env, vector.VectorEnv):
+                kind = _RecordFirstReady if hasattr(env.unwrapped, "recv") else _RecordVector
         made: Self = object.__new__(kind)
         return made
 
@@ -48,13 +53,14 @@ class Record:
         *,
         timeout: float | None = None,
         autoreset: str | enum.Enum | None = None,
+        final_obs: str = "required",
         **options: Any,
     ) -> None:
         if not isinstance(env, gymnasium.Env | vector.VectorEnv):
             raise TypeError(f"Record wraps a Gymnasium Env or VectorEnv, not {env!r:.80}.")
         super().__init__(env)  # type: ignore[call-arg]
         _options.seconds(timeout)
-        self._timeout = timeout
+        self._timeout, self._final_obs = timeout, final_obs
         self._autoreset = _autoreset_of(env, autoreset)
         spaces = env.observation_space, env.action_space
         if isinstance(env, vector.VectorEnv):
@@ -88,7 +94,9 @@ class Record:
                 self._writer = self._ring.writer(self._timeout)
             else:
                 count = self.env.num_envs
-                self._writer = self._ring.vector_writer(count, self._autoreset, self._timeout)
+                self._writer = self._ring.vector_writer(
+                    count, self._autoreset, self._timeout, final_obs=self._final_obs
+                )
         writer: Writer | VectorWriter = self._writer
         return writer
 
@@ -106,13 +114,16 @@ class Record:
         self._in_step = in_step
         return obs, info
 
-    def step(self, action: Any, **extras: Any) -> tuple[Any, Any, Any, Any, Any]:
-        """`extras` are the ring's, and `priority`. Those not given are looked for in the info."""
+    def _check_in_step(self) -> None:
         if not self._in_step:
             raise gymnasium.error.ResetNeeded(
                 "Record has no episode to continue: none was started, or its last step could not "
                 "be stored. Call reset()."
             )
+
+    def step(self, action: Any, **extras: Any) -> tuple[Any, Any, Any, Any, Any]:
+        """`extras` are the ring's, and `priority`. Those not given are looked for in the info."""
+        self._check_in_step()
         self._in_step = False
         # Some environments clip the action in place.
         taken = action.copy() if isinstance(action, np.ndarray) else action
@@ -166,3 +177,65 @@ class _RecordSingle(Record, gymnasium.Wrapper[Any, Any, Any, Any]):
 # VectorEnv.step calls its parameter "actions".
 class _RecordVector(Record, VectorWrapper):  # type: ignore[misc]
     """What Record gives for a VectorEnv."""
+
+
+class _RecordFirstReady(_RecordVector):
+    """What Record gives for a VectorEnv whose results may be those of the first envs to be ready.
+
+    The rows of each result belong to the envs in info["env_id"].
+    """
+
+    _in_flight: InFlight
+
+    def _begin_reset(self, mask: Any = None) -> bool:
+        """Returns whether the ring will be in step with every env afterwards."""
+        in_step, self._in_step = self._in_step, False
+        is_whole = mask is None or bool(np.all(mask))
+        if is_whole or not in_step:
+            writer: Any = self.writer
+            self._in_flight = InFlight(self._ring, writer, self.num_envs)
+        self._in_flight.expect_resets(mask)
+        return is_whole or in_step
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        in_step = self._begin_reset(options.get("reset_mask") if options else None)
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._in_flight.store(obs, info=info)
+        self._in_step = in_step
+        return obs, info
+
+    def async_reset(self, **options: Any) -> None:
+        self._begin_reset()
+        self.env.async_reset(**options)
+        self._in_step = True
+
+    def send(self, actions: Any, env_id: Any = None, **extras: Any) -> None:
+        """`extras` are kept until the step's result comes."""
+        self._check_in_step()
+        ids = self._in_flight.keep(actions, env_id, extras)
+        self.env.send(actions, *(() if env_id is None else (env_id,)))
+        self._in_flight.sent(ids)
+
+    def recv(self) -> tuple[Any, Any, Any, Any, Any]:
+        self._check_in_step()
+        self._in_step = False
+        return self._store(*self.env.recv())
+
+    def step(  # type: ignore[override]
+        self, action: Any, env_id: Any = None, **extras: Any
+    ) -> tuple[Any, Any, Any, Any, Any]:
+        self._check_in_step()
+        if env_id is not None and "env_id" in self._extras:
+            extras["env_id"], env_id = env_id, None
+        self._in_flight.sent(self._in_flight.keep(action, env_id, extras))
+        self._in_step = False
+        return self._store(*self.env.step(action, *(() if env_id is None else (env_id,))))
+
+    def _store(self, *result: Any) -> tuple[Any, Any, Any, Any, Any]:
+        obs, reward, terminated, truncated, info = result
+        self._in_flight.store(obs, reward, terminated, truncated, info=info)
+        self._in_step = True
+        return obs, reward, terminated, truncated, info
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_in_flight": None}

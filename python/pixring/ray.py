@@ -51,6 +51,8 @@ class Collectors(_supervisor.Supervisor):
             "codec": settings["codec"] if codec is None else codec,
             "level": settings["level"],
         }
+        if isinstance(envs := getattr(collect, "envs", None), int):  # as Play has
+            queue["streams"] = envs
         _attachment.check_options(queue)
         if not ray.is_initialized():
             raise RuntimeError("Ray is not running in this process. Call ray.init() first.")

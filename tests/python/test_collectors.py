@@ -116,7 +116,9 @@ def test_the_learner_gets_the_error_when_no_collector_is_left(make_ring):
 
 def test_the_others_go_on_when_one_collector_fails(make_ring):
     ring = make_ring(mode="queue", capacity=10)
-    with forked(ring, lambda r: write_for_ever(r) if told("RANK") else os._exit(3), 2) as collectors:
+    with forked(
+        ring, lambda r: write_for_ever(r) if told("RANK") else os._exit(3), 2
+    ) as collectors:
         wait_until(lambda: collectors.stats()[0]["state"] == "failed")
         assert len(list(zip(range(30), ring.episodes(timeout=60), strict=False))) == 30
         assert "exited with status 3" in collectors.stats()[0]["error"]
@@ -206,7 +208,9 @@ def test_bad_arguments_are_refused_by_name(make_ring, change, kind, message):
 
 def test_stats_average_the_last_hundred_finished_episodes(make_ring):
     def means():
-        return [ring.stats()[key] for key in ("recent_episodes", "episode_return", "episode_length")]
+        return [
+            ring.stats()[key] for key in ("recent_episodes", "episode_return", "episode_length")
+        ]
 
     ring = make_ring()
     writer, other = ring.writer(), ring.vector_writer(2, "next_step")

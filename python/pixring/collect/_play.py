@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from .. import _options, _schema
-from .._convert import NO_ROWS, Converter, Plan
+from .._convert import NO_ROWS, Converter
 from .._ring import Ring
 from .._writer import VectorWriter
 from . import _policies
@@ -193,17 +193,11 @@ class _Envs:
     def _scalar(self, name: str, value: Any) -> Any:
         return self._converter.convert(self._converter.plans[name], value, NO_ROWS)
 
-    def _convert(self, plan: Plan, value: Any, into: Batch) -> Batch:
-        if isinstance(plan, int):
-            into[plan] = self._converter.convert(plan, value, len(self._envs))
-        else:
-            for child, part in zip(plan[2], self._converter.children(plan, value), strict=True):
-                self._convert(child, part, into)
-        return into
-
     def step(self, writer: VectorWriter, chosen: Any, extras: Mapping[str, Any]) -> None:
         """Extras that are not given are looked for in the infos."""
-        actions = self._convert(self._converter.plans["action"], chosen, {})
+        actions = self._converter.convert_all(
+            self._converter.plans["action"], chosen, len(self._envs)
+        )
         infos = [call(self._step, row, actions) for row, call in enumerate(self._callers)]
         for name in self._extras:
             if name not in extras and all(name in info for info in infos):
