@@ -8,5 +8,4 @@
  * `bytes` gets how much was moved.
  */
 int progress_complete(pxr_transfer *transfer, const char *verb, int (*interruptions)(void),
- int allowed,
-                      uint64_t *bytes, pxr_error *error);
+                      int allowed, uint64_t *bytes, pxr_error *error);

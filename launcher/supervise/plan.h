@@ -20,8 +20,8 @@ typedef struct session_plan {
     uint32_t codec;
     bool has_codec;
     uint32_t collectors;
-    uint64_t envs; /* for each collector */
-    bool policy;   /* the collectors ask the learner for each action */
+    uint64_t envs;        /* for each collector */
+    bool policy;          /* the collectors ask the learner for each action */
     char *const *command; /* the user's collector; else `env`; else the built-in game */
     const char *env;
     const char *learner; /* a shell command; else the built-in learner, with the next three */

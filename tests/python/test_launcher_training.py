@@ -139,7 +139,9 @@ def test_your_collectors_are_told_of_envs_and_policy(job):
 
 
 def test_your_collectors_are_told_of_their_restarts(job):
-    done = job.run("-n", 1, "--", "sh", "-c", 'echo "[$PIXRING_RESTARTS]"; exit $((!PIXRING_RESTARTS))')
+    done = job.run(
+        "-n", 1, "--", "sh", "-c", 'echo "[$PIXRING_RESTARTS]"; exit $((!PIXRING_RESTARTS))'
+    )
     assert re.findall(r"\[(\d*)\]", done.stdout) == ["0", "1"]
 
 
@@ -160,7 +162,9 @@ def test_bench_repeats_the_counts_in_turn_with_a_policy_in_the_loop():
     for row in json.loads(done.stdout):
         least, median, most = sorted(each["steps_per_s"] for each in row["repeats"])
         assert (row["envs"], row["policy"], row["steps_per_s"]) == (4, True, median)
-        shown = next(line for line in done.stderr.splitlines() if line[:8] == f"{row['workers']:7} ")
+        shown = next(
+            line for line in done.stderr.splitlines() if line[:8] == f"{row['workers']:7} "
+        )
         numbers = [int(word.replace(",", "")) for word in shown.split()[1:4]]
         assert numbers == pytest.approx([median, least, most], abs=1) and row["written"] > 0
 
