@@ -2,22 +2,22 @@
 
     python benchmarks/pong_check.py
 
-Each worker sends the checksum of each step round the ring, through a pipe. The learner reads
+Each worker returns the checksum of each step, which goes round the ring. The learner reads
 through io_uring: random batches while the workers write, then every step once. It prints JSON, and
 exits with 1 on a mismatch, on a fallback from io_uring, or above 1,500 bytes a step.
 """
 
 import argparse
 import json
+import os
 import sys
+import time
 import zlib
-from multiprocessing.connection import Connection
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
-import torch.multiprocessing as mp
 
 import pixring
 
@@ -36,8 +36,8 @@ def checksum(obs: Any, action: Any, reward: Any, next_obs: Any, *ended: Any) -> 
     return zlib.crc32(obs), int(action), float(reward), zlib.crc32(next_obs), terminated, truncated
 
 
-def play(ring: pixring.Ring, rank: int, steps: int, results: Connection) -> None:
-    torch.set_num_threads(1)
+def play(ring: pixring.Ring, steps: int) -> dict[int, Checksum]:
+    rank = int(os.environ["PIXRING_RANK"])
     torch.manual_seed(rank)
     env, policy = make_env(), torch.nn.Linear(4 * 21 * 21, 6).requires_grad_(False)
     checksums = {}
@@ -54,7 +54,7 @@ def play(ring: pixring.Ring, rank: int, steps: int, results: Connection) -> None
             if terminated or truncated:
                 obs, _ = env.reset()
                 writer.reset(obs)
-    results.send(checksums)
+    return checksums
 
 
 def checksums_of(batch: pixring.Batch) -> list[tuple[int, Checksum]]:
@@ -64,33 +64,23 @@ def checksums_of(batch: pixring.Batch) -> list[tuple[int, Checksum]]:
 
 
 def check(workers: int, steps: int, codec: str) -> dict[str, Any]:
-    env, spawn, total = make_env(), mp.get_context("spawn"), workers * steps
-    with pixring.Ring(
+    env, total = make_env(), workers * steps
+    ring = pixring.Ring(
         env.observation_space,
         env.action_space,
         capacity=total,
         frame_stack=4,
         codec=codec,
         streams=workers,
-    ) as ring:
-        processes, pipes = [], []
-        for rank in range(workers):
-            receiver, sender = spawn.Pipe(duplex=False)
-            processes.append(
-                spawn.Process(target=play, args=(ring, rank, steps, sender), daemon=True)
-            )
-            processes[-1].start()
-            sender.close()  # so that a worker's death ends recv()
-            pipes.append(receiver)
-
+    )
+    with ring, pixring.Collectors(ring, play, workers, (steps,)) as collectors:
         loader = ring.transitions(BATCH, device="cpu", feed="uring", timeout=120)
         read = []
-        while not any(pipe.poll(0.1) for pipe in pipes):
+        while any(each["state"] in ("starting", "running") for each in collectors.stats()):
             read += checksums_of(next(loader))
+            time.sleep(0.1)  # the workers need the CPUs
         sampled = len(read)
-        written = {index: value for pipe in pipes for index, value in pipe.recv().items()}
-        for process in processes:
-            process.join()
+        written = {index: value for each in collectors.join() for index, value in each.items()}
         for start in range(0, total, BATCH):
             index = np.arange(start, min(start + BATCH, total))
             read += checksums_of(ring.gather(index, device="cpu", feed="uring"))

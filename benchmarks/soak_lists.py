@@ -92,11 +92,15 @@ def sac(example: Any, args: argparse.Namespace, scratch: Path, meter: Meter) -> 
     replay(play(gym.make(args.env)), int(args.capacity), example.BATCH, args.steps, meter)
 
 
+def as_floats(pixels: Any) -> Any:
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)) / np.float32(255)
+
+
 def ppo_pixels(example: Any, args: argparse.Namespace, scratch: Path, meter: Meter) -> None:
     env = example.make_env(args.max_episode)
     observations = [step[0] for step in itertools.islice(play(env), 500)]
     env.close()
-    frames = (example.as_input(obs)["pixels"][0].numpy() for obs in itertools.cycle(observations))
+    frames = (as_floats(obs["pixels"]) for obs in itertools.cycle(observations))
     on_policy(frames, args, meter)
 
 

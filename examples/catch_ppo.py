@@ -9,12 +9,12 @@ near perfect, and exits with 1 if it never is. Needs torch and gymnasium.
 import argparse
 import itertools
 import json
+import os
 import sys
 from collections.abc import Callable
 
 import catch
 import torch
-import torch.multiprocessing as mp
 from torch import nn
 
 import pixring
@@ -32,25 +32,19 @@ def make_network() -> nn.ModuleDict:
     return nn.ModuleDict({"actor": mlp(3), "critic": mlp(1)})
 
 
-def collect(ring: pixring.Ring, seed: int) -> None:
-    torch.set_num_threads(1)
+def collect(ring: pixring.Ring, first_seed: int) -> None:
+    """Play would not wait for new weights. The run's end raises Closed, which is no failure."""
+    seed = first_seed + int(os.environ["PIXRING_RANK"])
     torch.manual_seed(seed)
-    network, envs = make_network().requires_grad_(False), catch.make_envs(ENVS)
-    try:
-        writer = ring.vector_writer(ENVS, envs.autoreset_mode)
-        obs, _ = envs.reset(seed=seed * ENVS)
-        writer.reset(obs)
-        while True:
-            ring.pull(network, wait=True)
-            for _ in range(LENGTH):
-                logps = network["actor"](torch.from_numpy(obs) / 255).log_softmax(1)
-                chosen = torch.multinomial(logps.exp(), 1)
-                actions = chosen[:, 0].numpy()
-                obs, reward, terminated, truncated, info = envs.step(actions)
-                logp = logps.gather(1, chosen)[:, 0]
-                writer.step(actions, obs, reward, terminated, truncated, info, logp=logp)
-    except pixring.Closed:
-        return  # the learner has ended the run
+    network = make_network().requires_grad_(False)
+    envs = pixring.gymnasium.Record(catch.make_envs(ENVS), ring)
+    obs, _ = envs.reset(seed=seed * ENVS)
+    while True:
+        ring.pull(network, wait=True)
+        for _ in range(LENGTH):
+            logps = network["actor"](torch.from_numpy(obs) / 255).log_softmax(1)
+            chosen = torch.multinomial(logps.exp(), 1)
+            obs, *_ = envs.step(chosen[:, 0].numpy(), logp=logps.gather(1, chosen)[:, 0])
 
 
 @torch.no_grad()
@@ -106,14 +100,6 @@ def main() -> int:
         capacity=streams * LENGTH,
         streams=streams,
     )
-    spawn = mp.get_context("spawn")
-    collectors = [
-        spawn.Process(target=collect, args=(ring, args.seed * args.collectors + rank), daemon=True)
-        for rank in range(args.collectors)
-    ]
-    for collector in collectors:
-        collector.start()
-
     network = make_network()
     optimizer = torch.optim.Adam(network.parameters(), lr=3e-3)
     fields = [
@@ -138,25 +124,22 @@ def main() -> int:
         image_dtype="float32",
     )
     steps = truncations = stale = 0
-    for update in itertools.count():
-        if update % 5 == 0:
-            score = catch.score(network["actor"], update)
-            progress = {"steps": steps, "truncations": truncations, "stale": stale}
-            print(json.dumps({"update": update, "score": score, **progress}), flush=True)
-            if score >= catch.NEAR_PERFECT or update >= args.updates:
-                break
+    with ring, pixring.Collectors(ring, collect, args.collectors, (args.seed * args.collectors,)):
+        for update in itertools.count():
+            if update % 5 == 0:
+                score = catch.score(network["actor"], update)
+                progress = {"steps": steps, "truncations": truncations, "stale": stale}
+                print(json.dumps({"update": update, "score": score, **progress}), flush=True)
+                if score >= catch.NEAR_PERFECT or update >= args.updates:
+                    break
 
-        version = ring.publish(network.state_dict())
-        batch = next(rollouts)
-        improve(network, optimizer, batch)
-        steps += int(batch.mask.sum())
-        truncations += int((batch.truncated & (batch.discount > 0)).sum())
-        stale += int((batch.version[batch.mask] != version).sum())
+            version = ring.publish(network.state_dict())
+            batch = next(rollouts)
+            improve(network, optimizer, batch)
+            steps += int(batch.mask.sum())
+            truncations += int((batch.truncated & (batch.discount > 0)).sum())
+            stale += int((batch.version[batch.mask] != version).sum())
 
-    ring.shutdown()
-    for collector in collectors:
-        collector.join()
-    ring.close()
     return 0 if score >= catch.NEAR_PERFECT else 1
 
 

@@ -10,15 +10,15 @@ The ring keeps each frame once, as its difference from a key frame, and rebuilds
 import argparse
 import copy
 import ctypes
-import itertools
+import functools
 import json
+import random
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
-import torch.multiprocessing as mp
 from torch import nn
 
 import pixring
@@ -55,48 +55,28 @@ def make_atari(args: argparse.Namespace) -> gym.Env[Any, Any]:
     return gym.wrappers.FrameStackObservation(gym.wrappers.ClipReward(env, -1, 1), STACK)
 
 
-def make_network(env: Any) -> nn.Module:
-    body = nn.Sequential(
-        nn.Conv2d(STACK, 16, 8, stride=4),
-        nn.ReLU(),
-        nn.Conv2d(16, 32, 4, stride=2),
-        nn.ReLU(),
-        nn.Flatten(),
-    )
-    features = body(torch.zeros(1, *env.observation_space.shape)).shape[1]
-    return nn.Sequential(
-        body, nn.Linear(features, 256), nn.ReLU(), nn.Linear(256, int(env.action_space.n))
-    )
+class Network(nn.Sequential):
+    epsilon: torch.Tensor
 
+    def __init__(self, env: Any) -> None:
+        body = nn.Sequential(
+            nn.Conv2d(STACK, 16, 8, stride=4),
+            nn.ReLU(),
+            nn.Conv2d(16, 32, 4, stride=2),
+            nn.ReLU(),
+            nn.Flatten(),
+        )
+        features = body(torch.zeros(1, *env.observation_space.shape)).shape[1]
+        actions = int(env.action_space.n)
+        super().__init__(body, nn.Linear(features, 256), nn.ReLU(), nn.Linear(256, actions))
+        self.actions = actions
+        self.register_buffer("epsilon", torch.tensor(1.0))  # it travels with the weights
 
-@torch.no_grad()
-def play(ring: pixring.Ring, args: argparse.Namespace, env: Any, rank: int) -> None:
-    q, writer, rng = make_network(env), ring.writer(), np.random.default_rng(rank)
-    scale = 255 if args.frames == "uint8" else 1
-    obs, _ = env.reset(seed=rank)
-    writer.reset(obs)
-    index = 0
-    for step in itertools.count():
-        if step % 1000 == 0:
-            ring.pull(q)
-        # A step's index counts the steps of all collectors, so they share one schedule.
-        if rng.random() < max(args.epsilon, 1 - 10 * index / args.steps):
-            action = int(rng.integers(env.action_space.n))
-        else:
-            action = int(q(torch.from_numpy(obs)[None] / scale).argmax())
-        obs, reward, terminated, truncated, _ = env.step(action)
-        index = writer.step(action, obs, reward, terminated, truncated)
-        if terminated or truncated:
-            obs, _ = env.reset()
-            writer.reset(obs)
-
-
-def collect(ring: pixring.Ring, args: argparse.Namespace, make_env: MakeEnv, rank: int) -> None:
-    torch.set_num_threads(1)
-    try:
-        play(ring, args, make_env(args), rank)
-    except pixring.Closed:
-        return  # the learner has ended the run
+    def act(self, obs: torch.Tensor) -> Any:
+        """For a collector's one environment."""
+        if random.random() < self.epsilon.item():
+            return [random.randrange(self.actions)]
+        return self(obs / 255 if obs.dtype == torch.uint8 else obs).argmax(1)
 
 
 def print_report(ring: pixring.Ring, **figures: float) -> None:
@@ -127,41 +107,32 @@ def train(
     batches = ring.transitions(
         BATCH, n_step=3, device=args.device, image_dtype="float32", min_steps=args.min_steps
     )
-    spawn = mp.get_context("spawn")
-    collectors = [
-        spawn.Process(target=collect, args=(ring, args, make_env, rank), daemon=True)
-        for rank in range(args.collectors)
-    ]
-    for collector in collectors:
-        collector.start()
-
-    q = make_network(env).to(args.device)
+    q = Network(env)
+    # The collectors' copy stays on the CPU.
+    play = pixring.gymnasium.Play(functools.partial(make_env, args), copy.deepcopy(q).act, seed=0)
+    q.to(args.device)
     q_target = copy.deepcopy(q).requires_grad_(False)
     optimizer = torch.optim.Adam(q.parameters(), lr=1e-4, eps=1.5e-4)
-    ring.publish(q.state_dict())
 
-    for update, batch in enumerate(batches, 1):
-        target = batch.reward + batch.discount * q_target(batch.next_obs).amax(1)
-        chosen = q(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
-        loss = nn.functional.smooth_l1_loss(chosen, target)
-        optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        optimizer.step()
+    with ring, pixring.Collectors(ring, play, args.collectors):
+        for update, batch in enumerate(batches, 1):
+            target = batch.reward + batch.discount * q_target(batch.next_obs).amax(1)
+            chosen = q(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
+            loss = nn.functional.smooth_l1_loss(chosen, target)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss)
+            optimizer.step()
 
-        if update % 50 == 0:
-            ring.publish(q.state_dict())
-        if update % 2000 == 0:
-            q_target.load_state_dict(q.state_dict())
-        if update % args.report_every == 0:
-            low, high = batch.obs.aminmax()
-            report(ring, update=update, loss=loss.item(), low=low.item(), high=high.item())
-            if ring.stats()["written"] >= args.steps:
-                break
-
-    ring.shutdown()
-    for collector in collectors:
-        collector.join()
-    ring.close()
+            if update % 50 == 0:
+                q.epsilon.fill_(max(args.epsilon, 1 - 10 * ring.stats()["written"] / args.steps))
+                ring.publish(q.state_dict())
+            if update % 2000 == 0:
+                q_target.load_state_dict(q.state_dict())
+            if update % args.report_every == 0:
+                low, high = batch.obs.aminmax()
+                report(ring, update=update, loss=loss.item(), low=low.item(), high=high.item())
+                if ring.stats()["written"] >= args.steps:
+                    break
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python examples/policy_server.py
     python examples/policy_server.py --height 320 --width 640
 
-Clients need only the ring's name. The train batch stays compressed in a queue, which holds fast
+Clients need only the ring. The train batch stays compressed in a queue, which holds fast
 clients back, and only one minibatch at a time is expanded to floats. Needs torch.
 """
 
@@ -12,6 +12,7 @@ import copy
 import ctypes
 import json
 import multiprocessing
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -64,22 +65,17 @@ class Lamps:
         return self.screen, reward, bool(self.rng.random() < 0.002)
 
 
-def client(name: str, args: argparse.Namespace, seed: int) -> None:
-    game = Lamps(args.height, args.width, seed)
-    with pixring.Ring.open(name) as ring:
-        try:
-            writer = ring.writer()
-            while True:
-                writer.reset(game.screen)
-                for step in range(1, args.max_episode + 1):
-                    buttons = writer.act()
-                    screen, reward, over = game.step(buttons)
-                    # The server's extras go with this step. It waits while the queue is full.
-                    writer.step(buttons, screen, reward, over, step == args.max_episode)
-                    if over:
-                        break
-        except pixring.Closed:
-            return  # the learner has ended the run
+def client(ring: pixring.Ring, args: argparse.Namespace) -> None:
+    game, writer = Lamps(args.height, args.width, int(os.environ["PIXRING_RANK"])), ring.writer()
+    while True:
+        writer.reset(game.screen)
+        for step in range(1, args.max_episode + 1):
+            buttons = writer.act()
+            screen, reward, over = game.step(buttons)
+            # The server's extras go with this step. It waits while the queue is full.
+            writer.step(buttons, screen, reward, over, step == args.max_episode)
+            if over:
+                break
 
 
 class Policy(nn.Module):
@@ -206,27 +202,19 @@ def train(args: argparse.Namespace, report: Callable[..., None] = print_report) 
         memory=args.memory,
         streams=args.clients,
     )
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch"])  # each client imports this file
-    clients = [
-        context.Process(target=client, args=(ring.name, args, seed), daemon=True)
-        for seed in range(args.clients)
-    ]
-    for process in clients:
-        process.start()
+    multiprocessing.set_forkserver_preload(["torch"])  # each client imports this file
+    clients = pixring.Collectors(ring, client, args.clients, (args,), start_method="forkserver")
 
     torch.manual_seed(0)
     policy = Policy(args.height, args.width).to(args.device)
     ring.publish(policy.state_dict())
-    with ring, ThreadPoolExecutor(1) as thread:
+    with ring, clients, ThreadPoolExecutor(1) as thread:
         serving = thread.submit(serve, ring, copy.deepcopy(policy).requires_grad_(False), args)
         try:
             learn(ring, policy, args, report)
         finally:
             ring.shutdown()
             serving.result()
-        for process in clients:
-            process.join()
 
 
 if __name__ == "__main__":

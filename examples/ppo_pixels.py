@@ -8,7 +8,9 @@ libosmesa6 to render with no display.
 """
 
 import argparse
+import copy
 import ctypes
+import functools
 import json
 import math
 import os
@@ -18,7 +20,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-import torch.multiprocessing as mp
 from torch import nn
 
 import pixring
@@ -53,7 +54,7 @@ def make_env(max_episode: int) -> gym.Env[Any, Any]:
     )
     quality = env.unwrapped.model.vis.quality
     quality.shadowsize = quality.offsamples = 0  # most of the cost of rendering in software
-    return gym.wrappers.AddRenderObservation(env, render_only=False)
+    return gym.wrappers.AddRenderObservation(gym.wrappers.ClipAction(env), render_only=False)
 
 
 class Policy(nn.Module):
@@ -81,35 +82,16 @@ class Policy(nn.Module):
         noise = (action - mean).squeeze(1) / self.log_std.exp()
         return -(noise.square() + math.log(2 * math.pi)) / 2 - self.log_std
 
-
-def as_input(obs: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """For one observation in a collector, what the read options do for a batch in the learner."""
-    pixels = np.ascontiguousarray(obs["pixels"].transpose(2, 0, 1)) / np.float32(255)
-    state = (obs["state"].astype(np.float32) - STATE_MEAN) / STATE_STD
-    return {"pixels": torch.from_numpy(pixels)[None], "state": torch.from_numpy(state)[None]}
+    def act(self, obs: dict[str, torch.Tensor]) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+        mean, value = self(as_input(obs))
+        action = mean + torch.randn_like(mean) * self.log_std.exp()
+        return action, {"logp": self.logp(mean, action), "value": value}
 
 
-def collect(ring: pixring.Ring, max_episode: int, rank: int) -> None:
-    torch.set_num_threads(1)
-    torch.manual_seed(rank)
-    env, writer, policy = make_env(max_episode), ring.writer(), Policy().requires_grad_(False)
-    env.reset(seed=rank)
-    try:
-        ring.pull(policy, wait=True)
-        while True:
-            obs, _ = env.reset()
-            writer.reset(obs)
-            terminated = truncated = False
-            while not (terminated or truncated):
-                ring.pull(policy)
-                mean, value = policy(as_input(obs))
-                action = mean + torch.randn_like(mean) * policy.log_std.exp()
-                logp = policy.logp(mean, action)
-                obs, reward, terminated, truncated, _ = env.step(action[0].numpy().clip(-1, 1))
-                # This waits while the queue is full. A render's negative stride is no obstacle.
-                writer.step(action[0], obs, reward, terminated, truncated, logp=logp, value=value)
-    except pixring.Closed:
-        env.close()
+def as_input(obs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """For a collector's observations, what the read options do for a batch in the learner."""
+    state = (obs["state"].float() - torch.from_numpy(STATE_MEAN)) / torch.from_numpy(STATE_STD)
+    return {"pixels": obs["pixels"].permute(0, 3, 1, 2).contiguous() / 255, "state": state}
 
 
 def advantages(episode: pixring.Batch, last_value: float) -> torch.Tensor:
@@ -149,16 +131,12 @@ def train(args: argparse.Namespace, report: Callable[..., None] = print_report) 
         memory=args.memory,
         streams=args.collectors,
     )
-    spawn = mp.get_context("spawn")
-    collectors = [
-        spawn.Process(target=collect, args=(ring, args.max_episode, rank), daemon=True)
-        for rank in range(args.collectors)
-    ]
-    for collector in collectors:
-        collector.start()
-
     torch.manual_seed(0)
-    policy = Policy().to(args.device)
+    policy = Policy()
+    # The collectors' copy stays on the CPU. They wait while the queue is full.
+    make = functools.partial(make_env, args.max_episode)
+    play = pixring.gymnasium.Play(make, copy.deepcopy(policy).act, seed=0)
+    policy.to(args.device)
     optimizer = torch.optim.Adam(policy.parameters(), lr=1e-3)
     as_floats: dict[str, Any] = {
         "device": args.device,
@@ -174,52 +152,49 @@ def train(args: argparse.Namespace, report: Callable[..., None] = print_report) 
     )
     fields = ["obs", "action", "logp", "value"]
 
-    ring.publish(policy.state_dict())
-    for iteration in range(1, args.iterations + 1):
-        indices, gains, steps, total_reward = [], [], 0, 0.0
-        while steps < args.train_batch:
-            episode = next(episodes)
-            with torch.no_grad():
-                _, last_value = policy({key: part[None] for key, part in episode.last_obs.items()})
-            indices.append(episode.index)
-            gains.append(advantages(episode, last_value.item()))
-            steps += len(episode)
-            total_reward += episode.reward.sum().item()
-        index, gain = torch.cat(indices), torch.cat(gains)
-        scaled_gain = (gain - gain.mean()) / (gain.std() + 1e-8)
+    with ring, pixring.Collectors(ring, play, args.collectors):
+        for iteration in range(1, args.iterations + 1):
+            indices, gains, steps, total_reward = [], [], 0, 0.0
+            while steps < args.train_batch:
+                episode = next(episodes)
+                with torch.no_grad():
+                    _, last_value = policy(
+                        {key: part[None] for key, part in episode.last_obs.items()}
+                    )
+                indices.append(episode.index)
+                gains.append(advantages(episode, last_value.item()))
+                steps += len(episode)
+                total_reward += episode.reward.sum().item()
+            index, gain = torch.cat(indices), torch.cat(gains)
+            scaled_gain = (gain - gain.mean()) / (gain.std() + 1e-8)
 
-        drifts = []
-        for _ in range(args.epochs):
-            order = torch.randperm(steps)[: args.train_batch]
-            for rows in order.split(args.minibatch):  # type: ignore[no-untyped-call]
-                batch = ring.gather(index[rows], fields=fields, **as_floats)
-                mean, value = policy(batch.obs)
-                ratio = (policy.logp(mean, batch.action) - batch.logp).exp()
-                clipped = ratio.clamp(1 - CLIP, 1 + CLIP)
-                loss = -torch.min(ratio * scaled_gain[rows], clipped * scaled_gain[rows]).mean()
-                loss = loss + nn.functional.mse_loss(value, batch.value + gain[rows])
-                optimizer.zero_grad()
-                torch.autograd.backward(loss)
-                nn.utils.clip_grad_norm_(policy.parameters(), 0.5)
-                optimizer.step()
-                drifts.append((ratio - 1).abs().max().item())
+            drifts = []
+            for _ in range(args.epochs):
+                order = torch.randperm(steps)[: args.train_batch]
+                for rows in order.split(args.minibatch):  # type: ignore[no-untyped-call]
+                    batch = ring.gather(index[rows], fields=fields, **as_floats)
+                    mean, value = policy(batch.obs)
+                    ratio = (policy.logp(mean, batch.action) - batch.logp).exp()
+                    clipped = ratio.clamp(1 - CLIP, 1 + CLIP)
+                    loss = -torch.min(ratio * scaled_gain[rows], clipped * scaled_gain[rows]).mean()
+                    loss = loss + nn.functional.mse_loss(value, batch.value + gain[rows])
+                    optimizer.zero_grad()
+                    torch.autograd.backward(loss)
+                    nn.utils.clip_grad_norm_(policy.parameters(), 0.5)
+                    optimizer.step()
+                    drifts.append((ratio - 1).abs().max().item())
 
-        report(
-            ring,
-            iteration=iteration,
-            episodes=len(indices),
-            score=total_reward / len(indices),
-            loss=loss.item(),
-            first_drift=drifts[0],  # near 0 while the learner's weights are those that acted
-            last_drift=drifts[-1],
-        )
-        ring.publish(policy.state_dict())
-        episodes.release()
-
-    ring.shutdown()
-    for collector in collectors:
-        collector.join()
-    ring.close()
+            report(
+                ring,
+                iteration=iteration,
+                episodes=len(indices),
+                score=total_reward / len(indices),
+                loss=loss.item(),
+                first_drift=drifts[0],  # near 0 while the learner's weights are those that acted
+                last_drift=drifts[-1],
+            )
+            ring.publish(policy.state_dict())
+            episodes.release()
 
 
 if __name__ == "__main__":

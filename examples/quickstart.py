@@ -11,7 +11,6 @@ from typing import Any
 
 import gymnasium as gym
 import torch
-import torch.multiprocessing as mp
 from torch import nn
 
 import pixring
@@ -20,20 +19,6 @@ import pixring
 def make_env() -> gym.Env[Any, Any]:
     env = gym.wrappers.AtariPreprocessing(gym.make("ale_py:ALE/Pong-v5", frameskip=1))
     return gym.wrappers.FrameStackObservation(env, 4)
-
-
-def collect(ring: pixring.Ring) -> None:
-    env, writer = make_env(), ring.writer()
-    try:
-        writer.reset(env.reset()[0])
-        while True:
-            action = env.action_space.sample()
-            obs, reward, terminated, truncated, _ = env.step(action)
-            writer.step(action, obs, reward, terminated, truncated)
-            if terminated or truncated:
-                writer.reset(env.reset()[0])
-    except pixring.Closed:
-        pass  # the learner has ended the run
 
 
 if __name__ == "__main__":
@@ -53,13 +38,6 @@ if __name__ == "__main__":
         frame_stack=4,
         streams=args.collectors,
     )
-    spawn = mp.get_context("spawn")
-    collectors = [
-        spawn.Process(target=collect, args=(ring,), daemon=True) for _ in range(args.collectors)
-    ]
-    for collector in collectors:
-        collector.start()
-
     q = nn.Sequential(
         nn.Conv2d(4, 16, 8, stride=4),
         nn.ReLU(),
@@ -72,25 +50,22 @@ if __name__ == "__main__":
     optimizer = torch.optim.Adam(q.parameters(), lr=1e-4)
 
     batches = ring.transitions(256, n_step=3, device=device, image_dtype="float32", min_steps=1000)
-    for update, batch in enumerate(batches, 1):
-        target = batch.reward + batch.discount * q_target(batch.next_obs).amax(1)
-        chosen = q(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
-        loss = nn.functional.smooth_l1_loss(chosen, target)
-        optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        optimizer.step()
+    # Each collector plays at random. Give Play a network, and it pulls what the learner publishes.
+    with ring, pixring.Collectors(ring, pixring.gymnasium.Play(make_env), args.collectors):
+        for update, batch in enumerate(batches, 1):
+            target = batch.reward + batch.discount * q_target(batch.next_obs).amax(1)
+            chosen = q(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
+            loss = nn.functional.smooth_l1_loss(chosen, target)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss)
+            optimizer.step()
 
-        if update % 50 == 0 or update == args.updates:
-            q_target.load_state_dict(q.state_dict())
-            stats = ring.stats()
-            print(
-                f"update {update} on {device}: loss {loss.item():.5f}, "
-                f"{stats['steps']} steps held in {stats['bytes_used']} bytes"
-            )
-        if update >= args.updates:
-            break
-
-    ring.shutdown()
-    for collector in collectors:
-        collector.join()
-    ring.close()
+            if update % 50 == 0 or update == args.updates:
+                q_target.load_state_dict(q.state_dict())
+                stats = ring.stats()
+                print(
+                    f"update {update} on {device}: loss {loss.item():.5f}, "
+                    f"{stats['steps']} steps held in {stats['bytes_used']} bytes"
+                )
+            if update >= args.updates:
+                break

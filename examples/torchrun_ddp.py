@@ -7,9 +7,7 @@ Each frame shows a bar in one of four lanes, and naming its lane earns 1.
 """
 
 import argparse
-import contextlib
 import json
-import multiprocessing
 import os
 
 import numpy as np
@@ -27,23 +25,21 @@ def make_model():
 
 
 def collect(ring, rank):
-    torch.set_num_threads(1)
     random = np.random.default_rng(rank)
-    model, writer = make_model(), ring.writer()
+    model, writer = make_model().requires_grad_(False), ring.writer()
     frames = np.zeros((LANES, SIZE, SIZE), np.uint8)
     for lane, frame in enumerate(frames):
         frame[8:12, lane * SIZE // LANES : (lane + 1) * SIZE // LANES] = 255
-    with contextlib.suppress(pixring.Closed), torch.no_grad():
-        ring.pull(model, wait=True)
-        while True:
-            ring.pull(model)
-            lanes = random.integers(LANES, size=21)
-            actions = model(torch.from_numpy(frames[lanes]) / 255).argmax(1).numpy()
-            actions = np.where(random.random(21) < 0.3, random.integers(LANES, size=21), actions)
-            writer.reset(frames[lanes[0]])
-            for t in range(20):
-                reward = float(actions[t] == lanes[t])
-                writer.step(actions[t], frames[lanes[t + 1]], reward, truncated=t == 19, rank=rank)
+    ring.pull(model, wait=True)
+    while True:
+        ring.pull(model)
+        lanes = random.integers(LANES, size=21)
+        actions = model(torch.from_numpy(frames[lanes]) / 255).argmax(1).numpy()
+        actions = np.where(random.random(21) < 0.3, random.integers(LANES, size=21), actions)
+        writer.reset(frames[lanes[0]])
+        for t in range(20):
+            reward = float(actions[t] == lanes[t])
+            writer.step(actions[t], frames[lanes[t + 1]], reward, truncated=t == 19, rank=rank)
 
 
 def main():
@@ -61,10 +57,7 @@ def main():
         replay_ratio=8,
     )
     # Forked before this process has threads or a GPU. Later on, use "spawn".
-    collector = multiprocessing.get_context("fork").Process(
-        target=collect, args=(ring, rank), daemon=True
-    )
-    collector.start()
+    collectors = pixring.Collectors(ring, collect, 1, (rank,), start_method="fork")
 
     on_gpu = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
     device = torch.device(f"cuda:{local_rank}" if on_gpu else "cpu")
@@ -109,9 +102,7 @@ def main():
     if rank == 0:
         print(json.dumps(reports))
 
-    # Every rank is past its last batch, so this stops only the collectors.
-    ring.shutdown()
-    collector.join()
+    collectors.close()
     dist.destroy_process_group()
 
 

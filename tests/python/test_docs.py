@@ -30,6 +30,12 @@ def test_the_readme_program_prints_ten_batches(tmp_path):
     assert printed.splitlines() == ["torch.Size([256, 4, 84, 84]) torch.Size([256])"] * 10
 
 
+def test_the_collecting_program_prints_the_return_of_its_collectors(tmp_path):
+    program = first_program("docs/collecting.md", "python", tmp_path)
+    program.write_text(program.read_text().replace("play, 2)", "play, 2, start_method='fork')"))
+    assert 8 <= float(output_of(sys.executable, program)) <= 500
+
+
 def test_the_python_reference_opens_with_a_program_whose_assertion_holds(tmp_path):
     program = first_program("docs/python.md", "python", tmp_path)
     assert "assert " in program.read_text()

@@ -287,6 +287,20 @@ def test_a_far_collector_can_share_its_ring_and_is_told_what_stays_behind(start,
     assert len(set(batch.stream.tolist())) == 3
 
 
+def test_play_gives_every_env_of_both_nodes_its_own_seed(start, make_ring):
+    from test_play import Walk
+
+    ring = make_ring(Walk.observation_space, Walk.action_space, mode="queue", capacity=64)
+    start(ring, pixring.gymnasium.Play(Walk, envs=2, seed=0), NEAR, FAR)
+    seeds = {}
+    for episode in ring.episodes(timeout=60):
+        assert episode.next_obs["at"][:, 1].tolist() == episode.action.tolist()
+        seeds[episode.stream[0]] = episode.obs["seed"][0]
+        if len(seeds) == 4:
+            break
+    assert len(set(seeds.values())) == 4
+
+
 def fail_after_a_step(ring):
     play(ring.writer(), [rank(), rank() + 1], terminated=True)
     raise KeyError("no such level")
