@@ -1,0 +1,279 @@
+"""What a vector env does with bad input, with envs that fail, and when its process ends."""
+
+import functools
+import gc
+import multiprocessing
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import numbers, python, wait_until
+
+import pixring
+
+gymnasium = pytest.importorskip("gymnasium")
+
+from test_vector_env_support import (  # noqa: E402
+    END,
+    EXIT,
+    HANG,
+    KILL,
+    OLD_API,
+    RAISE,
+    WAIT,
+    WRONG_SHAPE,
+    Noise,
+    Obedient,
+)
+
+from pixring.gymnasium import VectorEnv  # noqa: E402
+
+forked = functools.partial(VectorEnv, start_method="fork")
+semaphore = functools.partial(multiprocessing.get_context("fork").Semaphore, 0)
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def segments_of(pid):
+    maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    inodes = {int(line.split()[4]) for line in maps if "/dev/shm/" in line}
+    with os.scandir("/dev/shm") as entries:
+        return {Path(entry.path) for entry in entries if entry.inode() in inodes}
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        (RAISE, r"in step\n.*KeyError: 'the simulator broke'"),
+        (EXIT, "exited with status 3"),
+        (KILL, "killed by signal 9"),
+        (WRONG_SHAPE, r"obs has shape \(8, 16\), but must have \(16, 16\)"),
+        (OLD_API, r"must return \(obs, reward, terminated, truncated, info\)"),
+    ],
+)
+def test_a_failure_names_the_env_and_its_cause(action, cause):
+    with forked([Obedient] * 4, workers=2) as envs:
+        envs.reset()
+        with pytest.raises(pixring.WriterDied, match=f"(?s)environment 3 failed.*{cause}"):
+            envs.step([0, 0, 0, action])
+        assert not any(map(is_running, envs.pids))
+        with pytest.raises(pixring.Closed):
+            envs.reset()
+
+
+def test_an_env_that_hangs_is_shown_where_it_hangs():
+    with forked([Obedient] * 2, workers=1, timeout=1) as envs:
+        envs.reset()
+        with pytest.raises(
+            TimeoutError, match=r"(?s)environment 1 .*support.py.* in step"
+        ) as caught:
+            envs.step([0, HANG])
+        assert isinstance(caught.value, pixring.WriterDied)
+        assert not any(map(is_running, envs.pids))
+
+
+@pytest.mark.parametrize("action", [RAISE, KILL, HANG])
+def test_a_failure_is_noticed_while_other_envs_keep_coming(action):
+    timeout = 1 if action == HANG else None
+    with forked([Obedient] * 2, workers=2, batch_size=1, timeout=timeout) as envs:
+        envs.async_reset()
+        envs.recv(), envs.recv()
+        envs.send([action, 0], [0, 1])
+        with pytest.raises(pixring.WriterDied, match="environment 0"):
+            while True:
+                envs.send([0], envs.recv()[4]["env_id"])
+
+
+@pytest.mark.parametrize("mode", ["next_step", "same_step", "disabled"])
+@pytest.mark.parametrize("action", [RAISE, KILL, WRONG_SHAPE])
+def test_the_envs_of_a_restarted_worker_report_a_truncation(make_ring, caplog, mode, action):
+    ring = make_ring()
+    with forked([Obedient] * 6, workers=2, ring=ring, max_restarts=1, autoreset_mode=mode) as envs:
+        envs.reset()
+        envs.step([0] * 6)
+        obs, reward, terminated, truncated, info = envs.step([0, 0, 0, 0, action, 0])
+        assert "environment 4 failed" in caplog.text
+        assert truncated.tolist() == [False] * 3 + [True] * 3 and not terminated.any()
+        assert reward.tolist() == [1, 1, 1, 1, 0, 0] and len(ring) == 10  # the steps that were made
+        if mode == "same_step":
+            assert numbers(np.stack(info["final_obs"][3:])) == [12, 11, 11]
+            assert info["final_info"]["restarted"].tolist() == truncated.tolist()
+        else:
+            assert numbers(obs) == [12, 12, 12, 12, 11, 11]
+            assert info["restarted"].tolist() == truncated.tolist()
+            is_automatic = mode == "next_step"
+            obs = (
+                envs.step([0] * 6)
+                if is_automatic
+                else envs.reset(options={"reset_mask": truncated})
+            )[0]
+        assert numbers(obs[3:]) == [10] * 3
+        assert numbers(envs.step([0] * 6)[0][3:]) == [11] * 3
+        with pytest.raises(pixring.WriterDied, match="environment 5"):
+            envs.step([0] * 5 + [action])
+
+
+def test_an_episode_that_ended_before_the_restart_keeps_its_ending():
+    with forked([Obedient] * 2, workers=1, max_restarts=-1, autoreset_mode="same_step") as envs:
+        envs.reset()
+        obs, _, terminated, truncated, info = envs.step([END, KILL])
+        assert (terminated.tolist(), truncated.tolist()) == ([True, False], [False, True])
+        assert (numbers(obs), numbers(np.stack(info["final_obs"]))) == ([10, 10], [11, 10])
+
+
+def test_a_worker_that_is_killed_between_steps_is_restarted_by_a_call():
+    with forked([Obedient] * 2, workers=2, max_restarts=1) as envs:
+        envs.reset()
+        os.kill(envs.pids[1], signal.SIGKILL)
+        assert envs.get_attr("gate") == (None, None)
+        assert envs.step([0, 0])[3].tolist() == [False, True]
+
+
+def test_a_ring_that_is_shut_down_ends_the_steps(make_ring):
+    ring = make_ring()
+    with forked([Obedient], ring=ring, max_restarts=-1) as envs:
+        envs.reset()
+        ring.shutdown()
+        with pytest.raises(pixring.Closed, match="shut down"):
+            envs.step([0])
+
+
+def broken():
+    raise OSError("no licence for the simulator")
+
+
+@pytest.mark.parametrize(
+    ("makers", "options", "kind", "message"),
+    [
+        ([Obedient, Obedient, Noise], {}, ValueError, "observation_space of environment 2"),
+        ([Obedient, broken], {}, pixring.WriterDied, "(?s)no licence.*environment 1"),
+        ([dict], {}, pixring.WriterDied, "no Gymnasium env"),
+        ([lambda env=Obedient(): env] * 2, {"workers": 1}, pixring.WriterDied, "in use"),  # noqa: B008
+        ([lambda: Noise(gymnasium.spaces.Text(5))], {}, TypeError, "not a space of fixed size"),
+        (Obedient, {}, TypeError, "list of functions"),
+        ([Obedient()], {}, TypeError, "list of functions"),
+        ([], {}, TypeError, "list of functions"),
+        ([Obedient], {"workers": 0}, ValueError, "workers"),
+        ([Obedient], {"batch_size": 2}, ValueError, "batch_size"),
+        ([Obedient], {"ring": "name"}, TypeError, "ring must be"),
+        ([Obedient], {"autoreset_mode": "never"}, ValueError, "autoreset"),
+        ([Obedient], {"image_dtype": "int8"}, ValueError, "image_dtype"),
+        ([Obedient], {"timeout": -1}, ValueError, "timeout"),
+    ],
+)
+def test_a_bad_start_is_refused_and_leaves_no_process(makers, options, kind, message):
+    before = multiprocessing.active_children()
+    with pytest.raises(kind, match=message):
+        forked(makers, **options)
+    assert multiprocessing.active_children() == before
+
+
+def test_a_ring_that_does_not_fit_is_refused(make_ring):
+    with pytest.raises(ValueError, match="the ring's observation"):
+        forked([Noise], ring=make_ring())
+    with pytest.raises(ValueError, match="frame_stack"):
+        forked([Noise], ring=make_ring(Noise().observation_space), frame_stack=4)
+    with pytest.raises(pixring.Full, match="streams="):
+        forked([Obedient] * 200, ring=make_ring(memory="64KiB"), workers=1)
+
+
+def test_a_bad_call_changes_nothing():
+    with forked([Obedient] * 3, batch_size=2, autoreset_mode="disabled") as envs:
+        with pytest.raises(ValueError, match="has not been reset"):
+            envs.send([0], [0])
+        with pytest.raises(ValueError, match="would wait for ever"):
+            envs.recv()
+        first, second = envs.reset()[1]["env_id"].tolist()
+        for actions, env_id, message in [
+            ([0, 0], [first, first], "twice"),
+            ([0, 0], np.array([first, 3]), "out of range"),
+            ([0, 0], [first, -1], "out of range"),
+            ([0, 0], [first, 3 - first - second], "not received"),
+            ([0], [first, second], "shape"),
+            ([0, 0.5], [first, second], "action"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                envs.send(actions, env_id)
+        with pytest.raises(TypeError, match="logp"):
+            envs.send([0, 0], logp=[1, 2])
+        with pytest.raises(ValueError, match="seed has 2"):
+            envs.reset(seed=[1, 2])
+        obs, *_, info = envs.step([END], [first])
+        assert (numbers(obs), info["env_id"][1]) == ([10, 11], first)
+        with pytest.raises(ValueError, match="autoreset is disabled"):
+            envs.send([0], [first])
+
+
+def test_a_step_that_was_interrupted_can_be_received():
+    gate, learner = semaphore(), os.getpid()
+
+    class Interrupting(Obedient):
+        def step(self, action):
+            os.kill(learner, signal.SIGINT)
+            return super().step(action)
+
+    with forked([lambda: Interrupting(gate)]) as envs:
+        envs.reset()
+        with pytest.raises(KeyboardInterrupt):
+            envs.step([WAIT])
+        with pytest.raises(ValueError, match=r"Call recv\(\)"):
+            envs.step([0])
+        gate.release()
+        assert numbers(envs.recv()[0]) == [11]
+
+
+@pytest.mark.parametrize("how", ["closed", "dropped"])
+def test_its_end_closes_each_env_and_leaves_nothing(how):
+    closed = semaphore()
+    before = segments_of(os.getpid())
+    envs = forked([lambda: Obedient(closed=closed)] * 3, workers=2)
+    pids, segments = envs.pids, segments_of(os.getpid()) - before
+    obs = envs.reset()[0]
+    gc.disable()  # the last reference is enough
+    try:
+        envs = envs.close() if how == "closed" else None
+        assert segments and not any(map(Path.exists, segments))
+    finally:
+        gc.enable()
+    assert not any(map(is_running, pids))
+    assert closed.get_value() == 3
+    assert numbers(obs) == [10] * 3
+
+
+LEARNER = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from test_vector_env_support import Obedient
+from pixring.gymnasium import VectorEnv
+envs = VectorEnv([Obedient] * 2, workers=2, start_method=sys.argv[2])
+envs.reset()
+print(*envs.pids, flush=True)
+envs.step([0, int(sys.argv[3])])
+print("hanging", flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "start_method", "action"),
+    [(signal.SIGINT, "fork", 0), (signal.SIGKILL, "spawn", 0), (signal.SIGKILL, "fork", HANG)],
+)
+def test_a_signal_to_the_learner_leaves_no_process_and_no_segment(number, start_method, action):
+    options = {"start_new_session": True, "stderr": subprocess.PIPE}
+    with python(LEARNER, Path(__file__).parent, start_method, action, **options) as learner:
+        pids = list(map(int, learner.stdout.readline().split()))
+        assert learner.stdout.readline() == "hanging\n"
+        segments = segments_of(learner.pid)
+        (os.killpg if number == signal.SIGINT else os.kill)(learner.pid, number)
+        wait_until(lambda: not any(map(is_running, [learner.pid, *pids])))
+        assert learner.stderr.read().count("Traceback") == (number == signal.SIGINT)
+    assert segments and not any(map(Path.exists, segments))
