@@ -43,8 +43,10 @@ int pxr_writer_act(pxr_writer *self, void *const *values, double timeout, pxr_er
     int status = writer_check_in_episode(self, error);
     if (!status)
         status = writer_ask(self, error);
-    if (!status)
-        status = writer_await(self, &wait, error);
+    if (status)
+        return status;
+    requests_announce(self->out.ring, 1);
+    status = writer_await(self, &wait, error);
     if (!status)
         writer_take_reply(self, values, 0);
     return status;

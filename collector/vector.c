@@ -319,7 +319,11 @@ int pxr_vector_writer_act(pxr_vector_writer *self, void *const *values, double t
     int status = 0;
     for (uint32_t env = 0; !status && env < self->count; env++)
         status = writer_ask(self->lanes[env].writer, error);
-    for (uint32_t env = 0; !status && env < self->count; env++)
+    /* After a failure too, as some may have asked. Counting too many only wakes the server early.
+     */
+    requests_announce(self->lanes[0].writer->out.ring, self->count);
+    /* From the last, which a server that takes several batches for them answers last. */
+    for (uint32_t env = self->count; !status && env--;)
         status = writer_await(self->lanes[env].writer, &wait, error);
     for (uint32_t env = 0; !status && env < self->count; env++)
         writer_take_reply(self->lanes[env].writer, values, env);

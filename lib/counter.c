@@ -25,10 +25,11 @@ uint64_t pxr_counter_read(const pxr_counter *counter)
 
 int pxr_counter_await(pxr_counter *counter, uint64_t least, double timeout, pxr_error *error)
 {
-    waiter wait = {.timeout = timeout, .spins = true};
+    waiter wait = {.timeout = timeout};
     uint64_t progress = least < WAKE_ALL ? least : WAKE_ALL;
     while (pxr_counter_read(counter) < least) {
-        if (!waiter_pause(&wait, &((shared_counter *)counter)->grew, progress, WAIT_SLICE))
+        if (!waiter_spin(&wait, WAIT_SLICE) &&
+            !waiter_pause(&wait, &((shared_counter *)counter)->grew, progress, WAIT_SLICE))
             return fail(error, -ETIMEDOUT,
                         "a counter has not reached %" PRIu64 ". Check those who add to it.", least);
     }

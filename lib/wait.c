@@ -68,11 +68,16 @@ static uint32_t arm(event *watched, uint64_t progress)
 }
 
 /* Spinning by yields never keeps the CPU from a thread that wants it, and shows when one does. */
-static bool spin(waiter *wait, int64_t now)
+bool waiter_spin(waiter *wait, int64_t longest)
 {
+    int64_t now = clock_now();
+    if (!wait->deadline)
+        wait->deadline = clock_deadline(wait->timeout);
     if (!wait->spin_end)
         wait->spin_end = now + LONGEST_SPIN;
-    if (now < rests_until || now >= wait->spin_end)
+    if (longest < wait->spin_end - now)
+        wait->spin_end = now + longest;
+    if (now < rests_until || now >= wait->spin_end || now >= wait->deadline)
         return false;
     sched_yield();
     int64_t after = clock_now();
@@ -92,8 +97,6 @@ bool waiter_pause(waiter *wait, event *watched, uint64_t progress, int64_t longe
     int64_t now = clock_now();
     if (now >= wait->deadline)
         return false;
-    if (wait->spins && spin(wait, now))
-        return true;
     if (wait->armed != watched) {
         wait->sequence = arm(watched, progress);
         wait->armed = watched;

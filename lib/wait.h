@@ -35,12 +35,17 @@ void event_signal(event *watched, uint64_t progress);
 typedef struct waiter {
     double timeout;
     _Atomic uint64_t *slept_ns; /* a total to add to, or NULL */
-    bool spins;                 /* the answer often comes sooner than a sleeper would wake */
     int64_t spin_end;
     int64_t deadline;
     event *armed;
     uint32_t sequence;
 } waiter;
+
+/*
+ * For an answer that often comes sooner than a sleeper would wake. True: check the condition again.
+ * False: go on with waiter_pause(), because the spin is over or someone else wants this CPU.
+ */
+bool waiter_spin(waiter *wait, int64_t longest);
 
 /*
  * False once the time is up. Otherwise check the condition again: calls alternate between

@@ -287,9 +287,7 @@ int pxr_loader_reply(pxr_loader *self, const uint64_t *tokens, size_t count,
     }
     if (status)
         return status;
-    for (size_t i = 0; i < count; i++)
-        request_answer(self->ring, tokens[i], values, i);
-    replies_announce(self->ring);
+    requests_answer(self->ring, tokens, count, values);
     return 0;
 }
 

@@ -27,6 +27,8 @@ static int find_requests(selector *base, attempt *now, pxr_error *error)
         return status;
     size_t count = 0;
     uint32_t asking = 0;
+    /* Before the scan, so that each request that it misses is counted later. */
+    uint64_t made = requests_made(base->ring);
     for (uint32_t i = 0, clients = request_scan_end(base->ring);
          i < clients && count < out->runs.count; i++) {
         uint32_t client = (self->next_client + i) % clients;
@@ -44,7 +46,10 @@ static int find_requests(selector *base, attempt *now, pxr_error *error)
     /* With every client asking, waiting longer cannot bring more. */
     if (count == 0 || (count < out->runs.count && asking < now->writers.live && left > 0)) {
         now->longest_sleep = left;
-        return select_later(now, ANY_PROGRESS, "a client to call act()");
+        /* The first request starts the clock. After that, only a whole batch is worth waking for.
+         */
+        uint64_t missing = count ? min_u64(out->runs.count - count, now->writers.live - asking) : 1;
+        return select_later(now, made + missing, "a client to call act()");
     }
     out->runs.count = count;
     return 0;

@@ -93,8 +93,9 @@ int selector_pause(selector *self, const attempt *now, waiter *wait, pxr_error *
         return fail_writer_died(self->ring, &now->writers, error);
     if (self->seat.role != READER_SERVER)
         limiter_forgive(self->ring);
-    if (self->seat.role == READER_SERVER ? server_pause(self->ring, wait, now->longest_sleep)
-                                         : reader_pause(self->ring, wait, now->wake_at))
+    if (self->seat.role == READER_SERVER
+            ? server_pause(self->ring, wait, now->wake_at, now->longest_sleep)
+            : reader_pause(self->ring, wait, now->wake_at))
         return 0;
     return fail(error, -ETIMEDOUT, "a loader of ring \"%s\" is waiting for %s. %s",
                 pxr_ring_name(self->ring), now->waiting_for,

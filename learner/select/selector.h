@@ -16,7 +16,7 @@ typedef struct attempt {
     writers_state writers;
     uint32_t clears;
 
-    uint64_t wake_at;      /* the head worth waking for */
+    uint64_t wake_at;      /* the head, or a server's count of requests, worth waking for */
     int64_t longest_sleep; /* of a server */
     char waiting_for[256];
 } attempt;

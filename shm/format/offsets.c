@@ -102,6 +102,7 @@ AT(region_state, last_died_stream, 248);
 AT(region_state, on_step, 256);
 AT(region_state, on_room, 320);
 AT(region_state, on_request, 384);
+AT(region_state, requests, 400);
 AT(region_state, on_reply, 448);
 AT(region_state, on_weights, 512);
 AT(region_state, weights_version, 576);
@@ -130,6 +131,7 @@ AT(seat_entry, steps, 72);
 AT(seat_entry, end_ticket, 80);
 AT(seat_entry, version, 88);
 AT(seat_entry, left_block, 96);
+AT(seat_entry, on_answer, 104);
 
 SIZE(block_entry, 64);
 AT(block_entry, word, 0);

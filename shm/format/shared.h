@@ -99,6 +99,7 @@ typedef struct region_state {
     _Alignas(64) event on_step;
     _Alignas(64) event on_room;
     _Alignas(64) event on_request;
+    _Atomic uint64_t requests; /* ever made: the progress of on_request */
     _Alignas(64) event on_reply;
     _Alignas(64) event on_weights;
 
@@ -139,6 +140,7 @@ typedef struct seat_entry {
     _Atomic uint64_t end_ticket;
     _Atomic uint64_t version;
     _Atomic uint64_t left_block; /* a link to where its last holder closed, or 0 */
+    event on_answer;             /* see reply_event() */
 } seat_entry;
 
 enum block_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };

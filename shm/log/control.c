@@ -2,6 +2,7 @@
 #include "lib/error.h"
 #include "shm/log/queue.h"
 #include "shm/log/reaper.h"
+#include "shm/log/seats.h"
 #include "shm/region/job.h"
 
 #include <fcntl.h>
@@ -21,6 +22,8 @@ void pxr_ring_shutdown(pxr_ring *ring)
 {
     atomic_store(&ring->state->shut_down, 1);
     ring_wake_everyone(ring);
+    for (uint32_t seat = FIRST_WRITER_SEAT, end = seats_touched(ring); seat < end; seat++)
+        event_signal(reply_event(ring, seat), WAKE_ALL);
 }
 
 void pxr_ring_resume(pxr_ring *ring)

@@ -63,11 +63,20 @@ bool reader_pause(pxr_ring *ring, waiter *wait, uint64_t wanted)
     return waiter_pause(wait, &ring->state->on_step, min_u64(wanted, WAKE_ALL), WAIT_SLICE);
 }
 
-bool server_pause(pxr_ring *ring, waiter *wait, int64_t longest_sleep)
+uint64_t requests_made(const pxr_ring *ring)
 {
+    /* Pairs with requests_announce(): the requests that it counts can be found. */
+    return atomic_load(&ring->state->requests);
+}
+
+bool server_pause(pxr_ring *ring, waiter *wait, uint64_t wanted, int64_t longest_sleep)
+{
+    bool spun = false;
     wait->slept_ns = &ring->state->reader_wait_ns;
-    return waiter_pause(wait, &ring->state->on_request, ANY_PROGRESS,
-                        longest_sleep < WAIT_SLICE ? longest_sleep : WAIT_SLICE);
+    while (requests_made(ring) < wanted && waiter_spin(wait, longest_sleep))
+        spun = true;
+    return spun || waiter_pause(wait, &ring->state->on_request, min_u64(wanted, WAKE_ALL),
+                                longest_sleep < WAIT_SLICE ? longest_sleep : WAIT_SLICE);
 }
 
 void reader_interrupt(pxr_ring *ring)

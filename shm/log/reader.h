@@ -35,7 +35,10 @@ int fail_writer_died(const pxr_ring *ring, const writers_state *writers, pxr_err
 
 /* Pause until `head` reaches `wanted`, or something other than a step happens. */
 bool reader_pause(pxr_ring *ring, waiter *wait, uint64_t wanted);
-bool server_pause(pxr_ring *ring, waiter *wait, int64_t longest_sleep);
+
+/* The same for a server, until requests_made() reaches `wanted`. */
+bool server_pause(pxr_ring *ring, waiter *wait, uint64_t wanted, int64_t longest_sleep);
+uint64_t requests_made(const pxr_ring *ring);
 
 /* End every pause on this ring, so that a thread looks at its orders again. */
 void reader_interrupt(pxr_ring *ring);

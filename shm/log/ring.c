@@ -102,6 +102,11 @@ void ring_wake_everyone(pxr_ring *ring)
         event_signal(events[i], WAKE_ALL);
 }
 
+event *reply_event(const pxr_ring *ring, uint32_t seat)
+{
+    return ring->config.format_version > 1 ? &ring->seats[seat].on_answer : &ring->state->on_reply;
+}
+
 uint64_t streams_opened(const pxr_ring *ring)
 {
     return atomic_load(&ring->state->streams_opened);

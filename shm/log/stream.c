@@ -238,8 +238,9 @@ int stream_wait(stream *self, waiter *wait, pxr_error *error)
                     "draws. Draw some first, or drop replay_ratio.",
                     ring->config.replay_ratio);
     wait->slept_ns = &my_seat(self)->wait_ns;
-    event *watched = awaited == SEAT_SERVER ? &ring->state->on_reply : &ring->state->on_room;
-    if (waiter_pause(wait, watched, ANY_PROGRESS, WAIT_SLICE))
+    event *watched = awaited == SEAT_SERVER ? reply_event(ring, self->seat) : &ring->state->on_room;
+    if ((awaited == SEAT_SERVER && waiter_spin(wait, WAIT_SLICE)) ||
+        waiter_pause(wait, watched, ANY_PROGRESS, WAIT_SLICE))
         return 0;
     return fail_timed_out(self, mine ? " Its own thread is the one that it waits for." : "", error);
 }

@@ -30,13 +30,18 @@ int mailbox_ask(mailbox *self, pxr_error *error)
     poke(&me->request_place, (uint64_t)self->client->block << 32 | (self->client->rows - 1));
     /* Pairs with the load in request_find(): the place is this request's, or a later one's. */
     atomic_store(&me->request, current_token(self));
-    event_signal(&ring->state->on_request, WAKE_ALL);
     return 0;
+}
+
+void requests_announce(pxr_ring *ring, uint32_t count)
+{
+    /* Pairs with requests_made(). */
+    event_signal(&ring->state->on_request, atomic_fetch_add(&ring->state->requests, count) + count);
 }
 
 int mailbox_await(mailbox *self, pxr_error *error)
 {
-    /* Pairs with the store in request_answer(): the mailbox is filled. */
+    /* Pairs with the store in answer(): the mailbox is filled. */
     if (atomic_load(&self->client->ring->seats[self->client->seat].reply) == current_token(self))
         return 0;
     int status = stream_check_running(self->client, error);
@@ -84,11 +89,17 @@ uint64_t request_find(const pxr_ring *ring, uint32_t number, cursor *observation
     return found ? token : 0;
 }
 
-void request_answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position)
+/* The writer's seat that a token names, or 0. */
+static uint32_t seat_of(const pxr_ring *ring, uint64_t token)
 {
     uint32_t seat = owner_seat(ring, (uint32_t)(token >> 32));
-    if (seat < FIRST_WRITER_SEAT || seat >= seats_touched(ring) ||
-        unanswered(&ring->seats[seat]) != token)
+    return seat >= FIRST_WRITER_SEAT && seat < seats_touched(ring) ? seat : 0;
+}
+
+static void answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position)
+{
+    uint32_t seat = seat_of(ring, token);
+    if (!seat || unanswered(&ring->seats[seat]) != token)
         return;
     uint8_t *reply = ring->base + mailbox_offset(ring, seat);
     for (size_t i = 0; i < ring->schema->fields.count; i++) {
@@ -99,10 +110,19 @@ void request_answer(pxr_ring *ring, uint64_t token, const void *const *values, s
             memcpy(reply + ring->layout.row.offsets[i],
                    (const uint8_t *)values[i] + position * each->bytes, each->bytes);
     }
+    /* Pairs with the load in mailbox_await(). */
     atomic_store(&ring->seats[seat].reply, token);
 }
 
-void replies_announce(pxr_ring *ring)
+void requests_answer(pxr_ring *ring, const uint64_t *tokens, size_t count,
+                     const void *const *values)
 {
-    event_signal(&ring->state->on_reply, WAKE_ALL);
+    for (size_t i = 0; i < count; i++)
+        answer(ring, tokens[i], values, i);
+    /* Afterwards, so that a vector of clients wakes once and finds all its answers. */
+    for (size_t i = 0; i < count; i++) {
+        uint32_t seat = seat_of(ring, tokens[i]);
+        if (seat)
+            event_signal(reply_event(ring, seat), WAKE_ALL);
+    }
 }

@@ -18,6 +18,9 @@ typedef struct mailbox {
 /* Ask the server about the last row, unless that has been asked already. */
 int mailbox_ask(mailbox *self, pxr_error *error);
 
+/* Call after a group of clients has asked, so that the server wakes once for them all. */
+void requests_announce(pxr_ring *ring, uint32_t count);
+
 /* -EAGAIN until the server has answered. */
 int mailbox_await(mailbox *self, pxr_error *error);
 
@@ -31,6 +34,6 @@ uint64_t request_find(const pxr_ring *ring, uint32_t number, cursor *observation
 /* Writers from this number on have never been opened. */
 uint32_t request_scan_end(const pxr_ring *ring);
 
-/* `values` has one entry per field, read at row `position`. Call replies_announce() afterwards. */
-void request_answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position);
-void replies_announce(pxr_ring *ring);
+/* `values` has one entry per field, with a row for each token. */
+void requests_answer(pxr_ring *ring, const uint64_t *tokens, size_t count,
+                     const void *const *values);

@@ -15,6 +15,8 @@ from .._ring import Ring
 from . import _env_worker, _infos, _spaces
 from ._envs import Envs
 
+_INT64 = np.dtype(np.int64)
+
 Seed: TypeAlias = int | Sequence[int | None] | None
 Step: TypeAlias = tuple[
     Any, npt.NDArray[np.float64], npt.NDArray[np.bool_], npt.NDArray[np.bool_], dict[str, Any]
@@ -128,6 +130,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
         self._envs.send(self._latest if env_id is None else self._ids(env_id), actions, extras)
 
     def _ids(self, env_id: Any) -> AnyArray:
+        if type(env_id) is np.ndarray and env_id.dtype is _INT64 and env_id.strides == (8,):
+            return env_id  # as recv() gave it. The extension checks its range
         return np.ascontiguousarray(as_env_id(env_id, self.num_envs), np.int64)
 
     def recv(self) -> Step:
