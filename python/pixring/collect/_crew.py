@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing import Pipe
+from multiprocessing.connection import wait
 from typing import Any
 
 from .. import _core
@@ -128,16 +129,19 @@ class Crew:
         """Restart or raise for each worker that has failed or hangs. True if any was restarted."""
         self.next_check = time.monotonic() + CHECK_SECONDS
         before = sum(self._restarts)
+        # One system call for all the pipes, as this runs between steps.
+        replied = set(wait([worker.pipe for worker in self._pool.workers], patience))
         for worker in self._pool.workers:
             try:
-                self._take_replies(worker, patience)
+                if worker.pipe in replied or not worker.process.is_alive():
+                    self._take_replies(worker)
                 self._check_time(worker)
             except WriterDied as failure:
                 self._recover(worker, failure)
         return sum(self._restarts) > before
 
-    def _take_replies(self, worker: Worker, patience: float) -> None:
-        while worker.poll(patience):
+    def _take_replies(self, worker: Worker) -> None:
+        while worker.poll():
             is_serving = worker.unanswered % 2
             try:
                 self._results[worker.rank] = worker.reply()

@@ -198,7 +198,7 @@ class Envs:
             try:
                 results = self._peek()
             except IndexError:
-                if not self._crew.check(patience=CHECK_SECONDS):  # a dead worker's block was reused
+                if not self._crew.check(patience=1):  # a dead worker's block may have been reused
                     raise
             else:
                 self._dispatcher.accept()

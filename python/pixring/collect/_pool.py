@@ -186,6 +186,7 @@ def _serve(
             served.append(job.make(*job.args))
         except Exception as error:
             return report(error)
+        leaving.callback(served.clear)  # or the watching thread would keep it past the exit
         leaving.callback(getattr(served[0], "close", lambda: None))
         while message := receive():
             try:
