@@ -13,7 +13,7 @@ from torch import nn
 from .games import Game
 
 HIDDEN = 64
-# A contender is a generator. It yields after each piece of work, and tidies up when it is closed.
+# A contender is a generator. It yields after each piece of work, and runs until it is killed.
 Work = Iterator[None]
 
 

@@ -1,7 +1,6 @@
 """pixring's ways of stepping envs. Each stores every step in the job's ring."""
 
 import time
-from contextlib import closing
 from typing import Any
 
 import pixring
@@ -31,13 +30,12 @@ def vector_env(job: Job, workers: int) -> Work:
 
 
 def first_ready(job: Job, workers: int, batch_size: int) -> Work:
-    policy = job.policy()
-    with closing(_vector_env(job, workers=workers, batch_size=batch_size)) as envs:
-        envs.async_reset(seed=0)
-        while True:
-            obs, _, _, _, info = envs.recv()
-            envs.send(policy(obs), info["env_id"])
-            yield
+    policy, envs = job.policy(), _vector_env(job, workers=workers, batch_size=batch_size)
+    envs.async_reset(seed=0)
+    while True:
+        obs, _, _, _, info = envs.recv()
+        envs.send(policy(obs), info["env_id"])
+        yield
 
 
 def _collectors(job: Job, workers: int, policy: Any) -> Any:

@@ -55,12 +55,12 @@ def _batches(envs: int, workers: int) -> list[int]:
 def _grid(contender: Contender, envs: int, workers: int) -> list[Settings]:
     grid: list[Settings] = [{}]
     if contender is FIRST_READY:
-        grid = [{"batch_size": size} for size in {envs // max(workers, 2), envs // 2}]
+        grid = [{"batch_size": size} for size in sorted({envs // max(workers, 2), envs // 2})]
     elif contender in (SERVER, PUFFERLIB):
         grid = [{"batch_size": size} for size in _batches(envs, workers)]
     elif contender is SAMPLE_FACTORY:
         grid = [
-            {"batched_sampling": batched, "worker_num_splits": splits}
+            {"batched": batched, "splits": splits}
             for batched, splits in [(True, 1), (True, 2), (False, 2)]
             if splits <= envs // workers
         ]
@@ -83,10 +83,10 @@ def _free_entries(envs: int, counts: list[int]) -> Iterator[Entry]:
 
 
 def _game_entries(envs: int) -> Iterator[Entry]:
-    counts = _worker_counts(envs, CPUS, 2 * CPUS) or [envs]
+    fewer, *more = _worker_counts(envs, CPUS, 2 * CPUS) or [envs]
     for contender in (IN_STEP, SAMPLE_FACTORY, FIRST_READY, TORCHRL, SERVER, PUFFERLIB, COLLECTORS):
-        grid = [settings for workers in counts for settings in _grid(contender, envs, workers)]
-        yield Entry(contender, envs, grid)
+        others = [_grid(contender, envs, workers)[0] for workers in more]  # games start slowly
+        yield Entry(contender, envs, _grid(contender, envs, fewer) + others)
     for contender in (ASYNC, SUBPROC):
         yield Entry(contender, envs, [{"workers": envs}])
 
@@ -105,7 +105,7 @@ _FEW_COUNTS = _worker_counts(16, 1, 2, 4, 8, 16)
 _MANY_COUNTS = _worker_counts(256, 1, CPUS, CROWD)
 PARTS = {
     "free16": Part(Free, False, 0.15, 5, [*_free_entries(16, _FEW_COUNTS)]),
-    "free256": Part(Free, False, 0.2, 5, [*_free_entries(256, _MANY_COUNTS)]),
+    "free256": Part(Free, False, 0.3, 5, [*_free_entries(256, _MANY_COUNTS)]),
     "pong": Part(Pong, True, 0.5, 7, [*_game_entries(16), Entry(ENVPOOL, 16, _envpool_grid(16))]),
     "vizdoom": Part(Doom, True, 0.5, 7, [*_game_entries(8)]),
     "envpool": Part(Pong, False, 0.4, 11, [*_recording_entries(16)]),

@@ -2,7 +2,6 @@
 
 import functools
 import multiprocessing
-from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
@@ -15,11 +14,10 @@ ROLLOUT = 32
 
 def play_in_step(job: Job, envs: Any) -> Work:
     policy = job.policy()
-    with closing(envs):
-        obs, _ = envs.reset(seed=0)
-        while True:
-            obs = envs.step(policy(obs))[0]
-            yield
+    obs, _ = envs.reset(seed=0)
+    while True:
+        obs = envs.step(policy(obs))[0]
+        yield
 
 
 def sync_vector_env(job: Job, workers: int) -> Work:
@@ -36,12 +34,11 @@ def async_vector_env(job: Job, workers: int) -> Work:
 def subproc_vec_env(job: Job, workers: int) -> Work:
     from stable_baselines3.common.vec_env import SubprocVecEnv
 
-    policy = job.policy()
-    with closing(SubprocVecEnv([job.make_env] * job.envs, start_method="fork")) as envs:
-        obs = envs.reset()
-        while True:
-            obs = envs.step(policy(obs))[0]
-            yield
+    policy, envs = job.policy(), SubprocVecEnv([job.make_env] * job.envs, start_method="fork")
+    obs = envs.reset()
+    while True:
+        obs = envs.step(policy(obs))[0]
+        yield
 
 
 def pufferlib(job: Job, workers: int, **settings: Any) -> Work:
@@ -57,11 +54,10 @@ def pufferlib(job: Job, workers: int, **settings: Any) -> Work:
         sync_traj=False,
         **settings,
     )
-    with closing(envs):
-        envs.async_reset()
-        while True:
-            envs.send(policy(envs.recv()[0]))
-            yield
+    envs.async_reset()
+    while True:
+        envs.send(policy(envs.recv()[0]))
+        yield
 
 
 def torchrl(job: Job, workers: int) -> Work:
@@ -88,11 +84,8 @@ def torchrl(job: Job, workers: int) -> Work:
         cat_results="stack",
         compact_obs=True,
     )
-    try:
-        for _ in collector:
-            yield
-    finally:
-        collector.shutdown()
+    for _ in collector:
+        yield
 
 
 def envpool_pong(job: Job, workers: int, batch_size: int) -> Any:
@@ -106,14 +99,13 @@ def envpool_pong(job: Job, workers: int, batch_size: int) -> Any:
 
 def play_pool(job: Job, pool: Any) -> Work:
     policy, steps = job.policy(), [new_counter(job.folder) for _ in range(job.envs)]
-    with closing(pool):
-        pool.async_reset()
-        while True:
-            obs, _, _, _, info = pool.recv()
-            pool.send(policy(obs), info["env_id"])
-            for env in info["env_id"][info["elapsed_step"] > 0].tolist():  # the others were reset
-                steps[env][0] += 1
-            yield
+    pool.async_reset()
+    while True:
+        obs, _, _, _, info = pool.recv()
+        pool.send(policy(obs), info["env_id"])
+        for env in info["env_id"][info["elapsed_step"] > 0].tolist():  # the others were reset
+            steps[env][0] += 1
+        yield
 
 
 def envpool(job: Job, workers: int, batch_size: int) -> Work:

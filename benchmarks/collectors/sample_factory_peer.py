@@ -1,11 +1,11 @@
 """Sample Factory's sampler with no learner. Only processes that have its packages import this."""
 
-import functools
 import multiprocessing
 import time
 from threading import Thread
 from typing import Any
 
+import gymnasium as gym
 import torch
 
 # Sample Factory compiles its networks with this, which torch still has but no longer exports.
@@ -58,19 +58,35 @@ class Blind(Encoder):  # type: ignore[misc]
         return 1
 
 
-def _make_env(job: Job, *_: Any, **__: Any) -> Any:
-    return job.make_env()
+class Group(gym.Env):  # type: ignore[type-arg]
+    """Envs that step as one, which spares batched sampling a set of tensors for each."""
+
+    is_multiagent = True
+
+    def __init__(self, job: Job, size: int) -> None:
+        self.observation_space, self.action_space = job.game.spaces()
+        self.job, self.num_agents, self.infos = job, size, [{}] * size
+
+    def reset(self, **_: Any) -> Any:
+        self.envs = gym.vector.SyncVectorEnv([self.job.make_env] * self.num_agents, copy=False)
+        return self.envs.reset()[0], self.infos
+
+    def step(self, actions: Any) -> Any:
+        return *self.envs.step(actions.reshape(-1))[:4], self.infos
 
 
-def sampler(job: Job, workers: int, **settings: Any) -> Work:
+def sampler(job: Job, workers: int, batched: bool, splits: int) -> Work:
+    group = job.envs // workers // splits if batched else 1
     get_mp_ctx.mp_ctx = multiprocessing.get_context("fork")
-    register_env("game", functools.partial(_make_env, job))
+    register_env("game", lambda *_: Group(job, group) if batched else job.make_env())
     global_model_factory().register_encoder_factory(Sighted if job.network else Blind)
-    settings |= {
+    settings = {
         "env": "game",
         "train_dir": job.folder,
         "num_workers": workers,
-        "num_envs_per_worker": job.envs // workers,
+        "num_envs_per_worker": job.envs // workers // group,
+        "batched_sampling": batched,
+        "worker_num_splits": splits,
         "obs_scale": 255 if job.network else 1,
         "rollout": ROLLOUT,
         "batch_size": ROLLOUT * job.envs,
@@ -86,12 +102,8 @@ def sampler(job: Job, workers: int, **settings: Any) -> Work:
     )
     thread = Thread(target=loop.run)
     thread.start()
-    try:
-        loop.wait_until_ready()
-        loop.start()
-        while thread.is_alive():
-            time.sleep(0.05)
-            yield
-    finally:
-        loop.stop_sampling()
-        thread.join()
+    loop.wait_until_ready()
+    loop.start()
+    while thread.is_alive():
+        time.sleep(0.05)
+        yield

@@ -24,9 +24,8 @@ from . import tally
 from .games import Game
 from .job import Job
 
-START_LIMIT, STOP_LIMIT = 40, 5  # seconds
+START_LIMIT = 60  # seconds
 SETTLE = 0.04  # after a thaw: caches are cold, and pollers have dozed off
-STARTING, RUNNING, STOPPING = range(3)
 
 
 class Failed(Exception):
@@ -41,20 +40,15 @@ class Contender:
     path_variable: str | None = None  # names a folder of packages that it alone may see
 
 
-def _play(function: str, job: Job, settings: dict[str, Any], state: Any) -> None:
+def _play(function: str, job: Job, settings: dict[str, Any], running: Any) -> None:
     os.setpgid(0, 0)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.chdir(job.folder)  # ViZDoom writes its settings here
+    tempfile.tempdir = str(job.folder)
     with open("output", "w") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
-    work = pkgutil.resolve_name(f"{__package__}.{function}")(job, **settings)
-    with contextlib.closing(work):
-        next(work)
-        state.value = RUNNING
-        for _ in work:
-            if state.value == STOPPING:
-                break
+    for _ in pkgutil.resolve_name(f"{__package__}.{function}")(job, **settings):
+        running.value = True
 
 
 @contextlib.contextmanager
@@ -100,8 +94,8 @@ class Trial:
         self.job = Job(game, envs, network, Path(tempfile.mkdtemp(dir=scratch)), ring)
         self.counters: list[memoryview] = []
         with _process_context(contender) as context:
-            self.state = context.RawValue("b", STARTING)
-            arguments = contender.function, self.job, settings, self.state
+            self.running = context.RawValue("b", False)
+            arguments = contender.function, self.job, settings, self.running
             self.process = context.Process(target=_play, args=arguments)
             self.process.start()
 
@@ -128,7 +122,7 @@ class Trial:
 
     def warm_up(self, seconds: float) -> None:
         deadline = time.monotonic() + START_LIMIT
-        while not (self.state.value == RUNNING and self._all_envs_step()):
+        while not (self.running.value and self._all_envs_step()):
             time.sleep(0.02)
             self._check_alive()
             if time.monotonic() > deadline:
@@ -155,9 +149,6 @@ class Trial:
         return (after - before) / (end - start)
 
     def close(self) -> None:
-        self.state.value = STOPPING
-        self._signal(signal.SIGCONT)
-        self.process.join(STOP_LIMIT)
         self._signal(signal.SIGKILL)
         self.process.kill()  # it may not have made its group yet
         self.process.join()
