@@ -148,12 +148,12 @@ need_venv() {
 
 # install_oldest ARGUMENT... VENV
 install_oldest() {
-    local folder=${*: -1} tools
+    local folder=${*: -1} runners
     say "installing the oldest versions into $folder (once; about 5 GB)"
-    mapfile -t tools < <(grep -E '^pytest(-timeout)?==' "$requirements")
+    mapfile -t runners < <(grep -E '^pytest(-timeout)?==' "$requirements")
     "$python" -m venv "$folder" && pip_install "$folder" uv &&
         uv_install "$folder" --resolution lowest-direct --only-binary :all: \
-            --requirement "$root/pyproject.toml" "${tools[@]}" "${@:1:$#-1}"
+            --requirement "$root/pyproject.toml" "${runners[@]}" "${@:1:$#-1}"
 }
 
 # need_oldest NAME ARGUMENT...
