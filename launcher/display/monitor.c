@@ -228,9 +228,8 @@ void monitor_log(const monitor *self, const char *title)
     console_line("%s  %s steps/s  %s samples/s%s  %s steps held  memory %s of %s", title,
                  count_text(steps_per_second(&self->before, &self->after)).text,
                  count_text(samples_per_second(&self->before, &self->after)).text,
-                 stats->recent_episodes ? score.text : "",
-                 count_text((double)stats->steps).text, size_text(stats->bytes_used).text,
-                 size_text(stats->bytes_limit).text);
+                 stats->recent_episodes ? score.text : "", count_text((double)stats->steps).text,
+                 size_text(stats->bytes_used).text, size_text(stats->bytes_limit).text);
 }
 
 static json_t *collector_to_json(const monitor *self, const collector_view *view)

@@ -120,9 +120,10 @@ static void draw_series(FILE *file, const plot *chart, const axes *scale, bool i
         if (x - labelled_x < 40)
             continue;
         labelled_x = x;
-        bool below = value < value_of(point, !is_steps).median && y_of(scale, range.least) < BOTTOM - 22;
-        draw_text(file, x, below ? y_of(scale, range.least) + 18 : y_of(scale, range.most) - 9, "text-anchor='middle'",
-                  compact_text(value).text);
+        bool below =
+            value < value_of(point, !is_steps).median && y_of(scale, range.least) < BOTTOM - 22;
+        draw_text(file, x, below ? y_of(scale, range.least) + 18 : y_of(scale, range.most) - 9,
+                  "text-anchor='middle'", compact_text(value).text);
         if (is_steps)
             draw_text(file, x, BOTTOM + 20, "text-anchor='middle' fill='#222'",
                       count_text(point->collectors).text);

@@ -16,8 +16,8 @@ static void show_progress(const char *verb, uint64_t done, uint64_t total, doubl
                           .text);
 }
 
-int progress_complete(pxr_transfer *transfer, const char *verb, int (*interruptions)(void), int allowed,
-                      uint64_t *bytes, pxr_error *error)
+int progress_complete(pxr_transfer *transfer, const char *verb, int (*interruptions)(void),
+                      int allowed, uint64_t *bytes, pxr_error *error)
 {
     double started = now_seconds();
     double drawn = 0;

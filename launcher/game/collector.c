@@ -118,8 +118,8 @@ int game_collector_main(void)
     if (code == 0)
         code = pxr_ring_open(name ? name : "", &ring, &error);
     if (code == 0) {
-        code = pxr_vector_writer_open(ring, (uint32_t)count, PXR_AUTORESET_NEXT_STEP, &writer,
-                                      &error);
+        code =
+            pxr_vector_writer_open(ring, (uint32_t)count, PXR_AUTORESET_NEXT_STEP, &writer, &error);
         pxr_ring_close(ring);
     }
     if (code == 0) {

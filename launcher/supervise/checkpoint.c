@@ -85,7 +85,8 @@ static void end_turn(checkpoint *self)
 {
     if (self->saving)
         pthread_join(self->thread, NULL);
-    self->saving = self->done = false;
+    self->saving = false;
+    self->done = false;
     self->due = now_seconds() + self->plan->every;
     self->saves += self->error.code == 0;
     if (self->error.code < 0)

@@ -130,7 +130,8 @@ static int answer(const learner *self, pxr_loader *loader, const pxr_batch *batc
 {
     for (uint32_t i = 0; i < batch->rows && !self->plan->command && !self->plan->env; i++)
         ((int64_t *)actions[GAME_ACTION_FIELD])[i] = random() % GAME_ACTIONS;
-    return pxr_loader_reply(loader, batch->tokens, batch->rows, (const void *const *)actions, error);
+    return pxr_loader_reply(loader, batch->tokens, batch->rows, (const void *const *)actions,
+                            error);
 }
 
 static int draw_batches(learner *self, uint32_t batch_size, pxr_error *error)
@@ -190,11 +191,15 @@ static void *learn(void *argument)
     return NULL;
 }
 
-int learner_start(pxr_ring *ring, const session_plan *plan, bool serves, learner **started, pxr_error *error)
+int learner_start(pxr_ring *ring, const session_plan *plan, bool serves, learner **started,
+                  pxr_error *error)
 {
     learner *self = allocated(malloc(sizeof *self));
-    *self = (learner){
-        .ring = ring, .plan = plan, .serves = serves, .deadline = INFINITY, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *self = (learner){.ring = ring,
+                      .plan = plan,
+                      .serves = serves,
+                      .deadline = INFINITY,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
     int code = start_thread(&self->thread, learn, self, error);
     if (code)
         free(self);

@@ -129,10 +129,11 @@ static int check_room_for_collectors(const session *self, pxr_error *error)
     if (self->plan->command || !stats.writers_max || streams <= stats.writers_max)
         return 0;
     uint64_t mebibytes = (stats.bytes_limit / stats.writers_max * streams >> 20) + 1;
-    return set_error(error, -ENOBUFS,
-                     "a ring of %s has room for %u environments, not %u. Lower -n or --envs, or give "
-                     "--memory %" PRIu64 "MiB or more.",
-                     size_text(stats.bytes_limit).text, stats.writers_max, streams, mebibytes);
+    return set_error(
+        error, -ENOBUFS,
+        "a ring of %s has room for %u environments, not %u. Lower -n or --envs, or give "
+        "--memory %" PRIu64 "MiB or more.",
+        size_text(stats.bytes_limit).text, stats.writers_max, streams, mebibytes);
 }
 
 static int adopt_ring(session *self, pxr_error *error)

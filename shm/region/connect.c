@@ -52,10 +52,14 @@ int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *given, px
         status = pxr_ring_create(schema, &options, ring, error);
     if (!launched)
         return status;
-    /* The run has one ring, and a process that gave no path may have made it first. */
+    /* The run has one ring, and a checkpoint or a process with no path may have made it first. */
     if (status == -EEXIST && options.path && !entry_is_file(options.name)) {
         options.path = NULL;
         status = pxr_ring_create(schema, &options, ring, error);
+        if (!status)
+            ring_post_notice(*ring, NOTICE_PATH,
+                             "path= has no effect, as this run's ring is in memory already. Give "
+                             "the path to every process, and leave out --checkpoint.");
     }
     if (status || !getenv("PIXRING_SUPERVISED"))
         return status;

@@ -56,6 +56,13 @@ def test_game_resumes_and_says_which_flag_the_checkpoint_overrules(job, tmp_path
     assert written_in(tmp_path / "run") == first["written"] + json.loads(done.stdout)["written"]
 
 
+def test_collector_is_told_that_a_resumed_ring_is_not_on_its_path(job, tmp_path):
+    job.run("--checkpoint", tmp_path / "run", *COLLECTOR)
+    on_disk = python(EPISODES.replace('"int64"))', '"int64"), path="ring")'))
+    done = job.run("--checkpoint", "run", "-n", 1, "--", *on_disk, cwd=tmp_path)
+    assert "path= has no effect" in done.stderr and written_in(tmp_path / "run") == 40
+
+
 def test_checkpoint_is_saved_when_the_learner_crashes(job, tmp_path):
     learner = python_line(CONNECT + "next(ring.transitions(1, min_steps=20)); os.kill(0, 9)")
     job.run("--checkpoint", tmp_path / "run", "--learner", learner, *COLLECTOR, status=137)
