@@ -52,9 +52,13 @@ int pxr_importer_open(pxr_ring *ring, pxr_importer **importer, pxr_error *error)
 
 static void close_mirror(pxr_importer *self, size_t position)
 {
-    pxr_writer_close(self->mirrors.items[position].writer);
-    free(self->mirrors.items[position].block);
-    self->mirrors.items[position] = self->mirrors.items[--self->mirrors.count];
+    mirror *closing = &self->mirrors.items[position];
+    mirror *last = &self->mirrors.items[--self->mirrors.count];
+    pxr_writer_close(closing->writer);
+    free(closing->block);
+    closing->block = NULL;
+    if (closing != last)
+        *closing = *last;
 }
 
 void pxr_importer_close(pxr_importer *self)

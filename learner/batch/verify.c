@@ -37,12 +37,12 @@ static bool bind_descriptor(const plan *needs, frame_descriptor *frame)
 {
     if (frame->key == 0 || frame->key == UNREADABLE)
         return frame->key == 0;
+    if (frame->delta && piece_needs_key(&needs->pieces.items[frame->delta - 1].it)) {
+        frame->key = frame->delta;
+        frame->delta = 0;
+    }
     const piece *key = &needs->pieces.items[frame->key - 1].it;
     const piece *delta = frame->delta ? &needs->pieces.items[frame->delta - 1].it : NULL;
-    if (delta && piece_needs_key(delta)) {
-        key = delta;
-        delta = NULL;
-    }
     frame->key = (uint32_t)(key->offset / 8);
     frame->delta = delta ? (uint32_t)(delta->offset / 8) : 0;
     frame->ranks = delta ? (uint32_t)(delta->ranks / 8) : 0;

@@ -206,11 +206,13 @@ PXR_API int pxr_ring_open(const char *name, pxr_ring **ring, pxr_error *error);
 PXR_API int pxr_ring_open_path(const char *path, pxr_ring **ring, pxr_error *error);
 
 /**
- * For processes started by `pixring run`: open the ring PIXRING_NAME, creating it if this process
- * is first, and check its schema. PIXRING_MEMORY, PIXRING_CAPACITY and PIXRING_CODEC, where set,
- * take the place of those options; with no size from either, the ring gets 512 MiB. If
- * PIXRING_SUPERVISED is set, the creator waits up to 2 s for pxr_ring_supervise(), so that a
- * short-lived collector does not take the ring with it. `options` may be NULL.
+ * Open the ring of the `pixring run` that started this process, PIXRING_NAME, creating it if this
+ * process is first, and check its schema. With no launcher, make a private ring, or open the one
+ * that `name` or `path` gives. PIXRING_MEMORY, PIXRING_CAPACITY and PIXRING_CODEC, where set, take
+ * the place of those options; with no size from either, the ring gets 512 MiB. `streams` is raised
+ * to fit the run's environments. If its ring is in memory already, `path` is dropped, with a
+ * notice. If PIXRING_SUPERVISED is set, the creator waits up to 2 s for pxr_ring_supervise(), so
+ * that a short-lived collector does not take the ring with it. `options` may be NULL.
  */
 PXR_API int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *options,
                              pxr_ring **ring, pxr_error *error);
