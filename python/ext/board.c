@@ -49,7 +49,7 @@ void board_pause(board *self, uint32_t worker)
 {
     /* Pairs with the load in await_work(): what was queued before is seen first. */
     atomic_fetch_add(&self->desks[worker].pauses, 1);
-    pxr_counter_add(&self->desks[worker].bell, 1);
+    pxr_counter_add(bell_of(self, worker), 1);
 }
 
 static PyObject *board_bytes(PyObject *Py_UNUSED(module), PyObject *arguments)

@@ -29,7 +29,8 @@ typedef struct slot {
 } slot;
 
 typedef struct desk {
-    _Alignas(64) pxr_counter bell; /* rung after either of the next two has grown */
+    _Alignas(64) pxr_counter bell; /* rung after `queued` or `pauses` has grown */
+    bool shares_bell;              /* with the first desk; set before its worker starts */
     _Atomic uint64_t queued;
     _Atomic uint64_t pauses; /* each makes the worker answer its pipe once its queue is empty */
     _Alignas(64) _Atomic uint64_t finished;
@@ -66,6 +67,11 @@ static inline uint32_t *queue_entry(const board *self, uint32_t worker, uint64_t
 {
     uint32_t first = first_env(self, worker);
     return &self->queues[first + number % (first_env(self, worker + 1) - first)];
+}
+
+static inline pxr_counter *bell_of(const board *self, uint32_t worker)
+{
+    return &self->desks[self->desks[worker].shares_bell ? 0 : worker].bell;
 }
 
 void board_pause(board *self, uint32_t worker);

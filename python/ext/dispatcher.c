@@ -65,6 +65,7 @@ static void enqueue(dispatcher *self, uint32_t env)
 
 static void ring_bells(dispatcher *self)
 {
+    bool rings_shared = false;
     for (uint32_t worker = 0; worker < self->shared.workers; worker++) {
         desk *theirs = &self->shared.desks[worker];
         uint64_t queued = ledger_of(self)->workers[worker].queued;
@@ -72,8 +73,12 @@ static void ring_bells(dispatcher *self)
             continue;
         /* Pairs with the load in await_work(). */
         atomic_store_explicit(&theirs->queued, queued, memory_order_release);
-        pxr_counter_add(&theirs->bell, 1);
+        rings_shared |= theirs->shares_bell;
+        if (!theirs->shares_bell)
+            pxr_counter_add(&theirs->bell, 1);
     }
+    if (rings_shared)
+        pxr_counter_add(bell_of(&self->shared, 0), 1);
 }
 
 static const char *why_not(const dispatcher *self, uint32_t env, enum command command)
@@ -528,6 +533,9 @@ static int open_ledger(dispatcher *self, handle *ring)
     book->envs = (env_state *)(book->ready + envs);
     for (size_t env = 0; env < envs; env++)
         self->shared.slots[env].place = -1;
+    /* Workers that all step together are woken by one system call. */
+    for (size_t worker = 0; worker < workers; worker++)
+        self->shared.desks[worker].shares_bell = is_in_order(self);
     return handle_adopt(&self->base, HANDLE_ENVS, book, free, ring);
 }
 

@@ -180,8 +180,9 @@ static int advance(stepper *self, const helpers *python, uint32_t env)
 static int await_work(stepper *self, uint64_t number)
 {
     desk *own = &self->shared.desks[self->worker];
+    pxr_counter *bell = bell_of(&self->shared, self->worker);
     for (;;) {
-        uint64_t rings = pxr_counter_read(&own->bell);
+        uint64_t rings = pxr_counter_read(bell);
         /* Pairs with board_pause(). Read before `queued`, so that a pause overtakes no work. */
         uint64_t pauses = atomic_load(&own->pauses);
         /* Pairs with the store in ring_bells(): the entry, its slot and its columns are written. */
@@ -193,7 +194,7 @@ static int await_work(stepper *self, uint64_t number)
         }
         atomic_store_explicit(&own->began, 0, memory_order_relaxed);
         PyThreadState *state = PyEval_SaveThread();
-        int code = pxr_counter_await(&own->bell, rings + 1, IDLE_SECONDS, NULL);
+        int code = pxr_counter_await(bell, rings + 1, IDLE_SECONDS, NULL);
         PyEval_RestoreThread(state);
         if (code == -ETIMEDOUT && PyErr_CheckSignals() < 0)
             return -1;

@@ -70,7 +70,7 @@ class EnvWorker:
         ]
 
     def attach(self, plan: Plan, rank: int, last_seen: Mapping[int, Sequence[Any] | None]) -> None:
-        """`last_seen` has the observations at which a failed worker stood, or None if they are gone."""
+        """`last_seen` has the observations that a failed worker stood at, or None for lost ones."""
         self._ring = Ring.open(plan.ring)
         ring = attachment_of(self._ring)
         self._board = board = Board(self._file, ring.schema, plan.envs, plan.workers)
@@ -142,6 +142,10 @@ def call_if_callable(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[st
 
 def call_method(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return env.get_wrapper_attr(name)(*args, **kwargs)
+
+
+def set_wrapper_attr(env: Any, name: str, value: Any) -> None:
+    env.set_wrapper_attr(name, value)
 
 
 def is_wrapped(env: Any, wrapper: type) -> bool:

@@ -213,11 +213,11 @@ class Envs:
         rest = np.empty(size, np.int64), np.empty(size), np.empty(size, bool), np.empty(size, bool)
         obs = self._batches.outputs.expand((size,), (size,), self._decode)["obs"]
         packed = self._dispatcher.outcomes(*rest)
-        return Results(obs, *rest, packed and self._reports(packed))
+        return Results(obs, *rest, self._reports(packed) if packed else [])
 
     def _reports(self, packed: list[tuple[int, int, bytes, bytes | None, int]]) -> list[Report]:
         places = [place for *_, final, place in packed if final is not None]
-        finals = iter(places and self._finals.each(places))
+        finals = iter(self._finals.each(places) if places else ())
         reports = []
         for row, env, latest, final, _ in packed:
             info = _infos.unpack(self._board, env, _infos.LATEST, latest)

@@ -15,7 +15,7 @@ def observation_space(envs: Envs) -> Any:
 def _as_read(space: Any, tree: Any, envs: Envs) -> Any:
     if isinstance(tree, int):
         return _leaf_as_read(space, tree, envs)
-    keys = list(space.keys()) if isinstance(tree, dict) else range(len(tree))
+    keys: Any = list(space.keys()) if isinstance(tree, dict) else range(len(tree))
     parts = [_as_read(space[key], tree[key], envs) for key in keys]
     if all(part is space[key] for key, part in zip(keys, parts, strict=True)):
         return space

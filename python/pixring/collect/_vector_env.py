@@ -182,8 +182,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise ValueError(f"values has {len(values)} entries. Give one, or {self.num_envs}.")
-        calls = [(env, ("set_wrapper_attr", (name, value), {})) for env, value in enumerate(values)]
-        self._envs.apply(_env_worker.call_method, calls)
+        calls = [(env, (name, value)) for env, value in enumerate(values)]
+        self._envs.apply(_env_worker.set_wrapper_attr, calls)
 
     def render(self) -> tuple[Any, ...]:
         return self._apply(operator.methodcaller("render"))
