@@ -24,6 +24,7 @@ typedef struct slot {
     uint8_t command;
     bool terminated;
     bool truncated;
+    bool is_stored; /* the step that was sent is in the ring, whatever fails after it */
     bool has_final; /* it was reset in the same step */
     char infos[INFO_KINDS][INFO_BYTES];
 } slot;
@@ -34,7 +35,6 @@ typedef struct desk {
     _Atomic uint64_t queued;
     _Atomic uint64_t pauses; /* each makes the worker answer its pipe once its queue is empty */
     _Alignas(64) _Atomic uint64_t finished;
-    _Atomic double began; /* when it took its current environment, or 0; only for timeouts */
 } desk;
 
 /* One process's view of it. */

@@ -163,6 +163,7 @@ static PyObject *dispatcher_send(dispatcher *self, PyObject *arguments)
         slot *theirs = &self->shared.slots[ids[row]];
         theirs->command = (uint8_t)command;
         theirs->version = version;
+        theirs->is_stored = false;
         ledger_of(self)->envs[ids[row]].had_ended = theirs->terminated || theirs->truncated;
         enqueue(self, (uint32_t)ids[row]);
     }
@@ -301,7 +302,12 @@ static int check_expected(const dispatcher *self)
 {
     const ledger *book = ledger_of(self);
     uint32_t coming = book->ready_count + book->queued_count;
-    if (coming >= (is_in_order(self) ? 1 : self->batch_size))
+    uint32_t resets = 0; /* with a mask, the others' rows repeat their observations */
+    for (uint32_t env = 0; is_in_order(self) && coming < self->batch_size && env < self->batch_size;
+         env++)
+        resets +=
+            book->envs[env].state >= QUEUED && self->shared.slots[env].command == COMMAND_RESET;
+    if (coming >= self->batch_size || (coming && resets == coming))
         return 0;
     PyErr_Format(PyExc_ValueError,
                  "recv() would wait for ever: a batch is %u environments, and %u have been sent. "
@@ -436,7 +442,7 @@ static PyObject *dispatcher_pause(dispatcher *self, PyObject *argument)
     return Py_NewRef(Py_None);
 }
 
-/* (the environment that is next in the worker's queue or -1, when it was begun or 0). */
+/* (the environment that is next in the worker's queue or -1, how many it has finished). */
 static PyObject *dispatcher_task(dispatcher *self, PyObject *argument)
 {
     uint32_t worker;
@@ -446,9 +452,9 @@ static PyObject *dispatcher_task(dispatcher *self, PyObject *argument)
     const worker_state *each = &ledger_of(self)->workers[worker];
     int env =
         each->taken < each->queued ? (int)*queue_entry(&self->shared, worker, each->taken) : -1;
-    double began = atomic_load_explicit(&self->shared.desks[worker].began, memory_order_relaxed);
+    unsigned long long finished = each->taken;
     handle_leave(&self->base);
-    return Py_BuildValue("id", env, began);
+    return Py_BuildValue("iK", env, finished);
 }
 
 /* For each environment of a worker that has failed, the places that must stay readable. */
@@ -490,15 +496,13 @@ static PyObject *dispatcher_requeue(dispatcher *self, PyObject *argument)
         bool ended = theirs->terminated || theirs->truncated;
         if (state == READY && ended)
             continue;
-        if (state != READY)
-            theirs->reward = 0;
-        if (state == QUEUED) {
+        if (state == READY)
+            book->envs[env].had_ended = false;
+        if (state == QUEUED && !theirs->is_stored) {
             theirs->terminated = false; /* the worker may have left these half written */
             theirs->truncated = book->envs[env].had_ended;
-            book->queued_count--;
-        } else if (state == READY) {
-            book->envs[env].had_ended = false;
         }
+        book->queued_count -= state == QUEUED;
         if (state == QUEUED || state == READY)
             enqueue(self, env);
     }
@@ -509,7 +513,6 @@ static PyObject *dispatcher_requeue(dispatcher *self, PyObject *argument)
     }
     book->ready_count = kept;
     atomic_store(&self->shared.desks[worker].pauses, 0);
-    atomic_store(&self->shared.desks[worker].began, 0);
     ring_bells(self);
     handle_leave(&self->base);
     return Py_NewRef(Py_None);

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <time.h>
 
 #define IDLE_SECONDS 1.0 /* between runs of Python's signal handlers */
 
@@ -135,8 +134,9 @@ static PyObject *step_env(stepper *self, const helpers *python, uint32_t env)
     slot *own = &self->shared.slots[env];
     PyObject *step = PyList_GetItem(python->steps, env - self->first);
     if (step == Py_None) { /* its episode died with the worker before this one */
-        own->terminated = false;
-        own->truncated = true;
+        own->reward = own->is_stored ? own->reward : 0;
+        own->terminated &= own->is_stored;
+        own->truncated |= !own->terminated;
         return Py_BuildValue("{sO}", "restarted", Py_True);
     }
     PyObject *number = step ? PyLong_FromUnsignedLong(env) : NULL;
@@ -146,6 +146,7 @@ static PyObject *step_env(stepper *self, const helpers *python, uint32_t env)
                                 "step() must return (obs, reward, terminated, truncated, info)");
     bool failed = !result || read_outcome(own, result) ||
                   write_row(self, env, PyTuple_GetItem(result, 0), try_step);
+    own->is_stored = !failed;
     PyObject *info = failed ? NULL : Py_NewRef(PyTuple_GetItem(result, 4));
     Py_XDECREF(number);
     Py_XDECREF(action);
@@ -156,7 +157,7 @@ static PyObject *step_env(stepper *self, const helpers *python, uint32_t env)
 static int advance(stepper *self, const helpers *python, uint32_t env)
 {
     slot *own = &self->shared.slots[env];
-    bool ended = own->terminated || own->truncated;
+    bool ended = !own->is_stored && (own->terminated || own->truncated);
     own->has_final = false;
     if (own->command == COMMAND_RESET || (ended && self->autoreset == PXR_AUTORESET_NEXT_STEP)) {
         if (reset_env(self, python, env) < 0)
@@ -192,20 +193,12 @@ static int await_work(stepper *self, uint64_t number)
             self->pauses_taken++;
             return 0;
         }
-        atomic_store_explicit(&own->began, 0, memory_order_relaxed);
         PyThreadState *state = PyEval_SaveThread();
         int code = pxr_counter_await(bell, rings + 1, IDLE_SECONDS, NULL);
         PyEval_RestoreThread(state);
         if (code == -ETIMEDOUT && PyErr_CheckSignals() < 0)
             return -1;
     }
-}
-
-static double coarse_now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 static PyObject *stepper_serve(stepper *self, PyObject *arguments)
@@ -220,14 +213,12 @@ static PyObject *stepper_serve(stepper *self, PyObject *arguments)
     uint64_t number = atomic_load(&own->finished);
     int found;
     while ((found = await_work(self, number)) > 0) {
-        atomic_store_explicit(&own->began, coarse_now(), memory_order_relaxed);
         if (advance(self, &python, *queue_entry(&self->shared, self->worker, number)) < 0)
             return NULL;
         /* Pairs with the load in take_finished(): the slot and the ring's row are written. */
         atomic_store_explicit(&own->finished, ++number, memory_order_release);
         pxr_counter_add(self->shared.results, 1);
     }
-    atomic_store_explicit(&own->began, 0, memory_order_relaxed);
     return none_unless(found);
 }
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_released_support import archives, assert_same, assert_step, story, unpack
+from support import in_thread
+from test_released_support import archives, assert_same, assert_step, story, take, unpack
 
 import pixring
 
@@ -176,3 +177,14 @@ def test_packets_are_imported_and_the_ring_is_written_on(codec, tmp_path):
         for writer in writers:
             writer.close()
         assert drain(ring, 24, 28) == each_env(range(24, 28))
+
+
+@pytest.mark.parametrize("case", ["memory.ring"])
+def test_a_kept_ring_serves_actions(open_ring):
+    with open_ring() as ring, ring.server(1, timeout=10) as server:
+        client, step = resume_writers(ring, 100)[0], story.step(0, 100)
+        asked = in_thread(client.act)
+        request = next(server)
+        assert_same(take(request.obs, 0), step["obs"])
+        request.reply({key: np.asarray(part)[None] for key, part in step["action"].items()})
+        assert_same(asked.result(10), step["action"])

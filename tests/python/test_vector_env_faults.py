@@ -1,11 +1,14 @@
 """What a vector env does with bad input, with envs that fail, and when its process ends."""
 
+import fcntl
 import functools
 import gc
 import multiprocessing
 import os
+import select
 import signal
 import subprocess
+import termios
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +139,83 @@ def test_a_worker_that_is_killed_between_steps_is_restarted_by_a_call():
         os.kill(envs.pids[1], signal.SIGKILL)
         assert envs.get_attr("gate") == (None, None)
         assert envs.step([0, 0])[3].tolist() == [False, True]
+
+
+def test_a_step_that_was_stored_is_reported_though_its_reset_fails(make_ring):
+    class ResetsOnce(Obedient):
+        def reset(self, **options):
+            assert not hasattr(self, "count")
+            return super().reset(**options)
+
+    ring = make_ring()
+    with forked([ResetsOnce], ring=ring, max_restarts=1, autoreset_mode="same_step") as envs:
+        envs.reset()
+        obs, reward, terminated, truncated, info = envs.step([END])
+    assert (reward[0], terminated[0], truncated[0], len(ring)) == (1, True, False, 1)
+    assert (numbers(obs), numbers(info["final_obs"][0])) == ([10], 11)
+
+
+def test_the_timeout_covers_a_stopped_worker_and_a_call():
+    with forked([Obedient] * 2, workers=1, timeout=1, max_restarts=1) as envs:
+        envs.reset()
+        os.kill(envs.pids[0], signal.SIGSTOP)
+        assert envs.step([0, 0])[3].all()
+        with pytest.raises(TimeoutError, match=r"(?s)a call in worker 0.* in step"):
+            envs.call("step", HANG)
+
+
+def test_a_reader_waits_for_a_restart(make_ring):
+    ring = make_ring()
+    with forked([Obedient], ring=ring, max_restarts=1) as envs:
+        os.kill(envs.pids[0], signal.SIGKILL)
+        wait_until(lambda: ring.stats()["writers_died"])
+        with pytest.raises(TimeoutError):
+            next(ring.transitions(1, timeout=0))
+
+
+def test_a_call_that_is_cut_short_fails_rather_than_hangs():
+    gate, learner = semaphore(), os.getpid()
+
+    def has_unread_bytes():
+        """In the worker: the learner has begun to send what its socket cannot hold."""
+        sockets = [int(fd.name) for fd in Path("/proc/self/fd").iterdir() if fd.is_socket()]
+        counts = (
+            fcntl.ioctl(fd, termios.FIONREAD, bytes(4))
+            for fd in select.select(sockets, [], [], 0)[0]
+        )
+        return any(int.from_bytes(count, "little") > 1 << 14 for count in counts)
+
+    class Interrupting(Obedient):
+        def step(self, action):
+            wait_until(has_unread_bytes)
+            os.kill(learner, signal.SIGINT)
+            return super().step(action)
+
+    with forked([lambda: Interrupting(gate)]) as envs:
+        envs.reset()
+        envs.send([WAIT])
+        with pytest.raises(KeyboardInterrupt):
+            envs.set_attr("large", bytes(8 << 20))
+        with pytest.raises(pixring.WriterDied):
+            envs.recv()
+
+
+def test_a_forked_worker_can_have_workers():
+    class Nesting(Obedient):
+        def inner(self):
+            with forked([Obedient]) as envs:
+                return numbers(envs.reset()[0])
+
+    with forked([Nesting]) as envs:
+        assert envs.call("inner") == ([10],)
+
+
+def test_a_whole_batch_must_be_sent_before_it_is_received():
+    with forked([Obedient] * 2) as envs:
+        envs.reset()
+        with pytest.raises(ValueError, match="1 have been sent"):
+            envs.step([0], [1])
+        assert numbers(envs.step([0], [0])[0]) == [11, 11]
 
 
 def test_a_ring_that_is_shut_down_ends_the_steps(make_ring):

@@ -41,7 +41,7 @@ class Noise(gymnasium.Env):
             return {key: self._observe(part) for key, part in space.items()}
         if isinstance(space, spaces.Tuple):
             return tuple(map(self._observe, space))
-        if space == STACK:
+        if space.shape == STACK.shape:
             self._stack = np.roll(self._stack, -1, 0)
             self._stack[-1, self.np_random.integers(16)] = self.np_random.integers(256)
             return self._stack

@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import Error, WriterDied
+from .._ring import Ring, attachment_of
 from . import _board
 from ._env_worker import TRACE_SIGNAL, EnvWorker, Plan, Traits
 from ._pool import Job, Pool, Worker, WorkerFailed, pack
@@ -41,6 +42,8 @@ class Crew:
         self._restarts = [0] * workers
         self._results: dict[int, Any] = {}
         self._resets: Mapping[int, dict[str, Any]] = {}
+        self._tasks: dict[int, tuple[Any, float]] = {}
+        self._supervised: Ring | None = None
         self.next_check = 0.0
 
     def envs_of(self, rank: int) -> range:
@@ -71,6 +74,9 @@ class Crew:
     ) -> None:
         self._plan, self._dispatcher, self._read_stored = plan, dispatcher, read_stored
         self._max_restarts, self._timeout = max_restarts, timeout
+        if max_restarts:  # the ring's readers then wait for a restart
+            self._supervised = Ring.open(plan.ring)
+            attachment_of(self._supervised).handle.supervise(True)
         for worker in self._pool.workers:
             worker.tell("attach", plan, worker.rank, {})
         try:
@@ -121,9 +127,10 @@ class Crew:
 
     def _tell(self, worker: Worker, call: tuple[Any, ...]) -> None:
         message = pack(call)  # first, as it may fail
-        self._dispatcher.pause(worker.rank)
-        worker.tell_packed(message)
-        worker.tell("serve")
+        with worker.whole():
+            self._dispatcher.pause(worker.rank)
+            worker.tell_packed(message)
+            worker.tell("serve")
 
     def check(self, patience: float = 0) -> bool:
         """Restart or raise for each worker that has failed or hangs. True if any was restarted."""
@@ -151,21 +158,26 @@ class Crew:
                 self._results[worker.rank] = failure
 
     def _explained(self, failure: WorkerFailed) -> WriterDied:
-        env, began = self._dispatcher.task(failure.rank)
-        if env < 0 or not began:
+        env, _ = self._dispatcher.task(failure.rank)
+        if env < 0:
             own = self.envs_of(failure.rank)
             return WriterDied(f"environments {own[0]} to {own[-1]} are lost: {failure}")
         return WriterDied(f"environment {env} failed: {failure}")
 
     def _check_time(self, worker: Worker) -> None:
+        """A task is timed from the first check that sees it, so a stopped worker is noticed too."""
         now = time.monotonic()
-        env, began = self._dispatcher.task(worker.rank)
-        if env < 0 or not began or not 0 <= self._timeout < now - began:
-            return
-        raise EnvTimeout(
-            f"environment {env} has not finished after timeout={self._timeout:g} s. Fix it, raise "
-            f"the timeout, or read from ring= if that is full. It was at:\n\n{self._trace(worker)}"
-        )
+        env, finished = self._dispatcher.task(worker.rank)
+        task = worker.process.pid, env, finished, worker.unanswered
+        known, since = self._tasks.get(worker.rank, (None, now))
+        if task != known:
+            self._tasks[worker.rank] = task, now
+        elif (env >= 0 or worker.unanswered > 1) and 0 <= self._timeout < now - since:
+            what = f"environment {env}" if env >= 0 else f"a call in worker {worker.rank}"
+            raise EnvTimeout(
+                f"{what} has not finished after timeout={self._timeout:g} s. Fix it, raise the "
+                f"timeout, or read from ring= if that is full. It was at:\n\n{self._trace(worker)}"
+            )
 
     def _trace(self, worker: Worker) -> str:
         os.kill(worker.process.pid, TRACE_SIGNAL)
@@ -208,6 +220,9 @@ class Crew:
         worker.tell("serve")
 
     def stop(self, *patience: float) -> None:
+        if self._supervised is not None and not self._supervised.closed:
+            with self._supervised:
+                attachment_of(self._supervised).handle.supervise(False)
         self._pool.stop(*patience)
         for file in (self.file, self._traces, self._their_traces):
             file.close()

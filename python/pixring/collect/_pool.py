@@ -32,6 +32,14 @@ _starting = threading.Lock()  # the environment belongs to the whole process
 Reducer = Callable[[Any], Any]
 
 
+def _unlock_in_child() -> None:
+    global _starting
+    _starting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
+
+
 class WorkerFailed(WriterDied):
     """`trace` is the traceback of a call that raised, or None if the process died."""
 
@@ -104,13 +112,15 @@ class _Parcel:
 
 
 @contextlib.contextmanager
-def _environment(added: Mapping[str, str]) -> Iterator[None]:
+def _environment(own: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
     """A spawned child loads BLAS with the main module, before any code of ours runs."""
     with _starting:
+        is_told = any(name in os.environ for name in _THREAD_VARIABLES)
+        added = {**({} if is_told else dict.fromkeys(_THREAD_VARIABLES, "1")), **own}
         before = {name: os.environ.get(name) for name in added}
         os.environ.update(added)
         try:
-            yield
+            yield added
         finally:
             for name, value in before.items():
                 if value is None:
@@ -209,17 +219,25 @@ class Worker:
         self._has_answered = False
         self.pipe, their_pipe = context.Pipe()
         their_lifeline, self._lifeline = context.Pipe(duplex=False)
-        is_told = any(name in os.environ for name in _THREAD_VARIABLES)
-        environ = {**({} if is_told else dict.fromkeys(_THREAD_VARIABLES, "1")), **job.environ}
         self._parcel = _Parcel(job, reduce)
-        # Not a daemon, which could not start processes of its own.
-        self.process = context.Process(
-            target=_serve,
-            args=(their_pipe, their_lifeline, self._parcel, environ),
-            name=f"pixring-collector-{rank}",
-        )
-        with their_pipe, their_lifeline, _environment(environ):
+        with their_pipe, their_lifeline, _environment(job.environ) as environ:
+            # Not a daemon, which could not start processes of its own.
+            self.process = context.Process(
+                target=_serve,
+                args=(their_pipe, their_lifeline, self._parcel, environ),
+                name=f"pixring-collector-{rank}",
+            )
             self.process.start()
+
+    @contextlib.contextmanager
+    def whole(self) -> Iterator[None]:
+        """After half a message, as Ctrl-C can leave, both sides would wait for ever."""
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, EOFError | ConnectionError):
+                self.process.kill()
+            raise
 
     def send_job(self) -> None:
         """Apart from starting, so that many workers load their modules at once."""
@@ -235,8 +253,9 @@ class Worker:
         self.tell_packed(pack((name, *arguments)))
 
     def tell_packed(self, message: bytes) -> None:
-        self._send(message)
-        self.unanswered += 1
+        with self.whole():
+            self._send(message)
+            self.unanswered += 1
 
     def poll(self, timeout: float = 0) -> bool:
         """Whether reply() would return, or raise, at once."""
@@ -247,13 +266,15 @@ class Worker:
         """Wait for the result of the oldest unanswered call, or raise WorkerFailed."""
         while not self.poll(_LIVENESS_SECONDS):
             pass
-        self.unanswered = max(self.unanswered - 1, 0)
         try:
-            if not self.pipe.poll():
-                raise EOFError
-            trace, value = pickle.loads(self.pipe.recv_bytes())
-        except (EOFError, ConnectionError):
+            with self.whole():
+                self.unanswered = max(self.unanswered - 1, 0)
+                if not self.pipe.poll():
+                    raise EOFError
+                message = self.pipe.recv_bytes()
+        except (EOFError, OSError):
             raise self._died() from None
+        trace, value = pickle.loads(message)
         self._has_answered = True
         if trace is not None:
             raise WorkerFailed(f"{self._title} raised:\n\n{trace}", self.rank, trace) from value
