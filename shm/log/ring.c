@@ -104,7 +104,8 @@ void ring_wake_everyone(pxr_ring *ring)
 
 event *reply_event(const pxr_ring *ring, uint32_t seat)
 {
-    return ring->config.format_version > 1 ? &ring->seats[seat].on_answer : &ring->state->on_reply;
+    return has_feature(&ring->config, FEATURE_SEAT_EVENTS) ? &ring->seats[seat].on_answer
+                                                           : &ring->state->on_reply;
 }
 
 uint64_t streams_opened(const pxr_ring *ring)
