@@ -93,6 +93,23 @@ def test_workers_that_wait_for_room_end_with_no_death(make_ring, caplog, ending)
     assert ("was dropped" in caplog.text) == (ending == "drop")
 
 
+def test_an_interrupted_join_can_be_repeated(make_ring):
+    ring = make_ring(mode="queue", capacity=10)
+    with forked(ring, write_for_ever) as collectors:
+        writing_pids(ring, 1)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            collectors.join()
+        with pytest.raises(TimeoutError):
+            collectors.join(0)
+    assert collectors.stats()[0]["error"] is None
+
+
+def test_a_forked_collector_can_start_collectors_of_its_own(make_ring):
+    with forked(make_ring(), lambda ring: forked(ring, lambda _: 7).join(30)) as collectors:
+        assert collectors.join(30) == [[7]]
+
+
 def test_close_kills_a_worker_that_ignores_the_ring(make_ring):
     ring = make_ring()
     with forked(ring, lambda ring: (ring.writer(), time.sleep(600))):

@@ -141,6 +141,13 @@ def test_whole_batches_and_a_partial_reset_are_stored_too(make):
         caller.check(envs)
 
 
+def test_infos_may_come_as_a_list():
+    with recording(gym.wrappers.vector.DictInfoToList(own(ENVS, "SameStep")), ()) as envs:
+        envs.reset(seed=0)
+        rewards = [envs.step(np.ones(ENVS, int))[1] for _ in range(8)]
+        assert envs.ring.gather(range(8 * ENVS)).reward.tolist() == np.ravel(rewards).tolist()
+
+
 def test_a_mistaken_send_is_refused_and_loses_nothing():
     caller = Caller("NextStep")
     with recording(own(2, "NextStep")) as envs:

@@ -62,7 +62,7 @@ class _Run(_supervisor.Run):
         self.pool, self._pid = pool, os.getpid()
 
     def was_dropped(self) -> bool:
-        return any(member.is_alive() for member in self.members) and not self.is_over()
+        return any(member.is_busy() for member in self.members) and not self.is_over()
 
     def stop(self) -> None:
         if self._pid == os.getpid():  # a forked child may leave the parent's `with` too

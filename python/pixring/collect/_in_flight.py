@@ -1,5 +1,6 @@
 """For Record: simulators that return the first environments that are ready, named by env_id."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -72,8 +73,10 @@ class InFlight:
     def sent(self, ids: AnyArray) -> None:
         self._doing[ids] = _STEPPING
 
-    def store(self, obs: Any, *outcome: Any, info: Mapping[str, Any]) -> None:
+    def store(self, obs: Any, *outcome: Any, info: Any) -> None:
         """`outcome` is the rewards and both flags, or nothing after a reset()."""
+        if not isinstance(info, Mapping):
+            info = _joined(info, {"env_id", *FINAL_KEYS})
         self._latest = ids = as_env_id(info.get("env_id", self._all), len(self._all))
         doing = self._doing[ids]
         self._doing[ids] = _IDLE
@@ -101,7 +104,15 @@ class InFlight:
         self._writer.step(actions, obs, rewards, terminated, truncated, info, **extras)
 
 
+def _joined(infos: Any, names: set[str]) -> dict[str, list[Any]]:
+    """From a list with an info for each row, as DictInfoToList gives."""
+    found = names.intersection(name for info in infos for name in info)
+    return {name: [info.get(name) for info in infos] for name in found}
+
+
 def _take(batch: Any, rows: AnyArray) -> Any:
+    if isinstance(batch, list):
+        return list(itertools.compress(batch, rows))
     if isinstance(batch, Mapping):
         return {key: _take(part, rows) for key, part in batch.items()}
     return tuple(_take(part, rows) for part in batch) if isinstance(batch, tuple) else batch[rows]

@@ -106,7 +106,8 @@ class Run:
     def stop(self) -> None:
         self.closing.set()
         for member in self.members:
-            if member.is_alive() and member is not threading.current_thread():
+            if member.is_busy() and member is not threading.current_thread():
+                member.done.wait()
                 member.join()
         if not self.ring.closed:
             self.attachment.handle.supervise(False)  # some members may never have started
@@ -119,6 +120,8 @@ class Member(threading.Thread):
     def __init__(self, run: Run, rank: int) -> None:
         super().__init__(name=f"pixring-collector-{rank}", daemon=True)
         self._run, self.rank = run, rank
+        # Not join(): once Ctrl-C has interrupted that, Python takes the thread for stopped.
+        self.done = threading.Event()
         self.result: Any = None
         self.error: Exception | None = None
         self.stats: dict[str, Any] = {
@@ -139,7 +142,16 @@ class Member(threading.Thread):
         """Run the collector once, to its end or the run's, and return its failure."""
         raise NotImplementedError
 
+    def is_busy(self) -> bool:
+        return self.ident is not None and not self.done.is_set()
+
     def run(self) -> None:
+        try:
+            self._supervise()
+        finally:
+            self.done.set()
+
+    def _supervise(self) -> None:
         back_off = _FIRST_BACK_OFF
         while error := self.attempt():
             self.error, self.stats["error"] = error, str(error) or repr(error)
@@ -172,8 +184,7 @@ class Supervisor:
         deadline = time.monotonic() + seconds
         for member in self._run.members:
             left = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
-            member.join(None if seconds < 0 else left)
-            if member.is_alive():
+            if not member.done.wait(None if seconds < 0 else left):
                 raise TimeoutError(
                     f"collector {member.rank} is still {member.stats['state']} after {timeout} s. "
                     "Read from the ring if it is full, or end the run with ring.shutdown()."
