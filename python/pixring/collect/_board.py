@@ -15,12 +15,12 @@ _INFO_ROOM = 1 << 32  # for each info, in a sparse file
 
 
 def new_file() -> Connection:
-    """A file with no name, which cannot be left behind. multiprocessing can pass on a Connection."""
+    """A nameless file, so never left behind. multiprocessing can pass on a Connection."""
     return Connection(os.memfd_create("pixring-board"))
 
 
 class Board:
-    """The extension's part of the file, then a column for each action and extra, then long infos."""
+    """The extension's part, then a column for each action and extra, then long infos."""
 
     def __init__(self, file: Connection, schema: _schema.Schema, envs: int, workers: int) -> None:
         self._file = file

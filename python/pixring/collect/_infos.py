@@ -42,7 +42,7 @@ def _decode(value: Any) -> Any:
 
 
 def pack(board: Board, env: int, kind: int, info: Any) -> bytes:
-    """A plain dict as it is, any other in a list, or the size of one that is in the board's file."""
+    """A plain dict as it is, any other in a list, or the size of one in the board's file."""
     if not isinstance(info, dict):
         raise TypeError(f"info must be a dict, not {info!r:.80}.")
     if type(info) is dict and _PLAIN.issuperset(map(type, (*info, *info.values()))):
