@@ -18,7 +18,7 @@ from typing import Any
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 sys.path.insert(0, str(EXAMPLES))
-MOST_STEPS = 250_000
+MOST_STEPS = 80_000
 
 
 def judge(scores: Callable[[Any], Any], steps: int) -> bool:
@@ -37,14 +37,18 @@ def vector_ppo(seed: int) -> int:
         if iteration % 5 == 1 and judge(lambda obs: agent(obs * 255)[0], steps):
             sys.exit(0)
 
-    options = f"--env catch --seed {seed} --steps {MOST_STEPS} --length 32 --gamma 0.9 --lr 3e-3"
-    example.train(example.parser.parse_args([*options.split(), "--device=cpu"]), report)
+    options = (
+        "--env catch --length 32 --gamma 0.9 --gae-lambda 0.8 --lr 3e-3 --device cpu "
+        f"--seed {seed} --steps {MOST_STEPS}"
+    )
+    example.train(example.parser.parse_args(options.split()), report)
     return 1
 
 
 def sb3_ppo(seed: int) -> int:
     """Stable-Baselines3's own PPO. Nothing of pixring is in it but `vec_env_cls`."""
     import catch
+    import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
@@ -59,7 +63,9 @@ def sb3_ppo(seed: int) -> int:
         batch_size=128,
         n_epochs=4,
         gamma=0.9,
+        gae_lambda=0.8,
         ent_coef=0.01,
+        policy_kwargs={"net_arch": [128], "activation_fn": torch.nn.ReLU},
         seed=seed,
         device="cpu",
     )

@@ -1,7 +1,7 @@
 """PPO on pixels over many Gymnasium envs, in one file, in the manner of CleanRL.
 
     python examples/vector_ppo.py --env ALE/Pong-v5 --envs 64
-    python examples/vector_ppo.py --env catch --length 32 --gamma 0.9 --lr 3e-3 --steps 50000
+    python examples/vector_ppo.py --env catch --steps 60000 --length 32 --gamma 0.9 --lr 3e-3
 
 pixring is in one line, the one that makes the envs. With gym.vector.AsyncVectorEnv there, the run
 gives the same numbers. Needs torch and gymnasium, and ale-py and opencv for Atari.
@@ -23,7 +23,7 @@ from torch import nn
 
 import pixring.gymnasium
 
-LAMBDA, CLIP, ENTROPY = 0.95, 0.2, 0.01
+CLIP, ENTROPY = 0.2, 0.01
 M_MMAP_THRESHOLD = -3
 
 parser = argparse.ArgumentParser(description="PPO on pixels over many Gymnasium envs.")
@@ -34,7 +34,8 @@ parser.add_argument("--length", type=int, default=128, help="steps of each env i
 parser.add_argument("--epochs", type=int, default=4)
 parser.add_argument("--minibatches", type=int, default=4)
 parser.add_argument("--gamma", type=float, default=0.99)
-parser.add_argument("--lr", type=float, default=2.5e-4)
+parser.add_argument("--gae-lambda", type=float, default=0.95)
+parser.add_argument("--lr", type=float, default=2.5e-4, help="at first; it falls to 0")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
 
@@ -91,7 +92,9 @@ def train(args: argparse.Namespace, report: Callable[..., None] = print_report) 
         running, returns = np.zeros(args.envs), deque[float](maxlen=100)
 
         obs, _ = envs.reset(seed=args.seed * args.envs)
-        for iteration in range(1, max(args.steps // actions.numel(), 1) + 1):
+        iterations = max(args.steps // actions.numel(), 1)
+        for iteration in range(1, iterations + 1):
+            optimizer.param_groups[0]["lr"] = args.lr * (1 - (iteration - 1) / iterations)
             with torch.no_grad():
                 for t in range(args.length):
                     frames[t] = tensor(obs)
@@ -113,7 +116,8 @@ def train(args: argparse.Namespace, report: Callable[..., None] = print_report) 
                 trace = torch.zeros_like(next_value)
                 for t in reversed(range(args.length)):
                     discount = args.gamma * (1 - ends[t])
-                    trace = rewards[t] + discount * (next_value + LAMBDA * trace) - values[t]
+                    surprise = rewards[t] + discount * next_value - values[t]
+                    trace = surprise + discount * args.gae_lambda * trace
                     advantages[t], next_value = trace, values[t]
 
             rollout = frames, actions, logps, advantages, advantages + values

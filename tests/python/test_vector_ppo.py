@@ -11,7 +11,7 @@ gym = pytest.importorskip("gymnasium", reason="the example plays Gymnasium envir
 
 import pixring.gymnasium  # noqa: E402
 
-OPTIONS = "--env catch --length 32 --gamma 0.9 --lr 3e-3 --steps 8192 --device cpu"
+OPTIONS = "--env catch --length 32 --gamma 0.9 --gae-lambda 0.8 --lr 3e-3 --steps 8192 --device cpu"
 
 
 def test_vector_ppo_learns_and_gives_the_numbers_of_gymnasiums_own_envs(monkeypatch):
