@@ -29,6 +29,7 @@ typedef struct slot {
     char infos[INFO_KINDS][INFO_BYTES];
 } slot;
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each side writes a line of its own
 typedef struct desk {
     _Alignas(64) pxr_counter bell; /* rung after `queued` or `pauses` has grown */
     bool shares_bell;              /* with the first desk; set before its worker starts */
