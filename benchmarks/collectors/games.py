@@ -22,7 +22,7 @@ class Game(gym.Env[Any, Any]):
     """Counts its steps in `folder`."""
 
     shape: ClassVar[tuple[int, ...]] = (STACK, SIDE, SIDE)
-    frame_stack: ClassVar[int | None] = STACK
+    frame_stack: ClassVar[int] = STACK
     actions: ClassVar[int] = 6
 
     def __init__(self, folder: Path) -> None:
@@ -129,12 +129,13 @@ class Free(Game):
 class Doom(Game):
     """ViZDoom's Defend the Center, in colour, with four frames an action."""
 
-    shape, frame_stack, actions = (3, 120, 160), None, 3
+    shape, frame_stack, actions = (3, 120, 160), 1, 3
 
     def __init__(self, folder: Path) -> None:
         import vizdoom
 
         super().__init__(folder)
+        os.makedirs("_vizdoom", exist_ok=True)  # engines that start together race to make it
         self.game = vizdoom.DoomGame()
         self.game.load_config(os.path.join(vizdoom.scenarios_path, "defend_the_center.cfg"))
         self.game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
