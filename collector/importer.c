@@ -53,12 +53,9 @@ int pxr_importer_open(pxr_ring *ring, pxr_importer **importer, pxr_error *error)
 static void close_mirror(pxr_importer *self, size_t position)
 {
     mirror *closing = &self->mirrors.items[position];
-    mirror *last = &self->mirrors.items[--self->mirrors.count];
     pxr_writer_close(closing->writer);
     free(closing->block);
-    closing->block = NULL;
-    if (closing != last)
-        *closing = *last;
+    memmove(closing, &self->mirrors.items[--self->mirrors.count], sizeof *closing);
 }
 
 void pxr_importer_close(pxr_importer *self)

@@ -149,6 +149,11 @@ def test_a_small_gather_works_after_one_that_found_no_memory():
     assert run_python(script) == "True 7\n"
 
 
+def open_loaders():
+    loaders = (each for each in gc.get_objects() if issubclass(type(each), pixring.Loader))
+    return {loader for loader in loaders if not loader.closed}
+
+
 def test_staging_does_not_grow_when_later_frames_compress_worse(make_ring):
     ring = make_ring(Array((256, 256), "uint8"), capacity=1600)
     random, screen = np.random.default_rng(0), np.zeros((256, 256), np.uint8)
@@ -157,10 +162,9 @@ def test_staging_does_not_grow_when_later_frames_compress_worse(make_ring):
     for noisy_lines in [64] * 800 + [110] * 800:
         screen[:noisy_lines] = random.integers(256, size=(noisy_lines, 256))
         writer.step(0, screen, 0)
-    held = []
+    held, earlier = [], open_loaders()
     for start in [0] * 10 + [800]:
         ring.gather(start + np.arange(800), fields=["obs"])
-        loaders = (each for each in gc.get_objects() if issubclass(type(each), pixring.Loader))
-        (gatherer,) = (loader for loader in loaders if not loader.closed)
+        (gatherer,) = open_loaders() - earlier
         held.append(gatherer.stats()["host_bytes"])
     assert held[-1] == held[0] < 800 * screen.nbytes

@@ -75,7 +75,9 @@ def assert_alike(use, ours, theirs):
 
 
 def assert_refused(name, use, thing):
-    with pytest.raises((TypeError, AttributeError), match=name.strip("_").replace("setitem", "")):
+    with pytest.raises(
+        (TypeError, AttributeError), match=name.strip("_").replace("setitem", "cannot")
+    ):
         use(thing)
 
 
