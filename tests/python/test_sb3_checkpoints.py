@@ -161,6 +161,7 @@ def test_saving_removes_no_folder_that_holds_a_mapped_file(tmp_path, monkeypatch
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="NumPy 2 pickled the file")
 def test_buffers_that_version_0_1_pickled_load_whole_and_go_on():
     """The file holds three numbered() buffers: empty, full, and with Dict observations."""
     saved = pickle.loads((Path(__file__).parent / "sb3_buffers_0.1.pkl").read_bytes())
