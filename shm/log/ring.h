@@ -11,10 +11,8 @@ typedef struct ring_facts {
     const uint8_t *base; /* a block is as far from here as from the start of `fd` */
     int fd;
     uint32_t mode;
-    uint32_t codec;
     int32_t level;
     bool on_disk;
-    bool has_positions;  /* row_position() means something */
     bool capacity_binds; /* `slots` is the capacity asked for, not what the memory allows */
     uint32_t block_bytes;
     uint32_t max_writers;

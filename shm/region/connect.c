@@ -1,4 +1,5 @@
 /* Joining the ring of the launcher that started this process, or making one without it. */
+#include "lib/codec/codec.h"
 #include "lib/error.h"
 #include "shm/region/locks.h"
 #include "shm/region/mapping.h"
@@ -32,7 +33,7 @@ static int apply_launcher_flags(pxr_ring_options *options, pxr_error *error)
         if (strcmp(codec, pxr_codec_name(options->codec)) == 0)
             return 0;
     }
-    return fail(error, -EINVAL, "PIXRING_CODEC is \"%.64s\". Use raw, delta or zstd.", codec);
+    return fail(error, -EINVAL, "PIXRING_CODEC is \"%.64s\". Use " CODEC_CHOICES ".", codec);
 }
 
 int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *given, pxr_ring **ring,
