@@ -23,7 +23,8 @@ enum input {
 
 typedef struct values values;
 
-/* Give a new handle its values. `converter` is the entered ring's pixring._convert.Converter. */
+/* Give a new handle its values. `converter` is the entered ring's
+ * pixring.values._convert.Converter. */
 int values_attach(handle *owner, handle *ring, PyObject *converter);
 void values_free(values *self);
 

@@ -6,15 +6,15 @@ Collectors write steps into a Ring in shared memory, and learners read batches f
 import importlib
 from types import ModuleType
 
-from ._batch import Batch, Request
 from ._core import VERSION as _VERSION
 from ._errors import Closed, Corrupt, Deadlock, Error, Full, WriterDied
-from ._loader import Loader, Server
-from ._mix import Mix, mix
-from ._ring import Ring, connect
-from ._spaces import Array
-from ._writer import VectorWriter, Writer
-from .collect._collectors import Collectors
+from .read._batch import Batch, Request
+from .read._loader import Loader, Server
+from .read._mix import Mix, mix
+from .ring._ring import Ring, connect
+from .ring._writer import VectorWriter, Writer
+from .values._spaces import Array
+from .workers._collectors import Collectors
 
 __version__: str = _VERSION
 

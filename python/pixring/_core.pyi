@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn, Self, TypeAlias, final
 
-from ._batch import Batch
+from .read._batch import Batch
 
 _Struct: TypeAlias = dict[str, Any]  # by the names of its members
 _Described: TypeAlias = tuple[list[_Struct], str]  # fields and metadata

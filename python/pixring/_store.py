@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from . import _options, _stacking
-from ._batch import Batch
-from ._convert import as_numpy
-from ._read_options import Read, resolve
-from ._ring import Ring, attachment_of, gatherer_of
-from ._schema import Schema
+from . import _options
+from .buffers import _stacking
+from .read._batch import Batch
+from .read._read_options import Read, resolve
+from .ring._ring import Ring, attachment_of, gatherer_of
+from .values._convert import as_numpy
+from .values._schema import Schema
 
 # How much is kept, at most, for writing again into a ring with other stacking.
 _JOURNAL_BYTES = 32 << 20

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from . import _attachment, _options
+from . import _options
 from ._process import digest
-from ._ring import Ring
+from .ring import _ring_options
+from .ring._ring import Ring
 
 __all__ = ["node_ring"]
 
@@ -22,7 +23,7 @@ def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring
     `seed`, so ranks draw different samples. Outside torchrun the process is the only rank.
     """
     ranks_here = _number("LOCAL_WORLD_SIZE", 1)
-    mode = _attachment.check_options({"mode": options.get("mode", "replay")})["mode"]
+    mode = _ring_options.check_options({"mode": options.get("mode", "replay")})["mode"]
     if mode == "queue" and ranks_here > 1:
         raise ValueError(
             f"a queue has one consumer, and this node has {ranks_here} ranks. Give each rank a "

@@ -8,18 +8,18 @@ from typing import Any, Self
 import numpy as np
 
 from . import _adapter, _options
-from ._ring import Ring
-from ._writer import VectorWriter, Writer
-from .collect._fit import check_fits
-from .collect._in_flight import InFlight
+from .envs._in_flight import InFlight
+from .ring._ring import Ring, attachment_of
+from .ring._writer import VectorWriter, Writer
+from .values._fit import check_fits
 
 with _adapter.needs("gymnasium"):
     import gymnasium
     from gymnasium import vector
     from gymnasium.vector import VectorWrapper
 
-    from .collect._play import Play
-    from .collect._vector_env import VectorEnv
+    from .envs._play import Play
+    from .envs._vector_env import VectorEnv
 
 __all__ = ["Play", "Record", "VectorEnv"]
 
@@ -35,7 +35,6 @@ class Record:
 
     env: Any
     _writer: Any = None
-    _final_obs = "required"  # for pickles that lack it
 
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Self:
         kind: Any = cls
@@ -76,7 +75,7 @@ class Record:
                 f"{', '.join(options)} cannot be set on a ring that exists. Give Record a ring, "
                 "or the options to make one."
             )
-        check_fits(ring, *spaces)
+        check_fits(attachment_of(ring).schema, *spaces)
         self._ring = ring
         self._extras = tuple(ring.extras)
         self._in_step = False  # with the env: no reset or step has gone unrecorded

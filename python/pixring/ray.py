@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any
 
-from . import _adapter, _attachment, _core, _options, _ray_actor
-from ._ring import Ring, attachment_of
-from .collect import _supervisor
-from .collect._supervisor import GRACE, SLICE, Over
+from . import _adapter, _core, _options
+from .ring import _ring_options
+from .ring._ring import Ring, attachment_of, puller_of
+from .workers import _ray_actor, _supervisor
+from .workers._supervisor import GRACE, SLICE, Over
 
 with _adapter.needs("ray"):
     import ray
@@ -53,7 +54,7 @@ class Collectors(_supervisor.Supervisor):
         }
         if isinstance(envs := getattr(collect, "envs", None), int):  # as Play has
             queue["streams"] = envs
-        _attachment.check_options(queue)
+        _ring_options.check_options(queue)
         if not ray.is_initialized():
             raise RuntimeError("Ray is not running in this process. Call ray.init() first.")
         job = ray.put(task)
@@ -105,7 +106,7 @@ class _Run(_supervisor.Run):
     def newest_weights(self) -> tuple[int, Any]:
         """Each version goes into the object store once, and from there once to each node."""
         with self._lock:
-            if pulled := self.attachment.newest_weights(self._weights[0]):
+            if pulled := puller_of(self.ring).newest(self._weights[0]):
                 with _ray_running():
                     self._weights = pulled[0], ray.put(pulled[1])
             return self._weights

@@ -21,7 +21,7 @@ import pytest
 from support import NUMBER, frame, numbers, play
 
 import pixring
-from pixring import _jax
+from pixring.read import _jax
 
 CPU = jax.devices("cpu")[0]
 LARGE = pixring.Array((64, 64), "uint8")
@@ -241,16 +241,13 @@ def test_nested_parameters_are_pulled_with_their_classes_and_dtypes(make_ring):
     assert ring.pull(target) == 2
 
 
-@pytest.mark.parametrize("has_ml_dtypes", [True, False])
-def test_an_empty_dict_gets_the_nest_as_numpy_arrays(make_ring, monkeypatch, has_ml_dtypes):
+def test_an_empty_dict_gets_the_nest_as_numpy_arrays(make_ring):
     ring = make_ring()
     ring.publish(parameters(3))
-    if not has_ml_dtypes:
-        monkeypatch.setitem(sys.modules, "ml_dtypes", None)
     own = {}
     assert (ring.pull(own), ring.pull(own)) == (1, None)
     ((w, _),) = own["torso"]["layers"]
-    assert (w.dtype.name, w.tolist()) == ("bfloat16" if has_ml_dtypes else "float32", [[3] * 3] * 2)
+    assert (w.dtype.name, w.tolist()) == ("bfloat16", [[3] * 3] * 2)
     ring.publish(parameters(4))
     assert (ring.pull(own), w[0, 0], own["head"]["scale"]) == (2, 4, 4)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import pixring
 from pixring import _core
-from pixring._ring import attachment_of
+from pixring.ring._ring import attachment_of
 
 FRAME = pixring.Array((16, 16), "uint8")
 NUMBER = pixring.Array((), "int64")

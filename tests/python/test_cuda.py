@@ -102,9 +102,11 @@ def gpu():
     if ON_STANDIN:
         standin = StandinGpu()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("pixring._arrays.TorchGpu.allocate", standin.allocate)
-            patch.setattr("pixring._arrays.TorchGpu.stream", lambda _: standin.stream.value or 0)
-            patch.setattr("pixring._arrays.TorchGpu.holds", lambda _, tensor: tensor.is_cpu)
+            patch.setattr("pixring.read._arrays.TorchGpu.allocate", standin.allocate)
+            patch.setattr(
+                "pixring.read._arrays.TorchGpu.stream", lambda _: standin.stream.value or 0
+            )
+            patch.setattr("pixring.read._arrays.TorchGpu.holds", lambda _, tensor: tensor.is_cpu)
             yield standin
         assert "jax" not in sys.modules
     elif torch.cuda.is_available():
@@ -520,9 +522,9 @@ def test_import_ring_and_fork_never_touch_cuda():
 
 def test_a_failed_self_check_warns_and_names_the_cause():
     script = """
-        import warnings, pixring, pixring._arrays
+        import warnings, pixring, pixring.read._arrays
 
-        pixring._arrays.TorchGpu.stream = lambda _: 0
+        pixring.read._arrays.TorchGpu.stream = lambda _: 0
         spaces = pixring.Array((4,), "uint8"), pixring.Array((), "int64")
         with pixring.Ring(*spaces, capacity=9) as ring:
             with warnings.catch_warnings(record=True) as caught:

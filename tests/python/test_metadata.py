@@ -9,7 +9,7 @@ from gymnasium import spaces
 from support import FRAME, NUMBER
 
 import pixring
-from pixring._ring import attachment_of
+from pixring.ring._ring import attachment_of
 
 NOTES = {"tasks": ['say "hi"\n', "décroche \0 \ud800"], "seed": 2**64 - 1, "deep": [{"a": None}]}
 

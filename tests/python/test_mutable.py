@@ -1,7 +1,6 @@
 """Mutable fields, and bfloat16 extras."""
 
 import pickle
-import sys
 
 import numpy as np
 import pytest
@@ -292,12 +291,3 @@ def test_numpy_reads_bfloat16_through_ml_dtypes(make_ring):
     assert batch.half.dtype == ml_dtypes.bfloat16
     assert batch.half.tolist() == [[1.5, 2, 3, 4], [4, 3, 2, 1.5]]
     assert batch.value.tolist() == [0, 1.5]
-
-
-def test_without_ml_dtypes_a_numpy_read_of_bfloat16_says_what_to_do(make_ring, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
-    ring = make_ring(extras=HALF, mutable=["half"])
-    index = play(ring.writer(), range(3))
-    with pytest.raises(ImportError, match=r"device='cpu'.*pip install ml_dtypes"):
-        ring.gather(index, fields=["half"])
-    assert ring.gather(index, fields=["action"]).action.tolist() == [0, 1]

@@ -10,8 +10,8 @@ from support import FRAME, NUMBER, play, run_python
 
 import pixring
 from pixring import Array
-from pixring._read_options import ReadOptions
 from pixring.distributed import node_ring
+from pixring.read._read_options import ReadOptions
 
 ODD = [np.array([1, 2]), np.array([["a", "b"]]), np.array(0.5j), object(), [[1], 2, 3], "x\0"]
 ODD += [10**400, -(10**400)]

@@ -11,7 +11,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 import pixring
 from pixring import Array
-from pixring._ring import attachment_of
+from pixring.ring._ring import attachment_of, puller_of
 
 
 def network(width=4):
@@ -180,7 +180,7 @@ def test_foreign_weights_are_corrupt(make_ring, data):
     attachment_of(ring).handle.publish((data,))
     with pytest.raises(pixring.Corrupt):
         ring.pull({})
-    assert attachment_of(ring).newest_weights()[1].tobytes() == data
+    assert puller_of(ring).newest()[1].tobytes() == data
     assert ring.version == 0
 
 

@@ -23,7 +23,7 @@ from support import (
 )
 
 import pixring
-from pixring._ring import attachment_of
+from pixring.ring._ring import attachment_of
 
 START_METHODS = ["fork", "spawn", "forkserver"]
 

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from pixring._ring import attachment_of
+from pixring.ring._ring import attachment_of
 
 SIDE = 36  # the least that SB3's CNN takes
 

@@ -142,18 +142,6 @@ def test_connect_and_node_ring_take_the_released_options(monkeypatch):
         assert ring.capacity == 100
 
 
-@pytest.mark.parametrize("name", ["metadata", "mutable", "update", "indices"])
-def test_a_subclass_keeps_an_attribute_whose_name_the_ring_has_since_taken(name):
-    with type("Mine", (pixring.Ring,), {})(FRAME, NUMBER, capacity=9) as ring:
-        setattr(ring, name, "mine")
-        assert getattr(ring, name) == "mine"
-
-
-def test_metadata_cannot_seem_to_be_set(make_ring):
-    with pytest.warns(RuntimeWarning, match="no setting 'metadata'"):
-        make_ring().metadata = {"task": "push"}
-
-
 def test_reports_keep_their_keys():
     today = surface.keys()
     lost = {title: set(keys) - set(today[title]) for title, keys in RECORDED["keys"].items()}

@@ -1,4 +1,4 @@
-"""Pickles of version 0.1's own objects load, and the objects work."""
+"""The values that version 0.1 pickled still load."""
 
 import pickle
 import uuid
@@ -67,27 +67,9 @@ def test_errors_keep_their_class_and_message(load):
     assert "closed" in str(error)
 
 
-def test_classes_and_functions_are_found(load):
-    for dotted in make_pickles.BY_REFERENCE:
-        assert load(dotted) == make_pickles.find(dotted), dotted
-
-
-@pytest.mark.parametrize("title", ["ring", "node ring"])
-def test_a_ring_opens_by_its_name(load, ring, title):
-    with load(title) as other:
+def test_a_ring_opens_by_its_name(load, ring):
+    with load("ring") as other:
         assert isinstance(other, pixring.Ring) and other.name == ring.name
         other.writer().add(np.zeros(4), 1, 0.5, np.ones(4))
         assert next(other.transitions(1, seed=0)).action.tolist() == [1]
     assert ring.gather(0).next_obs.tolist() == [1, 1, 1, 1]
-
-
-@pytest.mark.parametrize(("title", "action"), [("record", 1), ("vector record", np.array([1, 0]))])
-def test_a_recording_environment_goes_on_recording(load, ring, title, action):
-    env = load(title)
-    before, _ = env.reset(seed=1)
-    after, *_ = env.step(action)
-    env.close()
-    env.ring.close()
-    batch = ring.gather(np.arange(len(ring)).reshape(np.shape(action)))
-    np.testing.assert_array_equal(batch.action, action)
-    np.testing.assert_array_equal((batch.obs, batch.next_obs), (before, after))

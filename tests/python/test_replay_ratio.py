@@ -83,19 +83,13 @@ def test_bad_settings_change_nothing(make_ring):
         make_ring(mode="queue").replay_ratio = 1
 
 
-def test_a_programs_own_attributes_are_kept(make_ring):
-    ring = make_ring()
-    for name in ("writers", "metadata"):
-        with pytest.warns(RuntimeWarning, match=f"no setting '{name}'"):
-            setattr(ring, name, 5)
-        assert getattr(ring, name) == 5
-    with pytest.raises(AttributeError, match="no setting 'codec'"):
-        ring.codec = "zstd"
+@pytest.mark.parametrize("name", ["writers", "metadata", "codec"])
+def test_an_attribute_that_is_no_setting_is_refused(make_ring, name):
+    with pytest.raises(AttributeError, match=name):
+        setattr(make_ring(), name, 5)
 
-    class Noted(pixring.Ring):
-        def __init__(self):
-            self.replay_ratio = 2
-            super().__init__(FRAME, FRAME, capacity=10, replay_ratio=2)
 
-    with Noted() as noted:
-        assert noted.replay_ratio == 2
+def test_a_subclass_has_attributes_of_its_own():
+    with type("Noted", (pixring.Ring,), {})(FRAME, FRAME, capacity=10) as noted:
+        noted.writers = 5
+        assert noted.writers == 5

@@ -13,8 +13,10 @@ import torch
 from support import FRAME, NUMBER, frame, in_thread, numbers, play, unique_name
 
 import pixring
-from pixring import Array, _attachment, _core, _schema
-from pixring._ring import attachment_of, wrap
+from pixring import Array, _core
+from pixring.ring import _ring_options
+from pixring.ring._ring import attachment_of, wrap
+from pixring.values import _schema
 
 
 def test_gymnasium_spaces_become_arrays_with_the_same_nesting(make_ring):
@@ -103,7 +105,7 @@ def make_as_c_would(metadata):
     ]
     schema = _schema.Schema([_schema.Field(*field) for field in fields], "")
     schema.metadata = metadata
-    return wrap(pixring.Ring, _attachment.create(schema, {"capacity": 9}))
+    return wrap(pixring.Ring, _ring_options.create(schema, {"capacity": 9}))
 
 
 @pytest.mark.parametrize("metadata", ["", "notes of a C program", '{"trees": 1}'])

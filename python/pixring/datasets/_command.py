@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _core, datasets
 from .._errors import Error
-from .._ring import Ring
+from ..ring._ring import Ring
 from ._paths import as_path, draft_of
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._loader import Loader
-from .._ring import Ring
+from ..read._loader import Loader
+from ..ring._ring import Ring
 
 
 def episodes_of(ring: Ring, **options: Any) -> Loader:

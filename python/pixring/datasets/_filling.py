@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import _core, _notes, _options
+from .. import _core, _options
 from .._errors import Corrupt, Full
-from .._ring import Ring
+from ..ring._ring import Ring
+from ..values import _notes
 from . import _progress
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _options, _schema
-from .._ring import Ring
-from .._spaces import DTYPES, Array
+from .. import _options
+from ..ring._ring import Ring
+from ..values import _schema
+from ..values._spaces import DTYPES, Array
 from ._filling import Exclusions, Filler, cannot_hold, check_metadata, damaged, filling, read_json
 from ._lerobot_files import read_texts
 from ._lerobot_folder import Episode, Feature, Folder

@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium import spaces
 
 from .. import _options
-from .._convert import AnyArray
 from .._errors import Corrupt
-from .._ring import Ring
-from .._spaces import DTYPES, Array, as_array
+from ..ring._ring import Ring
+from ..values._convert import AnyArray
+from ..values._spaces import DTYPES, Array, as_array
 from . import _nests, _progress
 from ._filling import (
     Exclusions,

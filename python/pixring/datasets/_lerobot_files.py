@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from .._convert import AnyArray
+from ..values._convert import AnyArray
 from ._filling import damaged, reading
 
 _BATCH_ROWS = 64  # a row may hold pictures

@@ -16,10 +16,10 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 
 from .. import _options
-from .._batch import Batch
-from .._convert import AnyArray
-from .._ring import Ring
-from .._spaces import Array
+from ..read._batch import Batch
+from ..ring._ring import Ring
+from ..values._convert import AnyArray
+from ..values._spaces import Array
 from . import _nests, _progress
 from ._episodes import episodes_of, none_held
 from ._minari import EXACT_REWARD, RING_NOTES, folder_of, is_id

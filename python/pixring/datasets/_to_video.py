@@ -12,9 +12,10 @@ from typing import Any
 import av
 import numpy as np
 
-from .. import _options, _schema
-from .._convert import AnyArray
-from .._ring import Ring, attachment_of
+from .. import _options
+from ..ring._ring import Ring, attachment_of
+from ..values import _schema
+from ..values._convert import AnyArray
 from . import _nests, _progress
 from ._episodes import episodes_of, none_held
 from ._paths import as_path, draft_of

@@ -4,7 +4,7 @@ from .. import _adapter
 
 with _adapter.needs("sb3"):
     from ._buffer import ReplayBuffer
-    from ._buffer import _open_writer as _open_writer  # pickles of version 0.1 name it here
+    from ._buffer import _open_writer as _open_writer
     from ._her import HerReplayBuffer
     from ._vec_env import VecEnv
 

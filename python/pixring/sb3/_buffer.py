@@ -14,10 +14,11 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from .. import _options, _spaces, _store
-from .._batch import Batch
-from .._convert import AnyArray
-from .._ring import Ring
+from .. import _options, _store
+from ..read._batch import Batch
+from ..ring._ring import Ring
+from ..values import _spaces
+from ..values._convert import AnyArray
 from . import _stock
 from ._columns import UNCHANGEABLE, Column, Columns, WritableColumn
 

@@ -16,8 +16,8 @@ from stable_baselines3.her.goal_selection_strategy import (
 )
 
 from .. import _options
-from .._batch import Batch
-from .._convert import AnyArray
+from ..read._batch import Batch
+from ..values._convert import AnyArray
 from ._buffer import SAMPLED, ReplayBuffer
 from ._episodes import Episodes, Index
 

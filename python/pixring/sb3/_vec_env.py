@@ -10,10 +10,10 @@ from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from .. import _options
-from .._convert import AnyArray
-from .._ring import Ring
-from ..collect import _env_worker, _spaces
-from ..collect._envs import Envs
+from ..envs import _env_worker, _spaces
+from ..envs._envs import Envs
+from ..ring._ring import Ring
+from ..values._convert import AnyArray
 
 
 class VecEnv(base_vec_env.VecEnv):

@@ -9,9 +9,9 @@ from tensordict import TensorDictBase
 from torchrl.data import ImmutableDatasetWriter, SliceSampler, TensorDictReplayBuffer, TensorStorage
 
 from .. import _options
-from .._image_options import check_image_dtype
-from .._ring import Ring
-from .._spaces import Array
+from ..read._image_options import check_image_dtype
+from ..ring._ring import Ring
+from ..values._spaces import Array
 from . import _given, _slices
 from ._storage import RingSampler, RingStorage, RingWriter, refuse_change
 

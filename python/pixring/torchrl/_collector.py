@@ -16,12 +16,12 @@ from torchrl.envs import EnvBase
 from torchrl.modules import RandomPolicy
 
 from .. import _options, _store
-from .._batch import Batch
 from .._errors import Closed, Full, WriterDied
-from .._loader import Loader
-from .._ring import Ring
-from .._spaces import Array
-from ..collect import _pool
+from ..read._batch import Batch
+from ..read._loader import Loader
+from ..ring._ring import Ring
+from ..values._spaces import Array
+from ..workers import _pool
 from . import _worker
 from ._buffer import ring_options
 from ._given import refuse_unknown

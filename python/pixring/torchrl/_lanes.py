@@ -5,9 +5,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-from .._ring import Ring
 from .._store import Steps
-from .._writer import Writer
+from ..ring._ring import Ring
+from ..ring._writer import Writer
 from . import _layout
 
 

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from .. import _core, _stacking
-from .._batch import Batch, leading_shape
-from .._convert import AnyArray
-from .._spaces import Array, dtype_name
+from .. import _core
 from .._store import Steps
+from ..buffers import _stacking
+from ..read._batch import Batch, leading_shape
+from ..values._convert import AnyArray
+from ..values._spaces import Array, dtype_name
 
 Key: TypeAlias = tuple[str, ...]
 

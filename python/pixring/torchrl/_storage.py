@@ -14,8 +14,8 @@ from tensordict import TensorDictBase
 from torchrl.data.replay_buffers import Sampler, Storage, Writer
 
 from .. import _store
-from .._convert import as_index, as_numpy
-from .._loader import Loader
+from ..read._loader import Loader
+from ..values._convert import as_index, as_numpy
 from ._lanes import Lanes
 from ._layout import Key, Layout
 

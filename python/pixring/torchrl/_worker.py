@@ -13,10 +13,11 @@ import torch
 from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 
-from .. import _stacking, _weight_bytes, _weights
-from .._ring import Ring, attachment_of
 from .._store import Steps
-from .._writer import VectorWriter
+from ..buffers import _stacking
+from ..ring import _weight_bytes, _weights
+from ..ring._ring import Ring, puller_of
+from ..ring._writer import VectorWriter
 from . import _layout
 
 # A worker holds this many steps of each environment at most, however long the batch is.
@@ -111,7 +112,7 @@ class Worker:
         return self._env_shape, self._length
 
     def _pull(self) -> None:
-        pulled = attachment_of(self._weights).newest_weights(self._version)
+        pulled = puller_of(self._weights).newest(self._version)
         if pulled is None:
             return
         self._version, packed = pulled

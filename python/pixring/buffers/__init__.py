@@ -1,0 +1,1 @@
+"""What the replay buffers for Stable-Baselines3 and TorchRL share."""

@@ -1,1 +1,0 @@
-"""Worker processes that step environments, and what runs on them."""

@@ -1,0 +1,121 @@
+"""For Record: simulators that return the first environments that are ready, named by env_id."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..ring._ring import Ring, attachment_of
+from ..ring._writer import FINAL_KEYS, VectorWriter
+from ..values import _nests
+from ..values._convert import AnyArray, as_env_id, as_numpy
+
+_IDLE, _RESETTING, _STEPPING = range(3)
+
+
+class InFlight:
+    """Keeps each environment's action and extras from its send to its result."""
+
+    def __init__(self, ring: Ring, writer: VectorWriter, count: int) -> None:
+        attachment = attachment_of(ring)
+        self._schema, self._converter = attachment.schema, attachment.converter
+        self._extras = tuple(ring.extras)
+        self._mutable = frozenset(ring.mutable).intersection(self._extras)
+        self._writer, self._all = writer, np.arange(count)
+        self._latest = self._all
+        self._doing = np.full(count, _IDLE, np.uint8)
+        self._kept: dict[int, AnyArray] = {}  # by field, with a row for each environment
+        self._given: dict[str, Any] = {}  # the extras of the sends, each with its tree of fields
+
+    def expect_resets(self, mask: Any = None) -> None:
+        self._doing[self._all if mask is None else np.asarray(mask, bool)] = _RESETTING
+
+    def keep(self, actions: Any, env_id: Any, extras: Mapping[str, Any]) -> AnyArray:
+        """Check and keep what is about to be sent. Returns the environments, for sent()."""
+        ids = self._targets(actions) if env_id is None else as_env_id(env_id, len(self._all))
+        if self._doing[ids].any() or len(set(ids.tolist())) < len(ids):
+            raise ValueError(
+                f"env_id={ids.tolist()} repeats an environment, or names one whose result has not "
+                "come yet. Send only to those that recv() has returned."
+            )
+        plans = self._converter.plans
+        extras = {name: value for name, value in extras.items() if value is not None}
+        for name in self._mutable.intersection(self._given).difference(extras):
+            extras[name] = self._schema.zeros(self._given[name], len(ids))
+        if extras.keys() != self._given.keys():
+            self._given = self._trees_of(extras)
+        values = self._converter.convert_all(plans["action"], actions, len(ids))
+        for name, value in extras.items():
+            plan = plans["priority"] if name == "priority" else plans["extras"][name]
+            values |= self._converter.convert_all(plan, value, len(ids))
+        for field, value in values.items():
+            if field not in self._kept:
+                self._kept[field] = np.zeros((len(self._all), *value.shape[1:]), value.dtype)
+            self._kept[field][ids] = value
+        return ids
+
+    def _targets(self, actions: Any) -> AnyArray:
+        """With no env_id, actions are for every environment, or else for the last received."""
+        while isinstance(actions, Mapping | tuple) and not isinstance(self._schema.action, int):
+            actions = next(iter(actions.values() if isinstance(actions, Mapping) else actions))
+        is_whole = as_numpy(actions, "action").shape[:1] == self._all.shape
+        return self._all if is_whole else self._latest
+
+    def _trees_of(self, extras: Mapping[str, Any]) -> dict[str, Any]:
+        known = {**self._schema.extras, "priority": self._converter.plans["priority"]}
+        for name in extras.keys() - known.keys():
+            raise TypeError(f"the ring has no extra {name!r}. It takes {list(known)}.")
+        if (extras.keys() ^ self._given.keys()) - self._mutable and _STEPPING in self._doing:
+            raise TypeError(
+                f"this call has the extras {list(extras)}, and those still on their way have "
+                f"{list(self._given)}. Give the same ones each time."
+            )
+        return {name: known[name] for name in extras}
+
+    def sent(self, ids: AnyArray) -> None:
+        self._doing[ids] = _STEPPING
+
+    def store(self, obs: Any, *outcome: Any, info: Any) -> None:
+        """`outcome` is the rewards and both flags, or nothing after a reset()."""
+        if not isinstance(info, Mapping):
+            info = _joined(info, {"env_id", *FINAL_KEYS})
+        self._latest = ids = as_env_id(info.get("env_id", self._all), len(self._all))
+        doing = self._doing[ids]
+        self._doing[ids] = _IDLE
+        stepped = doing == _STEPPING
+        if not stepped.all():
+            fresh = doing == _RESETTING
+            self._writer.reset(_take(obs, fresh), env_id=ids[fresh])
+            if not (outcome and stepped.any()):
+                return
+            wanted = info.keys() & {*FINAL_KEYS, *self._extras}
+            info = {name: _take(info[name], stepped) for name in wanted}
+            ids, obs, outcome = ids[stepped], _take(obs, stepped), _take(outcome, stepped)
+        kept = {field: values[ids] for field, values in self._kept.items()}
+        extras = {name: info[name] for name in self._extras if name in info}
+        extras |= {name: _nests.build(tree, kept) for name, tree in self._given.items()}
+        if len(ids) < len(self._all) or (ids != self._all).any():
+            if "env_id" in self._extras:
+                raise ValueError(
+                    "the ring has an extra called env_id, so it cannot take a part of the "
+                    "environments. Rename it: batch.stream tells them apart."
+                )
+            extras["env_id"] = ids
+        rewards, terminated, truncated = outcome
+        actions = _nests.build(self._schema.action, kept)
+        self._writer.step(actions, obs, rewards, terminated, truncated, info, **extras)
+
+
+def _joined(infos: Any, names: set[str]) -> dict[str, list[Any]]:
+    """From a list with an info for each row, as DictInfoToList gives."""
+    found = names.intersection(name for info in infos for name in info)
+    return {name: [info.get(name) for info in infos] for name in found}
+
+
+def _take(batch: Any, rows: AnyArray) -> Any:
+    if isinstance(batch, list):
+        return list(itertools.compress(batch, rows))
+    if isinstance(batch, Mapping):
+        return {key: _take(part, rows) for key, part in batch.items()}
+    return tuple(_take(part, rows) for part in batch) if isinstance(batch, tuple) else batch[rows]

@@ -1,0 +1,1 @@
+"""Reading: options, loaders, outputs, array makers and mixes."""

@@ -1,0 +1,145 @@
+"""From the options of a read, as users give them, to what the extension takes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from .. import _core, _options
+from ..values import _nests, _schema
+from ..values._convert import as_index
+from . import _arrays, _devices, _image_options, _run_options
+
+_CHECKS = _options.checks_for(_core.READ_OPTIONS)
+_OWN = {"release", "among", "epochs", *_run_options.NAMES}  # those that are no member as they stand
+
+
+class ReadOptions(TypedDict, total=False):
+    """The options of every read."""
+
+    device: Any
+    image_dtype: Any
+    normalize: Any
+    channels_first: bool
+    shift: int | Mapping[Any, Any]
+    crop: tuple[int, int] | Mapping[Any, Any] | None
+    fields: Iterable[str] | None
+    seed: int | None
+    min_steps: _options.Count
+    timeout: float | None
+    prefetch: int | None
+    threads: int
+    feed: str
+
+
+class Read(NamedTuple):
+    """Checked options. Equal ones make equal loaders."""
+
+    members: dict[str, Any]  # of the library's pxr_read_options
+    images: _image_options.Images
+    maker: _arrays.Maker
+    wanted: frozenset[tuple[str, int]] | None  # (part, field or -1), or None for all
+    timeout: float
+    doubts: tuple[str, ...]  # to warn of when a loader is made
+    runs: _run_options.RunOptions
+
+    def wants(self, output: tuple[str, int]) -> bool:
+        for part, tree in self.runs.trees:
+            if part == output[0]:
+                return output[1] in _nests.leaves(tree)
+        return self.wanted is None or output in self.wanted
+
+    def trees(self, schema: _schema.Schema) -> dict[str, tuple[str, _nests.Tree]]:
+        """The part and the tree of each name that its batches may have."""
+        return schema.batch_trees() | {part: (part, tree) for part, tree in self.runs.trees}
+
+
+def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str, Any]) -> Read:
+    """`own` holds the kind of read and its own options.
+
+    An option that is a member of the library's struct, as it stands, needs no code here.
+    """
+    members = {name: _CHECKS[name](name, value) for name, value in own.items() if name not in _OWN}
+    members |= _starts(own.get("among"), own.get("epochs"))
+    runs = _run_options.resolve(schema, own, members)
+    if "release" in own:
+        release = _options.choice("release", own["release"], ("auto", "manual"))
+        members["manual_release"] = release == "manual"
+    maker, wanted, timeout = _arrays.NUMPY, None, _options.FOREVER
+    for name, value in options.items():
+        if name not in ReadOptions.__annotations__:
+            raise TypeError(
+                f"{name!r} is not an option of this read. Every read takes "
+                f"{', '.join(ReadOptions.__annotations__)}."
+            )
+        if value is None or name in _image_options.BY_KEY:
+            continue
+        if name == "device":
+            maker = _devices.maker_for(value)
+            members[name] = maker.device
+        elif name == "fields":
+            wanted = _wanted(schema, value, runs)
+            used = {field for _, field in wanted}
+            members["parts"] = sum({_core.PARTS[part] for part, _ in wanted})
+            members["field_mask"] = bytes(index in used for index in range(len(schema.fields)))
+        elif name == "seed":
+            members.update(has_seed=True, seed=_options.seed(value))
+        elif name == "timeout":
+            timeout = _options.seconds(value)
+        elif name == "prefetch":
+            members[name] = _options.count(name, value, 0)  # the library's -1 is None here
+        else:
+            members[name] = _CHECKS[name](name, value)
+    images = _image_options.resolve(schema, options, members)
+    if runs.trees:
+        _check_added_names(schema, runs, wanted)
+    doubts = tuple(_image_options.doubts(schema, options, members)) if schema.doubtful else ()
+    return Read(members, images, maker, wanted, timeout, doubts, runs)
+
+
+def _check_added_names(
+    schema: _schema.Schema, runs: _run_options.RunOptions, wanted: frozenset[tuple[str, int]] | None
+) -> None:
+    for name, _ in runs.trees:
+        fields = _nests.leaves(schema.extras.get(name, ()))
+        if any(wanted is None or ("extras", field) in wanted for field in fields):
+            raise ValueError(
+                f"this read gives batch.{name}, and the ring has an extra of that name. Leave the "
+                "extra out with fields=[...]."
+            )
+    asked = {(_core.PARTS[part], field) for part, field in wanted or ()}
+    for part, field, _ in runs.offsets:
+        if field >= 0 and wanted is not None and (part, field) not in asked:
+            raise ValueError(
+                f"offsets names {schema.fields[field].name!r} in a part that this read leaves out. "
+                "Add it to fields=."
+            )
+
+
+def _starts(among: Any, epochs: Any) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    if among is not None:
+        index = as_index(among, "among")
+        members.update(among=index.tobytes(), among_count=index.size)
+    if epochs is not None:
+        members["epochs"] = _options.count("epochs", epochs)
+    return members
+
+
+def _wanted(
+    schema: _schema.Schema, fields: Any, runs: _run_options.RunOptions
+) -> frozenset[tuple[str, int]]:
+    added = [name for name, _ in runs.trees]
+    trees = schema.batch_trees()
+    if isinstance(fields, str):
+        fields = [fields] if fields in trees else fields.replace(",", " ").split()
+    if not np.iterable(fields) or isinstance(fields, Mapping | bytes):
+        raise TypeError(f"fields must be a list of names, not {fields!r}.")
+    wanted: set[tuple[str, int]] = set()
+    for field in fields:
+        is_added = isinstance(field, str) and field in added
+        part, found = (field, -1) if is_added else schema.find_in_batch("fields", field)
+        wanted.update((part, index) for index in _nests.leaves(found))
+    if not wanted:
+        raise ValueError("fields is empty. Name at least one field, or pass None for all.")
+    return frozenset(wanted)

@@ -1,0 +1,125 @@
+"""The methods of a ring that read it."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import numpy.typing as npt
+
+from .. import _options
+from .._options import Count
+from ..values._attachment import Attachment
+from ..values._schema import Schema
+from ._batch import Batch
+from ._loader import Gatherer, Loader, Server
+from ._read_options import Read, ReadOptions, resolve
+from ._run_options import Offsets
+
+
+class Reads:
+    """The base of Ring."""
+
+    _attachment: Attachment
+    _schema: Schema
+    _gatherer: Gatherer
+
+    def _read(self, kind: str, arguments: dict[str, Any]) -> Read:
+        """`arguments` are the locals() of a read, so that its signature alone lists its options."""
+        own = {name: value for name, value in arguments.items() if name not in ("self", "options")}
+        return resolve(self._schema, {"read": kind, **own}, arguments["options"])
+
+    def transitions(
+        self,
+        batch_size: Count,
+        n_step: npt.ArrayLike = 1,
+        gamma: float = 0.99,
+        *,
+        offsets: Offsets | None = None,
+        edge: str = "inside",
+        future: Iterable[Any] | None = None,
+        future_gamma: float | None = None,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        among: Any = None,
+        epochs: Count | None = None,
+        **options: Unpack[ReadOptions],
+    ) -> Loader:
+        """[B] batches of random steps, each with its `n_step` return. Endless, but for `epochs`.
+
+        `offsets` gives fields a time axis, and `future` adds a later observation of the episode.
+        """
+        return Loader(self._attachment, self._read("transitions", locals()))
+
+    def sequences(
+        self,
+        batch_size: Count,
+        length: Count,
+        cross_episodes: bool = False,
+        *,
+        n_step: npt.ArrayLike | None = None,
+        offsets: Offsets | None = None,
+        edge: str = "inside",
+        stride: int = 1,
+        pad: bool = False,
+        layout: str = "departure",
+        fresh_first: bool = False,
+        gamma: float = 0.99,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        among: Any = None,
+        epochs: Count | None = None,
+        **options: Unpack[ReadOptions],
+    ) -> Loader:
+        """[B, T] batches of random runs, each from one stream. Endless, but for `epochs`.
+
+        A run lies whole within one episode, unless `cross_episodes`, `pad` or `layout` frees it.
+        """
+        return Loader(self._attachment, self._read("sequences", locals()))
+
+    def rollouts(
+        self,
+        batch_size: Count,
+        length: Count,
+        per_stream: bool = False,
+        *,
+        gamma: float = 0.99,
+        release: str = "auto",
+        **options: Unpack[ReadOptions],
+    ) -> Loader:
+        """Queue mode: [B, T] batches of the next runs, across episodes, each step once."""
+        return Loader(self._attachment, self._read("rollouts", locals()))
+
+    def episodes(
+        self, *, gamma: float = 0.99, release: str = "auto", **options: Unpack[ReadOptions]
+    ) -> Loader:
+        """Each finished episode, as a [T] batch. Of a replay ring, one pass over those it holds."""
+        return Loader(self._attachment, self._read("episodes", locals()))
+
+    def gather(
+        self,
+        index: Any,
+        n_step: npt.ArrayLike = 1,
+        gamma: float = 0.99,
+        *,
+        length: Count | None = None,
+        pad: bool = False,
+        offsets: Offsets | None = None,
+        edge: str = "inside",
+        **options: Unpack[ReadOptions],
+    ) -> Batch:
+        """One batch of exactly these steps, in the shape of `index`. It never waits.
+
+        With `length`, each is the start of a run, which is masked where its episode has no more.
+        """
+        own: dict[str, Any] = {"read": "gather", "n_step": n_step, "gamma": gamma, "pad": pad}
+        own["offsets"], own["edge"] = offsets, edge
+        if length is not None:
+            own["gather_length"] = _options.count("length", length)
+        return self._gatherer.gather(index, resolve(self._schema, own, options))
+
+    def server(
+        self, batch_size: Count, max_wait: float = 0.002, **options: Unpack[ReadOptions]
+    ) -> Server:
+        """Requests from writers' act() calls: up to `batch_size`, gathered for `max_wait` s."""
+        return Server(self._attachment, self._read("server", locals()))

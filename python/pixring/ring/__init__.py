@@ -1,0 +1,1 @@
+"""The ring, its writers, its weights and its snapshots."""

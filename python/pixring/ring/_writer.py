@@ -1,0 +1,195 @@
+"""Writers. What must be fast is inherited from the extension."""
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import _core, _options
+from ..values import _nests
+from ..values._attachment import Attachment
+from ..values._convert import AnyArray, as_env_id
+
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+
+
+class _Streams(_core.Streams):
+    """What both kinds of writer do in Python."""
+
+    _leading: tuple[int, ...] = ()
+
+    def __init__(self, ring: Attachment, timeout: float | None, *vector: int) -> None:
+        self._schema, self._converter = ring.schema, ring.converter
+        self._timeout = _options.seconds(timeout)
+        super().__init__(ring.handle, ring.converter, self._timeout, *vector)
+        self._streams = tuple(map(self._stream, range(math.prod(self._leading))))
+
+    def _allocate(self, tree: _nests.Tree) -> dict[int, AnyArray]:
+        fields = {index: self._schema.fields[index] for index in _nests.leaves(tree)}
+        return {i: np.zeros(self._leading + each.shape, each.dtype) for i, each in fields.items()}
+
+    def act(self, timeout: float | None = None) -> Any:
+        """Ask the ring's server for the action at the latest observation of each stream.
+
+        The reply's extras go with the next step. With no `timeout`, the writer's own applies.
+        """
+        schema = self._schema
+        arrays = self._allocate(schema.action)
+        wait = self._timeout if timeout is None else _options.seconds(timeout)
+        self._act([arrays.get(index) for index in range(len(schema.fields))], wait)
+        # Environments expect a scalar, not an array without axes, for a Discrete action.
+        return _nests.build(schema.action, {i: a if a.ndim else a[()] for i, a in arrays.items()})
+
+
+class Writer(_Streams, _core.Writer):
+    """One stream of steps, from one environment. Make it with Ring.writer()."""
+
+    __module__ = "pixring"
+
+    @property
+    def stream(self) -> int:
+        """The stream's id, which is never reused."""
+        return self._streams[0]
+
+    def __repr__(self) -> str:
+        return f"<pixring.Writer of stream {self.stream}{', closed' if self.closed else ''}>"
+
+
+class VectorWriter(_Streams, _core.VectorWriter):
+    """One stream for each environment of a vector env. Make it with Ring.vector_writer()."""
+
+    __module__ = "pixring"
+
+    def __init__(
+        self,
+        ring: Attachment,
+        timeout: float | None,
+        n: _options.Count,
+        autoreset: str | enum.Enum,
+        final_obs: str = "required",
+    ) -> None:
+        self._autoreset = _options.autoreset(autoreset)
+        self._count = _options.count("n", n)
+        self._leading = (self._count,)
+        self._final: dict[int, AnyArray] = {}
+        self._repeats = _options.choice("final_obs", final_obs, ("required", "repeat")) == "repeat"
+        mode = _core.AUTORESETS[self._autoreset]
+        super().__init__(ring, timeout, self._count, mode, self._repeats)
+
+    @property
+    def streams(self) -> tuple[int, ...]:
+        """The id of each environment's stream."""
+        return self._streams
+
+    def reset(self, obs: Any, mask: Any = None, *, env_id: Any = None) -> None:
+        """Start an episode in each environment whose `mask` entry is set, or in all.
+
+        With `env_id` instead, `obs` has a row for each of those environments only.
+        """
+        if mask is not None and env_id is not None:
+            raise TypeError("mask and env_id both say which environments to reset. Give one.")
+        self._reset(None if env_id is None else self._ids(env_id), obs, mask)
+
+    def step(
+        self,
+        actions: Any,
+        obs: Any,
+        rewards: Any,
+        terminated: Any = None,
+        truncated: Any = None,
+        info: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        *,
+        priority: Any = None,
+        env_id: Any = None,
+        **extras: Any,
+    ) -> npt.NDArray[np.int64]:
+        """Store what `envs.step(actions)` returned: for every environment, or those in `env_id`.
+
+        Returns each step's index, or -1 where the call was an automatic reset.
+        """
+        ids, rows = self._subset(env_id, extras)
+        flags = _flags(terminated, rows), _flags(truncated, rows)
+        final = None
+        if self._autoreset == "same_step":
+            final = self._final_observations(*flags, info, ids, rows)
+        index = np.empty(rows, np.int64)
+        self._step(ids, index, actions, obs, rewards, *flags, priority, extras, final)
+        return index
+
+    def add(
+        self,
+        obs: Any,
+        actions: Any,
+        rewards: Any,
+        next_obs: Any,
+        terminated: Any = None,
+        truncated: Any = None,
+        *,
+        priority: Any = None,
+        env_id: Any = None,
+        **extras: Any,
+    ) -> npt.NDArray[np.int64]:
+        """Store one transition for each environment, as Writer.add does, whatever the mode."""
+        ids, rows = self._subset(env_id, extras)
+        flags = _flags(terminated, rows), _flags(truncated, rows)
+        index = np.empty(rows, np.int64)
+        self._step(ids, index, actions, next_obs, rewards, *flags, priority, extras, None, obs)
+        return index
+
+    def _ids(self, env_id: Any) -> AnyArray:
+        return as_env_id(env_id, self._count).astype(np.uint32)
+
+    def _subset(self, env_id: Any, extras: dict[str, Any]) -> tuple[AnyArray | None, int]:
+        """The environment of each row, and how many there are. An extra may have the name too."""
+        if env_id is None:
+            return None, self._count
+        if "env_id" in self._schema.extras:
+            extras["env_id"] = env_id
+            return None, self._count
+        ids = self._ids(env_id)
+        return ids, len(ids)
+
+    def _final_observations(
+        self, terminated: Any, truncated: Any, info: Any, ids: AnyArray | None, rows: int
+    ) -> Any:
+        converter = self._converter
+        ended = np.flatnonzero(
+            converter.convert(converter.plans["terminated"], terminated, rows)
+            | converter.convert(converter.plans["truncated"], truncated, rows)
+        ).tolist()
+        final = _find_final(info) if ended else None
+        if not ended or (final is None and self._repeats):
+            return None
+        tree = self._schema.observation
+        if isinstance(final, Mapping) or (isinstance(final, tuple) and isinstance(tree, tuple)):
+            return final  # batched as `obs` is, where Gymnasium has one entry per environment
+        self._final = self._final or self._allocate(tree)
+        for row in ended:
+            if final is None or len(final) != rows or final[row] is None:
+                raise ValueError(
+                    f"environment {row if ids is None else ids[row]} ended, but info['final_obs'] "
+                    "has no observation for it. Pass the info that envs.step() returned, and check "
+                    "that its autoreset mode is same_step. If the simulator gives none, make the "
+                    "writer with final_obs='repeat'."
+                )
+            converter.store_row(converter.plans["obs"], final[row], self._final, row)
+        return _nests.build(tree, {field: array[:rows] for field, array in self._final.items()})
+
+    def __repr__(self) -> str:
+        closed = ", closed" if self.closed else ""
+        return f"<pixring.VectorWriter of {self._count} streams, {self._autoreset}{closed}>"
+
+
+def _flags(given: Any, rows: int) -> Any:
+    return np.zeros(rows, bool) if given is None else given
+
+
+def _find_final(info: Any) -> Any:
+    """In one info for the whole batch, or in a list with one for each environment."""
+    if isinstance(info, Mapping):
+        return next((info[key] for key in FINAL_KEYS if key in info), None)
+    each = list(map(_find_final, info)) if isinstance(info, list | tuple) else []
+    return each if any(one is not None for one in each) else None

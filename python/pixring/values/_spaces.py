@@ -1,0 +1,107 @@
+"""The description of one array in a step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from .. import _core, _options
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # from here on NumPy knows it by name too
+DTYPES = {name: np.dtype(name) for name in _core.DTYPES}
+
+_ARRAY_SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a NumPy or torch dtype, or of anything that NumPy takes for one."""
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    try:
+        return "None" if dtype is None else str(np.dtype(dtype).name)
+    except (TypeError, ValueError, SyntaxError):
+        return str(dtype)
+
+
+class Bounds(NamedTuple):
+    """The kind of Gymnasium space that a field stands for, and its least and greatest values."""
+
+    kind: str
+    low: npt.NDArray[Any]
+    high: npt.NDArray[Any]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Array:
+    """The shape and dtype of one field.
+
+    `image` says whether image options apply to it; None decides by its shape. `bounds` are those
+    of the Gymnasium space that it stands for, if any. Arrays are equal when their shapes and dtypes
+    are. An extra may be "bfloat16".
+    """
+
+    __module__ = "pixring"
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    image: bool | None = field(compare=False)
+    bounds: Bounds | None = field(default=None, compare=False)
+
+    def __init__(
+        self,
+        shape: int | Iterable[int],
+        dtype: npt.DTypeLike | Any,
+        image: bool | None = None,
+        *,
+        bounds: Bounds | None = None,
+    ) -> None:
+        axes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
+        lengths = tuple(_options.count("each axis of an Array's shape", axis) for axis in axes)
+        stored = DTYPES.get(dtype_name(dtype))
+        if stored is None:
+            raise TypeError(
+                f"the dtype {dtype!r} cannot be stored. Use one of {', '.join(DTYPES)}."
+            )
+        object.__setattr__(self, "shape", lengths)
+        object.__setattr__(self, "dtype", stored)
+        object.__setattr__(self, "image", None if image is None else _options.flag("image", image))
+        if bounds is not None:
+            kind, *limits = bounds
+            low, high = (np.broadcast_to(np.asarray(each, stored), lengths) for each in limits)
+            bounds = Bounds(_options.choice("bounds.kind", kind, _ARRAY_SPACES), low, high)
+        object.__setattr__(self, "bounds", bounds)
+
+    def __repr__(self) -> str:
+        image = "" if self.image is None else f", image={self.image}"
+        return f"Array({self.shape}, {self.dtype.name!r}{image})"
+
+
+def as_array(space: Any, label: str) -> Array:
+    """A space that is not a nest. Gymnasium's are known by name, so that it is never imported."""
+    if isinstance(space, Array):
+        return space
+    kind = next((c.__name__ for c in type(space).__mro__ if c.__name__ in _ARRAY_SPACES), None)
+    if kind is None:
+        raise TypeError(
+            f"{label} is {space!r:.80}, which is not a space of fixed size. Use pixring.Array, "
+            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a dict or tuple of these."
+        )
+    try:
+        array = Array(space.shape, space.dtype)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{label}: {error}") from None
+    try:
+        return Array(array.shape, array.dtype, bounds=_bounds_of(space, kind))
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        return array  # another library's class of that name, of which only these two are needed
+
+
+def _bounds_of(space: Any, kind: str) -> Bounds:
+    if kind == "Box":
+        return Bounds(kind, space.low, space.high)
+    start = np.asarray(getattr(space, "start", 0))
+    count = 2 if kind == "MultiBinary" else space.n if kind == "Discrete" else space.nvec
+    return Bounds(kind, start, start + (count - 1))

@@ -1,0 +1,1 @@
+"""Worker processes: the pool, the restart policy, the watchdog and Collectors."""
