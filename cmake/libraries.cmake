@@ -3,7 +3,7 @@
 add_library(pixring SHARED $<TARGET_OBJECTS:pixring_objects>)
 target_link_libraries(pixring PRIVATE ${PIXRING_LIBRARIES})
 target_link_options(pixring PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(pixring PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(pixring PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 
 # Merging the objects lets the archive hide its internal names, as the shared library does.
 set(merged ${PROJECT_BINARY_DIR}/pixring.o)

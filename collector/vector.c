@@ -267,10 +267,10 @@ int pxr_vector_writer_step(pxr_vector_writer *self, const pxr_vector_step *given
                            int64_t *index, pxr_error *error)
 {
     waiter wait = {.timeout = timeout};
-    pxr_vector_step step = PXR_VECTOR_STEP_INIT;
-    int status = struct_import(&step, sizeof step, given, "pxr_vector_step", error);
+    int status = check_started(given, "pxr_vector_step", error);
     if (status)
         return status;
+    pxr_vector_step step = *given;
     if (!step.rewards || !step.terminated || !step.truncated)
         return fail(error, -EINVAL, "rewards, terminated or truncated is NULL. Give all three.");
     subset named = subset_of(self, &step);

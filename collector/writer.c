@@ -375,8 +375,10 @@ static int write_step(pxr_writer *self, const void *const *start, const pxr_step
                       double timeout, int64_t *index, pxr_error *error)
 {
     waiter wait = {.timeout = timeout};
-    pxr_step step = PXR_STEP_INIT;
-    int status = struct_import(&step, sizeof step, given, "pxr_step", error);
+    int status = check_started(given, "pxr_step", error);
+    if (status)
+        return status;
+    pxr_step step = *given;
     step_input input = {.from = {step.values, 0},
                         .observation = {step.values, 0},
                         .reward = step.reward,

@@ -1,4 +1,4 @@
-/* Filling in pxr_error, and copying the size-prefixed structs of the public API. */
+/* Filling in pxr_error. */
 #pragma once
 
 #include <errno.h>
@@ -20,12 +20,10 @@ __attribute__((format(printf, 2, 3), cold)) int fail_errno(pxr_error *error, con
 /* A size as text, valid to the end of the enclosing block. */
 #define SIZE_TEXT(bytes) pxr_format_size((bytes), (char[16]){0})
 
-/*
- * Copy a caller's struct over `defaults`, which is `size` bytes. A caller built against an older
- * header gives a prefix; one built against a newer header must leave the unknown tail zero.
- */
-int struct_import(void *defaults, size_t size, const void *given, const char *name,
-                  pxr_error *error);
-
-/* Fill as much of a caller's struct as it has room for. */
-void struct_export(void *wanted, const void *full, size_t size);
+/* 0 if a caller's struct was started from its _INIT macro, without which it lacks its defaults. */
+#define check_started(given, name, error)                                                          \
+    ((given) && (given)->size == sizeof *(given)                                                   \
+         ? 0                                                                                       \
+         : fail((error), -EINVAL,                                                                  \
+                name " is NULL or has the wrong size. Start it from its _INIT macro, and compile " \
+                     "against the pixring.h of this library."))

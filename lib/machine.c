@@ -131,5 +131,6 @@ void pxr_probe_memory(pxr_memory_info *info)
     full.shm_free = machine_free_space(SHM_FOLDER);
     if (statvfs(SHM_FOLDER, &space) == 0)
         full.shm_total = max_u64(space.f_blocks * space.f_frsize, full.shm_free);
-    struct_export(info, &full, sizeof full);
+    full.size = sizeof full;
+    *info = full;
 }

@@ -179,10 +179,10 @@ int schema_add_spec(pxr_schema *schema, const field_spec *spec, pxr_error *error
 
 int pxr_schema_add(pxr_schema *schema, const pxr_field *described, pxr_error *error)
 {
-    pxr_field given = PXR_FIELD_INIT;
-    int status = struct_import(&given, sizeof given, described, "pxr_field", error);
+    int status = check_started(described, "pxr_field", error);
     if (status)
         return status;
+    pxr_field given = *described;
     field_spec spec = {.role = given.role,
                        .dtype = given.dtype,
                        .rank = given.rank,
@@ -251,7 +251,8 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
         return fail(error, -EINVAL, "there is no field %u: the schema has %zu.", index,
                     schema->fields.count);
     const field *found = &schema->fields.items[index];
-    pxr_field full = {.role = found->spec.role,
+    pxr_field full = {.size = sizeof full,
+                      .role = found->spec.role,
                       .name = found->spec.name,
                       .dtype = found->spec.dtype,
                       .rank = found->spec.rank,
@@ -265,7 +266,7 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
                       .max_error = found->spec.max_error,
                       .is_mutable = found->spec.is_mutable};
     memcpy(full.shape, found->spec.shape, sizeof full.shape);
-    struct_export(described, &full, sizeof full);
+    *described = full;
     return 0;
 }
 

@@ -6,9 +6,8 @@ if(NOT Python_FOUND)
                       "or Ubuntu, run: sudo apt-get install python3-dev")
 endif()
 
-add_library(pixring_python MODULE
-  ext/board.c ext/dispatcher.c ext/handle.c ext/loader.c ext/members.c ext/module.c ext/pool.c
-  ext/ring.c ext/schema.c ext/stepper.c ext/transfer.c ext/values.c ext/wait.c ext/writer.c)
+file(GLOB sources CONFIGURE_DEPENDS ext/*.c)
+add_library(pixring_python MODULE ${sources})
 target_compile_definitions(pixring_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(pixring_python PRIVATE pixring::static Python::Module)
 # Export nothing but the module's entry point: other extensions bring their own zstd.

@@ -49,11 +49,10 @@ static expand_shape field_shape(const field *of)
     return shape;
 }
 
-static int import_normalize(const pxr_schema *schema, const pxr_normalize *given, image_rule *rules,
+static int import_normalize(const pxr_schema *schema, const pxr_normalize *rule, image_rule *rules,
                             pxr_error *error)
 {
-    pxr_normalize *rule = &(pxr_normalize){0};
-    int status = struct_import(rule, sizeof *rule, given, "pxr_normalize", error);
+    int status = check_started(rule, "pxr_normalize", error);
     if (status)
         return status;
     if (rule->field >= schema->fields.count || !rule->mean || !rule->std)
@@ -120,10 +119,10 @@ static int import_moves(const field *of, const pxr_image_options *given, image_m
 static int import_image(const pxr_schema *schema, const pxr_image_options *given, image_rule *rules,
                         pxr_error *error)
 {
-    pxr_image_options own = {0};
-    int status = struct_import(&own, sizeof own, given, "pxr_image_options", error);
+    int status = check_started(given, "pxr_image_options", error);
     if (status)
         return status;
+    pxr_image_options own = *given;
     if (own.field >= schema->fields.count)
         return fail(error, -EINVAL, "images names field %u, and the schema has %zu. Count from 0.",
                     own.field, schema->fields.count);

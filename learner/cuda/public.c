@@ -36,12 +36,12 @@ static cuda_result describe(const gpu *device, pxr_device_info *info)
 int pxr_probe_device(int32_t device, pxr_device_info *info, pxr_error *error)
 {
     const gpu *found = NULL;
-    pxr_device_info full = {0};
+    pxr_device_info full = {.size = sizeof full};
     int status = gpu_get(device, true, &found, error);
     if (!status)
         status = driver_check(describe(found, &full), "describe the GPU", error);
     if (!status && info)
-        struct_export(info, &full, sizeof full);
+        *info = full;
     if (status && error)
         error->code = -ENODEV;
     return status ? -ENODEV : 0;

@@ -125,7 +125,8 @@ int pxr_loader_output(const pxr_loader *self, uint32_t index, pxr_output *descri
     if (index >= self->stages.outputs.count)
         return fail(error, -EINVAL, "there is no output %u: the loader has %zu.", index,
                     self->stages.outputs.count);
-    struct_export(described, &self->stages.outputs.items[index].info, sizeof(pxr_output));
+    *described = self->stages.outputs.items[index].info;
+    described->size = sizeof *described;
     return 0;
 }
 
@@ -160,12 +161,13 @@ static int take_prefetched(pxr_loader *self, waiter *wait, batch **taken, pxr_er
 static void present(pxr_loader *self, batch *staged, pxr_batch *shape)
 {
     self->current = staged;
-    pxr_batch full = {.rows = staged->receipt.samples,
+    pxr_batch full = {.size = sizeof full,
+                      .rows = staged->receipt.samples,
                       .length = staged->receipt.length,
                       .steps = staged->receipt.steps,
                       .tokens = staged->receipt.tokens.items};
     if (shape)
-        struct_export(shape, &full, sizeof full);
+        *shape = full;
 }
 
 static void count_current(pxr_loader *self)
@@ -365,7 +367,8 @@ int pxr_loader_reply(pxr_loader *self, const uint64_t *tokens, size_t count,
 
 void pxr_loader_get_stats(pxr_loader *self, pxr_loader_stats *stats)
 {
-    pxr_loader_stats full = {.feed = self->stages.source.kind,
+    pxr_loader_stats full = {.size = sizeof full,
+                             .feed = self->stages.source.kind,
                              .prefetch = (uint32_t)self->options.prefetch,
                              .threads = self->options.threads,
                              .staged_bytes = self->staged_bytes,
@@ -383,5 +386,5 @@ void pxr_loader_get_stats(pxr_loader *self, pxr_loader_stats *stats)
     full.device_bytes = self->stages.device->device_bytes;
     full.host_bytes = self->stages.device->host_bytes + self->stages.chooser->host_bytes +
                       atomic_load_explicit(&self->stages.scratch_bytes, memory_order_relaxed);
-    struct_export(stats, &full, sizeof full);
+    *stats = full;
 }

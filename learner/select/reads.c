@@ -171,12 +171,14 @@ int read_import_options(pxr_ring *ring, const pxr_read_options *given, pxr_read_
                         read_kind *kind, pxr_error *error)
 {
     ring_facts facts = ring_get_facts(ring);
-    *options = (pxr_read_options)PXR_READ_OPTIONS_INIT;
-    int status = struct_import(options, sizeof *options, given, "pxr_read_options", error);
+    int status = check_started(given, "pxr_read_options", error);
     if (!status)
-        status = check_range("read", options->read, 0, READ_COUNT - 1, error);
+        status = check_range("read", given->read, 0, READ_COUNT - 1, error);
     if (status)
         return status;
+    *options = *given;
+    options->edge = given->edge == PXR_UNSET ? PXR_EDGE_INSIDE : given->edge;
+    options->pad = given->pad == PXR_UNSET ? 0 : given->pad;
     *kind = find_kind(options, facts.mode);
     drop_unused_options(kind, options);
     bool wrong = check_ranges(options, error) || check_mode(kind, options, facts.mode, error) ||

@@ -45,10 +45,10 @@ static int check_uses(const pxr_ring *ring, const read_kind *kind, const pxr_rea
 
 static int check_rule(const pxr_offsets *given, pxr_error *error)
 {
-    pxr_offsets rule = {0};
-    int status = struct_import(&rule, sizeof rule, given, "pxr_offsets", error);
+    int status = check_started(given, "pxr_offsets", error);
     if (status)
         return status;
+    pxr_offsets rule = *given;
     const char *name = pxr_part_name(rule.part);
     if (!name || !rule.count || !rule.steps)
         return fail(error, -EINVAL, "offsets needs one part of a batch, and at least one offset.");

@@ -13,8 +13,8 @@
  * - Fork. A ring handle works in the child. Writers, loaders and transfers do not: they fail
  *   with -EINVAL there, and may only be closed.
  * - Threads. A ring handle may be shared. Every other handle belongs to one thread at a time.
- * - Structs start with their size and grow only at the end. Start options from their _INIT
- *   macro, and set `size` in the structs that the library fills.
+ * - Structs start with their size. Start options from their _INIT macro, or else set `size`.
+ *   A release that changes a struct has a new soname, so compile your program again for it.
  * - Trust. Everyone who can open a ring can change its data. Rings are mode 0600.
  */
 #ifndef PIXRING_H
@@ -198,7 +198,6 @@ typedef struct pxr_ring_options {
     uint32_t exist_ok;   /* if a ring has this name, open it and check its schema */
     uint32_t memfd_ok;   /* let a named ring leave a full /dev/shm, as unnamed ones do */
     uint32_t max_error;  /* the most that a stored value of an image may differ from the written */
-    uint32_t reserved;   /* 0 */
 } pxr_ring_options;
 #define PXR_RING_OPTIONS_INIT                                                                      \
     {                                                                                              \
@@ -313,7 +312,6 @@ typedef struct pxr_ring_stats {
     double episode_return;
     double episode_length;
     uint32_t max_error; /* of the images that have none of their own */
-    uint32_t reserved;
 } pxr_ring_stats;
 
 /** Fill `stats`, after reaping any writers that died. */
@@ -321,7 +319,6 @@ PXR_API void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats);
 
 typedef struct pxr_field_stats {
     uint32_t size;
-    uint32_t reserved;
     const char *encoding;  /* of its newest frames: "raw", "delta", "packed", "zstd" or NULL */
     double bytes_per_step; /* of its frames, from a sample of the blocks */
 } pxr_field_stats;
@@ -662,6 +659,9 @@ typedef struct pxr_offsets {
 /** For an offset outside its episode: draw no such step, repeat the nearest value, or pad. */
 enum pxr_edge { PXR_EDGE_INSIDE = 0, PXR_EDGE_CLAMP, PXR_EDGE_ZERO };
 
+/* For `edge` and `pad`: the caller has not chosen, so the read must not hide an episode's end. */
+#define PXR_UNSET UINT32_MAX
+
 /** A position holds the reward for its action, or else the reward that led to its observation. */
 enum pxr_layout { PXR_LAYOUT_DEPARTURE = 0, PXR_LAYOUT_ARRIVAL };
 
@@ -693,7 +693,6 @@ typedef struct pxr_read_options {
     const uint8_t *field_mask; /* one flag per schema field, or NULL for all */
     const pxr_normalize *const *normalize;
     uint32_t normalize_count;
-    uint32_t reserved; /* 0. It fills the tail, so that a later field never lands in padding */
     const pxr_image_options *const *images;
     uint64_t image_count;
     /*
@@ -720,7 +719,7 @@ typedef struct pxr_read_options {
     {                                                                                              \
         .size = sizeof(pxr_read_options), .n_step = 1, .gamma = 0.99, .alpha = 0.6, .beta = 0.4,   \
         .min_steps = 1, .max_wait = 0.002, .device = PXR_HOST, .prefetch = -1, .threads = 1,       \
-        .future_gamma = 1, .stride = 1                                                             \
+        .future_gamma = 1, .stride = 1, .edge = PXR_UNSET, .pad = PXR_UNSET                        \
     }
 
 typedef struct pxr_loader pxr_loader;

@@ -101,8 +101,8 @@ typedef struct region_state {
     _Alignas(64) event on_step;
     _Alignas(64) event on_room;
     _Alignas(64) event on_request;
-    _Atomic uint64_t requests; /* ever made: the progress of on_request */
-    _Alignas(64) event on_reply;
+    _Atomic uint64_t requests;   /* ever made: the progress of on_request */
+    _Alignas(64) event on_reply; /* unused since format 2 */
     _Alignas(64) event on_weights;
 
     _Alignas(64) _Atomic uint64_t weights_version; /* in copy version % WEIGHT_COPIES */
@@ -143,7 +143,7 @@ typedef struct seat_entry {
     _Atomic uint64_t end_ticket;
     _Atomic uint64_t version;
     _Atomic uint64_t left_block; /* a link to where its last holder closed, or 0 */
-    event on_answer;             /* see reply_event() */
+    event on_answer;             /* what a client waits on */
 } seat_entry;
 
 enum block_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };

@@ -23,7 +23,7 @@ void pxr_ring_shutdown(pxr_ring *ring)
     atomic_store(&ring->state->shut_down, 1);
     ring_wake_everyone(ring);
     for (uint32_t seat = FIRST_WRITER_SEAT, end = seats_touched(ring); seat < end; seat++)
-        event_signal(reply_event(ring, seat), WAKE_ALL);
+        event_signal(&ring->seats[seat].on_answer, WAKE_ALL);
 }
 
 void pxr_ring_resume(pxr_ring *ring)

@@ -103,9 +103,10 @@ int pxr_ring_get_field_stats(pxr_ring *ring, uint32_t index, pxr_field_stats *st
     uint32_t newest = newest_block(ring, 0, blocks);
     if (newest)
         tally_block(ring, newest - 1, index, RECENT_ROWS, &recent);
-    pxr_field_stats full = {.encoding = usual_encoding(&recent),
+    pxr_field_stats full = {.size = sizeof full,
+                            .encoding = usual_encoding(&recent),
                             .bytes_per_step =
                                 (double)sample.bytes / (double)max_u64(sample.steps, 1)};
-    struct_export(stats, &full, sizeof full);
+    *stats = full;
     return 0;
 }

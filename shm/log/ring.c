@@ -105,16 +105,9 @@ int fail_shut_down(const pxr_ring *ring, pxr_error *error)
 void ring_wake_everyone(pxr_ring *ring)
 {
     region_state *state = ring->state;
-    event *events[] = {&state->on_step, &state->on_room, &state->on_request, &state->on_reply,
-                       &state->on_weights};
+    event *events[] = {&state->on_step, &state->on_room, &state->on_request, &state->on_weights};
     for (size_t i = 0; i < sizeof events / sizeof *events; i++)
         event_signal(events[i], WAKE_ALL);
-}
-
-event *reply_event(const pxr_ring *ring, uint32_t seat)
-{
-    return has_feature(&ring->config, FEATURE_SEAT_EVENTS) ? &ring->seats[seat].on_answer
-                                                           : &ring->state->on_reply;
 }
 
 bool ring_has_history(const pxr_ring *ring)

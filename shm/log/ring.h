@@ -57,6 +57,4 @@ bool stream_is_live(const pxr_ring *ring, uint64_t stream);
 
 void ring_wake_everyone(pxr_ring *ring);
 
-/* What a client waits on. Format 1 has one for all, because version 0.1 may share such a ring. */
-event *reply_event(const pxr_ring *ring, uint32_t seat);
 int fail_shut_down(const pxr_ring *ring, pxr_error *error);

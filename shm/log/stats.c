@@ -46,6 +46,7 @@ void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
     struct stat file = {0};
     fstat(ring->fd, &file);
     pxr_ring_stats full = {
+        .size = sizeof full,
         .format_version = config->format_version,
         .mode = config->mode,
         .codec = config->codec,
@@ -83,13 +84,13 @@ void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
         full.writers += live;
         full.writers_waiting += live && peek(&ring->seats[seat].waiting) != WAITING_NOT;
     }
-    struct_export(stats, &full, sizeof full);
+    *stats = full;
 }
 
 int pxr_ring_next_stream(pxr_ring *ring, int64_t after, pxr_stream_stats *stats)
 {
     seats_reap_if_due(ring);
-    pxr_stream_stats best = {.stream = INT64_MAX};
+    pxr_stream_stats best = {.size = sizeof best, .stream = INT64_MAX};
     uint32_t seats = (uint32_t)minus_or_zero(seats_touched(ring), FIRST_WRITER_SEAT);
     /* Ids mostly follow the seats, so listing them all need not take quadratic time. */
     for (uint32_t i = 0, start = peek(&ring->listed_seat); i < seats && best.stream - 1 != after;
@@ -109,6 +110,6 @@ int pxr_ring_next_stream(pxr_ring *ring, int64_t after, pxr_stream_stats *stats)
     }
     if (best.stream == INT64_MAX)
         return -ENOENT;
-    struct_export(stats, &best, sizeof best);
+    *stats = best;
     return 0;
 }

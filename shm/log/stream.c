@@ -239,7 +239,7 @@ int stream_wait(stream *self, waiter *wait, pxr_error *error)
                     "draws. Draw some first, or drop replay_ratio.",
                     ring_replay_ratio(ring));
     wait->slept_ns = &my_seat(self)->wait_ns;
-    event *watched = awaited == SEAT_SERVER ? reply_event(ring, self->seat) : &ring->state->on_room;
+    event *watched = awaited == SEAT_SERVER ? &my_seat(self)->on_answer : &ring->state->on_room;
     if ((awaited == SEAT_SERVER && waiter_spin(wait, WAIT_SLICE)) ||
         waiter_pause(wait, watched, ANY_PROGRESS, WAIT_SLICE))
         return 0;

@@ -59,11 +59,10 @@ static int apply_launcher_flags(pxr_schema *schema, pxr_ring_options *options, p
 static int connect_with(pxr_schema *schema, const pxr_ring_options *given, pxr_ring **ring,
                         pxr_error *error)
 {
-    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
-    int status =
-        given ? struct_import(&options, sizeof options, given, "pxr_ring_options", error) : 0;
+    int status = given ? check_started(given, "pxr_ring_options", error) : 0;
     if (status)
         return status;
+    pxr_ring_options options = given ? *given : (pxr_ring_options)PXR_RING_OPTIONS_INIT;
     const char *launched = getenv("PIXRING_NAME");
     options.name = launched ? launched : options.name;
     options.exist_ok = 1;

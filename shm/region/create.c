@@ -155,10 +155,11 @@ static int create_or_join(const pxr_schema *schema, const pxr_ring_options *opti
 int ring_import_options(const pxr_schema *schema, const pxr_ring_options *given,
                         pxr_ring_options *options, pxr_error *error)
 {
-    *options = (pxr_ring_options)PXR_RING_OPTIONS_INIT;
-    int status = struct_import(options, sizeof *options, given, "pxr_ring_options", error);
-    if (!status)
-        status = check_options(options, error);
+    int status = check_started(given, "pxr_ring_options", error);
+    if (status)
+        return status;
+    *options = *given;
+    status = check_options(options, error);
     return status ? status : codecs_check(schema, options->codec, options->max_error, error);
 }
 

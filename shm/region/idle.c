@@ -193,7 +193,7 @@ int pxr_ring_list(const char *after, pxr_ring_entry *entry, pxr_error *error)
     DIR *folder = folder_open(SHM_FOLDER);
     if (!folder)
         return fail_errno(error, "cannot list " SHM_FOLDER);
-    pxr_ring_entry full = {0};
+    pxr_ring_entry full = {.size = sizeof full};
     for (const char *name; (name = entry_next(folder));) {
         if (strcmp(name, after ? after : "") > 0 && (!full.name[0] || strcmp(name, full.name) < 0))
             snprintf(full.name, sizeof full.name, "%s", name);
@@ -202,6 +202,6 @@ int pxr_ring_list(const char *after, pxr_ring_entry *entry, pxr_error *error)
     if (!full.name[0])
         return fail(error, -ENOENT, "there are no more rings.");
     describe_entry(&full);
-    struct_export(entry, &full, sizeof full);
+    *entry = full;
     return 0;
 }

@@ -56,11 +56,6 @@ int pxr_ring_set_replay_ratio(pxr_ring *ring, double ratio, pxr_error *error)
     int status = replay_ratio_check(ratio, ring->config.mode, error);
     if (status || ratio == ring_replay_ratio(ring))
         return status;
-    if (!has_feature(&ring->config, FEATURE_LIVE_RATIO))
-        return fail(error, -EINVAL,
-                    "ring \"%s\" was made by pixring 0.1, so its replay_ratio is fixed. Save it "
-                    "and load the snapshot.",
-                    ring->name);
     /* The credit starts again from 0. A process that dies in between holds nobody up. */
     bool was_limited = ring_replay_ratio(ring) > 0;
     put_in_force(ring, 0);

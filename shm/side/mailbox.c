@@ -123,6 +123,6 @@ void requests_answer(pxr_ring *ring, const uint64_t *tokens, size_t count,
     for (size_t i = 0; i < count; i++) {
         uint32_t seat = seat_of(ring, tokens[i]);
         if (seat)
-            event_signal(reply_event(ring, seat), WAKE_ALL);
+            event_signal(&ring->seats[seat].on_answer, WAKE_ALL);
     }
 }

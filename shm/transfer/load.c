@@ -228,11 +228,12 @@ static int make_ring(pxr_transfer *self, const pxr_ring_options *options, pxr_er
 int pxr_load_begin(const char *path, const pxr_ring_options *given, pxr_transfer **transfer,
                    pxr_error *error)
 {
-    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    int status = given ? check_started(given, "pxr_ring_options", error) : 0;
+    if (status)
+        return status;
+    pxr_ring_options options = given ? *given : (pxr_ring_options)PXR_RING_OPTIONS_INIT;
     pxr_transfer *self = NULL;
-    int status =
-        given ? struct_import(&options, sizeof options, given, "pxr_ring_options", error) : 0;
-    if (!status && options.name)
+    if (options.name)
         status = name_check(options.name, error);
     if (!status)
         status = source_open(path, load_step, &self, error);

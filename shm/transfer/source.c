@@ -148,7 +148,7 @@ int pxr_snapshot_settings(const char *path, pxr_schema **schema, pxr_ring_option
     saved.max_error = config->max_error;
     saved.level = config->level;
     saved.replay_ratio = config->replay_ratio;
-    struct_export(options, &saved, sizeof saved);
+    *options = saved;
     *schema = self->saved.schema;
     self->saved.schema = NULL;
     /* So that a change of the ring's option reaches the fields that had none of their own. */

@@ -41,7 +41,7 @@ def project(tmp_path):
 
 def check_examples(prefix, folder, kind, env=None):
     learner, collector = f"./learner_{kind}", f"./collector_{kind}"
-    assert ("libpixring.so.0" in other_libraries(folder / learner)) == (kind == "shared")
+    assert ("libpixring.so.1" in other_libraries(folder / learner)) == (kind == "shared")
     words = prefix / "bin/pixring", "run", "-n2", "--learner", learner, "--", collector
     assert "catches 8 of 8 balls" in run(*words, cwd=folder, env=env)
 
@@ -53,7 +53,7 @@ def test_the_installed_launcher_runs_the_main_job(prefix):
 def test_both_libraries_export_the_headers_functions_and_nothing_else(prefix):
     declared = set(re.findall(r"^PXR_API [^(]*\b(pxr_\w+)\(", HEADER, re.MULTILINE))
     assert "pxr_writer_step" in declared
-    assert defined_symbols(prefix / "lib/libpixring.so.0") == declared
+    assert defined_symbols(prefix / "lib/libpixring.so.1") == declared
     assert defined_symbols(prefix / "lib/libpixring.a", "--extern-only") == declared
 
 

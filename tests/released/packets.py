@@ -14,7 +14,7 @@ class _Error(ctypes.Structure):
 
 
 def library():
-    return ctypes.CDLL(str(BUILD / "libpixring.so.0"))
+    return ctypes.CDLL(str(BUILD / "libpixring.so.1"))
 
 
 def _call(function, *arguments):
