@@ -4,4 +4,5 @@ target_sources(pixring_objects PRIVATE
   schema.c space.c util.c wait.c
   simd/avx2.c simd/convert.c simd/packing_avx2.c simd/packing_portable.c simd/portable.c
   codec/auto.c codec/bitpack.c codec/codec.c codec/delta.c
-  codec/packed.c codec/packed_decode.c codec/packed_encode.c codec/piece.c codec/raw.c codec/zstd.c)
+  codec/packed.c codec/packed_decode.c codec/packed_encode.c codec/piece.c codec/raw.c
+  codec/storage.c codec/zstd.c)

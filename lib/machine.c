@@ -6,35 +6,29 @@
 #include "lib/util.h"
 
 #include <linux/magic.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #define TEXT_BYTES 4096
 
 /* cgroup v1 writes "no limit" as a number near 2^63. */
 #define NO_LIMIT (1ULL << 60)
 
-typedef struct cgroup_files {
-    const char *marker; /* precedes the group in /proc/self/cgroup */
-    const char *root;
+typedef struct memory_files {
     const char *limit;
     const char *usage;
     const char *cache_keys[2];
-} cgroup_files;
+} memory_files;
 
-static const cgroup_files cgroup_versions[] = {
-    {"0::",
-     "/sys/fs/cgroup",
-     "memory.max",
-     "memory.current",
-     {"\nactive_file ", "\ninactive_file "}},
-    {":memory:",
-     "/sys/fs/cgroup/memory",
-     "memory.limit_in_bytes",
-     "memory.usage_in_bytes",
-     {"\ntotal_active_file ", "\ntotal_inactive_file "}},
+static const memory_files memory_versions[] = {
+    [1] = {"memory.limit_in_bytes",
+           "memory.usage_in_bytes",
+           {"\ntotal_active_file ", "\ntotal_inactive_file "}},
+    [2] = {"memory.max", "memory.current", {"\nactive_file ", "\ninactive_file "}},
 };
 
 /* The number after `key` in a file, or `otherwise`. */
@@ -52,8 +46,43 @@ static uint64_t read_number(const char *folder, const char *name, const char *ke
     return end == at + strlen(key) ? otherwise : number;
 }
 
-static void apply_group(const cgroup_files *files, const char *folder, pxr_memory_info *info)
+typedef void group_visitor(int version, const char *folder, void *found);
+
+/* Every ancestor limits the process too, and in a container only the root may be visible. */
+static void visit_ancestors(int version, const char *controller, const char *group,
+                            group_visitor *visit, void *found)
 {
+    char folder[PATH_MAX];
+    size_t root = (size_t)snprintf(folder, sizeof folder, "/sys/fs/cgroup/%s", controller);
+    snprintf(folder + root, sizeof folder - root, "%s/", group);
+    while (strlen(folder) > root) {
+        *strrchr(folder, '/') = '\0';
+        visit(version, folder, found);
+    }
+}
+
+/* Each line is "number:controllers:group". Version 2 lists no controllers. */
+static void visit_groups(const char *controller, group_visitor *visit, void *found)
+{
+    char groups[TEXT_BYTES];
+    if (!file_read_text("/proc/self/cgroup", groups, sizeof groups))
+        return;
+    for (char *rest = groups, *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        char *listed = strsep(&line, ":");
+        if (line && !*listed)
+            visit_ancestors(2, "", line, visit, found);
+        while (line && listed) {
+            if (strcmp(strsep(&listed, ","), controller) == 0)
+                visit_ancestors(1, controller, line, visit, found);
+        }
+    }
+}
+
+static void apply_memory_limit(int version, const char *folder, void *found)
+{
+    const memory_files *files = &memory_versions[version];
+    pxr_memory_info *info = found;
     uint64_t limit = read_number(folder, files->limit, "", NO_LIMIT);
     if (limit >= NO_LIMIT)
         return;
@@ -65,31 +94,34 @@ static void apply_group(const cgroup_files *files, const char *folder, pxr_memor
     info->cgroup_limit = info->cgroup_limit ? min_u64(info->cgroup_limit, limit) : limit;
 }
 
-/* Every ancestor limits the process too, and in a container only the root may be visible. */
-static void apply_hierarchy(const cgroup_files *files, const char *groups, pxr_memory_info *info)
-{
-    const char *group = strstr(groups, files->marker);
-    if (!group)
-        return;
-    group += strlen(files->marker);
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s%.*s/", files->root, (int)strcspn(group, "\n"), group);
-    while (strlen(folder) > strlen(files->root)) {
-        *strrchr(folder, '/') = '\0';
-        apply_group(files, folder, info);
-    }
-}
-
 static pxr_memory_info measure_memory(void)
 {
     pxr_memory_info info = {0};
-    char groups[TEXT_BYTES];
     info.available = read_number("/proc", "meminfo", "MemAvailable:", PXR_MAX_MEMORY / KIB) * KIB;
-    if (file_read_text("/proc/self/cgroup", groups, sizeof groups)) {
-        apply_hierarchy(&cgroup_versions[0], groups, &info);
-        apply_hierarchy(&cgroup_versions[1], groups, &info);
-    }
+    visit_groups("memory", apply_memory_limit, &info);
     return info;
+}
+
+static void apply_cpu_quota(int version, const char *folder, void *found)
+{
+    uint64_t *cpus = found;
+    /* No quota is "max" in version 2, and -1 in version 1. */
+    uint64_t quota =
+        read_number(folder, version == 1 ? "cpu.cfs_quota_us" : "cpu.max", "", NO_LIMIT);
+    uint64_t period = version == 1 ? read_number(folder, "cpu.cfs_period_us", "", 0)
+                                   : read_number(folder, "cpu.max", " ", 0);
+    if (quota && quota < NO_LIMIT && period)
+        *cpus = min_u64(*cpus, round_up(quota, period) / period);
+}
+
+uint32_t pxr_usable_cpus(void)
+{
+    cpu_set_t set;
+    uint64_t cpus = sched_getaffinity(0, sizeof set, &set) == 0
+                        ? (uint64_t)CPU_COUNT(&set)
+                        : (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+    visit_groups("cpu", apply_cpu_quota, &cpus);
+    return (uint32_t)cpus;
 }
 
 uint64_t machine_available_memory(void)

@@ -39,3 +39,8 @@ const char *pxr_autoreset_name(uint32_t autoreset)
 {
     return NAME_OF(autoreset, "next_step", "same_step", "disabled");
 }
+
+const char *pxr_file_kind_name(uint32_t kind)
+{
+    return NAME_OF(kind, "snapshot", "picture", "plot", "other", "folder");
+}

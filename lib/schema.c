@@ -82,16 +82,21 @@ static int measure(field *new, pxr_error *error)
     return 0;
 }
 
+int field_check_takes_codec(const field_spec *spec, pxr_error *error)
+{
+    if (spec->image || spec->stack > 1)
+        return 0;
+    return fail(error, -EINVAL,
+                "field \"%s\" has a codec, but is neither an image nor a stack. "
+                "Leave it out of codec=.",
+                spec->name);
+}
+
 static int divide_into_frames(field *new, pxr_error *error)
 {
     const field_spec *spec = &new->spec;
-    if (spec->has_codec && !spec->image && spec->stack == 1)
-        return fail(error, -EINVAL,
-                    "field \"%s\" has a codec, but is neither an image nor a stack. "
-                    "Leave it out of codec=.",
-                    spec->name);
     if (!spec->image && spec->stack == 1)
-        return 0;
+        return spec->has_codec ? field_check_takes_codec(spec, error) : 0;
     if (spec->role != PXR_OBSERVATION || spec->rank == 0)
         return fail(error, -EINVAL,
                     "field \"%s\" cannot be an image or a stack: only observations with at least "

@@ -64,6 +64,8 @@ static inline uint32_t field_max_error(const field *of, uint32_t ring_max_error)
     return of->spec.max_error || !of->spec.image ? of->spec.max_error : ring_max_error;
 }
 
+int field_check_takes_codec(const field_spec *spec, pxr_error *error);
+
 bool schema_has_observation(const pxr_schema *schema);
 
 /* Fails unless values laid out for `wanted` are right for `actual`. */

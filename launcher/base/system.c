@@ -1,7 +1,6 @@
 #include "launcher/base/system.h"
 
 #include <math.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,14 +18,6 @@ void sleep_seconds(double seconds)
 {
     time_t whole = (time_t)seconds;
     nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
-}
-
-unsigned usable_cpus(void)
-{
-    cpu_set_t set;
-    if (sched_getaffinity(0, sizeof set, &set) == 0)
-        return (unsigned)CPU_COUNT(&set);
-    return (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 long_text unique_text(void)

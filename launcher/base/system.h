@@ -10,8 +10,6 @@ double now_seconds(void);
 /* Ends early when a signal is caught. */
 void sleep_seconds(double seconds);
 
-unsigned usable_cpus(void);
-
 /* Tells this process from all others, even those with its id in another container or job. */
 long_text unique_text(void);
 

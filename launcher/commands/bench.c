@@ -172,7 +172,7 @@ int command_bench(const options *given)
     long_text title = format_text("%s%s%s", plan_source(&plan), plan.envs > 1 ? envs.text : "",
                                   plan.policy ? ", served actions" : "");
     plot_point points[MAX_LIST];
-    plot chart = {.title = title.text, .points = points, .cpus = usable_cpus()};
+    plot chart = {.title = title.text, .points = points, .cpus = pxr_usable_cpus()};
     console_line("%s, codec %s, %u x %g s for each count after start-up, %u CPUs", chart.title,
                  pxr_codec_name(plan.codec), (uint32_t)given->repeats, plan.seconds, chart.cpus);
     series *all = allocated(calloc(given->counts.length, sizeof *all));

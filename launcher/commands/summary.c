@@ -67,7 +67,7 @@ json_t *summary_to_json(const session_plan *plan, const session_result *result)
         {"bytes_limit", json_integer(last->bytes_limit)},
         {"restarts", json_integer(result->fleet.restarts)},
         {"checkpoints", json_integer(result->checkpoints)},
-        {"cpus", json_integer(usable_cpus())},
+        {"cpus", json_integer(pxr_usable_cpus())},
         {"fallbacks", fallbacks},
         {"exit_status", json_integer(result->status)},
     };

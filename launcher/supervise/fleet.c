@@ -245,7 +245,7 @@ static void share_cpus(fleet *self, const child *one)
 {
     const double weight_per_level = 1.25;
     long levels =
-        lround(log((double)self->plan->collectors / usable_cpus()) / log(weight_per_level));
+        lround(log((double)self->plan->collectors / pxr_usable_cpus()) / log(weight_per_level));
     if (self->plan->command || levels <= 0 || !one->keeper)
         return;
     int nice = getpriority(PRIO_PROCESS, 0) + (int)levels;

@@ -33,6 +33,7 @@ extern "C" {
 
 #define PXR_VERSION "0.2.0"
 #define PXR_FOREVER (-1.0)
+#define PXR_UNSET UINT32_MAX /* for the options that name it: the caller has not chosen */
 
 /* Limits. Input past one of them is refused with -EINVAL. */
 #define PXR_MAX_FIELDS 256
@@ -96,6 +97,7 @@ PXR_API const char *pxr_read_name(uint32_t read);
 PXR_API const char *pxr_feed_name(uint32_t feed);
 PXR_API const char *pxr_edge_name(uint32_t edge);
 PXR_API const char *pxr_layout_name(uint32_t layout);
+PXR_API const char *pxr_file_kind_name(uint32_t kind);
 
 /* ---- Schema ------------------------------------------------------------------------------ */
 
@@ -203,6 +205,28 @@ typedef struct pxr_ring_options {
     {                                                                                              \
         .size = sizeof(pxr_ring_options), .codec = PXR_CODEC_AUTO, .level = 1, .streams = 16       \
     }
+
+/** How images are stored. A member that is PXR_UNSET stays as it is. */
+typedef struct pxr_storage {
+    uint32_t size;
+    uint32_t codec;
+    uint32_t max_error;
+} pxr_storage;
+#define PXR_STORAGE_INIT                                                                           \
+    {                                                                                              \
+        .size = sizeof(pxr_storage), .codec = PXR_UNSET, .max_error = PXR_UNSET                    \
+    }
+
+/**
+ * Change how one field would be stored in a ring of this schema and these options, and leave the
+ * others as they are. With the index -1, change the ring's, and drop what fields had of their own.
+ */
+PXR_API int pxr_set_storage(pxr_schema *schema, pxr_ring_options *options, int32_t index,
+                            const pxr_storage *storage, pxr_error *error);
+
+/** Refuse what pxr_ring_create() would refuse on any machine. It creates and reserves nothing. */
+PXR_API int pxr_ring_check(const pxr_schema *schema, const pxr_ring_options *options,
+                           pxr_error *error);
 
 typedef struct pxr_ring pxr_ring;
 
@@ -409,14 +433,37 @@ PXR_API int pxr_ring_pull(pxr_ring *ring, void *buffer, size_t capacity, size_t 
 PXR_API uint64_t pxr_ring_version(const pxr_ring *ring);
 PXR_API void pxr_ring_set_version(pxr_ring *ring, uint64_t version);
 
+/* ---- Files ------------------------------------------------------------------------------- */
+
+/** What an output is. No file counts as one of the kind OTHER, and no folder as a FOLDER. */
+enum pxr_file_kind {
+    PXR_FILE_SNAPSHOT = 0,
+    PXR_FILE_PICTURE, /* PNG, JPEG or BMP */
+    PXR_FILE_PLOT,    /* SVG */
+    PXR_FILE_OTHER,
+    PXR_FILE_FOLDER,
+};
+
+/**
+ * Whether an output may be put at `path`: nothing is there, or it is empty, or its first bytes show
+ * it to be of that kind. Anything else fails with -EEXIST, unless `force`. A file never replaces a
+ * folder, nor a folder a file. Only pictures and plots may go to a pipe or a device.
+ */
+PXR_API int pxr_check_replace(const char *path, uint32_t kind, int force, pxr_error *error);
+
 /* ---- Snapshots --------------------------------------------------------------------------- */
 
 /** A save or load in progress. It advances in short pieces, so the caller can show progress. */
 typedef struct pxr_transfer pxr_transfer;
 
-/** Start saving the steps held now, while writers run. `path` is replaced only at the end. */
+/**
+ * Start saving the steps held now, while writers run. `path` is replaced only at the end, and only
+ * if pxr_check_replace() allows it. The second of these replaces any file.
+ */
 PXR_API int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer,
                            pxr_error *error);
+PXR_API int pxr_save_forced_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer,
+                                  pxr_error *error);
 
 /** Start loading. Of `options`, which may be NULL, only name, path, keep and memfd_ok are used. */
 PXR_API int pxr_load_begin(const char *path, const pxr_ring_options *options,
@@ -439,10 +486,16 @@ PXR_API int pxr_load_as_begin(const char *path, const pxr_schema *schema,
 PXR_API int pxr_transfer_advance(pxr_transfer *transfer, uint64_t *bytes_done,
                                  uint64_t *bytes_total, pxr_error *error);
 
+/**
+ * After a complete save: how many steps writers overwrote before they could be saved, in words, or
+ * NULL if the snapshot has nine tenths of them or more. The text lives as long as the transfer.
+ */
+PXR_API const char *pxr_transfer_notice(const pxr_transfer *transfer);
+
 /** Free a transfer; an incomplete one leaves nothing behind. A complete load returns its ring. */
 PXR_API pxr_ring *pxr_transfer_end(pxr_transfer *transfer);
 
-/* The three steps above in one call. */
+/* The steps above in one call. The first such notice goes to pxr_ring_take_notice(). */
 PXR_API int pxr_ring_save(pxr_ring *ring, const char *path, pxr_error *error);
 PXR_API int pxr_ring_load(const char *path, const pxr_ring_options *options, pxr_ring **ring,
                           pxr_error *error);
@@ -659,8 +712,7 @@ typedef struct pxr_offsets {
 /** For an offset outside its episode: draw no such step, repeat the nearest value, or pad. */
 enum pxr_edge { PXR_EDGE_INSIDE = 0, PXR_EDGE_CLAMP, PXR_EDGE_ZERO };
 
-/* For `edge` and `pad`: the caller has not chosen, so the read must not hide an episode's end. */
-#define PXR_UNSET UINT32_MAX
+/* With PXR_UNSET for `edge` or `pad`, the read does not hide an episode's end. */
 
 /** A position holds the reward for its action, or else the reward that led to its observation. */
 enum pxr_layout { PXR_LAYOUT_DEPARTURE = 0, PXR_LAYOUT_ARRIVAL };
@@ -910,6 +962,9 @@ typedef struct pxr_memory_info {
 } pxr_memory_info;
 
 PXR_API void pxr_probe_memory(pxr_memory_info *info);
+
+/** The CPUs in this thread's affinity, or fewer if a cgroup's quota, rounded up, allows fewer. */
+PXR_API uint32_t pxr_usable_cpus(void);
 
 /** Try a real read through io_uring. On failure `error` says why, and what would allow it. */
 PXR_API int pxr_probe_uring(pxr_error *error);

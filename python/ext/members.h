@@ -39,4 +39,5 @@ int add_enum(PyObject *module, const char *name, namer name_of);
 
 /* ---- ring.c ---- */
 
-extern const member ring_options[];
+/* Apply a dict of options, and a list of (field, dict) for pxr_set_storage(), given as a pair. */
+int settings_from_python(PyObject *settings, pxr_schema *schema, pxr_ring_options *options);

@@ -6,7 +6,7 @@
 
 PyTypeObject *ring_type;
 
-const member ring_options[] = {
+static const member ring_options[] = {
     ENUM_MEMBER(pxr_ring_options, mode, pxr_mode_name),
     MEMBER(pxr_ring_options, capacity),
     MEMBER(pxr_ring_options, memory),
@@ -19,6 +19,12 @@ const member ring_options[] = {
     MEMBER(pxr_ring_options, name),
     MEMBER_AS(pxr_ring_options, path, BYTES),
     MEMBER_AS(pxr_ring_options, exist_ok, FLAG),
+    {0},
+};
+
+static const member storage_options[] = {
+    ENUM_MEMBER(pxr_storage, codec, pxr_codec_name),
+    MEMBER(pxr_storage, max_error),
     {0},
 };
 
@@ -73,29 +79,70 @@ PyObject *ring_wrap(pxr_ring *ring)
     return handle_new(ring_type, HANDLE_RING, ring, destroy_ring, NULL);
 }
 
-static PyObject *create_ring(PyObject *Py_UNUSED(module), PyObject *arguments)
+int settings_from_python(PyObject *settings, pxr_schema *schema, pxr_ring_options *options)
 {
-    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
-    PyObject *fields, *given;
-    const char *metadata;
-    int connect;
-    if (!PyArg_ParseTuple(arguments, "O!spO!", &PyList_Type, &fields, &metadata, &connect,
-                          &PyDict_Type, &given) ||
-        members_from_dict(ring_options, given, &options) < 0)
-        return NULL;
-    pxr_schema *schema = schema_from_python(fields, metadata);
-    if (!schema)
-        return NULL;
-    pxr_ring *ring;
-    pxr_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    int code = (connect ? pxr_ring_connect : pxr_ring_create)(schema, &options, &ring, &error);
-    PyEval_RestoreThread(state);
-    pxr_schema_free(schema);
-    return code < 0 ? raise_error(code, &error) : ring_wrap(ring);
+    PyObject *given, *changes;
+    if (!PyArg_ParseTuple(settings, "O!O!", &PyDict_Type, &given, &PyList_Type, &changes) ||
+        members_from_dict(ring_options, given, options) < 0)
+        return -1;
+    for (Py_ssize_t i = 0; i < PyList_Size(changes); i++) {
+        pxr_storage storage = PXR_STORAGE_INIT;
+        pxr_error error;
+        int index;
+        if (!PyArg_ParseTuple(PyList_GetItem(changes, i), "iO!", &index, &PyDict_Type, &given) ||
+            members_from_dict(storage_options, given, &storage) < 0 ||
+            check(pxr_set_storage(schema, options, index, &storage, &error), &error) < 0)
+            return -1;
+    }
+    return 0;
 }
 
-/* Text is a ring's name, and bytes are its path. */
+typedef int ring_maker(const pxr_schema *, const pxr_ring_options *, pxr_ring **, pxr_error *);
+
+/* The arguments are a schema's fields and metadata, and the settings. */
+static PyObject *make_ring(ring_maker *make, PyObject *arguments)
+{
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    PyObject *fields, *settings;
+    const char *metadata;
+    if (!PyArg_ParseTuple(arguments, "O!sO!", &PyList_Type, &fields, &metadata, &PyTuple_Type,
+                          &settings))
+        return NULL;
+    pxr_schema *schema = schema_from_python(fields, metadata);
+    if (!schema || settings_from_python(settings, schema, &options) < 0) {
+        pxr_schema_free(schema);
+        return NULL;
+    }
+    pxr_ring *ring = NULL;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code =
+        make ? make(schema, &options, &ring, &error) : pxr_ring_check(schema, &options, &error);
+    PyEval_RestoreThread(state);
+    pxr_schema_free(schema);
+    return code < 0 ? raise_error(code, &error) : ring ? ring_wrap(ring) : Py_NewRef(Py_None);
+}
+
+static PyObject *create_ring(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return make_ring(pxr_ring_create, arguments);
+}
+
+static PyObject *connect_ring(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return make_ring(pxr_ring_connect, arguments);
+}
+
+static PyObject *check_ring(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return make_ring(NULL, arguments);
+}
+
+static PyObject *usable_cpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    return PyLong_FromUnsignedLong(pxr_usable_cpus());
+}
+
 /* Whether or not it is kept or in use. */
 static PyObject *remove_ring(PyObject *Py_UNUSED(module), PyObject *argument)
 {
@@ -106,6 +153,7 @@ static PyObject *remove_ring(PyObject *Py_UNUSED(module), PyObject *argument)
     Py_RETURN_NONE;
 }
 
+/* Text is a ring's name, and bytes are its path. */
 static PyObject *open_ring(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     bool is_path = PyBytes_Check(argument);
@@ -442,12 +490,16 @@ int add_ring(PyObject *module)
     };
     static PyMethodDef functions[] = {
         {"create_ring", create_ring, METH_VARARGS, NULL},
+        {"connect_ring", connect_ring, METH_VARARGS, NULL},
+        {"check_ring", check_ring, METH_VARARGS, NULL},
+        {"usable_cpus", usable_cpus, METH_NOARGS, NULL},
         {"open_ring", open_ring, METH_O, NULL},
         {"remove_ring", remove_ring, METH_O, NULL},
         {NULL, NULL, 0, NULL},
     };
     ring_type =
         add_type(module, "pixring._core.Ring", sizeof(handle), handle_type, ONLY_METHODS(methods));
-    bool failed = !ring_type || add_members(module, "RING_OPTIONS", ring_options);
+    bool failed = !ring_type || add_members(module, "RING_OPTIONS", ring_options) ||
+                  add_members(module, "STORAGE_OPTIONS", storage_options);
     return failed ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -18,33 +18,37 @@ static PyObject *begin_save(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     handle *ring;
     const char *path;
-    if (!PyArg_ParseTuple(arguments, "O!y", ring_type, &ring, &path) || handle_enter(ring) < 0)
+    int force;
+    if (!PyArg_ParseTuple(arguments, "O!yp", ring_type, &ring, &path, &force) ||
+        handle_enter(ring) < 0)
         return NULL;
     pxr_transfer *transfer;
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
-    int code = pxr_save_begin(ring->pointer, path, &transfer, &error);
+    int code =
+        (force ? pxr_save_forced_begin : pxr_save_begin)(ring->pointer, path, &transfer, &error);
     PyEval_RestoreThread(state);
     handle_leave(ring);
     return code < 0 ? raise_error(code, &error)
                     : handle_new(snapshot_type, HANDLE_TRANSFER, transfer, destroy_snapshot, ring);
 }
 
-/* begin_load(path, options), and with other settings also the schema's fields and metadata. */
+/* begin_load(path, settings, rewrites). With `rewrites`, the settings change the saved ones. */
 static PyObject *begin_load(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     pxr_ring_options options = PXR_RING_OPTIONS_INIT;
-    const char *path, *metadata = "";
-    PyObject *given, *fields = NULL;
-    if (!PyArg_ParseTuple(arguments, "yO!|O!s", &path, &PyDict_Type, &given, &PyList_Type, &fields,
-                          &metadata) ||
-        members_from_dict(ring_options, given, &options) < 0)
-        return NULL;
-    pxr_schema *schema = fields ? schema_from_python(fields, metadata) : NULL;
-    if (fields && !schema)
-        return NULL;
-    pxr_transfer *transfer;
+    pxr_schema *schema = NULL;
     pxr_error error;
+    const char *path;
+    PyObject *settings;
+    int rewrites;
+    if (!PyArg_ParseTuple(arguments, "yO!p", &path, &PyTuple_Type, &settings, &rewrites) ||
+        (rewrites && check(pxr_snapshot_settings(path, &schema, &options, &error), &error) < 0) ||
+        settings_from_python(settings, schema, &options) < 0) {
+        pxr_schema_free(schema);
+        return NULL;
+    }
+    pxr_transfer *transfer;
     PyThreadState *state = PyEval_SaveThread();
     int code = schema ? pxr_load_as_begin(path, schema, &options, &transfer, &error)
                       : pxr_load_begin(path, &options, &transfer, &error);
@@ -54,19 +58,37 @@ static PyObject *begin_load(PyObject *Py_UNUSED(module), PyObject *arguments)
                     : handle_new(snapshot_type, HANDLE_TRANSFER, transfer, destroy_snapshot, NULL);
 }
 
-static PyObject *snapshot_settings(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *snapshot_schema(PyObject *Py_UNUSED(module), PyObject *argument)
 {
-    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    pxr_ring_options options;
     pxr_schema *schema;
     pxr_error error;
     const char *path;
     if (!PyArg_Parse(argument, "y", &path) ||
         check(pxr_snapshot_settings(path, &schema, &options, &error), &error) < 0)
         return NULL;
-    PyObject *settings =
-        Py_BuildValue("NN", members_to_dict(ring_options, &options), schema_to_python(schema));
+    PyObject *described = schema_to_python(schema);
     pxr_schema_free(schema);
-    return settings;
+    return described;
+}
+
+static PyObject *check_replace(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *path;
+    unsigned kind;
+    int force;
+    pxr_error error;
+    return none_unless(!PyArg_ParseTuple(arguments, "yIp", &path, &kind, &force) ||
+                       check(pxr_check_replace(path, kind, force, &error), &error));
+}
+
+static PyObject *snapshot_notice(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    PyObject *notice = text_from(pxr_transfer_notice(self->pointer));
+    handle_leave(self);
+    return notice;
 }
 
 static PyObject *snapshot_advance(handle *self, PyObject *Py_UNUSED(ignored))
@@ -196,6 +218,7 @@ int add_transfers(PyObject *module)
 {
     static PyMethodDef snapshot_methods[] = {
         {"advance", AS_METHOD(snapshot_advance), METH_NOARGS, NULL},
+        {"notice", AS_METHOD(snapshot_notice), METH_NOARGS, NULL},
         {"take_ring", AS_METHOD(snapshot_take_ring), METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
@@ -209,7 +232,8 @@ int add_transfers(PyObject *module)
     };
     static PyMethodDef functions[] = {
         {"begin_save", begin_save, METH_VARARGS, NULL},
-        {"snapshot_settings", snapshot_settings, METH_O, NULL},
+        {"snapshot_schema", snapshot_schema, METH_O, NULL},
+        {"check_replace", check_replace, METH_VARARGS, NULL},
         {"begin_load", begin_load, METH_VARARGS, NULL},
         {"open_exporter", open_exporter, METH_VARARGS, NULL},
         {"open_importer", open_importer, METH_VARARGS, NULL},
@@ -221,5 +245,6 @@ int add_transfers(PyObject *module)
                              ONLY_METHODS(exporter_methods));
     importer_type = add_type(module, "pixring._core.Importer", sizeof(handle), handle_type,
                              ONLY_METHODS(importer_methods));
-    return importer_type ? PyModule_AddFunctions(module, functions) : -1;
+    bool failed = !importer_type || add_enum(module, "FILE_KINDS", pxr_file_kind_name);
+    return failed ? -1 : PyModule_AddFunctions(module, functions);
 }

@@ -89,8 +89,13 @@ def flag(name: str, value: Any) -> bool:
 
 
 def choice(name: str, value: Any, choices: Collection[str]) -> str:
-    if isinstance(value, str) and value in choices:
-        return value
+    """One of `choices`, which may be given in either case."""
+    if isinstance(value, str):
+        if value in choices:
+            return value
+        for known in choices:
+            if known.lower() == value.lower():
+                return known
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
@@ -121,6 +126,15 @@ def path(name: str, value: Any) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"{name}={value!r} has a NUL, which no path can. Take it out.")
     return encoded if os.path.isdir(encoded.partition(b"/")[0]) else os.path.expanduser(encoded)
+
+
+def check_replace(output: Path, kind: str, force: Any, option: str = "force") -> None:
+    """Refuse an output that would replace a file of another kind. `option` is what forces it."""
+    try:
+        _core.check_replace(os.fsencode(output), _core.FILE_KINDS[kind], flag(option, force))
+    except FileExistsError as error:
+        message = f"{option}=True".join(str(error.strerror).rsplit("force=True", 1))
+        raise FileExistsError(error.errno, message) from None
 
 
 _BY_TYPE: dict[str, Check] = {

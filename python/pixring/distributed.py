@@ -1,10 +1,9 @@
 """One ring on each node of a torchrun job, shared by that node's ranks."""
 
 import functools
-import inspect
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from . import _options
 from ._process import digest
@@ -13,10 +12,11 @@ from .ring._ring import Ring
 
 __all__ = ["node_ring"]
 
-_USUAL_STREAMS = inspect.signature(Ring).parameters["streams"].default
 
-
-def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring:
+@_ring_options.shows_options
+def node_ring(
+    observation_space: Any, action_space: Any, **options: Unpack[_ring_options.RingOptions]
+) -> Ring:
     """This node's ring: the first of its ranks creates it, and the others open it.
 
     The options are Ring's, and must be the same in every rank. Loaders mix the rank into their
@@ -29,13 +29,13 @@ def node_ring(observation_space: Any, action_space: Any, **options: Any) -> Ring
             f"a queue has one consumer, and this node has {ranks_here} ranks. Give each rank a "
             "pixring.Ring(..., mode='queue') of its own."
         )
-    if not _options.flag("exist_ok", options.pop("exist_ok", True)):
+    if not _options.flag("exist_ok", options.setdefault("exist_ok", True)):
         raise ValueError("a node's ranks share its ring, so exist_ok cannot be False. Drop it.")
-    if ranks_here > _USUAL_STREAMS:
+    if ranks_here > _ring_options.DEFAULTS["streams"]:
         options.setdefault("streams", ranks_here)
     if options.get("name") is None and _number("WORLD_SIZE", 1) > 1:
         options["name"] = _node_name()
-    return _NodeRing(observation_space, action_space, exist_ok=True, **options)
+    return _NodeRing(observation_space, action_space, **options)
 
 
 def _seeded_by_rank(read: Callable[..., Any]) -> Any:

@@ -34,7 +34,9 @@ int replay_ratio_check(double ratio, uint32_t mode, pxr_error *error)
 static int check_options(const pxr_ring_options *options, pxr_error *error)
 {
     if (!options->capacity && !options->memory)
-        return fail(error, -EINVAL, "a ring needs a size. Give capacity=, memory= or both.");
+        return fail(error, -EINVAL,
+                    "a ring needs a size. Give capacity= in steps, memory= such as '2GiB', or "
+                    "both.");
     if (options->capacity > PXR_MAX_CAPACITY)
         return fail(error, -EINVAL, "capacity=%" PRIu64 " is past the limit of %llu. Lower it.",
                     options->capacity, PXR_MAX_CAPACITY);
@@ -53,8 +55,9 @@ static int check_options(const pxr_ring_options *options, pxr_error *error)
     return !status && options->name ? name_check(options->name, error) : status;
 }
 
-int ring_plan(region_config *config, const pxr_schema *schema, const pxr_ring_options *options,
-              pxr_error *error)
+/* Without memory=, the ring may grow to `room`. */
+static int plan_within(region_config *config, const pxr_schema *schema,
+                       const pxr_ring_options *options, uint64_t room, pxr_error *error)
 {
     *config = (region_config){.format_version = FORMAT_VERSION,
                               .mode = options->mode,
@@ -69,15 +72,19 @@ int ring_plan(region_config *config, const pxr_schema *schema, const pxr_ring_op
     config->features = features_for(config, schema);
     config->schema_bytes = (uint32_t)schema_stored_bytes(config, schema);
     if (!options->memory) {
-        uint64_t room = 0;
-        int status = room_to_grow(options, &room, error);
-        if (status)
-            return status;
         /* With too little room even for one writer, committing it says what is short. */
         room = max_u64(room, sizing_memory_for(config, schema, 1));
         config->memory = min_u64(sizing_worst_case(config, schema, options->streams), room);
     }
     return sizing_plan(config, schema, options->streams, error);
+}
+
+int ring_plan(region_config *config, const pxr_schema *schema, const pxr_ring_options *options,
+              pxr_error *error)
+{
+    uint64_t room = 0;
+    int status = options->memory ? 0 : room_to_grow(options, &room, error);
+    return status ? status : plan_within(config, schema, options, room, error);
 }
 
 static int create(const pxr_schema *schema, const pxr_ring_options *options, pxr_ring **out,
@@ -161,6 +168,14 @@ int ring_import_options(const pxr_schema *schema, const pxr_ring_options *given,
     *options = *given;
     status = check_options(options, error);
     return status ? status : codecs_check(schema, options->codec, options->max_error, error);
+}
+
+int pxr_ring_check(const pxr_schema *schema, const pxr_ring_options *given, pxr_error *error)
+{
+    pxr_ring_options options;
+    int status = ring_import_options(schema, given, &options, error);
+    return status ? status
+                  : plan_within(&(region_config){0}, schema, &options, PXR_MAX_MEMORY, error);
 }
 
 int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *given, pxr_ring **ring,

@@ -5,7 +5,14 @@
 
 #include <sys/types.h>
 
-enum notice { NOTICE_MEMFD, NOTICE_MEMORY, NOTICE_NO_FALLOCATE, NOTICE_PATH, NOTICE_KINDS };
+enum notice {
+    NOTICE_MEMFD,
+    NOTICE_MEMORY,
+    NOTICE_NO_FALLOCATE,
+    NOTICE_PATH,
+    NOTICE_LAPPED_SAVE,
+    NOTICE_KINDS
+};
 #define NOTICE_BYTES 512
 
 /*
@@ -70,6 +77,7 @@ struct pxr_ring {
     uint32_t victims_found;
     uint32_t victims_used;
     victim victims[VICTIMS_KEPT]; /* what the last scan of the blocks found, the best first */
+    atomic_flag told_of_lapped_save;
     _Atomic uint32_t notices;
     char notice_text[NOTICE_KINDS][NOTICE_BYTES];
 };

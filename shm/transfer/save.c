@@ -10,7 +10,8 @@
 #include "shm/transfer/transfer.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 /* For a writer in the middle of a step. Once `head` is fixed, waiting costs the oldest steps. */
@@ -19,6 +20,9 @@
 
 /* Writers can lap a small ring whenever the saver loses the processor. */
 #define SAVE_ATTEMPTS 16
+
+/* Any save beside writers loses a few of the oldest steps. */
+#define UNREMARKABLE_SHARE 10
 
 static int list_blocks(pxr_transfer *self, pxr_error *error)
 {
@@ -55,7 +59,7 @@ static void fix_window(pxr_transfer *self)
         .weights_version = max_u64(peek(&state->weights_version), peek(&state->weights_base)),
         .max_priority = float_from_bits(peek(&state->max_priority)),
         .memory_limited = ring_is_memory_limited(ring)};
-    self->had_steps = now.low < now.head;
+    self->steps_held = now.head - now.low;
     /* A step that is still unfinished is the last of its stream, so it leaves a hole but no gap. */
     seats_settle(ring, settled ? PATIENCE_AFTER : 0);
 }
@@ -179,13 +183,30 @@ static int try_again(pxr_transfer *self, pxr_error *error)
     return status;
 }
 
+/* What a queue's consumer takes meanwhile is not lost. */
+static void note_losses(pxr_transfer *self)
+{
+    uint64_t lost = minus_or_zero(self->steps_held, self->trailer.head - self->trailer.low);
+    if (self->ring->config.mode == PXR_REPLAY && lost > self->steps_held / UNREMARKABLE_SHARE)
+        snprintf(self->notice, sizeof self->notice,
+                 "the snapshot \"%.250s\" lacks the oldest %" PRIu64 " of %" PRIu64
+                 " steps, which writers overwrote before they could be saved. Pause the writers, "
+                 "save to a faster disk, or set a replay_ratio.",
+                 self->path, lost, self->steps_held);
+}
+
+const char *pxr_transfer_notice(const pxr_transfer *self)
+{
+    return self->notice[0] ? self->notice : NULL;
+}
+
 static int finish(pxr_transfer *self, pxr_error *error)
 {
     snapshot_trailer *trailer = &self->trailer;
     /* A clear releases a queue's blocks in any order, so the load has to finish it. */
     if (self->ring->config.mode == PXR_QUEUE)
         catch_up_with_low(self);
-    else if (self->had_steps && trailer->low == trailer->head)
+    else if (self->steps_held && trailer->low == trailer->head)
         return try_again(self, error);
     memcpy(trailer->magic, TRAILER_MAGIC, MAGIC_BYTES);
     trailer->file_bytes = self->offset + sizeof *trailer;
@@ -194,10 +215,17 @@ static int finish(pxr_transfer *self, pxr_error *error)
     int status = append(self, trailer, sizeof *trailer, error);
     if (status)
         return status;
-    if (fsync(self->file.fd) != 0 || !draft_publish(&self->file, self->path, true))
+    if (fsync(self->file.fd) != 0)
+        return fail_to_save(self, error);
+    /* Again, because a save can take minutes. */
+    status = pxr_check_replace(self->path, PXR_FILE_SNAPSHOT, self->force, error);
+    if (status)
+        return status;
+    if (!draft_publish(&self->file, self->path, true))
         return fail_to_save(self, error);
     if (!folder_sync(self->path))
         return fail_errno(error, "\"%.300s\" is saved, but a crash might undo that", self->path);
+    note_losses(self);
     self->complete = true;
     return 0;
 }
@@ -263,13 +291,12 @@ static int save_step(pxr_transfer *self, pxr_error *error)
 static int open_file(pxr_transfer *self, pxr_error *error)
 {
     const pxr_ring *ring = self->ring;
-    struct stat existing;
     if (file_is_at(ring->fd, self->path))
         return fail(error, -EINVAL, "\"%.300s\" is the ring itself. Save to another path.",
                     self->path);
-    if (stat(self->path, &existing) == 0 && !S_ISREG(existing.st_mode))
-        return fail(error, -EISDIR, "\"%.300s\" is a folder or a device. Save to a file's path.",
-                    self->path);
+    int status = pxr_check_replace(self->path, PXR_FILE_SNAPSHOT, self->force, error);
+    if (status)
+        return status;
     if (!draft_open(&self->file, self->path))
         return fail_errno(error, "cannot save to \"%.300s\"", self->path);
     snapshot_header header = {.format_version = ring->config.format_version};
@@ -284,13 +311,15 @@ static int open_file(pxr_transfer *self, pxr_error *error)
     return written ? 0 : fail_to_save(self, error);
 }
 
-int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, pxr_error *error)
+static int begin(pxr_ring *ring, const char *path, bool force, pxr_transfer **transfer,
+                 pxr_error *error)
 {
     pxr_transfer *self;
     int status = transfer_create(path, save_step, &self, error);
     if (status)
         return status;
     self->ring = ring_retain(ring);
+    self->force = force;
     status = transfer_make_buffer(self, &(region_header){ring->config, ring->layout, ring->schema},
                                   UINT64_MAX, error);
     if (!status)
@@ -302,6 +331,17 @@ int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, px
     else
         *transfer = self;
     return status;
+}
+
+int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer, pxr_error *error)
+{
+    return begin(ring, path, false, transfer, error);
+}
+
+int pxr_save_forced_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer,
+                          pxr_error *error)
+{
+    return begin(ring, path, true, transfer, error);
 }
 
 int pxr_ring_save(pxr_ring *ring, const char *path, pxr_error *error)

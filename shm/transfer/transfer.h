@@ -36,8 +36,10 @@ struct pxr_transfer {
     size_t blocks_done;
     uint64_t values_done; /* steps, from `head` down, whose mutable fields have been moved */
     uint32_t attempts;    /* of a save */
-    bool had_steps;       /* when this attempt began */
-    uint8_t *record;      /* room for the largest */
+    uint64_t steps_held;  /* when this attempt began */
+    bool force;           /* of a save: replace a file of any kind */
+    char notice[NOTICE_BYTES];
+    uint8_t *record; /* room for the largest */
 };
 
 int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,

@@ -52,7 +52,7 @@ def test_every_option_of_a_ring(make):
         ("writer", {}),
         ("vector_writer", {"n": 1, "autoreset": "disabled"}),
         ("pull", {"model": {}}),
-        ("save", {}),
+        ("save", {"path": "unwritten"}),
         ("load", {"path": "unread"}),
         ("open", {}),
     ],

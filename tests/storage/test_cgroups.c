@@ -189,6 +189,37 @@ static void a_version_2_limit_refuses_rings_and_stops_growth(void)
     in_child(run_in_a_version_2_container);
 }
 
+static void read_cpu_quotas(void)
+{
+    cover("/sys/fs/cgroup");
+    cover("/proc");
+    uint32_t all = pxr_usable_cpus();
+    if (all < 2)
+        skip_because("no quota can lower one CPU");
+    assert_true(mkdir("/proc/self", 0700) == 0 && put_text("/proc/self/cgroup", "0::/pod/job\n"));
+    put_group("/pod", "max", 0, 0);
+    put_group("/pod/job", "max", 0, 0);
+    assert_true(put_text("cpu.max", "max 100000\n"));
+    assert_int_equal(pxr_usable_cpus(), all);
+    assert_true(put_text("cpu.max", "150000 100000\n"));
+    assert_int_equal(pxr_usable_cpus(), 2);
+    assert_true(put_text("../cpu.max", "20000 100000\n"));
+    assert_int_equal(pxr_usable_cpus(), 1);
+
+    assert_true(put_text("/proc/self/cgroup", "5:cpuset:/pod\n4:cpu,cpuacct:/job\n"));
+    put_group("/cpu", "max", 0, 0);
+    put_group("/cpu/job", "max", 0, 0);
+    assert_true(put_text("cpu.cfs_quota_us", "-1\n") && put_text("cpu.cfs_period_us", "50000\n"));
+    assert_int_equal(pxr_usable_cpus(), all);
+    assert_true(put_text("cpu.cfs_quota_us", "50000\n"));
+    assert_int_equal(pxr_usable_cpus(), 1);
+}
+
+static void cpu_quotas_of_either_version_come_from_every_ancestor(void)
+{
+    in_child(read_cpu_quotas);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -197,6 +228,7 @@ int main(void)
         TEST(a_ring_on_disk_may_be_larger_than_the_limit),
         TEST(version_2_limits_come_from_every_ancestor),
         TEST(a_version_2_limit_refuses_rings_and_stops_growth),
+        TEST(cpu_quotas_of_either_version_come_from_every_ancestor),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     remove_group();

@@ -1,7 +1,7 @@
 """The ring, and everything that starts from one."""
 
 import enum
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any, NoReturn, Self, TypeVar, Unpack
 
 import numpy as np
@@ -11,10 +11,10 @@ from .. import _core, _options
 from .._options import Count, Path
 from ..read._loader import Gatherer
 from ..read._reads import Reads
-from ..values import _schema
 from ..values._attachment import Attachment
 from ..values._convert import as_index, as_priorities
 from . import _ring_options, _snapshot, _weight_bytes, _weights
+from ._ring_options import LoadOptions, RingOptions
 from ._writer import VectorWriter, Writer
 
 _Kind = TypeVar("_Kind", bound="Ring")
@@ -33,40 +33,12 @@ class Ring(Reads):
 
     __module__ = "pixring"
 
+    @_ring_options.shows_options
     def __init__(
-        self,
-        observation_space: Any,
-        action_space: Any,
-        *,
-        capacity: Count | None = None,
-        memory: Count | None = None,
-        mode: str = "replay",
-        codec: str | Mapping[Any, Any] = "auto",
-        level: int = 1,
-        max_error: int | Mapping[Any, Any] = 0,
-        frame_stack: int | Mapping[Any, Any] = 1,
-        stack_axis: int | Mapping[Any, Any] = 0,
-        extras: Mapping[str, Any] | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        replay_ratio: float | None = None,
-        streams: Count = 16,
-        name: str | None = None,
-        path: Path | None = None,
-        keep: bool = False,
-        exist_ok: bool = False,
-        mutable: Iterable[str] | None = None,
+        self, observation_space: Any, action_space: Any, **options: Unpack[RingOptions]
     ) -> None:
-        options = {key: value for key, value in locals().items() if key in _core.RING_OPTIONS}
-        schema = _schema.from_spaces(
-            observation_space,
-            action_space,
-            extras,
-            frame_stack,
-            stack_axis,
-            metadata=metadata,
-            mutable=mutable,
-        )
-        self._attach(_ring_options.create(schema, options))
+        schema, rest = _ring_options.divide(observation_space, action_space, options)
+        self._attach(_ring_options.create(schema, rest))
 
     def _attach(self, attachment: Attachment) -> None:
         self._attachment, self._handle = attachment, attachment.handle
@@ -222,20 +194,22 @@ class Ring(Reads):
         """Undo a shutdown, to start another run on the same ring."""
         self._handle.resume()
 
-    def save(self, path: Path) -> None:
-        """Write a snapshot while writers run. `path` is replaced only once it is complete."""
-        with _core.begin_save(self._handle, _options.path("path", path)) as transfer:
-            _snapshot.complete(transfer, "saving")
+    def save(self, path: Path, *, force: bool = False) -> None:
+        """Write a snapshot while writers run. `path` is replaced only once that is complete.
+
+        A file that is neither empty nor a snapshot is replaced only with `force`.
+        """
+        _snapshot.save(self._handle, _options.path("path", path), _options.flag("force", force))
 
     @classmethod
     def load(
         cls,
         path: Path,
         name: str | None = None,
-        keep: bool = False,
+        keep: bool | None = None,
         *,
         ring_path: Path | None = None,
-        **settings: Unpack[_snapshot.Settings],
+        **settings: Unpack[LoadOptions],
     ) -> Self:
         """Make a new ring from a snapshot. `ring_path` is a file to back that ring.
 
@@ -336,29 +310,12 @@ def gatherer_of(ring: Ring) -> Gatherer:
     return ring._gatherer  # noqa: SLF001
 
 
-def connect(
-    observation_space: Any,
-    action_space: Any,
-    *,
-    frame_stack: int | Mapping[Any, Any] = 1,
-    stack_axis: int | Mapping[Any, Any] = 0,
-    extras: Mapping[str, Any] | None = None,
-    metadata: Mapping[str, Any] | None = None,
-    mutable: Iterable[str] | None = None,
-    **options: Any,
-) -> Ring:
+@_ring_options.shows_options
+def connect(observation_space: Any, action_space: Any, **options: Unpack[RingOptions]) -> Ring:
     """For processes started by `pixring run`: open its ring, creating it if this one is first.
 
     The options are Ring's. The launcher's --memory, --capacity, --codec and --max-error take their
     place. With no launcher, this makes a private ring.
     """
-    schema = _schema.from_spaces(
-        observation_space,
-        action_space,
-        extras,
-        frame_stack,
-        stack_axis,
-        metadata=metadata,
-        mutable=mutable,
-    )
-    return wrap(Ring, _ring_options.create(schema, options, connect=True))
+    schema, rest = _ring_options.divide(observation_space, action_space, options)
+    return wrap(Ring, _ring_options.create(schema, rest, connect=True))

@@ -1,12 +1,55 @@
-"""From the options of a ring, as users give them, to a ring."""
+"""A ring's options, and the way from them to a ring."""
 
+import inspect
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from .. import _core, _options
 from ..values import _schema
 from ..values._attachment import Attachment
+
+
+class LoadOptions(TypedDict, total=False):
+    """The options that a load can change."""
+
+    capacity: _options.Count | None
+    memory: _options.Count | None
+    codec: str | Mapping[Any, Any]
+    max_error: int | Mapping[Any, Any]
+    replay_ratio: float | None
+
+
+class RingOptions(LoadOptions, total=False):
+    mode: str
+    level: int
+    frame_stack: int | Mapping[Any, Any]
+    stack_axis: int | Mapping[Any, Any]
+    extras: Mapping[str, Any] | None
+    metadata: Mapping[str, Any] | None
+    mutable: Iterable[str] | None
+    streams: _options.Count
+    name: str | None
+    path: _options.Path | None
+    keep: bool | None
+    exist_ok: bool
+
+
+# What an option that is left out comes to, where that is not None.
+DEFAULTS: dict[str, Any] = {
+    "codec": "auto",
+    "max_error": 0,
+    "mode": "replay",
+    "level": 1,
+    "frame_stack": 1,
+    "stack_axis": 0,
+    "streams": 16,
+    "exist_ok": False,
+}
+
+# For the extension: the ring's options, and how to store each field, where -1 stands for all.
+Settings: TypeAlias = tuple[dict[str, Any], list[tuple[int, dict[str, Any]]]]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _ratio(name: str, value: Any) -> float:
@@ -15,40 +58,77 @@ def _ratio(name: str, value: Any) -> float:
     raise ValueError(f"{name} must be above 0, or None for no limit, not {value}.")
 
 
-# These may be None, which is the library's 0 or NULL.
-_OPTIONAL: dict[str, _options.Check] = {
+_CHECKS = _options.checks_for(_core.RING_OPTIONS) | {
     "capacity": lambda name, value: _options.count(name, value, 1, _options.INT64_MAX),
     "memory": _options.size,
     "replay_ratio": _ratio,
     "name": _options.ring_name,
     "path": _options.path,
 }
-_CHECKS = _options.checks_for(_core.RING_OPTIONS) | _OPTIONAL
+
+
+def shows_options(function: _Function) -> _Function:
+    """Make help() list a ring's options in place of the function's **options."""
+    signature = inspect.signature(function)
+    listed = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=DEFAULTS.get(name))
+        for name in RingOptions.__annotations__
+    ]
+    *own, _ = signature.parameters.values()
+    function.__signature__ = signature.replace(parameters=own + listed)  # type: ignore[attr-defined]
+    return function
+
+
+def refuse_unknown(given: Collection[str], known: Collection[str], what: str) -> None:
+    for name in given:
+        if name not in known:
+            raise TypeError(f"{name!r} is not {what}. It takes {', '.join(known)}.")
 
 
 def check_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """From the options of a ring, as users give them, to what the extension takes."""
-    for name in given.keys() - _CHECKS.keys():
-        raise TypeError(f"{name!r} is not an option of a ring. It takes {', '.join(_CHECKS)}.")
+    """The library's options, as the extension takes them. Those that are None are left out."""
     return {
         name: _CHECKS[name](name, value)
         for name, value in given.items()
-        if value is not None or name not in _OPTIONAL
+        if value is not None or name in DEFAULTS
     }
+
+
+def settings_for(schema: _schema.Schema, given: Mapping[str, Any]) -> Settings:
+    """`given` has the library's options only. Those for storage may be dicts by key."""
+    storage = [
+        (index, check_options({name: each}))
+        for name, value in given.items()
+        if name in _core.STORAGE_OPTIONS
+        for index, each in (
+            schema.assign(name, value) if isinstance(value, Mapping) else {-1: value}
+        ).items()
+    ]
+    own = {name: value for name, value in given.items() if name not in _core.STORAGE_OPTIONS}
+    return check_options(own), storage
+
+
+def divide(
+    observation_space: Any, action_space: Any, options: Mapping[str, Any]
+) -> tuple[_schema.Schema, dict[str, Any]]:
+    """The schema that some of the options shape, and the others, which are the library's."""
+    refuse_unknown(options, RingOptions.__annotations__, "an option of a ring")
+    shaping = {name: value for name, value in options.items() if name not in _CHECKS}
+    rest = {name: value for name, value in options.items() if name in _CHECKS}
+    return _schema.from_spaces(observation_space, action_space, **shaping), rest
+
+
+def check(
+    observation_space: Any, action_space: Any, **options: Unpack[RingOptions]
+) -> _schema.Schema:
+    """Refuse what Ring would refuse on any machine, without making one, and give the schema."""
+    schema, rest = divide(observation_space, action_space, options)
+    _core.check_ring(*schema.describe(), settings_for(schema, rest))
+    return schema
 
 
 def create(schema: _schema.Schema, given: Mapping[str, Any], connect: bool = False) -> Attachment:
     """A new ring, or with `connect` or exist_ok perhaps one that is there."""
-    given = dict(given)
-    if isinstance(given.get("codec"), Mapping):
-        schema = schema.with_codecs(given.pop("codec"))
-    if isinstance(given.get("max_error"), Mapping):
-        schema = schema.with_max_errors(given.pop("max_error"))
-    options = check_options(given)
-    if not (connect or "capacity" in options or "memory" in options):
-        raise ValueError(
-            "a ring needs a size. Give capacity= in steps, memory= such as '2GiB', or both."
-        )
-    fields = [field._asdict() for field in schema.fields]
-    handle = _core.create_ring(fields, schema.metadata, connect, options)
-    return Attachment(handle, schema if connect or options.get("exist_ok") else None)
+    make = _core.connect_ring if connect else _core.create_ring
+    handle = make(*schema.describe(), settings_for(schema, given))
+    return Attachment(handle, schema if connect or given.get("exist_ok") else None)

@@ -74,6 +74,10 @@ class Schema:
         """From what the extension gives."""
         return cls([Field(**field) for field in fields], metadata)
 
+    def describe(self) -> tuple[list[dict[str, Any]], str]:
+        """As the extension takes it."""
+        return [field._asdict() for field in self.fields], self.metadata
+
     def _of_role(self, role: str) -> dict[Key, Any]:
         return {field.name: i for i, field in enumerate(self.fields) if field.role == role}
 
@@ -178,21 +182,6 @@ class Schema:
                 f"{option}={{key: ...}}, or mark one with pixring.Array(..., image=True)."
             )
         return dict.fromkeys(images, value)
-
-    def with_codecs(self, by_key: Mapping[Any, Any]) -> "Schema":
-        """A copy in which these fields, and no others, have codecs of their own."""
-        fields = [field._replace(has_codec=False) for field in self.fields]
-        for index, codec in self.assign("codec", by_key).items():
-            codec = _options.choice("codec", codec, _core.RING_OPTIONS["codec"])
-            fields[index] = fields[index]._replace(has_codec=True, codec=codec)
-        return Schema(fields, self.metadata)
-
-    def with_max_errors(self, by_key: Mapping[Any, Any]) -> "Schema":
-        """A copy in which these fields, and no others, have a max_error of their own."""
-        fields = [field._replace(max_error=0) for field in self.fields]
-        for index, bound in self.assign("max_error", by_key).items():
-            fields[index] = fields[index]._replace(max_error=_options.count("max_error", bound, 0))
-        return Schema(fields, self.metadata)
 
     def check_nesting(self, wanted: "Schema", ring_name: str) -> None:
         """The library compares fields; only Python can tell a tuple from a dict."""
