@@ -1,6 +1,14 @@
 # The extension pixring._core. It keeps to the limited API, so one build serves Python 3.11 and up.
 
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import sysconfig; print(sysconfig.get_config_var('Py_GIL_DISABLED'))"
+  OUTPUT_VARIABLE free_threaded OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(free_threaded STREQUAL "1")
+  message(FATAL_ERROR "pixring needs a standard Python, and ${Python_EXECUTABLE} is free-threaded, "
+                      "which cannot load an abi3 extension. Use python3.14 in place of "
+                      "python3.14t, or with conda, install python-gil.")
+endif()
 if(NOT Python_FOUND)
   message(FATAL_ERROR "pixring's extension needs Python 3.11 or newer, with its headers. On Debian "
                       "or Ubuntu, run: sudo apt-get install python3-dev")

@@ -11,6 +11,7 @@ builds=$(realpath -m "${PIXRING_BUILD:-$root/build}")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/pixring
 requirements=$root/requirements-dev.txt
 cores=$(nproc)
+newest_python=3.14 # the newest for which every package of the tests has a wheel
 # The environments come without bytecode, and compiling torch takes seconds in every process.
 unset PYTHONDONTWRITEBYTECODE
 
@@ -77,13 +78,23 @@ release_source() {
     echo "deb ${targets%% *} $VERSION_CODENAME $(cut -d' ' -f2 <<<"$targets" | sort -u | xargs)"
 }
 
+get_micromamba="Install micromamba as its manual says, or by: conda install -c conda-forge micromamba"
+
+# conda_install PACKAGE... FOLDER
+conda_install() {
+    say "installing ${*:1:$#-1} from conda-forge into ${*: -1} (once)"
+    micromamba create --yes --quiet --override-channels --channel conda-forge \
+        --prefix "${*: -1}" "${@:1:$#-1}" >&2
+}
+
+# is_new_enough PYTHON [MINOR VERSION]
 is_new_enough() {
-    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' &>/dev/null
+    "$1" -c "import sys; sys.exit(sys.version_info < (3, ${2:-11}))" &>/dev/null
 }
 
 # Sets `python` to an interpreter that has its headers and can make a venv.
 need_python() {
-    local candidate candidates=(python3 python3.11 python3.12 python3.13)
+    local candidate candidates=(python3 python3.11 python3.12 python3.13 python3.14)
     if [[ -n ${PIXRING_VENV:-} ]]; then
         python=$(realpath -m "$PIXRING_VENV")/bin/python
         is_new_enough "$python" ||
@@ -106,6 +117,17 @@ need_python() {
     die "Python 3.11 or newer is needed, and ${candidates[0]} is" \
         "$("${candidates[0]}" --version 2>/dev/null || echo missing)." \
         "Install a newer one, and name it with PYTHON=/path/to/python3."
+}
+
+# need_conda_python VERSION
+# Sets `python` to conda-forge's build of that version.
+need_conda_python() {
+    local folder=$cache/python-$1
+    [[ -e $folder/.complete ]] || command -v micromamba >/dev/null ||
+        die "this needs Python $1. Name one with PYTHON=/path/to/python3, or let micromamba" \
+            "fetch it. $get_micromamba"
+    fill_once "$folder" conda_install "python=$1"
+    python=$folder/bin/python
 }
 
 # Runs `COMMAND... FOLDER` to fill a folder of the cache, unless an earlier run completed it.
@@ -140,9 +162,13 @@ uv_install() {
         --python "$1/bin/python" "${@:2}"
 }
 
+make_bare_venv() {
+    "$python" -m venv "$1" && pip_install "$1" uv
+}
+
 install_requirements() {
     say "installing ${requirements##*/} into $1 (once; about 7 GB)"
-    "$python" -m venv "$1" && pip_install "$1" uv || return
+    make_bare_venv "$1" || return
     # uv downloads and unpacks in parallel, but does not read pip's settings.
     uv_install "$1" --requirement "$requirements" && return
     say "uv failed, so pip takes over"
@@ -165,7 +191,7 @@ install_oldest() {
     local folder=${*: -1} runners
     say "installing the oldest versions into $folder (once; about 5 GB)"
     mapfile -t runners < <(grep -E '^pytest(-timeout)?==' "$requirements")
-    "$python" -m venv "$folder" && pip_install "$folder" uv &&
+    make_bare_venv "$folder" &&
         uv_install "$folder" --resolution lowest-direct --only-binary :all: \
             --requirement "$root/pyproject.toml" "${runners[@]}" "${@:1:$#-1}"
 }
@@ -178,16 +204,30 @@ need_oldest() {
     fill_once "$venv" install_oldest "${@:2}"
 }
 
+# Sets `venv` to an environment of the newest release of every package, on PYTHON or conda-forge's.
+need_newest() {
+    if [[ -n ${PYTHON:-} ]]; then
+        PIXRING_VENV='' need_python
+    else
+        need_conda_python "$newest_python"
+    fi
+    venv=$(requirements=/dev/null cached_folder newest)
+    fill_once "$venv" make_bare_venv
+    say "bringing $venv up to date (about 7 GB the first time)"
+    uv_install "$venv" --upgrade --requirement "$root/pyproject.toml" --extra test \
+        crafter matplotlib mujoco pytest-xdist
+}
+
 install_lerobot() {
     say "installing lerobot into $1 (once; about 7 GB)"
-    "$python" -m venv "$1" && pip_install "$1" uv &&
-        uv_install "$1" --requirement "$root/tests/lerobot/requirements.txt"
+    make_bare_venv "$1" && uv_install "$1" --requirement "$root/tests/lerobot/requirements.txt"
 }
 
 # Sets `venv` to an environment with lerobot, and keeps that package off the network.
 need_lerobot() {
     need_packages ffmpeg # torchcodec, its fastest decoder, loads these libraries
     need_python
+    is_new_enough "$python" 12 || need_conda_python 3.12 # lerobot's oldest
     venv=$(requirements=/dev/null cached_folder lerobot "$root/tests/lerobot/requirements.txt")
     fill_once "$venv" install_lerobot
     export HF_HUB_OFFLINE=1 HF_HOME=$builds/huggingface

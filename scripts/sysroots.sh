@@ -2,15 +2,6 @@
 # shellcheck disable=SC2154  # common.sh sets these variables
 # The libraries of other platforms, in the cache: glibc 2.28 for the wheel, and those of aarch64.
 
-get_micromamba="Install micromamba as its manual says, or by: conda install -c conda-forge micromamba"
-
-# conda_install PACKAGE... FOLDER
-conda_install() {
-    say "installing ${*:1:$#-1} from conda-forge into ${*: -1} (once)"
-    micromamba create --yes --quiet --override-channels --channel conda-forge \
-        --prefix "${*: -1}" "${@:1:$#-1}" >&2
-}
-
 # Sets `sysroot` to the headers, libraries and loader of glibc 2.28, as RHEL 8 has them.
 need_old_glibc() {
     local folder=$cache/glibc-2.28 platform=64

@@ -62,10 +62,10 @@ def test_the_wheel_holds_every_module_its_types_and_the_notices_of_its_libraries
     assert notices == {"jansson", "stb", "uring", "xxhash", "zstd"}
 
 
-def test_the_main_job_runs_from_the_wheel_with_only_numpy(wheel, tmp_path):
+def test_the_main_job_runs_from_the_wheel_with_only_numpy_and_ml_dtypes(wheel, tmp_path):
     install(tmp_path, wheel)
     installed = {path.name.split("-")[0] for path in tmp_path.glob("lib/*/*/*.dist-info")}
-    assert installed == {"numpy", "pixring"}
+    assert installed == {"ml_dtypes", "numpy", "pixring"}
     check_main_job(tmp_path)
 
 

@@ -18,5 +18,5 @@ def __getattr__(name: str) -> Any:
     """Each function needs only the extra that its name ends with."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with needs(name.partition("_")[2], f"datasets.{name}"):
+    with needs(name.partition("_")[2], f"{__name__}.{name}"):
         return getattr(importlib.import_module(f"{__name__}._{name}"), name)
