@@ -758,14 +758,16 @@ typedef struct pxr_read_options {
     uint32_t offsets_count;
     uint32_t edge;
     const uint8_t
-        *future_mask;       /* transitions: the observation fields to give at a later step too */
-    double future_gamma;    /* the chance of k steps on is in proportion to this ** k */
-    uint32_t stride;        /* sequences: start at multiples of this in an episode */
-    uint32_t pad;           /* sequences: runs may end early. gather: -1 gives padding */
-    uint32_t layout;        /* sequences */
-    uint32_t fresh_first;   /* sequences: serve each new run once, before random ones */
-    uint32_t run_n_step;    /* sequences and gather: if not 0, the n_step, with next_obs */
-    uint32_t gather_length; /* if not 0, gather gives [B, T] runs of this length */
+        *future_mask;         /* transitions: the observation fields to give at a later step too */
+    double future_gamma;      /* the chance of k steps on is in proportion to this ** k */
+    uint32_t stride;          /* sequences: start at multiples of this in an episode */
+    uint32_t pad;             /* sequences: runs may end early. gather: -1 gives padding */
+    uint32_t layout;          /* sequences */
+    uint32_t fresh_first;     /* sequences: serve each new run once, before random ones */
+    uint32_t run_n_step;      /* sequences and gather: if not 0, the n_step, with next_obs */
+    uint32_t gather_length;   /* if not 0, gather gives [B, T] runs of this length */
+    uint32_t shift_each_step; /* draw shift and crop anew for each position and offset */
+    uint32_t no_final_obs;    /* final observations are stand-ins, which offsets count as outside */
 } pxr_read_options;
 #define PXR_READ_OPTIONS_INIT                                                                      \
     {                                                                                              \

@@ -11,6 +11,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -57,7 +58,7 @@ static void fix_window(pxr_transfer *self)
         .ratio_start = peek(&state->ratio_start),
         .ratio_forgiven = peek(&state->ratio_forgiven),
         .weights_version = max_u64(peek(&state->weights_version), peek(&state->weights_base)),
-        .max_priority = float_from_bits(peek(&state->max_priority)),
+        .max_priority = fmaxf(1, float_from_bits(peek(&state->max_priority))),
         .memory_limited = ring_is_memory_limited(ring)};
     self->steps_held = now.head - now.low;
     /* A step that is still unfinished is the last of its stream, so it leaves a hole but no gap. */
