@@ -1,5 +1,6 @@
-"""Buffers and models that version 0.1's adapters saved load whole, and can be written on."""
+"""Buffers and models that versions 0.1 and 0.2 saved load whole, and can be written on."""
 
+import functools
 import io
 import os
 import pickle
@@ -10,11 +11,13 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import DQN
-from test_released_support import assert_same, directory, replaced, unpack  # noqa: F401
+from test_released_support import archives, assert_same, directory, replaced  # noqa: F401
+from test_saved_buffers import assert_plain
 
 import pixring.sb3
 
 # isort: split
+import make_adapters_2
 import make_sb3
 import make_torchrl
 
@@ -22,13 +25,23 @@ ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "t
 
 
 @pytest.fixture(scope="module")
-def sb3(tmp_path_factory):
-    return unpack("sb3", tmp_path_factory.mktemp("sb3"))
+def unpacked(tmp_path_factory):
+    @functools.cache
+    def folder(version, name):
+        archive = archives.GOLDEN.parents[1] / f"v{version}/python/{name}.tar.gz"
+        return archives.unpack(archive, tmp_path_factory.mktemp(name))
+
+    return folder
 
 
-@pytest.fixture(scope="module")
-def torchrl(tmp_path_factory):
-    return unpack("torchrl", tmp_path_factory.mktemp("torchrl"))
+@pytest.fixture(params=[1, 2], ids="0.{}".format)
+def sb3(request, unpacked):
+    return unpacked(request.param, "sb3")
+
+
+@pytest.fixture(params=[1, 2], ids="0.{}".format)
+def torchrl(request, unpacked):
+    return unpacked(request.param, "torchrl")
 
 
 @pytest.fixture
@@ -59,23 +72,56 @@ def test_an_sb3_buffer_equals_the_original_before_and_after_more_steps(case, sb3
     buffer = pickle.loads(relocated((sb3 / f"{case}.pkl").read_bytes()))
     original = make_sb3.filled(case, original=True)
     assert type(buffer) is pixring.sb3.ReplayBuffer
-    assert buffer.gamma == make_sb3.filled(case).gamma == options.get("gamma", 0.99)
+    assert buffer.gamma == make_sb3.filled(case).gamma == options.get("gamma")
     assert_like_the_original(buffer, original)
     for each in (buffer, original):
         make_sb3.add(each, range(adds, adds + 26))
     assert_like_the_original(buffer, original)
-    assert_like_the_original(pickle.loads(pickle.dumps(buffer)), original)
+    assert_plain(saved := pickle.dumps(buffer))
+    assert_like_the_original(pickle.loads(saved), original)
     stats = buffer.ring.stats()
-    assert stats["codec"] == options.get("codec", "delta")
+    assert stats["codec"] in ([options["codec"]] if "codec" in options else ["delta", "auto"])
     assert (stats["backing"] == "file") == ("directory" in options)
     assert "memory" not in options or stats["bytes_limit"] == 1 << 20
 
 
-def test_an_sb3_buffer_says_that_its_rewards_cannot_be_changed(sb3, relocated):
-    case = next(case for case, (*_, adds, _) in make_sb3.CASES.items() if adds)
-    buffer = pickle.loads(relocated((sb3 / f"{case}.pkl").read_bytes()))
+def test_an_sb3_buffer_of_0_1_says_that_its_rewards_cannot_be_changed(unpacked):
+    buffer = pickle.loads((unpacked(1, "sb3") / "wrapped.pkl").read_bytes())
     with pytest.raises(TypeError, match=r"saved by pixring 0\.1"):
         buffer.rewards[:] = 1
+
+
+def test_an_sb3_buffer_keeps_what_was_changed_in_it(unpacked):
+    buffer = pickle.loads((unpacked(2, "sb3") / "changed.pkl").read_bytes())
+    original = make_adapters_2.changed(original=True)
+    for each in (buffer, original):
+        each.rewards[4] += 1
+    assert_like_the_original(buffer, original)
+    assert buffer.note == "mine"
+
+
+@pytest.mark.filterwarnings("ignore:.*last trajectory")
+def test_a_hindsight_buffer_relabels_as_the_original_does(unpacked):
+    buffer = pickle.loads((unpacked(2, "sb3") / "hindsight.pkl").read_bytes())
+    original = make_adapters_2.hindsight(original=True)
+    for times in (range(0), range(17, 24)):
+        buffer.set_env(original.env)
+        for each in (buffer, original):
+            make_adapters_2.add_goals(each, times)
+        assert_like_the_original(buffer, original)
+        assert buffer.infos.tolist() == original.infos.tolist()
+        assert_same(buffer.ep_length, original.ep_length)
+        assert_plain(saved := pickle.dumps(buffer))
+        buffer = pickle.loads(saved)
+
+
+def test_a_model_with_n_steps_and_no_gamma_loads_and_its_buffer_names_its_discount(unpacked):
+    folder = unpacked(2, "sb3")
+    model = DQN.load(folder / "no-gamma.zip", gymnasium.make("CartPole-v1"), device="cpu")
+    with pytest.warns(UserWarning, match=r"discounts by 0\.99"):
+        model.load_replay_buffer(folder / "no-gamma.pkl")
+    buffer = model.learn(8).replay_buffer
+    assert (buffer.size(), buffer.n_steps, buffer.gamma) == (16, 3, 0.99)
 
 
 @pytest.mark.parametrize("file", ["model.zip", "model-with-buffer.zip"])
@@ -102,7 +148,11 @@ def load_torchrl(case, way, path, relocated):
                 new.writestr(name, relocated(old.read(name)))
         return torch.load(io.BytesIO(copy.getvalue()), weights_only=False)
     moved = os.fsdecode(relocated(os.fsencode(make_sb3.DIRECTORY)))
-    buffer = make_torchrl.new_buffer(case, **({"directory": moved} if case == "directory" else {}))
+    if case in make_adapters_2.SLICES:
+        buffer = make_adapters_2.new_slicer(case)
+    else:
+        options = {"directory": moved} if case == "directory" else {}
+        buffer = make_torchrl.new_buffer(case, **options)
     if way == "dumps":
         buffer.loads(path)
     else:
@@ -110,8 +160,9 @@ def load_torchrl(case, way, path, relocated):
     return buffer
 
 
-def assert_torchrl_steps(data, numbers):
+def assert_torchrl_steps(data, numbers, whole=True):
     wanted = make_torchrl.steps(numbers)
+    wanted = wanted if whole else wanted.select(*data.keys())
     data = data.exclude("index", "index_generation", "priority_weight")
     assert set(data.keys(True, True)) == set(wanted.keys(True, True))
     for key, value in wanted.items(True, True):
@@ -144,8 +195,37 @@ def test_a_torchrl_buffer_has_every_step_and_takes_more(case, way, torchrl, relo
         torch.testing.assert_close(sample["priority_weight"], weights / weights.max())
     buffer.extend(make_torchrl.steps(range(count, count + 10)))
     assert_holds(buffer, count + 10)
-    assert_holds(pickle.loads(pickle.dumps(buffer)), count + 10)
+    assert_plain(saved := pickle.dumps(buffer))
+    assert_holds(pickle.loads(saved), count + 10)
     assert (buffer.ring.stats()["backing"] == "file") == (case == "directory")
+
+
+@pytest.mark.filterwarnings("ignore:SliceSampler returned a short")
+@pytest.mark.parametrize("way", ["dumps", "state_dict", "pickle", "torch"])
+@pytest.mark.parametrize("case", make_adapters_2.SLICES)
+def test_a_torchrl_buffer_goes_on_giving_slices(case, way, unpacked, relocated):
+    buffer = load_torchrl(case, way, unpacked(2, "torchrl") / f"{case}.{way}", relocated)
+    for count in (34, 44):
+        assert_torchrl_steps(buffer[:], sorted(range(count - 20, count), key=lambda n: n % 20))
+        sample = buffer.sample()
+        assert_torchrl_steps(sample.select("number", "pixels"), sample["number"].tolist(), False)
+        gaps = sample["number"].reshape(-1, 2).diff()
+        assert gaps.eq(2 if case == "slices of rows" else 1).all()
+        make_adapters_2.extend_slicer(buffer, case, range(count, count + 10))
+        assert_plain(saved := pickle.dumps(buffer))
+        buffer = pickle.loads(saved)
+
+
+def test_a_torchrl_buffer_that_was_pickled_after_its_parts_is_still_joined_to_them(unpacked):
+    saved = (unpacked(2, "torchrl") / "together.pickle").read_bytes()
+    for _ in range(2):
+        sampler, storage, buffer, _ = together = pickle.loads(saved)
+        assert_holds(buffer, 14)
+        sampler.beta = 0.25
+        sampler.update_priority(3, 1e12)
+        assert storage is buffer.storage and buffer.sampler.beta == 0.25
+        assert buffer.sample()["index"].tolist() == [3] * 5
+        saved = pickle.dumps(together)
 
 
 def test_a_torchrl_collector_goes_on_from_its_state(torchrl):

@@ -1,11 +1,13 @@
-"""The values that version 0.1 pickled still load."""
+"""The values that versions 0.1 and 0.2 pickled still load."""
 
 import pickle
+import subprocess
+import sys
 import uuid
 
 import numpy as np
 import pytest
-from test_released_support import assert_step, replaced, story, unpack
+from test_released_support import archives, assert_step, replaced, story, unpack
 
 import pixring
 
@@ -65,6 +67,21 @@ def test_errors_keep_their_class_and_message(load):
     error = load("use after close")
     assert isinstance(error, pixring.Closed) and isinstance(error, ValueError)
     assert "closed" in str(error)
+
+
+def test_bounds_and_bfloat16_of_0_2_are_kept(tmp_path):
+    folder = archives.unpack(archives.GOLDEN.parents[1] / "v2/python/pickles.tar.gz", tmp_path)
+    code = """
+import pickle, sys
+observation, action, extras = pickle.load(open(f"{sys.argv[1]}/spaces.pkl", "rb"))
+batch = pickle.load(open(f"{sys.argv[1]}/batch.pkl", "rb"))
+import pixring
+assert (observation.bounds.low.tolist(), action.bounds.high) == ([-1, -1], 2)
+assert extras == {"half": pixring.Array((2,), "bfloat16")} and extras["half"].dtype.itemsize == 2
+assert batch.half.tolist() == [[1.5, -2]] and batch.padded["action"].tolist() == [[False, True]]
+"""
+    subprocess.run([sys.executable, "-c", code, folder], check=True, timeout=60)
+    assert pickle.loads((folder / "tensors.pkl").read_bytes()).half.tolist() == [[1.5, -2]]
 
 
 def test_a_ring_opens_by_its_name(load, ring):

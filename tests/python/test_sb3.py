@@ -346,7 +346,6 @@ def test_a_bad_step_is_refused_by_name_and_changes_nothing():
         ({"codec": "zstd", "level": 99, "memory": "256MiB"}, "level"),
         ({"buffer_size": 2**40}, "capacity"),
         ({"memory": "1KiB"}, "memory"),
-        ({"memory": "256KiB", "n_envs": 64}, "n_envs"),
         ({"n_sampled_goal": 4}, "n_sampled_goal"),
     ],
 )
@@ -368,3 +367,37 @@ for name in ("sb3", "torchrl", "gymnasium"):
 """
     extras = ("sb3", "torchrl", "gymnasium")
     assert run_python(code).splitlines() == [f"pip install 'pixring[{e}]'" for e in extras]
+
+
+def test_n_steps_needs_gamma_before_a_step_is_stored():
+    options = {"replay_buffer_class": ReplayBuffer, "gamma": 0.9, "buffer_size": 50}
+    model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_kwargs={"n_steps": 3}, **options)
+    with pytest.raises(ValueError, match=r"n_steps=3 needs gamma.*replay_buffer_kwargs"):
+        model.learn(8)
+    assert model.replay_buffer.size() == 0
+    model.replay_buffer.gamma = model.gamma
+    assert model.learn(4).replay_buffer.sample(64).discounts.min() == pytest.approx(0.9**3)
+
+
+def test_n_steps_that_is_set_later_needs_gamma_too():
+    buffer = numbered(ReplayBuffer, 5)
+    buffer.n_steps = 3
+    with pytest.raises(ValueError, match="needs gamma"):
+        buffer.sample(2)
+
+
+def test_too_little_memory_for_the_envs_is_named():
+    with pytest.raises(ValueError, match="n_envs=64"):
+        numbered(ReplayBuffer, 1, n_envs=64, memory="256KiB")
+
+
+def test_a_gymnasium_vector_envs_infos_are_refused_with_the_remedy():
+    buffer, obs = ReplayBuffer(8, TWO, TWO, "cpu"), np.zeros(1, int)
+    with pytest.raises(TypeError, match=r"infos.*handle_timeout_termination=False"):
+        buffer.add(obs, obs, obs, obs, obs, {"lives": np.ones(1)})
+
+
+@pytest.mark.parametrize("size", [-1, 2.5, None, 10**12])
+def test_a_bad_batch_size_is_refused_by_name(size):
+    with pytest.raises((TypeError, ValueError), match="batch_size"):
+        numbered(ReplayBuffer, 5).sample(size)

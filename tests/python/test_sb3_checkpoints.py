@@ -79,7 +79,7 @@ def test_a_model_loads_with_more_memory_than_the_machine_has(tmp_path):
 
 
 def test_a_model_loads_without_pixring_as_the_manual_says(tmp_path, monkeypatch):
-    weights = saved_model(tmp_path / "model", memory="1MiB", n_steps=3)
+    weights = saved_model(tmp_path / "model", memory="1MiB", n_steps=3, gamma=0.9)
     page = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
     code = next(code for code in page.split("```") if "custom_objects=" in code)
     for name in ("pixring", "pixring.sb3"):
@@ -103,8 +103,8 @@ def test_a_buffer_loads_where_its_directory_cannot_be_made(tmp_path, steps):
 def test_a_buffer_whose_memory_this_machine_lacks_loads_to_disk(tmp_path, monkeypatch):
     saved, load = pickle.dumps(numbered(ReplayBuffer, 11, memory="1MiB")), Ring.load
 
-    def on_a_small_machine(path, ring_path):
-        return load(path, ring_path=ring_path) if ring_path else Ring(TWO, TWO, memory="16TiB")
+    def on_a_small_machine(path, **options):
+        return load(path, **options) if options["ring_path"] else Ring(TWO, TWO, memory="16TiB")
 
     monkeypatch.setattr(Ring, "load", on_a_small_machine)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
+from gymnasium.spaces import Box, Dict
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
@@ -139,6 +140,34 @@ def test_an_episode_longer_than_the_buffer_counts_by_its_end():
     list(play(env, 25, buffer))
     assert (buffer.ep_length == 10).all()
     assert len(samples(buffer).rewards) == 200
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        lambda goals: -1.0,
+        lambda goals: np.zeros(1),
+        lambda goals: goals,
+        lambda goals: np.zeros((2, len(goals) // 2)),
+        lambda goals: [None] * len(goals),
+    ],
+    ids=["a number", "one", "unreduced", "a table", "None"],
+)
+def test_a_compute_reward_that_gives_no_number_for_each_goal_is_refused(reward):
+    env = bits()
+    buffer = pair(env)[0]
+    list(play(env, 20, buffer))
+    env.envs[0].unwrapped.compute_reward = lambda achieved, goals, infos: reward(goals)
+    with pytest.raises(ValueError, match=r"compute_reward gave .* for a batch of 8 goals"):
+        buffer.sample(10)
+    env.envs[0].unwrapped.compute_reward = lambda achieved, goals, infos: np.full((8, 1), 7)
+    assert buffer.sample(10).rewards[2:].eq(7).all()
+
+
+def test_goals_that_relabelling_would_round_are_refused():
+    space = Dict(achieved_goal=Box(0, 9, (2,)), desired_goal=Box(0, 9, (2,), np.int64))
+    with pytest.raises(ValueError, match=r"float32.*int64"):
+        HerReplayBuffer(10, space, TWO, None)
 
 
 def test_what_hindsight_cannot_do_is_refused():

@@ -84,7 +84,7 @@ def test_sb3_has_no_operator_or_private_helper_that_has_not_been_looked_at():
     assert defined - public(defined) == {"__init__", *helpers}
 
 
-@pytest.mark.parametrize("options", [{}, {"as_dict": True}, {"n_steps": 3}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"as_dict": True}, {"n_steps": 3, "gamma": 0.9}], ids=str)
 def test_each_attribute_equals_sb3s(options):
     ours, theirs = both(**options)
     for name in public(vars(theirs)):

@@ -1,11 +1,9 @@
 """pixring.torchrl.ReplayBuffer, beside TorchRL's own."""
 
 import copy
-import importlib
 import io
 import pickle
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -477,13 +475,6 @@ def test_checkpoints_of_the_first_release_load_whole_and_take_more_steps(way):
         buffer.extend(numbered([[7, 8]]))
 
 
-def test_too_old_a_torchrl_is_named_on_import(monkeypatch):
-    monkeypatch.setattr(torchrl, "__version__", "0.12.0")
-    monkeypatch.delitem(sys.modules, "pixring.torchrl")
-    with pytest.raises(ImportError, match=r"0\.13 or newer, and this is 0\.12\.0"):
-        importlib.import_module("pixring.torchrl")
-
-
 SLICES = {
     "by length": lambda: SliceSampler(slice_len=4),
     "by end": lambda: SliceSampler(num_slices=8, end_key=("next", "done"), cache_values=True),
@@ -551,3 +542,49 @@ def test_slices_are_whole_in_a_buffer_that_is_short_of_memory(steps):
         buffer.extend(part.clone())
         assert (buffer.sample(64)["step_count"].reshape(16, 4).diff() == 1).all()
     assert len(buffer) < 300
+
+
+def test_a_slice_sampler_that_is_set_later_follows_each_env_or_is_refused(rollout):
+    buffer = ReplayBuffer(300)
+    buffer.extend(rollout.clone())
+    state = buffer.state_dict()
+    with pytest.raises(ValueError, match="one row into the next"):
+        buffer.set_sampler(SLICES["by end"]())
+    buffer.empty()
+    buffer.set_sampler(SLICES["by end"]())
+    for part in rollout.split(4, dim=1):
+        buffer.extend(part.clone())
+    assert (buffer.sample(40)["step_count"].reshape(8, 5).diff() == 1).all()
+    with pytest.raises(ValueError, match="one row into the next"):
+        buffer.load_state_dict(state)
+
+
+@pytest.mark.parametrize("options", [{"prioritized": True}, {"shift": 4}], ids=str)
+def test_the_generator_decides_all_that_is_drawn(steps, options):
+    buffer, samples = ReplayBuffer(300, batch_size=16, **options), []
+    buffer.extend(steps)
+    for _ in range(2):
+        buffer.set_rng(torch.Generator().manual_seed(3))
+        samples.append(buffer.sample())
+    assert_same(*samples)
+    assert not torch.equal(buffer.sample()["image"], samples[0]["image"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"image_dtype": "float32"}, {"channels_first": True}, {"shift": 2}, {"max_error": 2}],
+    ids=str,
+)
+def test_an_image_option_is_refused_where_no_image_is_stored_once(steps, options):
+    buffer = ReplayBuffer(10, **options)
+    with pytest.raises(ValueError, match=f'{next(iter(options))} would change nothing.*"next"'):
+        buffer.extend(steps[:2].exclude(("next", "image")))
+
+
+def test_a_directory_is_found_from_where_the_buffer_was_made(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    buffer = ReplayBuffer(4, directory="rings")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    buffer.extend(numbered([1]))
+    assert Path(buffer.ring.path).parent == tmp_path / "rings"

@@ -1,9 +1,10 @@
 """The replay buffer."""
 
 import copy
+import copyreg
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -14,7 +15,8 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from .. import _options, _store
+from .. import _options, _released
+from ..buffers import _saved, _store
 from ..read._batch import Batch
 from ..ring._ring import Ring
 from ..values import _spaces
@@ -27,19 +29,15 @@ _Index: TypeAlias = npt.NDArray[np.int64]
 _ONLY = "value"  # the key of an observation that is not a Dict
 SAMPLED = ("obs", "action", "reward", "next_obs", "terminated")
 _LEAST_STREAMS = 16
+_MOST_SAMPLES = 1 << 24
 _FLOAT = _spaces.Array((), np.float32)
 
 
-def _check_room(n_envs: int, ring: Ring) -> None:
+def _start_writing(n_envs: int, ring: Ring) -> _store.Write:
     if (most := ring.stats()["writers_max"]) < n_envs:
         raise ValueError(
             f"there is memory for {most} of the n_envs={n_envs} environments. Raise memory=."
         )
-
-
-def _open_writer(n_envs: int, ring: Ring) -> _store.Write:
-    """Pickles name this function."""
-    _check_room(n_envs, ring)
     writer = ring.vector_writer(n_envs, "disabled")
     return lambda s: writer.add(s.obs, s.action, s.reward, s.next_obs, s.terminated, s.truncated)
 
@@ -63,6 +61,10 @@ def _check_flat(space: spaces.Space[Any], label: str) -> None:
             f"{label} is {space!r:.80}, which this buffer cannot hold. Use Box, Discrete, "
             "MultiDiscrete or MultiBinary, or for observations a Dict of these."
         )
+
+
+def as_batch_size(value: Any) -> int:
+    return _options.count("batch_size", value, 0, _MOST_SAMPLES)
 
 
 def _overrides_helpers(kind: type) -> bool:
@@ -98,8 +100,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     __module__ = "pixring.sb3"
 
-    # Defaults, which older pickles need too.
-    _has_gamma = False
+    # Pickles hold _plain() in the place of these.
+    _OWN: tuple[str, ...] = ("_parts", "_is_dict", "_action", "_store", "_left_at", "_not_done")
+
     _left_at: tuple[int, int, int] | None = None  # pos, n_envs and the last lap's length, by add()
     _not_done: npt.NDArray[np.bool_] | None = None  # by ticket: timed out, though `done` was 0
 
@@ -121,7 +124,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         max_error: int | Mapping[Any, Any] = 0,
         directory: _options.Path | None = None,
     ) -> None:
-        parts = _parts(observation_space)
+        _parts(observation_space)
         _check_flat(action_space, "action_space")
         n_envs = _options.count("n_envs", n_envs)
         total = _options.count("buffer_size", buffer_size, 0, _options.INT64_MAX)
@@ -134,18 +137,11 @@ class ReplayBuffer(buffers.ReplayBuffer):
             "handle_timeout_termination", handle_timeout_termination
         )
         self.n_steps = _options.count("n_steps", n_steps)
-        self.gamma = 0.99 if gamma is None else _options.real("gamma", gamma)
-        self._has_gamma = gamma is not None
-        if self.gamma > 1:
+        self.gamma = None if gamma is None else _options.real("gamma", gamma)
+        if (self.gamma or 0) > 1:
             raise ValueError(f"gamma must be from 0 to 1, not {gamma!r}.")
-        self._parts = parts
-        self._is_dict = isinstance(observation_space, spaces.Dict)
-        self._action = _spaces.Array(self.action_dim, self._maybe_cast_dtype(action_space.dtype))
-        self._store = _store.Store(
-            parts,
-            self._action,
-            functools.partial(_open_writer, n_envs),
-            directory,
+        self._make_store(
+            directory=_store.as_directory(directory),
             capacity=self.buffer_size * n_envs,
             memory=memory,
             codec=codec,
@@ -154,7 +150,15 @@ class ReplayBuffer(buffers.ReplayBuffer):
             mutable=["reward"],
             streams=n_envs if memory is not None else max(n_envs, _LEAST_STREAMS),
         )
-        self._store.check(functools.partial(_check_room, n_envs))
+        self._store.check()
+
+    def _make_store(self, **options: Any) -> None:
+        self._parts = _parts(self.observation_space)
+        self._is_dict = isinstance(self.observation_space, spaces.Dict)
+        dtype = self._maybe_cast_dtype(self.action_space.dtype)
+        self._action = _spaces.Array(self.action_dim, dtype)
+        start = functools.partial(_start_writing, self.n_envs)
+        self._store = _store.Store(self._parts, self._action, start, **options)
 
     @classmethod
     def from_buffer(cls, stock: buffers.ReplayBuffer, **options: Any) -> Self:
@@ -183,11 +187,30 @@ class ReplayBuffer(buffers.ReplayBuffer):
         for position in positions:
             self.add(*_stock.step(stock, position))
 
+    def _plain(self) -> dict[str, Any]:
+        steps = {"options": self._store.options, "snapshot": self._store.for_pickle()}
+        return steps | {"left_at": self._left_at, "not_done": self._not_done}
+
+    def _take_plain(self, saved: dict[str, Any]) -> None:
+        directory = _saved.usable_directory(saved["options"]["directory"], saved["snapshot"])
+        self._make_store(**saved["options"] | {"directory": directory})
+        self._store.restore(saved["snapshot"])
+        self._left_at, self._not_done = saved["left_at"], saved["not_done"]
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Not __getstate__, which a subclass may replace."""
+        attributes: Any = self.__getstate__()
+        state = _saved.packed(attributes, self._OWN, **self._plain())
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._take_plain(_saved.unpack(_released.sb3_buffer(state), self, super()))
+
     def __copy__(self) -> Self:
         """Positions count back from the newest step, so two buffers cannot share a ring."""
         other = type(self).__new__(type(self))
-        vars(other).update(vars(self), _store=copy.deepcopy(self._store))
-        vars(other).update(_not_done=copy.copy(self._not_done))
+        vars(other).update(vars(self))
+        other._take_plain(copy.deepcopy(self._plain()))  # noqa: SLF001
         return other
 
     @property
@@ -207,6 +230,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         self._check_position()
+        if self.n_steps > 1:
+            self._discount()
         ended, timed_out = self._ends(done, infos)
         terminated = ended if timed_out is None else ended & ~timed_out
         if np.size(action) == self.n_envs * self.action_dim:
@@ -218,6 +243,16 @@ class ReplayBuffer(buffers.ReplayBuffer):
         full = self.full or not pos
         self.pos, self.full, self._left_at = pos, full, (pos, self.n_envs, full * self.buffer_size)
 
+    def _discount(self) -> float:
+        """Not checked in __init__, which also runs when a saved model is loaded."""
+        if self.gamma is None and self.n_steps > 1:
+            raise ValueError(
+                f"n_steps={self.n_steps} needs gamma, and SB3 does not tell a buffer the "
+                f"algorithm's. Give it as replay_buffer_kwargs={{'n_steps': {self.n_steps}, "
+                "'gamma': ...}."
+            )
+        return 1.0 if self.gamma is None else self.gamma
+
     def _ends(self, done: Any, infos: Any) -> tuple[AnyArray, AnyArray | None]:
         """Which environments are done, and which timed out if any did."""
         given = np.asarray(done).reshape(-1)
@@ -226,7 +261,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
             raise ValueError(f"done must hold only 0 and 1, not {done!r:.80}.")
         if not self.handle_timeout_termination or infos is None:
             return ended, None
-        timed_out = [bool(info.get("TimeLimit.truncated", False)) for info in infos]
+        try:
+            timed_out = [bool(info.get("TimeLimit.truncated", False)) for info in infos]
+        except (AttributeError, TypeError):
+            raise TypeError(
+                f"infos must be a list with a dict for each environment, not {infos!r:.80}. For a "
+                "Gymnasium vector env's, give the buffer handle_timeout_termination=False, and "
+                "pass `terminated` as done."
+            ) from None
         if not any(timed_out):
             return ended, None
         if len(ended) != self.n_envs or len(timed_out) not in (1, self.n_envs):
@@ -287,7 +329,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return np.asarray(since * self.n_envs + envs + oldest)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        held = self._held()
+        held, batch_size = self._held(), as_batch_size(batch_size)
         if not held:
             raise ValueError("the replay buffer is empty. Add a step first: raise learning_starts.")
         if held < self.size():
@@ -307,14 +349,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
         # A draw from one value is slow, and takes nothing from the generator.
         envs = np.random.randint(0, self.n_envs, size=len(batch_inds)) if self.n_envs > 1 else 0
         tickets = self._tickets(batch_inds, envs)
-        has_discounts = self.n_steps > 1 or self._has_gamma
+        has_discounts = self.gamma is not None
         # VecNormalize, and what a subclass puts in place of SB3's helpers, work on NumPy arrays.
         by_helpers = env is not None or _overrides_helpers(type(self))
         gpu, tensor = (None, self.to_torch) if by_helpers else _route(self.device)
         batch = self._store.gather(
             tickets,
             n_step=self.n_steps,
-            gamma=self.gamma,
+            gamma=self._discount(),
             fields=(*SAMPLED, "discount") if has_discounts else SAMPLED,
             device=gpu,
         )
@@ -354,7 +396,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
         inside = np.logical_and.accumulate(written & ~(steps.first & (ahead > 0)), axis=1)
         rewards = self._normalize_reward(steps.reward, env)
-        return np.asarray((rewards * inside) @ self.gamma**ahead, np.float32)[:, None]
+        return np.asarray((rewards * inside) @ self._discount() ** ahead, np.float32)[:, None]
 
     def _nest(self, parts: dict[str, Any]) -> Any:
         return parts if self._is_dict else parts[_ONLY]

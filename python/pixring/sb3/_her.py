@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +18,10 @@ from stable_baselines3.her.goal_selection_strategy import (
 from .. import _options
 from ..read._batch import Batch
 from ..values._convert import AnyArray
-from ._buffer import SAMPLED, ReplayBuffer
+from ._buffer import SAMPLED, ReplayBuffer, as_batch_size
 from ._episodes import Episodes, Index
+
+_EPISODES = ("start", "length", "open", "whole")
 
 
 def _check_goals(space: spaces.Space[Any]) -> None:
@@ -29,12 +31,24 @@ def _check_goals(space: spaces.Space[Any]) -> None:
             f"observation_space is {space!r:.80}, and hindsight needs a Dict with achieved_goal "
             "and desired_goal. Use a goal environment, or pixring.sb3.ReplayBuffer."
         )
-    achieved, desired = (space[key].shape for key in goals)
-    if achieved != desired:
+    achieved, desired = (space[key] for key in goals)
+    fits = np.can_cast(np.dtype(achieved.dtype), np.dtype(desired.dtype), "same_kind")
+    if achieved.shape != desired.shape or not fits:
         raise ValueError(
-            f"achieved_goal has shape {achieved} and desired_goal {desired}, so one cannot take "
-            "the other's place. Give them the same space."
+            f"achieved_goal has shape {achieved.shape} and dtype {achieved.dtype}, and "
+            f"desired_goal {desired.shape} and {desired.dtype}, so one cannot take the other's "
+            "place. Give them the same space."
         )
+
+
+def _one_for_each(given: Any, goals: int) -> AnyArray:
+    rewards = np.asarray(given)
+    if rewards.size != goals or rewards.squeeze().ndim > 1 or rewards.dtype.kind not in "biuf":
+        raise ValueError(
+            f"the env's compute_reward gave {rewards.dtype}{list(rewards.shape)} for a batch of "
+            f"{goals} goals. It must give one number for each: reduce over axis=-1 only."
+        )
+    return rewards.reshape(-1)
 
 
 def _strategy(value: GoalSelectionStrategy | str) -> GoalSelectionStrategy:
@@ -53,6 +67,8 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
     """
 
     __module__ = "pixring.sb3"
+
+    _OWN = (*ReplayBuffer._OWN, "_episodes", "_infos", "_cut")  # noqa: SLF001
 
     def __init__(
         self,
@@ -101,10 +117,14 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
         blank = np.broadcast_to(np.array({}), self.ep_start.shape)
         return blank if self._infos is None else self._infos
 
-    def __copy__(self) -> Self:
-        other = super().__copy__()
-        vars(other).update(_episodes=copy.deepcopy(self._episodes), _infos=copy.copy(self._infos))
-        return other
+    def _plain(self) -> dict[str, Any]:
+        episodes = {name: getattr(self._episodes, name) for name in _EPISODES}
+        return super()._plain() | {"episodes": episodes, "infos": self._infos, "cut": self._cut}
+
+    def _take_plain(self, saved: dict[str, Any]) -> None:
+        super()._take_plain(saved)
+        self._episodes, self._infos, self._cut = Episodes(0, 0), saved["infos"], saved["cut"]
+        vars(self._episodes).update(saved["episodes"])
 
     def reset(self) -> None:
         super().reset()
@@ -174,9 +194,10 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
             infos = copy.deepcopy(self._infos[positions, envs])
         achieved = batch.next_obs["achieved_goal"][rows]
         rewards = self.env.env_method("compute_reward", achieved, goals, infos, indices=[0])[0]
-        batch.reward[rows] = np.reshape(rewards, -1)
+        batch.reward[rows] = _one_for_each(rewards, len(goals))
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        batch_size = as_batch_size(batch_size)
         self._episodes.keep(self.pos, self._held())
         if not self._episodes.whole.any():
             raise RuntimeError(

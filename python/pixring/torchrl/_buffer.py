@@ -9,7 +9,9 @@ from tensordict import TensorDictBase
 from torchrl.data import ImmutableDatasetWriter, SliceSampler, TensorDictReplayBuffer, TensorStorage
 
 from .. import _options
+from ..buffers import _store
 from ..read._image_options import check_image_dtype
+from ..ring import _ring_options
 from ..ring._ring import Ring
 from ..values._spaces import Array
 from . import _given, _slices
@@ -24,6 +26,7 @@ _DEFAULTS = {
     "transport": ("auto", "direct"),
 }
 _SAMPLE_KEYS = ("index", "index_generation", "priority_weight")
+UNCOLLATED = torch.nn.Identity()
 
 
 def _by_field(value: Any) -> Any:
@@ -38,17 +41,16 @@ def ring_options(
     codec: str | Mapping[Any, str],
     level: int,
     max_error: int | Mapping[Any, int],
+    **more: Any,
 ) -> dict[str, Any]:
     """Checked now, because the ring is made only when the first step shows its fields."""
-    options = {"codec": _by_field(codec), "level": level, "max_error": _by_field(max_error)}
+    options: Any = {"codec": _by_field(codec), "level": level, "max_error": _by_field(max_error)}
     keys = [key for option in options.values() if isinstance(option, Mapping) for key in option]
     images = dict.fromkeys(keys or ["image"], Array((1,), "uint16", image=True))
-    Ring(images, {}, capacity=1, streams=1, **options).close()
-    return options | {"memory": None if memory is None else _options.size("memory", memory)}
-
-
-def _as_it_is(data: TensorDictBase) -> TensorDictBase:
-    return data
+    _ring_options.check(images, {}, capacity=1, **options, **more)
+    return {**options, **more} | {
+        "memory": None if memory is None else _options.size("memory", memory)
+    }
 
 
 class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
@@ -112,8 +114,10 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             _options.count("capacity", given.capacity, 1, _options.INT64_MAX),
             None if device is None else torch.device(device),
             frozenset(ignored),
-            ring_options(memory, codec, level, max_error)
-            | {"streams": _options.count("streams", streams), "directory": directory},
+            ring_options(
+                memory, codec, level, max_error, streams=_options.count("streams", streams)
+            )
+            | {"directory": _store.as_directory(directory)},
             {
                 "image_dtype": image_dtype,
                 "channels_first": _options.flag("channels_first", channels_first),
@@ -121,8 +125,9 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             },
         )
         steps.shape_is_len = isinstance(storage, TensorStorage)
-        steps.is_sliced = isinstance(sampler, SliceSampler)
-        options["collate_fn"] = options.get("collate_fn") or _as_it_is
+        if isinstance(sampler, SliceSampler):
+            steps.serve_slices()
+        options["collate_fn"] = options.get("collate_fn") or UNCOLLATED
         super().__init__(
             storage=steps,
             sampler=sampler,
@@ -145,6 +150,8 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             _slices.serve(self._sampler)
 
     def set_sampler(self, sampler: Any) -> Any:
+        if isinstance(sampler, SliceSampler) and isinstance(self._storage, RingStorage):
+            self._storage.serve_slices()
         previous = super().set_sampler(sampler)
         self._bind_sampler()
         return previous

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
-from .._store import Steps
+from ..buffers._store import Steps
 from ..ring._ring import Ring
 from ..ring._writer import Writer
 from . import _layout

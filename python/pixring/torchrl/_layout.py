@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -10,9 +11,10 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from .. import _core
-from .._store import Steps
 from ..buffers import _stacking
+from ..buffers._store import Steps
 from ..read._batch import Batch, leading_shape
+from ..values import _nests
 from ..values._convert import AnyArray
 from ..values._spaces import Array, dtype_name
 
@@ -31,6 +33,7 @@ class _Leaf(NamedTuple):
         return f"{self.dtype}{list(self.shape)}"
 
     def array(self) -> Array:
+        """Saved rings hold bfloat16 by its bits."""
         return Array(self.shape, "int16" if self.dtype == "bfloat16" else self.dtype)
 
 
@@ -38,10 +41,10 @@ def _show(key: Key) -> str:
     return repr(key[0] if len(key) == 1 else key)
 
 
-def _walk(data: TensorDictBase, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Every entry, each nested TensorDict before its own."""
-    for name in data.keys():  # noqa: SIM118 (a TensorDict iterates over its rows)
-        key = (*prefix, str(name))
+def _entries(data: TensorDictBase) -> Iterator[tuple[Key, Any]]:
+    """Nested TensorDicts too."""
+    for name in data.keys(include_nested=True):
+        key = (name,) if isinstance(name, str) else name
         try:
             value = data.get(name)
         except RuntimeError as error:
@@ -49,8 +52,6 @@ def _walk(data: TensorDictBase, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
                 f"{_show(key)} differs in shape from step to step. Pad it, or exclude it."
             ) from error
         yield key, value
-        if isinstance(value, TensorDictBase) and not getattr(value, "_is_non_tensor", False):
-            yield from _walk(value, key)
 
 
 def _describe(key: Key, value: Any, batch_axes: int) -> _Leaf:
@@ -75,7 +76,7 @@ class Layout:
 
     def __init__(self, leaves: dict[Key, _Leaf], nodes: dict[Key, tuple[int, ...]]) -> None:
         self._leaves = leaves
-        self._nodes = nodes  # each nested TensorDict's own batch axes
+        self._nodes = dict(sorted(nodes.items()))  # each nested TensorDict's own batch axes
         self._names: dict[Key, str] = {}
         for key in sorted(leaves):
             name = ".".join(key)
@@ -88,7 +89,7 @@ class Layout:
             if key[0] != "next" and leaves.get(("next", *key)) == leaf
         }
         arrays = {name: leaves[key].array() for name, key in pairs.items()}
-        chosen = list(_stacking.images(arrays)) if pairs else []
+        self.images = chosen = list(_stacking.images(arrays)) if pairs else []
         if pairs and not chosen:
             chosen = [
                 max(arrays, key=lambda n: math.prod(arrays[n].shape) * arrays[n].dtype.itemsize)
@@ -114,7 +115,7 @@ class Layout:
     @classmethod
     def of(cls, data: TensorDictBase, ignored: Collection[Key] = ()) -> Self:
         leaves, nodes = {}, {}
-        for key, value in _walk(data):
+        for key, value in _entries(data):
             if isinstance(value, TensorDictBase) and not getattr(value, "_is_non_tensor", False):
                 nodes[key] = tuple(value.batch_size[data.ndim :])
             elif key not in ignored:
@@ -123,16 +124,24 @@ class Layout:
             raise ValueError("the TensorDict holds no tensor. Give it a step's keys.")
         return cls(leaves, nodes)
 
-    def to_json(self) -> str:
-        return json.dumps([list(self._leaves.items()), list(self._nodes.items())])
+    def plain(self) -> list[Any]:
+        leaves = [(key, tuple(leaf)) for key, leaf in self._leaves.items()]
+        return [leaves, list(self._nodes.items())]
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
-        leaves, nodes = json.loads(text)
+    def from_plain(cls, plain: list[Any]) -> Self:
+        leaves, nodes = plain
         return cls(
             {tuple(key): _Leaf(tuple(shape), dtype) for key, (shape, dtype) in leaves},
             {tuple(key): tuple(axes) for key, axes in nodes},
         )
+
+    def to_json(self) -> str:
+        return json.dumps(self.plain())
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls.from_plain(json.loads(text))
 
     def check_same(self, other: "Layout", source: str) -> None:
         for key in sorted(self._leaves.keys() | other._leaves.keys()):  # noqa: SLF001
@@ -146,7 +155,7 @@ class Layout:
     def _columns(self, data: TensorDictBase, ignored: Collection[Key]) -> dict[Key, AnyArray]:
         remedy = "Every step needs the keys, shapes and dtypes of the first"
         columns = {}
-        for key, value in _walk(data):
+        for key, value in _entries(data):
             if key in self._nodes or key in ignored:
                 continue
             if key not in self._leaves:
@@ -219,13 +228,9 @@ class Layout:
         return TensorDict(entries[()], shape, device)
 
 
-def take(nest: Any, index: Any) -> Any:
-    """The same rows of every array in Steps, or in any part of them."""
-    if isinstance(nest, np.ndarray):
-        return nest[index]
-    if isinstance(nest, Steps):
-        return Steps(*[take(part, index) for part in nest])
-    return {name: take(part, index) for name, part in nest.items()}
+def take(steps: Steps, index: Any) -> Steps:
+    """The same rows of every array."""
+    return Steps(*_nests.mapped(operator.itemgetter(index), steps))
 
 
 def add(writer: Any, steps: Steps) -> None:

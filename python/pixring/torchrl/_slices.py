@@ -1,20 +1,20 @@
 """TorchRL's slice samplers run as they are, on a copy of the steps' flags and ids alone."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from torchrl import data as rl
 
+from ._overrides import override
 from ._storage import RingStorage
 
 
 def serve(sampler: Any) -> None:
     """On the ring's own storage, a sampler would decode every frame to find the episodes."""
-    sampler.sample = functools.partial(_sample, sampler)
-    sampler.mark_update = functools.partial(_mark_update, sampler)
+    methods: dict[str, Any] = {"sample": _sample, "mark_update": _mark_update}
     if hasattr(sampler, "_sampleable_count"):  # an older TorchRL has none
-        sampler._sampleable_count = functools.partial(_sampleable_count, sampler)  # noqa: SLF001
+        methods["_sampleable_count"] = _sampleable_count
+    override(sampler, **methods)
 
 
 def _sample(sampler: Any, storage: Any, batch_size: int) -> Any:

@@ -2,8 +2,8 @@
 
 import functools
 import json
-import math
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -11,19 +11,25 @@ import numpy as np
 import numpy.typing as npt
 import torch
 from tensordict import TensorDictBase
-from torchrl.data.replay_buffers import Sampler, Storage, Writer
+from torchrl.data.replay_buffers import PrioritizedSampler, Sampler, Storage, Writer
 
-from .. import _store
+from .. import _released
+from ..buffers import _saved, _store
 from ..read._loader import Loader
 from ..values._convert import as_index, as_numpy
 from ._lanes import Lanes
 from ._layout import Key, Layout
+from ._overrides import override
 
 _RING_EPS = 1e-6  # what the ring adds to every priority
 _EMPTY = "the replay buffer is empty. Call extend() or add() first."
 _FOREIGN = (
     "this state is from another kind of buffer. Load it into one of that kind, and extend() this "
     "one with its steps."
+)
+_FLATTENED = (
+    "these steps came in batches of several rows, which were stored one after another, so a slice "
+    "could run from one row into the next. Give the slice sampler as sampler= to a new buffer."
 )
 
 
@@ -41,12 +47,33 @@ def _refuse_hook(member: str) -> NoReturn:
     )
 
 
+def _read_json(path: Path) -> dict[str, Any]:
+    """TorchRL's own parts leave a folder, or nothing, where these leave a file."""
+    if path.parent.is_dir() and not path.is_file():
+        raise ValueError(_FOREIGN)
+    return cast(dict[str, Any], json.loads(path.read_text()))
+
+
+def _seed(generator: torch.Generator | None) -> int:
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(2**62, (), generator=generator, device=device))
+
+
 class RingStorage(Storage):  # type: ignore[misc]
-    """Positions count round from 0 to `max_size`, as in TorchRL's storages, and map to tickets."""
+    """A ReplayBuffer's `storage`. Positions count round, as in TorchRL's, and map to tickets."""
+
+    __module__ = "pixring.torchrl"
+
+    # Pickles hold plain data in the place of these.
+    _OWN = (
+        *("sample_device", "_pid", "_ignored", "_ring_options", "_read_options", "_layout"),
+        *("store", "_origin", "shape_is_len", "_is_sliced", "_is_flattened", "rows", "outline"),
+    )
 
     shape_is_len = False  # as for TorchRL's tensor storages; its list storages give max_size
     # For a slice sampler. [rows, T] batches are then stored a time step at a time, as in TorchRL.
-    is_sliced = False
+    _is_sliced = False
+    _is_flattened = False  # whether it holds rows that were stored one after another instead
     rows = 0
     outline: tuple[Any, int] | None = None  # see _slices, and the first ticket that it lacks
 
@@ -68,11 +95,28 @@ class RingStorage(Storage):  # type: ignore[misc]
         self.store: _store.Store | None = None
         self._origin = 0  # the ticket at position 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return _saved.packed(
+            super().__getstate__(),
+            self._OWN,
+            **self._header(),
+            snapshot=None if self.store is None else self.store.for_pickle(),
+            device=self.sample_device,
+            ignored=self._ignored,
+            options=self._ring_options,
+            read_options=self._read_options,
+            shape_is_len=self.shape_is_len,
+            sliced=self._is_sliced,
+        )
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state.setdefault("sample_device", state.pop("device", None))  # its name in 0.1
-        getattr(super(), "__setstate__", self.__dict__.update)(state)
-        self._pid = os.getpid()
-        self._ring_options["directory"] = _store.usable_directory(self._ring_options["directory"])
+        saved = _saved.unpack(_released.torchrl_storage(state), self, super())
+        directory = _saved.usable_directory(saved["options"]["directory"], saved["snapshot"])
+        self._ring_options = saved["options"] | {"directory": directory}
+        self._read_options, self._ignored = saved["read_options"], saved["ignored"]
+        self.shape_is_len, self._is_sliced = saved["shape_is_len"], saved["sliced"]
+        self.sample_device, self._pid = saved["device"], os.getpid()
+        self._load(saved, lambda store: store.restore(saved["snapshot"]))
 
     @property
     def device(self) -> torch.device | None:
@@ -122,15 +166,14 @@ class RingStorage(Storage):  # type: ignore[misc]
         if hasattr(self, "_bump_mutation_revision"):  # an older TorchRL has none
             self._bump_mutation_revision()
 
-    def _make_store(self, layout: Layout, reserve: bool = True) -> _store.Store:
-        options = self._ring_options if reserve else self._ring_options | {"memory": None}
+    def _make_store(self, layout: Layout) -> _store.Store:
         return _store.Store(
             layout.observation,
             layout.action,
             functools.partial(Lanes, self._ring_options["streams"]),
             capacity=self.max_size,
             extras=layout.extras,
-            **options,
+            **self._ring_options,
         )
 
     def filled(self) -> _store.Store:
@@ -146,19 +189,26 @@ class RingStorage(Storage):  # type: ignore[misc]
     def __len__(self) -> int:
         return 0 if self.store is None else len(self.store)
 
+    def serve_slices(self) -> None:
+        if self._is_flattened:
+            raise ValueError(_FLATTENED)
+        self._is_sliced = True
+
     def append(self, data: TensorDictBase) -> torch.Tensor:
         """Store each step, and return the positions in the shape of `data`."""
         if 0 in data.shape:
             return torch.zeros(data.shape, dtype=torch.int64)
-        if self.is_sliced and self._rows_of(data):
+        if self._is_sliced and self._rows_of(data):
             index = self._append(data.transpose(0, 1))  # type: ignore[no-untyped-call]
             self.rows = len(data)
             return index.T
-        return self._append(data)
+        index = self._append(data)
+        self._is_flattened |= data.ndim > 1 and data.numel() > data.shape[-1]
+        return index
 
     def _rows_of(self, data: TensorDictBase) -> int:
         rows = len(data) if data.ndim > 1 else 0
-        if data.ndim > 2 or (self.store is not None and rows != self.rows):
+        if data.ndim > 2 or (len(self) and rows != self.rows):
             wanted = f"[{self.rows}, T]" if self.rows else "[T]"
             raise ValueError(
                 f"a slice sampler cannot follow trajectories from {wanted} batches into this "
@@ -175,11 +225,23 @@ class RingStorage(Storage):  # type: ignore[misc]
         layout = self._layout or Layout.of(data, self._ignored)
         steps = layout.split(data, self._ignored)
         if self.store is None:
+            self._check_images(layout)
             self.store, self._layout = self._make_store(layout), layout
         self.store.write(steps)
         tickets = np.arange(self.store.head - len(steps.terminated), self.store.head)
         self._note_change()
         return self.positions(tickets).reshape(data.shape)
+
+    def _check_images(self, layout: Layout) -> None:
+        for name, value in {
+            "max_error": self._ring_options["max_error"],
+            **self._read_options,
+        }.items():
+            if value and not layout.images and not isinstance(value, Mapping):
+                raise ValueError(
+                    f"{name} would change nothing, as it applies to an image that is both at the "
+                    'root and under "next", and these steps have none. Leave it out.'
+                )
 
     def positions(self, tickets: npt.NDArray[np.int64]) -> torch.Tensor:
         return torch.from_numpy((tickets - self._origin) % len(self))
@@ -206,9 +268,10 @@ class RingStorage(Storage):  # type: ignore[misc]
         assert self._layout is not None
         target = self.sample_device
         device = "cpu" if target is None else _store.choose_device(target)
-        batch = self.filled().gather(
-            tickets, fields=self._layout.fields, device=device, **self._read_options
-        )
+        options = self._read_options | {"fields": self._layout.fields, "device": device}
+        if options["shift"]:
+            options["seed"] = _seed(self._rng)
+        batch = self.filled().gather(tickets, **options)
         return self._layout.join(batch, tickets.shape, target)
 
     def marks(self, tickets: npt.NDArray[np.int64]) -> TensorDictBase:
@@ -226,18 +289,20 @@ class RingStorage(Storage):  # type: ignore[misc]
         if self.store is not None:
             self.store.clear()
             self._origin, self.outline = self.store.head, None
+            self.rows, self._is_flattened = 0, False
             self._note_change()
 
     def _header(self) -> dict[str, Any]:
-        layout = self._layout and self._layout.to_json()
         return {
-            "layout": layout,
+            "layout": self._layout and self._layout.plain(),
             "origin": self._origin,
             "max_size": self.max_size,
             "rows": self.rows,
+            "flattened": self._is_flattened,
         }
 
-    def _load(self, header: dict[str, Any], fill: Any) -> None:
+    def _load(self, header: dict[str, Any], fill: Callable[[_store.Store], None]) -> None:
+        header = _released.torchrl_storage_state(_saved.checked(header))
         if "layout" not in header:
             raise ValueError(_FOREIGN)
         if header["max_size"] != self.max_size:
@@ -245,42 +310,60 @@ class RingStorage(Storage):  # type: ignore[misc]
                 f"the saved buffer holds {header['max_size']} steps and this one {self.max_size}. "
                 "Give it the same capacity."
             )
+        if self._is_sliced and header["flattened"]:
+            raise ValueError(_FLATTENED)
         layout = store = None
         if header["layout"] is not None:
-            layout = Layout.from_json(header["layout"])
-            # The snapshot brings its own ring, so this first one need reserve nothing.
-            store = self._make_store(layout, reserve=False)
+            layout = Layout.from_plain(header["layout"])
+            store = self._make_store(layout)
             fill(store)
         self._layout, self.store, self._origin = layout, store, header["origin"]
-        self.rows, self.outline = header.get("rows", 0), None
+        self.rows, self._is_flattened, self.outline = header["rows"], header["flattened"], None
         self._note_change()
 
     def state_dict(self) -> dict[str, Any]:
         snapshot = None if self.store is None else torch.from_numpy(self.store.snapshot())
-        return {**self._header(), "snapshot": snapshot}
+        return _saved.stamped(**self._header(), snapshot=snapshot)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._load(state_dict, lambda store: store.restore(state_dict["snapshot"].cpu().numpy()))
+        self._load(
+            state_dict,
+            lambda store: store.restore(state_dict["snapshot"].cpu().numpy(), as_saved=False),
+        )
 
     def dumps(self, path: str | Path) -> None:
         folder = Path(path)
         folder.mkdir(exist_ok=True)
         if self.store is not None:
             self.store.save(folder / "steps.pixring")
-        (folder / "storage.json").write_text(json.dumps(self._header()))
+        _saved.write_json(folder / "storage.json", _saved.stamped(**self._header()))
 
     def loads(self, path: str | Path) -> None:
-        folder = Path(path)
-        if folder.is_dir() and not (folder / "storage.json").exists():
-            raise ValueError(_FOREIGN)
-        header = json.loads((folder / "storage.json").read_text())
-        self._load(header, lambda store: store.load(folder / "steps.pixring"))
+        header = _read_json(Path(path, "storage.json"))
+        self._load(header, lambda store: store.load(Path(path, "steps.pixring")))
 
     def __repr__(self) -> str:
         return f"RingStorage({len(self)} of {self.max_size} steps)"
 
 
-class RingWriter(Writer):  # type: ignore[misc]
+class _AsJson:
+    """dumps() and loads(), for a part whose state is a few numbers."""
+
+    state_dict: Callable[[], dict[str, Any]]
+    load_state_dict: Callable[[dict[str, Any]], None]
+
+    def dumps(self, path: str | Path) -> None:
+        _saved.write_json(path, self.state_dict())
+
+    def loads(self, path: str | Path) -> None:
+        self.load_state_dict(_read_json(Path(path)))
+
+
+class RingWriter(_AsJson, Writer):  # type: ignore[misc]
+    """A ReplayBuffer's `writer`."""
+
+    __module__ = "pixring.torchrl"
+
     _storage: RingStorage
 
     def __init__(self, most_axes: float) -> None:
@@ -288,9 +371,11 @@ class RingWriter(Writer):  # type: ignore[misc]
         self._most_axes = most_axes
         self._write_count = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        return _saved.packed(super().__getstate__(), ["_most_axes"], most_axes=self._most_axes)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state.setdefault("_most_axes", math.inf if state.pop("_flattens", True) else 1)  # from 0.1
-        self.__dict__.update(state)
+        self._most_axes = _saved.unpack(_released.torchrl_writer(state), self)["most_axes"]
 
     def add(self, data: Any) -> int:
         if not isinstance(data, TensorDictBase):
@@ -322,34 +407,53 @@ class RingWriter(Writer):  # type: ignore[misc]
             self._write_count = 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"write_count": self._write_count}
+        return _saved.stamped(write_count=self._write_count)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._write_count = state_dict["write_count"]
-
-    def dumps(self, path: str | Path) -> None:
-        Path(path).write_text(json.dumps(self.state_dict()))
-
-    def loads(self, path: str | Path) -> None:
-        self.load_state_dict(json.loads(Path(path).read_text()))
+        self._write_count = _saved.checked(state_dict)["write_count"]
 
 
-class RingSampler(Sampler):  # type: ignore[misc]
-    """Prioritized sampling by the ring, which also holds the priorities.
+class RingSampler(_AsJson, Sampler):  # type: ignore[misc]
+    """A prioritized ReplayBuffer's `sampler`. The ring holds the priorities, and draws by them.
 
     `settings` has alpha and beta. It may be the user's own sampler, which a scheduler changes.
     """
 
+    __module__ = "pixring.torchrl"
+
     storage: RingStorage  # set by the buffer
-    _loader: Loader | None
-    _largest: float | None = None  # the largest priority ever given; 0.1 did not save it
+    _loader: Loader | None = None
+    _made_for: tuple[Any, ...] = ()
+    _largest: float | None = 1.0  # of the priorities ever given, if that is known
 
     def __init__(self, settings: Any, eps: float, reduction: str) -> None:
-        self._settings = settings
+        self._follow(settings)
         self._extra_eps = max(eps - _RING_EPS, 0.0)
         self.reduction = reduction
-        self._made_for: tuple[str, int, float] | None = None
-        self._empty()
+
+    def _follow(self, settings: Any) -> None:
+        self._settings = settings
+        if isinstance(settings, PrioritizedSampler):
+            override(settings, update_priority=self._update_through)
+
+    def _update_through(
+        self, theirs: Any, index: Any, priority: Any, *, storage: Any = None
+    ) -> None:
+        """Users who keep their sampler may call it, with the storage that stays empty too."""
+        if storage is None or storage is self.storage or not len(storage):
+            self.update_priority(index, priority)
+        else:
+            type(theirs).update_priority(theirs, index, priority, storage=storage)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("_settings", "_extra_eps", "_largest", "_loader", "_made_for")
+        saved = {"settings": self._settings, "extra_eps": self._extra_eps, "largest": self._largest}
+        return _saved.packed(super().__getstate__(), own, **saved)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        saved = _saved.unpack(_released.torchrl_sampler(state), self)
+        self._extra_eps, self._largest = saved["extra_eps"], saved["largest"]
+        self._follow(saved["settings"])
 
     @property
     def alpha(self) -> float:
@@ -378,15 +482,14 @@ class RingSampler(Sampler):  # type: ignore[misc]
 
     def sample(self, storage: RingStorage, batch_size: int) -> tuple[torch.Tensor, dict[str, Any]]:
         ring = storage.filled().current
-        wanted = ring.name, batch_size, self.alpha
+        wanted = ring.name, batch_size, self.alpha, self._rng
         if self._loader is None or self._made_for != wanted:
-            device = "cpu" if self._rng is None else self._rng.device
             self._loader = ring.transitions(
                 batch_size,
                 prioritized=True,
                 alpha=self.alpha,
                 fields=("index", "weight"),
-                seed=int(torch.randint(2**62, (), generator=self._rng, device=device)),
+                seed=_seed(self._rng),
             )
             self._made_for = wanted
         self._loader.beta = self.beta
@@ -433,23 +536,13 @@ class RingSampler(Sampler):  # type: ignore[misc]
         self._largest = 1.0
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "alpha": self.alpha,
-            "beta": self.beta,
-            "extra_eps": self._extra_eps,
-            "largest": self._largest,
-        }
+        return _saved.stamped(
+            alpha=self.alpha, beta=self.beta, extra_eps=self._extra_eps, largest=self._largest
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.alpha, self.beta = state_dict["alpha"], state_dict["beta"]
-        self._extra_eps = state_dict.get("extra_eps", self._extra_eps)
-        self._largest, self._loader = state_dict.get("largest"), None
-
-    def dumps(self, path: str | Path) -> None:
-        Path(path).write_text(json.dumps(self.state_dict()))
-
-    def loads(self, path: str | Path) -> None:
-        self.load_state_dict(json.loads(Path(path).read_text()))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_loader": None}
+        if "alpha" not in _saved.checked(state_dict):
+            raise ValueError(_FOREIGN)
+        saved = _released.torchrl_sampler_state(state_dict, self._extra_eps)
+        self.alpha, self.beta = saved["alpha"], saved["beta"]
+        self._extra_eps, self._largest, self._loader = saved["extra_eps"], saved["largest"], None
