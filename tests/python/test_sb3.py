@@ -401,3 +401,10 @@ def test_a_gymnasium_vector_envs_infos_are_refused_with_the_remedy():
 def test_a_bad_batch_size_is_refused_by_name(size):
     with pytest.raises((TypeError, ValueError), match="batch_size"):
         numbered(ReplayBuffer, 5).sample(size)
+
+
+@pytest.mark.parametrize("name", ["obs", "next_obs", "action", "done"])
+def test_a_ragged_value_is_refused_by_name(name):
+    step = dict.fromkeys(["obs", "next_obs", "action", "reward", "done"], np.zeros(1, int))
+    with pytest.raises((TypeError, ValueError), match=f"^{name}"):
+        ReplayBuffer(8, TWO, TWO, "cpu").add(**step | {name: [[0], [0, 1]]}, infos=[{}])

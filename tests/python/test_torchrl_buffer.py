@@ -588,3 +588,17 @@ def test_a_directory_is_found_from_where_the_buffer_was_made(tmp_path, monkeypat
     monkeypatch.chdir("elsewhere")
     buffer.extend(numbered([1]))
     assert Path(buffer.ring.path).parent == tmp_path / "rings"
+
+
+def test_a_traj_key_that_slices_cannot_follow_is_refused(steps):
+    buffer = ReplayBuffer(300, sampler=SliceSampler(slice_len=4, traj_key="episode"))
+    with pytest.raises(ValueError, match=r"traj_key is 'episode', which is int64\[2\]"):
+        buffer.extend(steps.set("episode", torch.zeros(300, 2, dtype=torch.int64)))
+        buffer.sample(8)
+
+
+def test_a_huge_batch_is_refused_with_the_limit():
+    buffer = ReplayBuffer(4)
+    buffer.extend(numbered([1]))
+    with pytest.raises(ValueError, match=r"batch_size.*limit"):
+        buffer.sample(10**12)

@@ -84,12 +84,12 @@ class Pieces:
     """
 
     def __init__(self, snapshot: npt.NDArray[np.uint8], directory: str) -> None:
-        self._data, self._directory = snapshot.data, directory
+        self.data, self._directory = snapshot.data, directory
 
     def __reduce__(self) -> tuple[Any, ...]:
-        starts = range(0, len(self._data), _PIECE_BYTES)
-        pieces = (int.from_bytes(self._data[at : at + _PIECE_BYTES], "little") for at in starts)
-        return Spool, (self._directory, len(self._data), _PIECE_BYTES), None, pieces
+        starts = range(0, len(self.data), _PIECE_BYTES)
+        pieces = (int.from_bytes(self.data[at : at + _PIECE_BYTES], "little") for at in starts)
+        return Spool, (self._directory, len(self.data), _PIECE_BYTES), None, pieces
 
 
 class Spool:

@@ -27,6 +27,8 @@ from . import _saved, _stacking
 _JOURNAL_BYTES = 32 << 20
 _JOURNAL_WRITES = 1024
 
+_MOST_SAMPLES = 1 << 24  # as in one gather
+
 
 class Steps(NamedTuple):
     """Transitions, one to a row, in the order of VectorWriter.add's parameters."""
@@ -66,6 +68,11 @@ def _new_path(directory: str | None) -> str:
             "saved Stable-Baselines3 model takes it as load(path, replay_buffer_kwargs=...).",
         ) from None
     return os.path.join(folder, f"pixring-{uuid.uuid4().hex}.ring")
+
+
+def as_batch_size(value: Any) -> int:
+    """Before the other library draws that many indices."""
+    return _options.count("batch_size", value, 0, _MOST_SAMPLES)
 
 
 def as_directory(directory: _options.Path | None) -> str | None:
@@ -110,9 +117,9 @@ class Store:
     def options(self) -> dict[str, Any]:
         return self._options | {"directory": self._directory}
 
-    def check(self) -> None:
+    def check(self, **instead: Any) -> None:
         """Refuse now the options that no machine could serve."""
-        _ring_options.check(*self._spaces, **self._stacking | self._options)
+        _ring_options.check(*self._spaces, **self._stacking | self._options | instead)
 
     @property
     def current(self) -> Ring:
@@ -248,7 +255,7 @@ class Store:
                 os.unlink(path)
 
     def for_pickle(self) -> Any:
-        """A snapshot, if there are steps. Once it has been through pickle, restore() takes it."""
+        """A snapshot for restore(), if there are steps."""
         if not self.head:
             return None
         snapshot = self.snapshot()

@@ -20,7 +20,7 @@ from ..buffers import _saved, _store
 from ..read._batch import Batch
 from ..ring._ring import Ring
 from ..values import _spaces
-from ..values._convert import AnyArray
+from ..values._convert import AnyArray, as_numpy
 from . import _stock
 from ._columns import UNCHANGEABLE, Column, Columns, WritableColumn
 
@@ -29,7 +29,6 @@ _Index: TypeAlias = npt.NDArray[np.int64]
 _ONLY = "value"  # the key of an observation that is not a Dict
 SAMPLED = ("obs", "action", "reward", "next_obs", "terminated")
 _LEAST_STREAMS = 16
-_MOST_SAMPLES = 1 << 24
 _FLOAT = _spaces.Array((), np.float32)
 
 
@@ -63,8 +62,8 @@ def _check_flat(space: spaces.Space[Any], label: str) -> None:
         )
 
 
-def as_batch_size(value: Any) -> int:
-    return _options.count("batch_size", value, 0, _MOST_SAMPLES)
+def _array(value: Any, name: str) -> AnyArray:
+    return value if type(value) is np.ndarray else as_numpy(value, name)
 
 
 def _overrides_helpers(kind: type) -> bool:
@@ -150,7 +149,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
             mutable=["reward"],
             streams=n_envs if memory is not None else max(n_envs, _LEAST_STREAMS),
         )
-        self._store.check()
+        # A saved model must load even with a level that has no effect, so the ring refuses that.
+        self._store.check(level=level if codec == "zstd" else 1)
 
     def _make_store(self, **options: Any) -> None:
         self._parts = _parts(self.observation_space)
@@ -234,9 +234,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
             self._discount()
         ended, timed_out = self._ends(done, infos)
         terminated = ended if timed_out is None else ended & ~timed_out
-        if np.size(action) == self.n_envs * self.action_dim:
-            action = np.reshape(action, (self.n_envs, self.action_dim))
-        obs, next_obs = self._rows(obs), self._rows(next_obs)
+        if (action := _array(action, "action")).size == self.n_envs * self.action_dim:
+            action = action.reshape(self.n_envs, self.action_dim)
+        obs, next_obs = self._rows(obs, "obs"), self._rows(next_obs, "next_obs")
         self._store.write(_store.Steps(obs, action, reward, next_obs, terminated, timed_out, {}))
         self._note_not_done(None if timed_out is None else timed_out & ~ended)
         pos = (self.pos + 1) % self.buffer_size
@@ -255,7 +255,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _ends(self, done: Any, infos: Any) -> tuple[AnyArray, AnyArray | None]:
         """Which environments are done, and which timed out if any did."""
-        given = np.asarray(done).reshape(-1)
+        given = _array(done, "done").reshape(-1)
         ended = given.astype(bool, copy=False)
         if ended is not given and (ended != given).any():
             raise ValueError(f"done must hold only 0 and 1, not {done!r:.80}.")
@@ -298,14 +298,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 f"cannot be moved. Put it back (pos was {pos}, full {bool(lap)}), or call reset()."
             )
 
-    def _rows(self, obs: Any) -> dict[str, Any]:
+    def _rows(self, obs: Any, name: str) -> dict[str, Any]:
         """As in SB3, other keys are ignored, and a lone environment needs no leading axis."""
         given = obs if self._is_dict else {_ONLY: obs}
         rows = {key: given[key] for key in self._parts if key in given}
         if self.n_envs == 1:
             for key, value in rows.items():
-                if np.shape(value) == self._parts[key].shape:
-                    rows[key] = np.asarray(value)[None]
+                if (array := _array(value, name)).shape == self._parts[key].shape:
+                    rows[key] = array[None]
         return rows
 
     def reset(self) -> None:
@@ -329,7 +329,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return np.asarray(since * self.n_envs + envs + oldest)
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        held, batch_size = self._held(), as_batch_size(batch_size)
+        held, batch_size = self._held(), _store.as_batch_size(batch_size)
         if not held:
             raise ValueError("the replay buffer is empty. Add a step first: raise learning_starts.")
         if held < self.size():

@@ -16,9 +16,10 @@ from stable_baselines3.her.goal_selection_strategy import (
 )
 
 from .. import _options
+from ..buffers._store import as_batch_size
 from ..read._batch import Batch
 from ..values._convert import AnyArray
-from ._buffer import SAMPLED, ReplayBuffer, as_batch_size
+from ._buffer import SAMPLED, ReplayBuffer
 from ._episodes import Episodes, Index
 
 _EPISODES = ("start", "length", "open", "whole")

@@ -166,7 +166,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         return super().set_writer(writer)
 
     def _sample(self, batch_size: int) -> tuple[Any, dict[str, Any]]:
-        data, info = super()._sample(batch_size)
+        data, info = super()._sample(_store.as_batch_size(batch_size))
         device = getattr(self._storage, "sample_device", None)
         if device is None or device.type == "cpu":
             return data, info

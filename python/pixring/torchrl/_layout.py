@@ -2,7 +2,6 @@
 
 import json
 import math
-import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -14,7 +13,6 @@ from .. import _core
 from ..buffers import _stacking
 from ..buffers._store import Steps
 from ..read._batch import Batch, leading_shape
-from ..values import _nests
 from ..values._convert import AnyArray
 from ..values._spaces import Array, dtype_name
 
@@ -199,6 +197,15 @@ class Layout:
             {_REST: rest} if rest else {},
         )
 
+    def check_traj_key(self, key: Any) -> None:
+        """A slice sampler that did not find it among the marks would quietly use its end_key."""
+        key = (key,) if isinstance(key, str) else key
+        if key in self._leaves and math.prod(self._leaves[key].shape) > 1:
+            raise ValueError(
+                f"traj_key is {_show(key)}, which is {self._leaves[key]}. A pixring "
+                "buffer finds slices only by keys that hold one number for each step."
+            )
+
     def marks(self, gather: Callable[..., Batch], count: int) -> TensorDictBase:
         """The keys that hold one number each, of the `count` steps that `gather` reads."""
         places = {key: (_REST, name) for name, key in self._rest.items()}
@@ -229,8 +236,14 @@ class Layout:
 
 
 def take(steps: Steps, index: Any) -> Steps:
-    """The same rows of every array."""
-    return Steps(*_nests.mapped(operator.itemgetter(index), steps))
+    """The same rows of every array. This runs for each step, so it is spelt out."""
+
+    def rows(columns: Mapping[str, AnyArray]) -> dict[str, AnyArray]:
+        return {name: column[index] for name, column in columns.items()}
+
+    obs, action, reward, next_obs, terminated, truncated, extras = steps
+    ends, rest = (terminated[index], truncated[index]), extras and {_REST: rows(extras[_REST])}
+    return Steps(rows(obs), rows(action), reward[index], rows(next_obs), *ends, rest)
 
 
 def add(writer: Any, steps: Steps) -> None:

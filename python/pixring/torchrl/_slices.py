@@ -56,7 +56,7 @@ def _outline(sampler: Any, storage: Any) -> Any:
     if known == head:
         return outline
     tickets = np.arange(max(0 if moved else known, head - held), head)
-    positions, marks = storage.positions(tickets), storage.marks(tickets)
+    positions, marks = storage.positions(tickets), storage.marks(tickets, sampler.traj_key)
     if rows:
         positions, marks = positions[::rows] // rows, marks.reshape(-1, rows)
     if moved:

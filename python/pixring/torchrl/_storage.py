@@ -274,9 +274,10 @@ class RingStorage(Storage):  # type: ignore[misc]
         batch = self.filled().gather(tickets, **options)
         return self._layout.join(batch, tickets.shape, target)
 
-    def marks(self, tickets: npt.NDArray[np.int64]) -> TensorDictBase:
+    def marks(self, tickets: npt.NDArray[np.int64], traj_key: Any) -> TensorDictBase:
         """The keys of these steps that hold one number each, such as flags and ids."""
         assert self._layout is not None
+        self._layout.check_traj_key(traj_key)
         return self._layout.marks(functools.partial(self.filled().gather, tickets), len(tickets))
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
