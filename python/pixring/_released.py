@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from . import _store  # noqa: F401
-from .buffers import _saved
+from .buffers import _saved, _stacking
 from .values import _spaces
 
 State: TypeAlias = dict[str, Any]
@@ -91,6 +91,15 @@ def _served(options: State) -> State:
     return options if has_zstd else options | {"level": 1}
 
 
+def _read_options(options: State, layout: Any) -> State:
+    """They were ignored with no image, and changed every image even if one might be none."""
+    images = _stacking.images(vars(layout)["observation"]) if layout else [None]
+    if not images:
+        return {"image_dtype": None, "channels_first": False, "shift": 0}
+    named = [name for name in ("image_dtype", "shift") if options[name] and len(images) > 1]
+    return options | {name: {"obs": options[name]} for name in named}
+
+
 # Each of these takes a pickle's state of any version, and gives today's.
 
 
@@ -135,7 +144,7 @@ def torchrl_storage(state: State) -> State:
         "device": device,
         "ignored": state.pop("_ignored"),
         "options": _served({"max_error": 0} | state.pop("_ring_options")),
-        "read_options": state.pop("_read_options"),
+        "read_options": _read_options(state.pop("_read_options"), layout),
         "shape_is_len": state.pop("shape_is_len", False),
         "sliced": state.pop("is_sliced", False),
     }

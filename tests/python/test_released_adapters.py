@@ -228,6 +228,18 @@ def test_a_torchrl_buffer_that_was_pickled_after_its_parts_is_still_joined_to_th
         saved = pickle.dumps(together)
 
 
+def test_saves_with_options_that_are_now_refused_go_on_as_they_did(unpacked):
+    folder = unpacked(2, "lax")
+    table, blind = (pickle.loads((folder / f"{n}.pickle").read_bytes()) for n in ("table", "blind"))
+    sample = table.sample(2)
+    assert sample["pixels"].dtype == sample["table"].dtype == torch.float16
+    blind.extend(blind[:2])
+    assert blind[:]["number"].tolist() == [0, 1, 2, 3, 0, 1]
+    model = DQN.load(folder / "level.zip", gymnasium.make("CartPole-v1"), device="cpu")
+    model.load_replay_buffer(folder / "level.pkl")
+    assert model.learn(8).replay_buffer.size() == 8
+
+
 def test_a_torchrl_collector_goes_on_from_its_state(torchrl):
     collector = make_torchrl.new_collector()
     try:

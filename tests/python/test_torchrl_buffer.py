@@ -602,3 +602,15 @@ def test_a_huge_batch_is_refused_with_the_limit():
     buffer.extend(numbered([1]))
     with pytest.raises(ValueError, match=r"batch_size.*limit"):
         buffer.sample(10**12)
+
+
+def test_image_dtype_and_shift_go_by_key():
+    table = torch.rand(2, 16, 16, dtype=torch.float64)
+    top = torch.randint(256, (2, 16, 16), dtype=torch.uint8)
+    seen = TensorDict({("cameras", "top"): top, "table": table}, [2])
+    key = "cameras", "top"
+    buffer = ReplayBuffer(4, image_dtype={key: "float32"}, shift={key: 4})
+    buffer.extend(seen.clone().set("next", seen))
+    batch = buffer[[0] * 32]
+    assert batch[key].dtype == torch.float32 and len(batch[key].unique(dim=0)) > 1
+    assert batch["table"].eq(table[0]).all()

@@ -100,6 +100,22 @@ def write_torchrl(folder):
     (folder / "together.pickle").write_bytes(pickle.dumps(together))
 
 
+def write_lax(folder):
+    """With options that were ignored or warned of, and are now refused."""
+    steps = make_torchrl.steps(range(4))
+    steps["table"] = steps["next", "table"] = torch.ones(4, 16, 16, dtype=torch.float64)
+    blind = steps.exclude("pixels", "table")
+    for name, given in (("table", steps), ("blind", blind)):
+        buffer = pixring.torchrl.ReplayBuffer(8, image_dtype="float16", shift=1, level=3)
+        buffer.extend(given.clone())
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(buffer))
+    options = {"buffer_size": 50, "policy_kwargs": {"net_arch": [4]}, "device": "cpu"}
+    options["replay_buffer_class"] = pixring.sb3.ReplayBuffer
+    model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_kwargs={"level": 3}, **options)
+    model.save(folder / "level.zip")
+    model.save_replay_buffer(folder / "level.pkl")
+
+
 def write_values(folder):
     space, extras = gymnasium.spaces.Box(-1, 2, (2,)), {"half": pixring.Array((2,), "bfloat16")}
     with pixring.Ring(space, gymnasium.spaces.Discrete(3), capacity=8, extras=extras) as ring:
@@ -117,3 +133,4 @@ if __name__ == "__main__":
     archives.make("sb3", write_sb3)
     archives.make("torchrl", write_torchrl)
     archives.make("pickles", write_values)
+    archives.make("lax", write_lax)

@@ -48,9 +48,8 @@ def ring_options(
     keys = [key for option in options.values() if isinstance(option, Mapping) for key in option]
     images = dict.fromkeys(keys or ["image"], Array((1,), "uint16", image=True))
     _ring_options.check(images, {}, capacity=1, **options, **more)
-    return {**options, **more} | {
-        "memory": None if memory is None else _options.size("memory", memory)
-    }
+    memory = None if memory is None else _options.size("memory", memory)
+    return {**options, **more, "memory": memory}
 
 
 class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
@@ -86,7 +85,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         directory: _options.Path | None = None,
         image_dtype: Any = None,
         channels_first: bool = False,
-        shift: int = 0,
+        shift: int | Mapping[Any, int] = 0,
         **options: Any,
     ) -> None:
         _given.refuse_unknown("ReplayBuffer", options, _PASSED_ON, _DEFAULTS)
@@ -108,20 +107,20 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         ignored: set[tuple[str, ...]] = {(name,) for name in _SAMPLE_KEYS}
         if isinstance(sampler, RingSampler):
             ignored.add((priority_key,) if isinstance(priority_key, str) else priority_key)
-        if image_dtype is not None:
+        if not isinstance(image_dtype, Mapping | None):
             check_image_dtype(image_dtype, "cpu")
+        shift = shift if isinstance(shift, Mapping) else _options.count("shift", shift, 0)
+        streams = _options.count("streams", streams)
         steps = RingStorage(
             _options.count("capacity", given.capacity, 1, _options.INT64_MAX),
             None if device is None else torch.device(device),
             frozenset(ignored),
-            ring_options(
-                memory, codec, level, max_error, streams=_options.count("streams", streams)
-            )
+            ring_options(memory, codec, level, max_error, streams=streams)
             | {"directory": _store.as_directory(directory)},
             {
-                "image_dtype": image_dtype,
+                "image_dtype": _by_field(image_dtype),
                 "channels_first": _options.flag("channels_first", channels_first),
-                "shift": _options.count("shift", shift, 0),
+                "shift": _by_field(shift),
             },
         )
         steps.shape_is_len = isinstance(storage, TensorStorage)

@@ -233,10 +233,8 @@ class RingStorage(Storage):  # type: ignore[misc]
         return self.positions(tickets).reshape(data.shape)
 
     def _check_images(self, layout: Layout) -> None:
-        for name, value in {
-            "max_error": self._ring_options["max_error"],
-            **self._read_options,
-        }.items():
+        options = self._read_options | {"max_error": self._ring_options["max_error"]}
+        for name, value in options.items():
             if value and not layout.images and not isinstance(value, Mapping):
                 raise ValueError(
                     f"{name} would change nothing, as it applies to an image that is both at the "
@@ -268,10 +266,12 @@ class RingStorage(Storage):  # type: ignore[misc]
         assert self._layout is not None
         target = self.sample_device
         device = "cpu" if target is None else _store.choose_device(target)
-        options = self._read_options | {"fields": self._layout.fields, "device": device}
-        if options["shift"]:
+        options: Any = self._read_options | {"fields": self._layout.fields, "device": device}
+        if options["shift"] and self._rng is not None:
             options["seed"] = _seed(self._rng)
-        batch = self.filled().gather(tickets, **options)
+        store = self.filled()
+        is_by_key = any(isinstance(value, Mapping) for value in options.values())
+        batch = (store.current if is_by_key else store).gather(tickets, **options)
         return self._layout.join(batch, tickets.shape, target)
 
     def marks(self, tickets: npt.NDArray[np.int64], traj_key: Any) -> TensorDictBase:
