@@ -382,7 +382,7 @@ ABSENT = {
     "__array_priority__", "__array_struct__", "__array_wrap__", "__buffer__", "__class_getitem__",
     "__release_buffer__", "__setstate__",
 }  # fmt: skip
-SPECIALS = {name for name in vars(np.ndarray) if name.startswith("_")}
+SPECIALS = {name for name in vars(np.ndarray) if name.startswith("__")}
 SPECIALS -= {"__doc__", "__init__", "__module__", "__new__", "__sizeof__"}
 
 

@@ -27,6 +27,7 @@ MACHINERY = {
     *("__dict__", "__module__", "__weakref__", "__slots__", "__slotnames__", "__annotations__"),
     *("__abstractmethods__", "__orig_bases__", "__parameters__", "__class_getitem__"),
     *("__firstlineno__", "__static_attributes__", "__setstate__", "__del__"),
+    *("__annotate_func__", "__annotations_cache__"),
 }
 
 
