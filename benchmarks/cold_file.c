@@ -44,6 +44,7 @@ static uint64_t write_ring(uint32_t codec, uint64_t memory)
     options.codec = codec;
     options.memory = memory;
     options.path = path;
+    options.keep = 0;
     options.name = name;
     options.keep = 1;
     pxr_ring *ring = NULL;

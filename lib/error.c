@@ -4,11 +4,23 @@
 #include <stdio.h>
 #include <string.h>
 
-/* No public struct comes near this, so a larger size is uninitialised memory. */
-
 const char *pxr_version(void)
 {
     return PXR_VERSION;
+}
+
+void message_format(char *text, size_t capacity, const char *format, va_list arguments)
+{
+    char raw[sizeof(pxr_error)];
+    vsnprintf(raw, sizeof raw, format, arguments);
+    size_t used = 0;
+    for (const unsigned char *at = (unsigned char *)raw; *at && used + 5 <= capacity; at++) {
+        if (*at < ' ' || *at == 0x7f)
+            used += (size_t)snprintf(text + used, 5, "\\x%02x", *at);
+        else
+            text[used++] = (char)*at;
+    }
+    text[used] = '\0';
 }
 
 void error_format(pxr_error *error, int code, const char *format, ...)
@@ -18,7 +30,7 @@ void error_format(pxr_error *error, int code, const char *format, ...)
     va_list arguments;
     va_start(arguments, format);
     error->code = code;
-    vsnprintf(error->message, sizeof error->message, format, arguments);
+    message_format(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
 }
 

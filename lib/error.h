@@ -3,6 +3,11 @@
 
 #include <errno.h>
 #include <pixring.h>
+#include <stdarg.h>
+
+/* vsnprintf(), with \xNN for the control characters that a user's path or name may have. */
+__attribute__((format(printf, 3, 0))) void message_format(char *text, size_t capacity,
+                                                          const char *format, va_list arguments);
 
 __attribute__((format(printf, 3, 4), cold)) void error_format(pxr_error *error, int code,
                                                               const char *format, ...);

@@ -9,7 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
+
+#define DRAFT_PREFIX ".pixring-"
+#define DRAFT_DIGITS 16
+
+/* Locks may not reach other machines, so a draft must also have been left alone for this long. */
+#define ABANDONED_SECONDS 600
 
 /* Account for one read or write. False if it failed for good. */
 static bool advance(ssize_t moved, size_t *done, int error_at_end)
@@ -98,8 +105,44 @@ bool path_resolve(const char *path, char resolved[PATH_MAX])
 
 static void name_temporary(draft *file, const char *path)
 {
-    snprintf(file->temporary, sizeof file->temporary, "%s/.pixring-%016" PRIx64, FOLDER_OF(path),
-             random_entropy());
+    snprintf(file->temporary, sizeof file->temporary, "%s/" DRAFT_PREFIX "%0*" PRIx64,
+             FOLDER_OF(path), DRAFT_DIGITS, random_entropy());
+}
+
+/* Whoever writes a named draft holds this, on a byte that no ring locks. */
+static bool lock_draft(int fd)
+{
+    struct flock byte = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = INT32_MAX, .l_len = 1};
+    return fcntl(fd, F_OFD_SETLK, &byte) == 0;
+}
+
+static bool is_draft_name(const char *name)
+{
+    size_t prefix = strlen(DRAFT_PREFIX);
+    return strncmp(name, DRAFT_PREFIX, prefix) == 0 && strlen(name) == prefix + DRAFT_DIGITS &&
+           strspn(name + prefix, "0123456789abcdef") == DRAFT_DIGITS;
+}
+
+/* A killed process leaves its draft behind if that has a name. */
+static void remove_abandoned_drafts(const char *path)
+{
+    DIR *folder = folder_open(FOLDER_OF(path));
+    if (!folder)
+        return;
+    for (const struct dirent *each; (each = readdir(folder));) {
+        int fd = is_draft_name(each->d_name)
+                     ? file_open_in(dirfd(folder), each->d_name, O_RDWR | O_NOFOLLOW | O_NONBLOCK)
+                     : -1;
+        if (fd < 0)
+            continue;
+        struct stat facts;
+        bool abandoned = fstat(fd, &facts) == 0 && facts.st_uid == geteuid() &&
+                         time(NULL) - facts.st_mtime > ABANDONED_SECONDS && lock_draft(fd);
+        close(fd);
+        if (abandoned)
+            unlinkat(dirfd(folder), each->d_name, 0);
+    }
+    closedir(folder);
 }
 
 bool draft_open(draft *file, const char *path)
@@ -107,8 +150,11 @@ bool draft_open(draft *file, const char *path)
     file->temporary[0] = '\0';
     file->fd = file_open(FOLDER_OF(path), O_TMPFILE | O_RDWR);
     if (file->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR)) {
+        remove_abandoned_drafts(path);
         name_temporary(file, path);
         file->fd = file_open(file->temporary, O_CREAT | O_EXCL | O_RDWR);
+        if (file->fd >= 0)
+            lock_draft(file->fd);
     }
     /* A umask could have taken away the owner's own access. */
     if (file->fd >= 0)

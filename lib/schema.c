@@ -269,6 +269,7 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
                       .has_codec = found->spec.has_codec,
                       .codec = found->spec.codec,
                       .max_error = found->spec.max_error,
+                      .rounded = found->spec.rounded,
                       .is_mutable = found->spec.is_mutable};
     memcpy(full.shape, found->spec.shape, sizeof full.shape);
     *described = full;

@@ -18,6 +18,7 @@ typedef struct field_spec {
     bool has_codec; /* always, for the frames of a ring's own schema */
     uint32_t codec;
     uint32_t max_error;
+    uint16_t rounded;  /* with no max_error: the one that steps had before they were loaded */
     bool never_packed; /* the ring's format is older than that codec */
     bool is_mutable;   /* stored in a column, not in rows */
 } field_spec;
@@ -62,6 +63,12 @@ static inline uint32_t field_codec(const field *of, uint32_t ring_codec)
 static inline uint32_t field_max_error(const field *of, uint32_t ring_max_error)
 {
     return of->spec.max_error || !of->spec.image ? of->spec.max_error : ring_max_error;
+}
+
+/* How far a value that a ring holds may be from the one that was first written. */
+static inline uint32_t field_loss(const field *of)
+{
+    return of->spec.max_error ? of->spec.max_error : of->spec.rounded;
 }
 
 int field_check_takes_codec(const field_spec *spec, pxr_error *error);

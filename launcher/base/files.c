@@ -54,8 +54,12 @@ static int cannot_write(const char *path, pxr_error *error)
                      path, strerror(errno));
 }
 
-int check_output(const char *path, const char *const *extensions, pxr_error *error)
+int check_output(const char *path, uint32_t kind, bool force, pxr_error *error)
 {
+    static const char *const endings[][5] = {[PXR_FILE_SNAPSHOT] = {"pixring"},
+                                             [PXR_FILE_PICTURE] = {"png", "jpg", "jpeg", "bmp"},
+                                             [PXR_FILE_PLOT] = {"svg"}};
+    const char *const *extensions = endings[kind];
     const char *const *match = extensions;
     while (*match && !has_extension(path, *match))
         match++;
@@ -70,7 +74,9 @@ int check_output(const char *path, const char *const *extensions, pxr_error *err
         return cannot_write(path, error);
     long_text copy = format_text("%s", path);
     bool in_place = exists && !S_ISREG(status.st_mode);
-    return access(in_place ? path : dirname(copy.text), W_OK) ? cannot_write(path, error) : 0;
+    if (access(in_place ? path : dirname(copy.text), W_OK))
+        return cannot_write(path, error);
+    return pxr_check_replace(path, kind, force, error);
 }
 
 /* `path` may be a pipe, whose reader is not waited for after a stop signal. */
@@ -94,6 +100,9 @@ static bool write_file(const char *path, int flags, const char *bytes, size_t si
 static int replace_with(const char *path, const void *bytes, size_t size, pxr_error *error)
 {
     /* A rename would replace a link, pipe or device itself. */
+    char target[PATH_MAX];
+    if (realpath(path, target))
+        path = target;
     struct stat status;
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return write_file(path, O_TRUNC, bytes, size) ? 0 : cannot_write(path, error);

@@ -14,14 +14,11 @@ bool has_extension(const char *path, const char *extension);
 const char *promised_format(const char *path);
 
 /*
- * Refuse, before any work is done, a path that cannot be written, or that promises a format other
- * than those in `extensions`, which ends with NULL.
+ * Refuse, before any work is done, a path that cannot be written, promises another format than this
+ * pxr_file_kind has, or holds a file of another kind.
  */
-int check_output(const char *path, const char *const *extensions, pxr_error *error);
+int check_output(const char *path, uint32_t kind, bool force, pxr_error *error);
 
-/*
- * Write what `produce` prints; it returns false if memory ran out. A failure leaves the earlier
- * file as it was, unless `path` is a link.
- */
+/* Write what `produce` prints; it returns false if memory ran out. A failure changes no file. */
 int replace_file(const char *path, bool (*produce)(FILE *, const void *), const void *subject,
                  pxr_error *error);

@@ -164,7 +164,7 @@ int command_bench(const options *given)
     plan.seconds = plan.seconds > 0 ? plan.seconds : DEFAULT_SECONDS;
     plan.warm_up = fmin(plan.seconds, MOST_WARM_UP_SECONDS);
     pxr_error error;
-    if ((given->file && check_output(given->file, (const char *[]){"svg", NULL}, &error)) ||
+    if ((given->file && check_output(given->file, PXR_FILE_PLOT, given->force, &error)) ||
         learner_settle_device(&plan.device, &error))
         return console_fail(&error);
 

@@ -61,7 +61,7 @@ static const flag flags[] = {
     {IN_SESSIONS, 0, "batch-size", "B", COUNT, AT(plan.batch_size), PXR_MAX_BATCH,
      "built-in learner: steps per batch (256)"},
     {IN(RUN), 0, "seconds", "T", SECONDS, AT(plan.seconds), 0,
-     "stop after this long, such as 30 or 2h"},
+     "stop after this long, such as 30, 2h or 01:30:00"},
     {IN(BENCH), 0, "seconds", "T", SECONDS, AT(plan.seconds), 0,
      "measure each count for this long (2)"},
     {IN(BENCH), 0, "repeats", "N", COUNT, AT(repeats), MAX_REPEATS,
@@ -82,6 +82,8 @@ static const flag flags[] = {
      "where to write the sheet: PNG, JPEG or BMP"},
     {IN(PEEK), 0, "field", "FIELD", TEXT, AT(field), 0, "the image to show (the first)"},
     {IN(PEEK), 0, "count", "N", COUNT, AT(count), MAX_SHEET_FRAMES, "frames to show (32)"},
+    {IN(BENCH) | IN(PEEK) | IN(SAVE), 'f', "force", "", SWITCH, AT(force), 0,
+     "replace a file of another kind"},
     {IN(RM), 'f', "force", "", SWITCH, AT(force), 0, "remove it even if it is in use"},
     {IN_SESSIONS | IN(LS) | IN(INFO) | IN(TOP) | IN(DOCTOR), 0, "json", "", SWITCH, AT(json), 0,
      "print JSON, and nothing else, on standard output"},
@@ -114,7 +116,7 @@ static const struct {
                      .takes_name = true},
     [COMMAND_PEEK] = {"peek", " NAME_OR_FILE -o FILE.png [options]",
                       "Draw stored frames on one sheet", .takes_name = true},
-    [COMMAND_SAVE] = {"save", " NAME FILE", "Write a snapshot while the ring is in use",
+    [COMMAND_SAVE] = {"save", " NAME FILE [--force]", "Write a snapshot while the ring is in use",
                       .takes_name = true, .takes_file = true},
     [COMMAND_LOAD] = {"load", " FILE [--name NAME]", "Restore a snapshot as a kept ring",
                       .takes_file = true},
@@ -201,18 +203,21 @@ static const flag *find_flag(command_id command, const char *word, const char **
     return NULL;
 }
 
-/* The shell splits `2 GiB` and `1, 2, 4`. Returns how many words at `more` were put back. */
+/* The shell splits `2 GiB`, `5 min` and `1, 2, 4`. Returns how many words at `more` were put back.
+ */
 static int rejoin(value_type type, const char *value, char *const *more, long_text *joined)
 {
-    if (type != SIZE && type != LIST)
+    if (type != SIZE && type != LIST && type != SECONDS)
         return 0;
     *joined = format_text("%s", value);
     int taken = 0;
     for (; more[taken] && more[taken][0] != '-'; taken++)
         *joined = format_text("%s %s", joined->text, more[taken]);
-    uint64_t bytes = 0;
     bool was_cut = strlen(joined->text) + 1 == sizeof joined->text;
-    return was_cut || (type == SIZE && pxr_parse_size(joined->text, &bytes, NULL)) ? 0 : taken;
+    bool is_no_value =
+        (type == SIZE && pxr_parse_size(joined->text, &(uint64_t){0}, NULL)) ||
+        (type == SECONDS && parse_seconds(joined->text, &(double){0}, &(pxr_error){0}));
+    return was_cut || is_no_value ? 0 : taken;
 }
 
 /* Returns how many words the flag at words[0] took, or -EINVAL. */
@@ -235,7 +240,9 @@ static int parse_flag(char *const *words, options *out, pxr_error *error)
                              f->value);
     }
     long_text joined;
-    int more = value ? rejoin(f->type, value, words + taken, &joined) : 0;
+    /* The next word may be the ring's name, as in `top --seconds 5 d`. */
+    bool awaits_name = commands[out->command].takes_name && !out->name;
+    int more = value && !awaits_name ? rejoin(f->type, value, words + taken, &joined) : 0;
     pxr_error cause;
     if (apply(f, more ? joined.text : value ? value : "", out, &cause))
         return set_error(error, -EINVAL, "--%s: %.900s", f->name, cause.message);
@@ -283,6 +290,12 @@ static int check_complete(const options *given, pxr_error *error)
     if (given->plan.command && given->plan.env)
         return set_error(error, -EINVAL,
                          "--env and a command after -- both say what to collect. Give one.");
+    if (given->plan.learner && given->learner_flags_given)
+        return set_error(error, -EINVAL,
+                         "--device, --feed and --batch-size set the built-in learner, and have no "
+                         "effect on a --learner command. Leave them out.");
+    if (given->command == COMMAND_BENCH && given->force && !given->file)
+        return set_error(error, -EINVAL, "--force is for the file of --plot. Leave it out.");
     if (given->plan.every > 0 && !given->plan.checkpoint)
         return set_error(error, -EINVAL, "--every says how often to save. Add --checkpoint FILE.");
     return check_streams(given, error);

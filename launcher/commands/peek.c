@@ -25,18 +25,34 @@ typedef struct peek {
     int64_t first_index, last_index;
 } peek;
 
+static bool next_image(peek *self, uint32_t from)
+{
+    pxr_field *field = &self->field;
+    for (uint32_t i = from; pxr_schema_field(pxr_ring_schema(self->ring), i, field, NULL) == 0;
+         i++) {
+        self->field_number = i;
+        if (field->image == PXR_IMAGE_YES && field->rank >= 2 && field->bytes)
+            return true;
+    }
+    return false;
+}
+
+static bool has_image(peek *self, const char *name)
+{
+    bool found = next_image(self, 0);
+    while (found && name && strcmp(name, self->field.name) != 0)
+        found = next_image(self, self->field_number + 1);
+    return found;
+}
+
+/* By the field's name, or by its key in the observation. */
 static int find_image(peek *self, const char *name, pxr_error *error)
 {
+    if (has_image(self, name) || (name && has_image(self, format_text("obs.%s", name).text)))
+        return 0;
     long_text known = {""};
-    pxr_field *field = &self->field;
-    for (uint32_t i = 0; pxr_schema_field(pxr_ring_schema(self->ring), i, field, NULL) == 0; i++) {
-        if (field->image != PXR_IMAGE_YES || field->rank < 2 || !field->bytes)
-            continue;
-        self->field_number = i;
-        if (!name || strcmp(name, field->name) == 0)
-            return 0;
-        known = format_text("%s%s%s", known.text, *known.text ? ", " : "", field->name);
-    }
+    for (uint32_t from = 0; next_image(self, from); from = self->field_number + 1)
+        known = format_text("%s%s%s", known.text, *known.text ? ", " : "", self->field.name);
     if (*known.text)
         return set_error(error, -EINVAL,
                          "the ring has no image \"%.255s\". Give --field one of: %s", name,
@@ -115,9 +131,9 @@ int command_peek(const options *given)
     peek self = {.field = PXR_FIELD_INIT};
     sheet drawn = {0};
     pxr_error error;
-    const char *const extensions[] = {"png", "jpg", "jpeg", "bmp", NULL};
     subject seen;
-    if (check_output(given->file, extensions, &error) || subject_open(given->name, &seen, &error))
+    if (check_output(given->file, PXR_FILE_PICTURE, given->force, &error) ||
+        subject_open(given->name, &seen, &error))
         return console_fail(&error);
     self.ring = seen.ring;
     bool failed = collect(&self, given, &error) ||

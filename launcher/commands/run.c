@@ -8,9 +8,6 @@ int command_run(const options *given)
 {
     session_plan plan = given->plan;
     plan.collectors = (uint32_t)given->collectors;
-    if (plan.learner && given->learner_flags_given)
-        console_warn("--device, --feed and --batch-size set the built-in learner. They have no "
-                     "effect on a --learner command.");
     pxr_error error;
     if (!plan.learner && learner_settle_device(&plan.device, &error))
         return console_fail(&error);

@@ -23,7 +23,8 @@ int command_save(const options *given)
     if (pxr_ring_open(given->name, &ring, &error))
         return console_fail(&error);
     uint64_t bytes = 0;
-    int status = pxr_save_begin(ring, given->file, &transfer, &error)
+    int status = (given->force ? pxr_save_forced_begin : pxr_save_begin)(ring, given->file,
+                                                                         &transfer, &error)
                      ? console_fail(&error)
                      : complete(transfer, "saving", &bytes);
     if (transfer)

@@ -14,6 +14,7 @@ static int load(subject *self, const char *backing, pxr_error *error)
 {
     pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
     wanted.path = backing;
+    wanted.keep = false;
     pxr_transfer *transfer = NULL;
     uint64_t bytes = 0;
     int code = pxr_load_begin(self->file.text, &wanted, &transfer, error);

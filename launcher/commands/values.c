@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -74,38 +75,98 @@ int parse_count_list(const char *text, uint32_t most, count_list *list, pxr_erro
     return list->length ? 0 : refuse_list(text, "it is empty", error);
 }
 
-static double seconds_in(const char *unit)
+/* Of the unit at `*at`, which is moved past it. 0 if it is unknown. */
+static double take_unit(const char **at)
 {
     static const struct {
-        const char *name;
+        const char *names[5];
         double seconds;
-    } units[] = {{"", 1},   {"ms", 1e-3}, {"s", 1},    {"sec", 1},
-                 {"m", 60}, {"min", 60},  {"h", 3600}, {"d", 86400}};
+    } units[] = {{{"ms"}, 1e-3},
+                 {{"s", "sec", "secs", "second", "seconds"}, 1},
+                 {{"m", "min", "mins", "minute", "minutes"}, 60},
+                 {{"h", "hr", "hrs", "hour", "hours"}, 3600},
+                 {{"d", "day", "days"}, 86400}};
+    const char *start = *at;
+    size_t length = strcspn(start, DIGITS SPACES);
+    *at += length;
     for (size_t i = 0; i < COUNT_OF(units); i++) {
-        if (strcmp(unit, units[i].name) == 0)
-            return units[i].seconds;
+        for (size_t n = 0; n < COUNT_OF(units[i].names) && units[i].names[n]; n++) {
+            const char *name = units[i].names[n];
+            if (strlen(name) == length && strncasecmp(start, name, length) == 0)
+                return units[i].seconds;
+        }
     }
     return 0;
 }
 
-int parse_seconds(const char *text, double *seconds, pxr_error *error)
+/* The number at `*at`, which is moved past it and any spaces, or NAN. */
+static double take_number(const char **at)
 {
     /* Copying only these characters keeps strtod from reading hexadecimal, "inf" or "nan". */
     char number[64] = "";
     size_t used = 0;
-    const char *at = text + strspn(text, SPACES);
-    for (; *at && strchr(DIGITS "._eE+-", *at) && used + 1 < sizeof number; at++) {
-        if (*at != '_')
-            number[used++] = *at;
+    for (; **at && strchr(DIGITS "._eE+-", **at) && used + 1 < sizeof number; ++*at) {
+        if (**at != '_')
+            number[used++] = **at;
     }
+    *at += strspn(*at, SPACES);
     char *end = NULL;
-    *seconds = strtod(number, &end) * seconds_in(at + strspn(at, SPACES));
-    if (!*end && *seconds > 0 && *seconds <= MAX_SECONDS)
+    double value = strtod(number, &end);
+    return used && !*end && value >= 0 ? value : NAN;
+}
+
+/* "90", "5 min" or "1h30m", whose units must fall. NAN if it is none of these. */
+static double read_units(const char *at)
+{
+    double total = 0;
+    for (double last_unit = INFINITY; *at; at += strspn(at, SPACES)) {
+        double number = take_number(&at);
+        double unit = *at ? take_unit(&at) : isinf(last_unit);
+        if (isnan(number) || unit == 0 || unit >= last_unit)
+            return NAN;
+        total += number * unit;
+        last_unit = unit;
+    }
+    return total;
+}
+
+/* "01:30:00", or "2-12:00:00" with days, as schedulers write it. NAN if it is neither. */
+static double read_clock(const char *at)
+{
+    double hours = 0;
+    size_t length = strspn(at, DIGITS);
+    if (length && at[length] == '-') {
+        hours = 24 * strtod(at, NULL);
+        at += length + 1;
+    }
+    length = strspn(at, DIGITS);
+    if (!length)
+        return NAN;
+    double total = hours + strtod(at, NULL);
+    at += length;
+    for (int part = 0; part < 2; part++, at += 3) {
+        if (*at != ':' || strspn(at + 1, DIGITS) != 2 || at[1] > '5')
+            return NAN;
+        total = 60 * total + 10 * (at[1] - '0') + (at[2] - '0');
+    }
+    return at[strspn(at, SPACES)] ? NAN : total;
+}
+
+int parse_seconds(const char *text, double *seconds, pxr_error *error)
+{
+    const char *start = text + strspn(text, SPACES);
+    const char *colon = strchr(start, ':');
+    *seconds = colon ? read_clock(start) : read_units(start);
+    if (*seconds > 0 && *seconds <= MAX_SECONDS)
         return 0;
-    return set_error(error, -EINVAL, "\"%.64s\" is not a time%s. Write it like 10, 1.5, 5m or 2h.",
-                     text,
-                     *at == ',' ? ": a comma may be a decimal mark or a separator"
-                                : " above 0 and up to 1e9 seconds");
+    const char *problem = " above 0 and up to 1e9 seconds";
+    if (strchr(start, ','))
+        problem = ": a comma may be a decimal mark or a separator";
+    else if (colon && !strchr(colon + 1, ':'))
+        problem = ": one colon may come after hours or after minutes";
+    return set_error(error, -EINVAL,
+                     "\"%.64s\" is not a time%s. Write it like 10, 1.5, 5m, 2h or 01:30:00.", text,
+                     problem);
 }
 
 int parse_choice(const char *text, const char *(*name_of)(uint32_t), uint32_t *choice,

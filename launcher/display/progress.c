@@ -31,5 +31,7 @@ int progress_complete(pxr_transfer *transfer, const char *verb, int (*interrupti
         }
     }
     console_set_panel("");
+    if (pxr_transfer_notice(transfer))
+        console_warn("%s", pxr_transfer_notice(transfer));
     return code == 1 ? set_error(error, -EINTR, "interrupted. Nothing was changed.") : code;
 }

@@ -29,6 +29,8 @@ long_text storage_text(pxr_ring *ring, uint32_t index)
         return (long_text){""};
     long_text text =
         with_error(format_text("codec %s", pxr_codec_name(it.field.codec)), it.field.max_error);
+    if (it.field.rounded)
+        text = format_text("%s, older steps with max error %u", text.text, it.field.rounded);
     return it.stats.encoding
                ? format_text("%s, stored as %s, %s bytes a step", text.text, it.stats.encoding,
                              count_text(it.stats.bytes_per_step).text)
@@ -41,26 +43,35 @@ json_t *with_storage(json_t *object, pxr_ring *ring, uint32_t index)
     if (look_up(ring, index, &it)) {
         json_object_set_new(object, "codec", report_text(pxr_codec_name(it.field.codec)));
         json_object_set_new(object, "max_error", json_integer(it.field.max_error));
+        json_object_set_new(object, "rounded", json_integer(it.field.rounded));
         json_object_set_new(object, "encoding", report_text(it.stats.encoding));
         json_object_set_new(object, "bytes_per_step", json_real(it.stats.bytes_per_step));
     }
     return object;
 }
 
+uint32_t largest_max_error(const pxr_schema *schema)
+{
+    uint32_t largest = 0;
+    pxr_field field = PXR_FIELD_INIT;
+    for (uint32_t i = 0; pxr_schema_field(schema, i, &field, NULL) == 0; i++)
+        largest = field.max_error > largest ? field.max_error : largest;
+    return largest;
+}
+
 long_text encodings_text(pxr_ring *ring, const pxr_ring_stats *stats)
 {
     const char *codec = pxr_codec_name(stats->codec);
     long_text used = {""};
-    uint32_t max_error = 0;
     for (uint32_t i = 0; i < pxr_schema_count(pxr_ring_schema(ring)); i++) {
         storage it;
         if (!look_up(ring, i, &it))
             continue;
-        max_error = it.field.max_error > max_error ? it.field.max_error : max_error;
         if (it.stats.encoding && !strstr(used.text, it.stats.encoding))
             used = format_text("%s%s%s", used.text, *used.text ? ", " : "", it.stats.encoding);
     }
     bool says_more = *used.text && strcmp(used.text, codec) != 0;
-    return with_error(
-        says_more ? format_text("%s (%s)", codec, used.text) : format_text("%s", codec), max_error);
+    return with_error(says_more ? format_text("%s (%s)", codec, used.text)
+                                : format_text("%s", codec),
+                      largest_max_error(pxr_ring_schema(ring)));
 }

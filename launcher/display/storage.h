@@ -12,3 +12,6 @@ json_t *with_storage(json_t *object, pxr_ring *ring, uint32_t index);
 
 /* The ring's codec, any other encodings in use and the largest error, as in "auto (packed)". */
 long_text encodings_text(pxr_ring *ring, const pxr_ring_stats *stats);
+
+/* Among the fields' own. In a ring's schema, every field has its own. */
+uint32_t largest_max_error(const pxr_schema *schema);

@@ -7,37 +7,67 @@
 #include "launcher/display/progress.h"
 #include "launcher/display/storage.h"
 
-#include <unistd.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
 
-static void warn_of_unused_flags(const session_plan *plan, pxr_ring *ring,
-                                 const pxr_ring_stats *loaded)
+/* Only the program knows which images may be rounded, and a save would make a mistake final. */
+static int check_max_error(const session_plan *plan, const pxr_schema *schema, uint32_t saved,
+                           pxr_error *error)
 {
-    const char *flag = NULL;
-    if (plan->memory && plan->memory != loaded->bytes_limit)
-        flag = "--memory";
-    else if (plan->capacity && plan->capacity != loaded->capacity)
-        flag = "--capacity";
-    else if (plan->has_codec && plan->codec != loaded->codec)
-        flag = "--codec";
-    else if (plan->has_max_error && plan->max_error != loaded->max_error)
-        flag = "--max-error";
-    if (flag)
-        console_warn("%s has no effect: the ring stays as it was saved, with %s and codec %s.",
-                     flag, size_text(loaded->bytes_limit).text, encodings_text(ring, loaded).text);
+    saved = saved ? saved : largest_max_error(schema);
+    if (!plan->has_max_error || plan->max_error == saved)
+        return 0;
+    return set_error(error, -EINVAL,
+                     "%.512s was saved with --max-error %u, not %" PRIu64 ". Give that, or change "
+                     "the file first with Ring.load(path, max_error=...) and save().",
+                     plan->checkpoint, saved, plan->max_error);
 }
 
-static int load(const char *path, const char *name, pxr_ring **ring, pxr_error *error)
+/* The saved settings, with the flags in their place. Steps are written again only if one differs.
+ */
+static int begin_load(const session_plan *plan, const char *name, pxr_transfer **transfer,
+                      pxr_error *error)
 {
-    pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
+    pxr_schema *schema = NULL;
+    pxr_ring_options saved;
+    int code = pxr_snapshot_settings(plan->checkpoint, &schema, &saved, error);
+    if (code)
+        return code;
+    pxr_ring_options wanted = saved;
+    wanted.memory = plan->memory ? plan->memory : saved.memory;
+    wanted.capacity = plan->capacity ? plan->capacity : saved.capacity;
+    pxr_storage storage = PXR_STORAGE_INIT;
+    storage.codec = plan->has_codec ? plan->codec : PXR_UNSET;
+    code = check_max_error(plan, schema, saved.max_error, error);
+    if (!code)
+        code = pxr_set_storage(schema, &wanted, -1, &storage, error);
+    bool differs = wanted.memory != saved.memory || wanted.capacity != saved.capacity ||
+                   wanted.codec != saved.codec;
+    if (!differs)
+        wanted = (pxr_ring_options)PXR_RING_OPTIONS_INIT;
     wanted.name = name;
     wanted.memfd_ok = true;
+    wanted.streams = plan_streams(plan) > wanted.streams ? plan_streams(plan) : wanted.streams;
+    if (!code)
+        code = differs ? pxr_load_as_begin(plan->checkpoint, schema, &wanted, transfer, error)
+                       : pxr_load_begin(plan->checkpoint, &wanted, transfer, error);
+    pxr_schema_free(schema);
+    return code;
+}
+
+static int load(const session_plan *plan, const char *name, pxr_ring **ring, pxr_error *error)
+{
     pxr_transfer *transfer = NULL;
-    int code = pxr_load_begin(path, &wanted, &transfer, error);
+    int code = begin_load(plan, name, &transfer, error);
     if (code)
         return code;
     uint64_t bytes = 0;
     code = progress_complete(transfer, "loading", stop_signal, 0, &bytes, error);
     *ring = pxr_transfer_end(transfer);
+    if (!code)
+        console_line("Resumed %s steps from %s.", count_text((double)pxr_ring_length(*ring)).text,
+                     plan->checkpoint);
     return code;
 }
 
@@ -46,20 +76,17 @@ int checkpoint_resume(const checkpoint *self, const char *name, pxr_ring **ring,
     const char *path = self->plan->checkpoint;
     if (!path)
         return 0;
-    int code = check_output(path, (const char *[]){"pixring", NULL}, error);
-    if (code || access(path, F_OK) != 0)
+    /* No flag forces a checkpoint: a file of another kind is refused when it is read. */
+    int code = check_output(path, PXR_FILE_SNAPSHOT, true, error);
+    struct stat facts;
+    if (code || lstat(path, &facts) != 0 || (stat(path, &facts) == 0 && facts.st_size == 0))
         return code;
-    if (*ring) {
-        console_line("Going on with the kept ring \"%s\", rather than with %s.", name, path);
-        return 0;
-    }
-    code = load(path, name, ring, error);
-    if (code)
-        return code;
-    pxr_ring_stats loaded = take_reading(*ring).stats;
-    console_line("Resumed %s steps from %s.", count_text((double)loaded.steps).text, path);
-    warn_of_unused_flags(self->plan, *ring, &loaded);
-    return 0;
+    if (!*ring)
+        return load(self->plan, name, ring, error);
+    code = pxr_ring_check_origin(*ring, path, error);
+    if (!code)
+        console_line("Going on with the kept ring \"%s\", which comes after %s.", name, path);
+    return code;
 }
 
 /* An empty ring would only bind the next run to the settings of one that failed to start. */
@@ -78,6 +105,8 @@ static void *save_in_background(void *argument)
         do
             code = pxr_transfer_advance(transfer, &bytes, &total, &self->error);
         while (code == 1 && !self->cancelled);
+        if (code == 0 && pxr_transfer_notice(transfer))
+            self->notice = format_text("%s", pxr_transfer_notice(transfer));
         pxr_transfer_end(transfer);
     }
     self->error.code = code;
@@ -93,6 +122,9 @@ static void end_turn(checkpoint *self)
     self->done = false;
     self->due = now_seconds() + self->plan->every;
     self->saves += self->error.code == 0;
+    if (*self->notice.text)
+        console_warn("%s", self->notice.text);
+    *self->notice.text = '\0';
     if (self->error.code < 0)
         console_warn("the checkpoint was not saved, and will be tried again: %s",
                      self->error.message);

@@ -15,12 +15,13 @@ typedef struct checkpoint {
     pthread_t thread;
     pxr_ring *ring;
     pxr_error error;
+    long_text notice;            /* of the steps that the last save lost, or "" */
     atomic_bool done, cancelled; /* they guard no data: pthread_join() orders the rest */
 } checkpoint;
 
 /*
  * Refuse a file that could not be saved. If it exists, load it as the ring `name`, unless `*ring`
- * is a kept ring of that name already.
+ * is a kept ring of that name already. That must then go on from the file.
  */
 int checkpoint_resume(const checkpoint *self, const char *name, pxr_ring **ring, pxr_error *error);
 

@@ -4,6 +4,7 @@
 #include "launcher/base/system.h"
 #include "launcher/display/console.h"
 #include "launcher/display/outlet.h"
+#include "launcher/display/storage.h"
 #include "launcher/game/collector.h"
 #include "launcher/supervise/checkpoint.h"
 
@@ -83,7 +84,8 @@ static int create_game_ring(session *self, pxr_error *error)
     pxr_ring_options wanted = PXR_RING_OPTIONS_INIT;
     wanted.name = self->result->name.text;
     wanted.capacity = self->plan->capacity;
-    wanted.memory = self->plan->memory || wanted.capacity ? self->plan->memory : DEFAULT_MEMORY;
+    bool has_size = self->plan->memory || wanted.capacity || self->ring;
+    wanted.memory = has_size ? self->plan->memory : DEFAULT_MEMORY;
     wanted.codec = self->plan->codec;
     wanted.max_error = (uint32_t)self->plan->max_error;
     wanted.streams = plan_streams(self->plan);
@@ -104,6 +106,29 @@ static int find_ring(session *self, pxr_error *error)
     return code == -ENOENT ? 0 : code;
 }
 
+/* Children that open a kept ring without connecting would never compare the flags with it. */
+static int check_kept_ring(session *self, pxr_error *error)
+{
+    const session_plan *plan = self->plan;
+    pxr_ring_stats has = take_reading(self->ring).stats;
+    const char *flag = NULL;
+    if (plan->memory && plan->memory != has.bytes_limit)
+        flag = "--memory";
+    else if (plan->capacity && plan->capacity != has.capacity)
+        flag = "--capacity";
+    else if (plan->has_codec && plan->codec != has.codec)
+        flag = "--codec";
+    else if (plan->has_max_error &&
+             plan->max_error != largest_max_error(pxr_ring_schema(self->ring)))
+        flag = "--max-error";
+    if (!flag)
+        return 0;
+    return set_error(error, -EINVAL,
+                     "the kept ring \"%s\" has another %s, which `pixring info` shows. Give that, "
+                     "or choose another --name.",
+                     pxr_ring_name(self->ring), flag);
+}
+
 static int prepare_ring(session *self, pxr_error *error)
 {
     char *name = self->result->name.text;
@@ -115,6 +140,8 @@ static int prepare_ring(session *self, pxr_error *error)
     pxr_reclaim();
     bool is_game = !self->plan->command && !self->plan->env;
     code = is_game ? 0 : find_ring(self, error);
+    if (code == 0 && self->ring)
+        code = check_kept_ring(self, error);
     if (code == 0)
         code = checkpoint_resume(&self->checkpoint, name, &self->ring, error);
     if (code == 0 && self->ring)

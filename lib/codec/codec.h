@@ -4,6 +4,10 @@
 #include "lib/codec/ops.h"
 
 #define CODEC_CHOICES "delta, raw, zstd, packed or auto"
+/* As in PXR_RING_OPTIONS_INIT. */
+#define CODEC_DEFAULT PXR_CODEC_AUTO
+#define CODEC_DEFAULT_LEVEL 1
+
 #define CODEC_MIN_LEVEL (-100)
 #define CODEC_MAX_LEVEL 22
 

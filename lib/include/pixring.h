@@ -149,6 +149,7 @@ typedef struct pxr_field {
     uint32_t codec;
     uint32_t is_mutable; /* an extra or the reward, which pxr_ring_update() can change */
     uint32_t max_error;  /* of an image; with 0 it gets the ring's */
+    uint32_t rounded; /* filled too: the max_error of older steps, after a load that dropped it */
 } pxr_field;
 #define PXR_FIELD_INIT                                                                             \
     {                                                                                              \
@@ -194,16 +195,17 @@ typedef struct pxr_ring_options {
     int32_t level;       /* zstd's */
     double replay_ratio; /* steps delivered per step written; 0 for no limit */
     uint32_t streams;    /* writers to size the blocks for; see writers_max in the stats */
-    uint32_t keep;       /* outlive the last user */
+    uint32_t keep;       /* outlive the last user. With PXR_UNSET a file does, but not its name */
     const char *name;    /* NULL for a generated one */
     const char *path;    /* a file to back the ring, or NULL */
-    uint32_t exist_ok;   /* if a ring has this name, open it and check its schema */
+    uint32_t exist_ok;   /* open the ring with this name or path, if it is as asked for */
     uint32_t memfd_ok;   /* let a named ring leave a full /dev/shm, as unnamed ones do */
     uint32_t max_error;  /* the most that a stored value of an image may differ from the written */
 } pxr_ring_options;
 #define PXR_RING_OPTIONS_INIT                                                                      \
     {                                                                                              \
-        .size = sizeof(pxr_ring_options), .codec = PXR_CODEC_AUTO, .level = 1, .streams = 16       \
+        .size = sizeof(pxr_ring_options), .codec = PXR_CODEC_AUTO, .level = 1, .streams = 16,      \
+        .keep = PXR_UNSET                                                                          \
     }
 
 /** How images are stored. A member that is PXR_UNSET stays as it is. */
@@ -233,6 +235,10 @@ typedef struct pxr_ring pxr_ring;
 /**
  * Create a ring, after reclaiming any of this user's rings whose users are all gone.
  * Fails with -EEXIST if the name or path is taken, and -ENOSPC or -ENOMEM if it does not fit.
+ *
+ * With `exist_ok`, a ring that is there must have the schema, mode and max_error, and any size,
+ * codec, level or ratio that is not the default: -EINVAL names what differs. It is kept from then
+ * on if `keep` is set.
  */
 PXR_API int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *options,
                             pxr_ring **ring, pxr_error *error);
@@ -240,7 +246,7 @@ PXR_API int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *op
 /** Open a ring by name. Fails with -ENOENT or -EBADMSG. Close each open once. */
 PXR_API int pxr_ring_open(const char *name, pxr_ring **ring, pxr_error *error);
 
-/** Open a ring that was created with `path`, and register its name again if that is free. */
+/** Open a ring's file, and register its name if that is free. If nobody used it, the file stays. */
 PXR_API int pxr_ring_open_path(const char *path, pxr_ring **ring, pxr_error *error);
 
 /**
@@ -250,7 +256,7 @@ PXR_API int pxr_ring_open_path(const char *path, pxr_ring **ring, pxr_error *err
  * PIXRING_MAX_ERROR, where set, take the place of those options, and of the fields' own; if only
  * some images had a max_error, the others stay exact. With no size from either, the ring gets
  * 512 MiB. `streams` is raised to fit the run's environments. If its ring is in memory already,
- * `path` is dropped, with a notice. If PIXRING_SUPERVISED is set, the creator waits up to 2 s for
+ * `path` is refused. If PIXRING_SUPERVISED is set, the creator waits up to 2 s for
  * pxr_ring_supervise(), so that a short-lived collector does not take the ring with it. `options`
  * may be NULL.
  */
@@ -259,7 +265,8 @@ PXR_API int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *o
 
 /**
  * Give up this handle. Writers and loaders made from it keep the ring open until they are closed.
- * The last user, by closing or by exiting, removes a ring that is not kept.
+ * The last user, by closing or by exiting, removes a ring that is not kept. A file is removed only
+ * if its creator set `keep` to 0.
  */
 PXR_API void pxr_ring_close(pxr_ring *ring);
 
@@ -309,7 +316,7 @@ typedef struct pxr_ring_stats {
     uint32_t codec;
     int32_t level;
     uint32_t backing;
-    uint32_t keep;
+    uint32_t keep; /* it outlives its users, or its file does */
     uint32_t shut_down;
     uint32_t memory_limited; /* memory ran out before `capacity` */
     uint32_t writers;        /* open now */
@@ -465,13 +472,17 @@ PXR_API int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **tran
 PXR_API int pxr_save_forced_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer,
                                   pxr_error *error);
 
-/** Start loading. Of `options`, which may be NULL, only name, path, keep and memfd_ok are used. */
+/** Start loading with the saved settings. `options`, or NULL, gives name, path, keep and memfd_ok.
+ */
 PXR_API int pxr_load_begin(const char *path, const pxr_ring_options *options,
                            pxr_transfer **transfer, pxr_error *error);
 
 /** The schema and options of the ring that a snapshot was saved from. Free the schema. */
 PXR_API int pxr_snapshot_settings(const char *path, pxr_schema **schema, pxr_ring_options *options,
                                   pxr_error *error);
+
+/** Fails with -EINVAL unless the ring was loaded from this snapshot, or saved it. */
+PXR_API int pxr_ring_check_origin(pxr_ring *ring, const char *path, pxr_error *error);
 
 /**
  * Start loading into a ring made as pxr_ring_create() would make it, from the snapshot's settings

@@ -1,6 +1,7 @@
 #include "lib/simd/packing_loops.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 static uint8_t *diff(uint8_t *bitmap, uint8_t *words, const uint8_t *in, const uint8_t *base,
                      size_t count)
@@ -42,6 +43,7 @@ const simd_ops simd_portable = {.name = "portable",
 const simd_ops *simd_choose(void)
 {
     const char *choice = getenv("PIXRING_SIMD");
-    const simd_ops *best = choice && strcmp(choice, simd_portable.name) == 0 ? NULL : simd_avx2();
+    const simd_ops *best =
+        choice && strcasecmp(choice, simd_portable.name) == 0 ? NULL : simd_avx2();
     return best ? best : &simd_portable;
 }

@@ -20,7 +20,8 @@ typedef struct field_options {
     uint32_t codec;
     uint32_t is_mutable;
     uint32_t max_error;
-    uint32_t later; /* 0, or else an option of a newer pixring */
+    uint16_t rounded;
+    uint16_t later; /* 0, or else an option of a newer pixring */
 } field_options;
 
 #define MAX_SCHEMA_BYTES                                                                           \

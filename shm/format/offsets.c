@@ -32,6 +32,9 @@ AT(region_config, replay_ratio, 88);
 AT(region_config, name, 96);
 AT(region_config, features, 352);
 AT(region_config, max_error, 360);
+AT(region_config, ratio_was_set, 364);
+AT(region_config, id, 368);
+AT(region_config, origin, 376);
 
 SIZE(stored_field, 344);
 AT(stored_field, name, 0);
@@ -47,6 +50,8 @@ SIZE(field_options, 16);
 AT(field_options, codec, 0);
 AT(field_options, is_mutable, 4);
 AT(field_options, max_error, 8);
+AT(field_options, rounded, 12);
+AT(field_options, later, 14);
 
 SIZE(packed_header, 8);
 AT(packed_header, shift, 0);
@@ -123,6 +128,7 @@ AT(region_state, updates_backed, 664);
 AT(region_state, columns_backed, 672);
 AT(region_state, results_noted, 680);
 AT(region_state, ratio_set, 688);
+AT(region_state, lifetime, 696);
 AT(region_state, results, 704);
 
 SIZE(seat_entry, 128);

@@ -51,12 +51,12 @@ static inline uint64_t packet_fields_id(const pxr_schema *schema)
     return id;
 }
 
-/* 0 if no field has a max_error, and equal for two schemas whose fields have the same. */
+/* 0 if no field was rounded, and equal for two schemas whose fields were rounded alike. */
 static inline uint32_t packet_errors_id(const pxr_schema *schema)
 {
     uint64_t id = 0;
     for (uint32_t i = 0; i < schema->fields.count; i++) {
-        const uint32_t pair[] = {i, schema->fields.items[i].spec.max_error};
+        const uint32_t pair[] = {i, field_loss(&schema->fields.items[i])};
         id = pair[1] ? checksum(id, pair, sizeof pair) | 1 : id;
     }
     return (uint32_t)id;

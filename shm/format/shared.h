@@ -25,6 +25,9 @@
 /* Bytes of the file that carry OFD locks. They guard nothing in the data. */
 enum lock_byte { LOCK_USER, LOCK_SUPERVISOR, LOCK_PUBLISHING, LOCK_PUBLISHER, LOCK_FIRST_SEAT };
 
+/* A ring with a path has KEEP_FILE by default. An older pixring takes it for KEEP_ALL. */
+enum keep { KEEP_NOTHING, KEEP_ALL, KEEP_FILE };
+
 /* Written once, before the region has a name. Each process checks and uses its own copy. */
 typedef struct region_config {
     char magic[MAGIC_BYTES];
@@ -48,7 +51,10 @@ typedef struct region_config {
     char name[256];
     uint64_t features;
     uint32_t max_error;
-    uint8_t unused[148];
+    uint32_t ratio_was_set; /* `replay_ratio` is not the one that the first ring was made with */
+    uint64_t id;            /* random; 0 in the rings of 0.2 and earlier */
+    uint64_t origin;        /* the trailer's checksum of the snapshot it was loaded from, or 0 */
+    uint8_t unused[128];
 } region_config;
 
 /* Who holds a seat. The first two kinds have one seat each. */
@@ -116,6 +122,7 @@ typedef struct region_state {
     _Atomic uint64_t columns_backed;
     _Atomic uint64_t results_noted;
     _Atomic uint64_t ratio_set; /* FEATURE_LIVE_RATIO: the bits of minus the ratio, or 0 */
+    _Atomic uint64_t lifetime;  /* see shm/region/lifetime.h */
 
     /* Of episodes that ended with a flag, in a circle: steps << 32 | float bits of the return. */
     _Alignas(64) _Atomic uint64_t results[RECENT_EPISODES];

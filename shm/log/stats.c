@@ -3,6 +3,7 @@
 #include "shm/log/blocks.h"
 #include "shm/log/reaper.h"
 #include "shm/log/ring.h"
+#include "shm/region/lifetime.h"
 
 #include <sys/stat.h>
 
@@ -53,7 +54,7 @@ void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
         .max_error = config->max_error,
         .level = config->level,
         .backing = config->backing,
-        .keep = config->keep,
+        .keep = ring_outlives_users(ring),
         .shut_down = ring_is_shut_down(ring),
         .memory_limited = config->capacity && ring_is_memory_limited(ring),
         .writers_max = config->writer_seats,

@@ -2,10 +2,12 @@
 
 #include "lib/error.h"
 #include "lib/machine.h"
+#include "lib/random.h"
 #include "lib/space.h"
 #include "shm/region/backing.h"
 #include "shm/region/handles.h"
 #include "shm/region/idle.h"
+#include "shm/region/lifetime.h"
 #include "shm/region/names.h"
 
 #include <fcntl.h>
@@ -25,7 +27,7 @@ struct unborn_ring {
 
 static bool may_use_memfd(const pxr_ring_options *options)
 {
-    return !options->path && !options->keep && (!options->name || options->memfd_ok);
+    return !options->path && !wants_kept(options) && (!options->name || options->memfd_ok);
 }
 
 int room_to_grow(const pxr_ring_options *options, uint64_t *room, pxr_error *error)
@@ -93,7 +95,11 @@ static int open_backing(unborn_ring *unborn, const region_config *config, const 
     if (path)
         remove_if_abandoned(unborn->path);
     if (path && lstat(unborn->path, &(struct stat){0}) == 0)
-        return fail_taken("path", unborn->path, error);
+        return fail(error, -EEXIST,
+                    "the path \"%.300s\" is taken. Open that ring with exist_ok=True, "
+                    "remove the file, or choose another path. A ring's file stays unless it was "
+                    "made with keep=False.",
+                    unborn->path);
     if (config->backing == PXR_BACKING_MEMFD) {
         memfd_title(unborn->title);
         unborn->file.fd = memfd_open(unborn->title);
@@ -164,7 +170,10 @@ int ring_prepare(const region_config *planned, const pxr_schema *schema,
         snprintf(config.name, sizeof config.name, "%s", options->name);
     else
         name_generate(config.name);
-    config.keep = options->keep != 0;
+    config.keep = wants_kept(options)              ? KEEP_ALL
+                  : options->keep && options->path ? KEEP_FILE
+                                                   : KEEP_NOTHING;
+    config.id = random_entropy() | 1;
     config.schema_bytes = (uint32_t)schema_stored_bytes(&config, schema);
     if (!layout_derive(&layout, &config, schema))
         return fail(error, -EINVAL, "no ring has this geometry. Use smaller steps.");
@@ -177,6 +186,8 @@ int ring_prepare(const region_config *planned, const pxr_schema *schema,
     int status = open_backing(unborn, &config, options->path, error);
     if (!status)
         status = build(unborn, &config, schema, &layout, ring, error);
+    if (!status && options->path && !options->keep)
+        ring_make_temporary(*ring);
     if (status)
         ring_abandon(unborn);
     else

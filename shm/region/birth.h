@@ -16,5 +16,5 @@ void ring_abandon(unborn_ring *unborn);
 /* The most that a ring with these options and no memory= may come to take on this machine. */
 int room_to_grow(const pxr_ring_options *options, uint64_t *room, pxr_error *error);
 
-/* Remove the ring in this file if it is not kept and its users are gone. */
+/* Remove the ring in this file if it was made with keep=False and its users are gone. */
 void remove_if_abandoned(const char *path);

@@ -1,9 +1,12 @@
 /* Joining the ring of the launcher that started this process, or making one without it. */
 #include "lib/codec/codec.h"
 #include "lib/error.h"
+#include "shm/region/create.h"
 #include "shm/region/locks.h"
 #include "shm/region/mapping.h"
 #include "shm/region/names.h"
+
+#include <strings.h>
 
 #define LAUNCHED_RING_MEMORY (512 * MIB)
 #define SUPERVISOR_PATIENCE (2 * SECOND)
@@ -41,17 +44,17 @@ static int apply_launcher_flags(pxr_schema *schema, pxr_ring_options *options, p
         return -EINVAL;
     if (max_error)
         replace_max_error(schema, options, (uint32_t)min_u64(bound, UINT32_MAX));
-    if (!options->memory && !options->capacity)
-        options->memory = LAUNCHED_RING_MEMORY;
     uint64_t streams = count_in("PIXRING_WORKERS") * count_in("PIXRING_ENVS");
     options->streams = (uint32_t)max_u64(options->streams, min_u64(streams, PXR_MAX_STREAMS));
     if (!codec)
         return 0;
-    for (size_t i = 0; i < schema->fields.count; i++)
-        schema->fields.items[i].spec.has_codec = false;
-    for (options->codec = 0; pxr_codec_name(options->codec); options->codec++) {
-        if (strcmp(codec, pxr_codec_name(options->codec)) == 0)
-            return 0;
+    pxr_storage storage = PXR_STORAGE_INIT;
+    for (storage.codec = 0; pxr_codec_name(storage.codec); storage.codec++) {
+        if (strcasecmp(codec, pxr_codec_name(storage.codec)) != 0)
+            continue;
+        if (!codec_numbered(storage.codec)->uses_zstd)
+            options->level = CODEC_DEFAULT_LEVEL;
+        return pxr_set_storage(schema, options, -1, &storage, error);
     }
     return fail(error, -EINVAL, "PIXRING_CODEC is \"%.64s\". Use " CODEC_CHOICES ".", codec);
 }
@@ -69,18 +72,14 @@ static int connect_with(pxr_schema *schema, const pxr_ring_options *given, pxr_r
     options.memfd_ok = 1;
     status = apply_launcher_flags(schema, &options, error);
     if (!status)
-        status = pxr_ring_create(schema, &options, ring, error);
+        status = ring_obtain(schema, &options, LAUNCHED_RING_MEMORY, ring, error);
     if (!launched)
         return status;
     /* The run has one ring, and a checkpoint or a process with no path may have made it first. */
-    if (status == -EEXIST && options.path && !entry_is_file(options.name)) {
-        options.path = NULL;
-        status = pxr_ring_create(schema, &options, ring, error);
-        if (!status)
-            ring_post_notice(*ring, NOTICE_PATH,
-                             "path= has no effect, as this run's ring is in memory already. Give "
-                             "the path to every process, and leave out --checkpoint.");
-    }
+    if (status == -EEXIST && options.path && entry_exists(launched) && !entry_is_file(launched))
+        return fail(error, -EINVAL,
+                    "this run's ring is in memory already, so it cannot be at path=. Give the path "
+                    "to every process, and leave out --checkpoint and --env.");
     if (status || !getenv("PIXRING_SUPERVISED"))
         return status;
     const region_state *state = (*ring)->state;

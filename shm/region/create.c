@@ -4,9 +4,11 @@
 #include "lib/codec/codec.h"
 #include "lib/error.h"
 #include "lib/machine.h"
+#include "shm/region/agreement.h"
 #include "shm/region/birth.h"
 #include "shm/region/handles.h"
 #include "shm/region/idle.h"
+#include "shm/region/lifetime.h"
 #include "shm/region/names.h"
 #include "shm/region/open.h"
 #include "shm/region/sizing.h"
@@ -33,10 +35,6 @@ int replay_ratio_check(double ratio, uint32_t mode, pxr_error *error)
 
 static int check_options(const pxr_ring_options *options, pxr_error *error)
 {
-    if (!options->capacity && !options->memory)
-        return fail(error, -EINVAL,
-                    "a ring needs a size. Give capacity= in steps, memory= such as '2GiB', or "
-                    "both.");
     if (options->capacity > PXR_MAX_CAPACITY)
         return fail(error, -EINVAL, "capacity=%" PRIu64 " is past the limit of %llu. Lower it.",
                     options->capacity, PXR_MAX_CAPACITY);
@@ -59,6 +57,10 @@ static int check_options(const pxr_ring_options *options, pxr_error *error)
 static int plan_within(region_config *config, const pxr_schema *schema,
                        const pxr_ring_options *options, uint64_t room, pxr_error *error)
 {
+    if (!options->capacity && !options->memory)
+        return fail(error, -EINVAL,
+                    "a ring needs a size. Give capacity= in steps, memory= such as '2GiB', or "
+                    "both.");
     *config = (region_config){.format_version = FORMAT_VERSION,
                               .mode = options->mode,
                               .codec = options->codec,
@@ -87,9 +89,12 @@ int ring_plan(region_config *config, const pxr_schema *schema, const pxr_ring_op
     return status ? status : plan_within(config, schema, options, room, error);
 }
 
-static int create(const pxr_schema *schema, const pxr_ring_options *options, pxr_ring **out,
-                  pxr_error *error)
+static int create(const pxr_schema *schema, pxr_ring_options sized, uint64_t usual_memory,
+                  pxr_ring **out, pxr_error *error)
 {
+    if (!sized.memory && !sized.capacity)
+        sized.memory = usual_memory;
+    const pxr_ring_options *options = &sized;
     region_config config;
     unborn_ring *unborn = NULL;
     pxr_ring *ring = NULL;
@@ -108,12 +113,9 @@ static int join(const pxr_schema *schema, const pxr_ring_options *options, pxr_r
                                : pxr_ring_open(options->name, &ring, error);
     if (status)
         return status;
-    status = schema_check_same(ring->schema, schema, ring->name, error);
-    if (!status && ring->config.mode != options->mode)
-        status = fail(error, -EINVAL,
-                      "ring \"%s\" is in %s mode, and this process asked for the other. Give every "
-                      "process the same mode=.",
-                      ring->name, pxr_mode_name(ring->config.mode));
+    status = ring_check_agrees(ring, schema, options, error);
+    if (!status && wants_kept(options))
+        status = ring_keep(ring, error);
     return ring_hand_over(status, ring, out);
 }
 
@@ -132,7 +134,7 @@ static int hold_creation_turn(void)
 }
 
 static int create_or_join(const pxr_schema *schema, const pxr_ring_options *options,
-                          pxr_ring **ring, pxr_error *error)
+                          uint64_t usual_memory, pxr_ring **ring, pxr_error *error)
 {
     char file[PATH_MAX];
     pxr_reclaim();
@@ -147,7 +149,7 @@ static int create_or_join(const pxr_schema *schema, const pxr_ring_options *opti
         entry_drop_idle_file(options->name);
     /* A rival that took no turn may win the name, and may be gone again before we join it. */
     for (int attempt = 0; status == -ENOENT && attempt < CREATION_ATTEMPTS; attempt++) {
-        status = create(schema, options, ring, error);
+        status = create(schema, *options, usual_memory, ring, error);
         if (status != -EEXIST || attempt == CREATION_ATTEMPTS - 1)
             break;
         status = join(schema, options, ring, error);
@@ -170,22 +172,45 @@ int ring_import_options(const pxr_schema *schema, const pxr_ring_options *given,
     return status ? status : codecs_check(schema, options->codec, options->max_error, error);
 }
 
+/* Not for a load, whose level stays as it was saved whatever the codec becomes. */
+static int import_new_options(const pxr_schema *schema, const pxr_ring_options *given,
+                              pxr_ring_options *options, pxr_error *error)
+{
+    int status = ring_import_options(schema, given, options, error);
+    if (status || options->level == CODEC_DEFAULT_LEVEL ||
+        codec_numbered(options->codec)->uses_zstd)
+        return status;
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        if (codec_numbered(field_codec(&schema->fields.items[i], options->codec))->uses_zstd)
+            return 0;
+    }
+    return fail(error, -EINVAL,
+                "level=%d is for zstd, which no field uses. Add codec=\"zstd\", or leave it out.",
+                options->level);
+}
+
 int pxr_ring_check(const pxr_schema *schema, const pxr_ring_options *given, pxr_error *error)
 {
     pxr_ring_options options;
-    int status = ring_import_options(schema, given, &options, error);
+    int status = import_new_options(schema, given, &options, error);
     return status ? status
                   : plan_within(&(region_config){0}, schema, &options, PXR_MAX_MEMORY, error);
 }
 
-int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *given, pxr_ring **ring,
-                    pxr_error *error)
+int ring_obtain(const pxr_schema *schema, const pxr_ring_options *given, uint64_t usual_memory,
+                pxr_ring **ring, pxr_error *error)
 {
     pxr_ring_options options;
-    int status = ring_import_options(schema, given, &options, error);
+    int status = import_new_options(schema, given, &options, error);
     if (status)
         return status;
     return options.exist_ok && (options.name || options.path)
-               ? create_or_join(schema, &options, ring, error)
-               : create(schema, &options, ring, error);
+               ? create_or_join(schema, &options, usual_memory, ring, error)
+               : create(schema, options, usual_memory, ring, error);
+}
+
+int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *options, pxr_ring **ring,
+                    pxr_error *error)
+{
+    return ring_obtain(schema, options, 0, ring, error);
 }

@@ -11,3 +11,7 @@ int ring_import_options(const pxr_schema *schema, const pxr_ring_options *given,
 
 int ring_plan(region_config *config, const pxr_schema *schema, const pxr_ring_options *options,
               pxr_error *error);
+
+/* pxr_ring_create(), with the memory of a new ring whose options give no size. */
+int ring_obtain(const pxr_schema *schema, const pxr_ring_options *given, uint64_t usual_memory,
+                pxr_ring **ring, pxr_error *error);

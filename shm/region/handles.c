@@ -5,6 +5,7 @@
 #include "shm/region/backing.h"
 #include "shm/region/idle.h"
 #include "shm/region/job.h"
+#include "shm/region/lifetime.h"
 #include "shm/region/locks.h"
 
 #include <pthread.h>
@@ -96,14 +97,14 @@ static void handle_free(pxr_ring *ring)
 }
 
 /* If nobody else uses the ring, take the lock exclusively, so that others wait for job_begin(). */
-static bool lock_as_user(const pxr_ring *ring, bool *first)
+static bool lock_as_user(const pxr_ring *ring, bool has_jobs, bool *first)
 {
-    *first = ring->config.keep && byte_lock(ring->user_fd, LOCK_USER, F_WRLCK);
-    if (*first || (ring->config.keep && errno != EAGAIN && errno != EACCES))
+    *first = has_jobs && byte_lock(ring->user_fd, LOCK_USER, F_WRLCK);
+    if (*first || (has_jobs && errno != EAGAIN && errno != EACCES))
         return *first;
     /* An exclusive holder may only be passing, and leave us to be first. */
     errno = EAGAIN;
-    return (!ring->config.keep || byte_is_shared(ring->user_fd, LOCK_USER)) &&
+    return (!has_jobs || byte_is_shared(ring->user_fd, LOCK_USER)) &&
            byte_lock(ring->user_fd, LOCK_USER, F_RDLCK);
 }
 
@@ -112,7 +113,9 @@ static int become_user(pxr_ring *ring, const char *label, bool *first, pxr_error
     ring->user_fd = file_reopen(ring->fd, O_RDWR);
     if (ring->user_fd < 0)
         return fail_errno(error, "cannot open \"%.300s\" through /proc", label);
-    for (int64_t deadline = clock_now() + JOIN_PATIENCE; !lock_as_user(ring, first);
+    /* Whoever opens an idle file by its path wants what is in it, so from then on it stays. */
+    bool has_jobs = ring_outlives_users(ring) || !ring->name[0];
+    for (int64_t deadline = clock_now() + JOIN_PATIENCE; !lock_as_user(ring, has_jobs, first);
          clock_sleep(MILLISECOND)) {
         if (errno != EAGAIN && errno != EACCES)
             return fail_errno(error, "cannot lock \"%.300s\"", label);
@@ -176,6 +179,7 @@ static int handle_fill(pxr_ring *ring, const char *label, pxr_error *error)
     if (!status)
         status = map_region(ring, label, error);
     if (!status && first) {
+        ring_spare_file(ring);
         job_begin(ring);
         if (!byte_lock(ring->user_fd, LOCK_USER, F_RDLCK))
             status = fail_errno(error, "cannot lock \"%.300s\"", label);

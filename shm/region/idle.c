@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 #include "lib/machine.h"
+#include "shm/region/lifetime.h"
 #include "shm/region/locks.h"
 #include "shm/region/names.h"
 
@@ -54,6 +55,9 @@ static void mark_clean(int fd)
     const uint64_t clean = 0;
     const size_t offset = offsetof(region_state, boot_id);
     uint64_t boot = machine_boot_id();
+    struct stat facts;
+    if (fstat(fd, &facts) == 0 && facts.st_nlink == 0)
+        return;
     if (boot && read_state(fd, offset) == boot && fdatasync(fd) == 0 &&
         file_write(fd, &clean, sizeof clean, STATE_OFFSET + offset))
         fdatasync(fd);
@@ -76,15 +80,16 @@ bool entry_retire(int fd, const char *name, const char *file)
     region_header header;
     bool ours = header_read(fd, 0, SCHEMA_OFFSET, "", &header, NULL) == 0;
     pxr_schema_free(header.schema);
-    if (ours && !header.config.keep) {
+    lifetime life = ours ? region_lifetime(fd, &header.config, file) : LIFETIME_KEPT;
+    if (life == LIFETIME_USERS) {
         unlink_ring(fd, name, file);
     } else if (ours && file) {
         mark_clean(fd);
-        if (name && strcmp(name, header.config.name) != 0)
+        if (name && (life == LIFETIME_FILE || strcmp(name, header.config.name) != 0))
             entry_unlink(name, fd);
     }
     byte_lock(fd, LOCK_USER, F_UNLCK);
-    return ours && !header.config.keep;
+    return life != LIFETIME_KEPT;
 }
 
 bool entry_drop_idle_file(const char *name)
@@ -127,13 +132,22 @@ int pxr_reclaim(void)
     return count;
 }
 
+/* Something else may have been put at the path since the name was given, another ring too. */
+static bool holds_ring_named(int fd, const char *name)
+{
+    region_config config = {0};
+    bool is_whole = file_read(fd, &config, sizeof config, 0);
+    return memcmp(config.magic, REGION_MAGIC, MAGIC_BYTES) == 0 &&
+           (!is_whole || strncmp(config.name, name, sizeof config.name) == 0 ||
+            byte_is_locked(fd, LOCK_USER));
+}
+
 int pxr_ring_remove(const char *name, int force, pxr_error *error)
 {
     int status = name_check(name, error);
     if (status)
         return status;
     char file[PATH_MAX];
-    char magic[MAGIC_BYTES];
     int fd = entry_open(name, file);
     if (fd < 0 && errno != ENOENT && !force)
         status = errno != EXDEV
@@ -150,9 +164,7 @@ int pxr_ring_remove(const char *name, int force, pxr_error *error)
         status = errno == ENOENT
                      ? fail(error, -ENOENT, "there is no ring \"%s\". See pixring ls.", name)
                      : fail_errno(error, "cannot remove ring \"%s\"", name);
-    /* Something else may have been put at the path since. */
-    else if (fd >= 0 && file[0] && file_read(fd, magic, sizeof magic, 0) &&
-             memcmp(magic, REGION_MAGIC, sizeof magic) == 0)
+    else if (fd >= 0 && file[0] && holds_ring_named(fd, name))
         unlink_ring(fd, NULL, file);
     if (fd >= 0) {
         byte_lock(fd, LOCK_USER, F_UNLCK);
@@ -182,7 +194,7 @@ static void describe_entry(pxr_ring_entry *entry)
         uint64_t head = read_state(fd, offsetof(region_state, head));
         entry->steps = min_u64(minus_or_zero(head, read_state(fd, gone)), config.slots);
         entry->backing = config.backing;
-        entry->keep = config.keep;
+        entry->keep = region_lifetime(fd, &config, file[0] ? file : NULL) != LIFETIME_USERS;
         entry->mode = config.mode;
     }
     close(fd);

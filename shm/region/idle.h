@@ -7,8 +7,8 @@
 int region_inspect(int fd, const char *label, region_header *header, pxr_error *error);
 
 /*
- * If nobody uses the region open as `fd`, remove it, or mark it clean if it is kept. `name` and
- * `file` may be NULL. True if it was removed.
+ * If nobody uses the region open as `fd`, remove what does not outlive its users, and mark a file
+ * that stays as clean. `name` and `file` may be NULL. True if the ring or its name was removed.
  */
 bool entry_retire(int fd, const char *name, const char *file);
 

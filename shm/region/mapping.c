@@ -1,7 +1,6 @@
 #include "shm/region/mapping.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include "lib/error.h"
 
 const char *pxr_ring_name(const pxr_ring *ring)
 {
@@ -32,7 +31,7 @@ void ring_post_notice(pxr_ring *ring, enum notice kind, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(ring->notice_text[kind], NOTICE_BYTES, format, arguments);
+    message_format(ring->notice_text[kind], NOTICE_BYTES, format, arguments);
     va_end(arguments);
     /* Each kind is posted once. Pairs with the exchange in pxr_ring_take_notice(). */
     atomic_fetch_or(&ring->notices, 1U << kind);

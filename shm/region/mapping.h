@@ -9,7 +9,7 @@ enum notice {
     NOTICE_MEMFD,
     NOTICE_MEMORY,
     NOTICE_NO_FALLOCATE,
-    NOTICE_PATH,
+
     NOTICE_LAPPED_SAVE,
     NOTICE_KINDS
 };

@@ -13,7 +13,7 @@ static int fail_missing(const char *name, pxr_error *error)
 {
     return fail(error, -ENOENT,
                 "there is no ring \"%s\". See pixring ls; a ring goes with its last user unless it "
-                "was made with keep=True.",
+                "was made with keep=True. Open a ring on disk by its path.",
                 name);
 }
 
@@ -78,9 +78,9 @@ int ring_open_file(const char *path, const char *name, pxr_ring **out, pxr_error
         return status;
     handles_lock();
     if (!file_is_at(ring->fd, resolved))
-        status =
-            fail(error, -ENOENT,
-                 "the ring at \"%.300s\" went with its last user. Make it with keep=True.", path);
+        status = fail(error, -ENOENT,
+                      "the ring at \"%.300s\" went with its last user. Make it without keep=False.",
+                      path);
     else if (!name_file(ring, resolved, name))
         status = name && entry_exists(name)
                      ? fail_taken("name", name, error)

@@ -200,7 +200,10 @@ int load_prepare_ring(pxr_transfer *self, const region_config *config, const pxr
                       const pxr_ring_options *options, pxr_error *error)
 {
     pxr_ring *ring;
-    int status = ring_prepare(config, schema, options, &self->unborn, &ring, error);
+    region_config loaded = *config;
+    loaded.origin = self->trailer.checksum;
+    loaded.ratio_was_set = self->saved.config.ratio_was_set;
+    int status = ring_prepare(&loaded, schema, options, &self->unborn, &ring, error);
     if (status)
         return status;
     self->ring = ring;
@@ -214,6 +217,14 @@ static int make_ring(pxr_transfer *self, const pxr_ring_options *options, pxr_er
     const region_header *saved = &self->saved;
     region_config config = saved->config;
     uint64_t room = 0;
+    if ((options->capacity && options->capacity != config.capacity) ||
+        (options->memory && options->memory != config.memory) ||
+        (options->max_error && options->max_error != config.max_error) ||
+        (options->replay_ratio != 0 && options->replay_ratio != config.replay_ratio))
+        return fail(error, -EINVAL,
+                    "\"%.300s\" was saved with another size, max_error or replay_ratio. To change "
+                    "them, use pxr_load_as_begin().",
+                    self->path);
     pxr_reclaim();
     /* What the saving machine had free must not bind this one. */
     if (!config.reserved_at_once && config.capacity && !room_to_grow(options, &room, NULL))

@@ -243,7 +243,8 @@ static void reload_free(pxr_transfer *self)
 }
 
 /* The ring is made later, when the caller's arguments may be gone. */
-static int keep_settings(reload *job, const pxr_schema *schema, pxr_error *error)
+static int keep_settings(reload *job, const pxr_schema *saved, const pxr_schema *schema,
+                         pxr_error *error)
 {
     pxr_ring_options *options = &job->options;
     if (options->path && !path_resolve(options->path, job->path))
@@ -251,14 +252,17 @@ static int keep_settings(reload *job, const pxr_schema *schema, pxr_error *error
     snprintf(job->name, sizeof job->name, "%s", options->name ? options->name : "");
     options->name = options->name ? job->name : NULL;
     options->path = options->path ? job->path : NULL;
-    return schema_copy(schema, &job->schema, error);
+    int status = schema_copy(schema, &job->schema, error);
+    for (size_t i = 0; !status && i < saved->fields.count; i++)
+        job->schema->fields.items[i].spec.rounded = (uint16_t)field_loss(&saved->fields.items[i]);
+    return status;
 }
 
 static int check_field(const pxr_transfer *self, const field *saved, const field *wanted,
                        pxr_error *error)
 {
     const reload *job = self->more;
-    uint32_t had = saved->spec.max_error;
+    uint32_t had = field_loss(saved);
     uint32_t wants = field_max_error(wanted, job->options.max_error);
     if (saved->spec.is_mutable != wanted->spec.is_mutable)
         return fail(error, -EINVAL, "\"%s\" is %s in \"%.300s\". Load it so.", saved->spec.name,
@@ -289,7 +293,7 @@ static int check_settings(pxr_transfer *self, const pxr_schema *schema,
         status = fail_taken("name", job->options.name, error);
     if (!status)
         status = ring_plan(&(region_config){0}, schema, &job->options, error);
-    return status ? status : keep_settings(job, schema, error);
+    return status ? status : keep_settings(job, self->saved.schema, schema, error);
 }
 
 int reload_begin(const char *path, const pxr_schema *schema, const pxr_ring_options *options,

@@ -12,7 +12,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <unistd.h>
 
 /* For a writer in the middle of a step. Once `head` is fixed, waiting costs the oldest steps. */
@@ -189,16 +188,17 @@ static void note_losses(pxr_transfer *self)
 {
     uint64_t lost = minus_or_zero(self->steps_held, self->trailer.head - self->trailer.low);
     if (self->ring->config.mode == PXR_REPLAY && lost > self->steps_held / UNREMARKABLE_SHARE)
-        snprintf(self->notice, sizeof self->notice,
-                 "the snapshot \"%.250s\" lacks the oldest %" PRIu64 " of %" PRIu64
-                 " steps, which writers overwrote before they could be saved. Pause the writers, "
-                 "save to a faster disk, or set a replay_ratio.",
-                 self->path, lost, self->steps_held);
+        error_format(
+            &self->notice, -ENOBUFS,
+            "the snapshot \"%.250s\" lacks the oldest %" PRIu64 " of %" PRIu64
+            " steps, which writers overwrote before they could be saved. Pause the writers, "
+            "save to a faster disk, or set a replay_ratio.",
+            self->path, lost, self->steps_held);
 }
 
 const char *pxr_transfer_notice(const pxr_transfer *self)
 {
-    return self->notice[0] ? self->notice : NULL;
+    return self->notice.code ? self->notice.message : NULL;
 }
 
 static int finish(pxr_transfer *self, pxr_error *error)
@@ -305,6 +305,7 @@ static int open_file(pxr_transfer *self, pxr_error *error)
     /* From this process's checked copy: a damaged one would make a snapshot that never loads. */
     region_config config = ring->config;
     config.replay_ratio = ring_replay_ratio(ring);
+    config.ratio_was_set |= config.replay_ratio != ring->config.replay_ratio;
     bool written =
         file_write(self->file.fd, &header, sizeof header, 0) &&
         header_write(self->file.fd, &config, ring->schema, sizeof header, SNAPSHOT_SCHEMA_OFFSET);

@@ -1,6 +1,7 @@
 #include "shm/transfer/source.h"
 
 #include "lib/error.h"
+#include "shm/log/ring.h"
 #include "shm/side/priorities.h"
 
 #include <fcntl.h>
@@ -159,4 +160,25 @@ int pxr_snapshot_settings(const char *path, pxr_schema **schema, pxr_ring_option
     }
     pxr_transfer_end(self);
     return 0;
+}
+
+int pxr_ring_check_origin(pxr_ring *ring, const char *path, pxr_error *error)
+{
+    pxr_transfer *self;
+    int status = source_open(path, NULL, &self, error);
+    if (status)
+        return status;
+    const region_config *own = &ring->config;
+    const region_config *saved = &self->saved.config;
+    /* A ring with no id is known only by its name and settings. */
+    bool saved_it = own->id ? saved->id == own->id : saved->checksum == own->checksum;
+    if (!(saved_it || own->origin == self->trailer.checksum) ||
+        ring_window(ring).head < self->trailer.head)
+        status = fail(error, -EINVAL,
+                      "ring \"%s\" does not go on from \"%.300s\": it was neither loaded from that "
+                      "snapshot nor the last to save it. Remove the ring, or choose another name "
+                      "or file.",
+                      ring->name, self->path);
+    pxr_transfer_end(self);
+    return status;
 }

@@ -80,8 +80,8 @@ int transfer_run(pxr_transfer *self, pxr_ring **ring, pxr_error *error)
     do
         status = pxr_transfer_advance(self, NULL, NULL, error);
     while (status == 1);
-    if (self->notice[0] && !atomic_flag_test_and_set(&self->ring->told_of_lapped_save))
-        ring_post_notice(self->ring, NOTICE_LAPPED_SAVE, "%s", self->notice);
+    if (self->notice.code && !atomic_flag_test_and_set(&self->ring->told_of_lapped_save))
+        ring_post_notice(self->ring, NOTICE_LAPPED_SAVE, "%s", self->notice.message);
     *ring = pxr_transfer_end(self);
     return status;
 }

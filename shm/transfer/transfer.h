@@ -38,8 +38,8 @@ struct pxr_transfer {
     uint32_t attempts;    /* of a save */
     uint64_t steps_held;  /* when this attempt began */
     bool force;           /* of a save: replace a file of any kind */
-    char notice[NOTICE_BYTES];
-    uint8_t *record; /* room for the largest */
+    pxr_error notice;     /* of a save that lost many steps */
+    uint8_t *record;      /* room for the largest */
 };
 
 int transfer_create(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_transfer **out,

@@ -71,16 +71,30 @@ static void times_take_units_and_must_be_positive(void **state)
     const struct {
         const char *text;
         double seconds;
-    } good[] = {{"10", 10},   {"1.5s", 1.5}, {"500ms", 0.5}, {"5 min", 300},
-                {"2h", 7200}, {"1e3", 1000}, {"1_000", 1000}};
+    } good[] = {{"10", 10},
+                {"1.5s", 1.5},
+                {"500ms", 0.5},
+                {"5 min", 300},
+                {"2h", 7200},
+                {"1e3", 1000},
+                {"1_000", 1000},
+                {"01:30:00", 5400},
+                {"100:00:59", 360059},
+                {"2-12:00:00", 216000},
+                {"1h30m", 5400},
+                {"2 Hours ", 7200},
+                {"1d 30 s", 86430}};
     double seconds = 0;
     for (size_t i = 0; i < COUNT_OF(good); i++) {
         assert_int_equal(parse_seconds(good[i].text, &seconds, &error), 0);
         assert_true(seconds == good[i].seconds);
     }
-    const char *bad[] = {"", "0", "-1", "nan", "inf", "0x10", "1e999", "1.2.3", "5 weeks", "1e"};
+    const char *bad[] = {"",         "0",       "-1",   "nan",     "inf",   "0x10",    "1e999",
+                         "1.2.3",    "5 weeks", "1e",   "1:60:00", "1:2:3", "0:00:00", "1:00:00:00",
+                         "1:00:00s", "30m1h",   "1h30", "1 2",     "h",     "1h-5m"};
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         assert_refused(parse_seconds(bad[i], &seconds, &error), "not a time");
+    assert_refused(parse_seconds("1:30", &seconds, &error), "hours or after minutes");
     assert_refused(parse_seconds("1,5", &seconds, &error), "decimal mark");
 }
 
@@ -102,6 +116,10 @@ static void flags_work_attached_or_apart(void **state)
 static void values_that_the_shell_split_are_rejoined(void **state)
 {
     (void)state;
+    assert_int_equal(parse(WORDS("top", "pong", "--seconds", "5", "min")), 0);
+    assert_true(given.seconds == 300);
+    assert_int_equal(parse(WORDS("top", "--seconds", "5", "d")), 0); /* a ring's name */
+    assert_true(given.seconds == 5);
     assert_int_equal(parse(WORDS("bench", "--workers", "1,", "2,", "4", "--memory", "2", "GiB")),
                      0);
     assert_one_two_four(&given.counts);

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import shutil
 import signal
 
 import pytest
 from test_launcher_support import (
+    await_line,
     cli,
     cli_json,
     job_fixture,  # noqa: F401
@@ -48,19 +50,61 @@ def test_each_run_goes_on_from_the_checkpoint_of_the_last(job, tmp_path):
     assert os.listdir(tmp_path) == ["run.pixring"]
 
 
-def test_game_resumes_and_says_which_flag_the_checkpoint_overrules(job, tmp_path):
-    words = ["--json", "-n", 1, "--seconds", 0.05, "--checkpoint", tmp_path / "run"]
-    first = json.loads(job.run(*words).stdout)
-    done = job.run(*words, "--codec", "raw")
-    assert "--codec has no effect" in done.stderr and done.stderr.count("no effect") == 1
-    assert written_in(tmp_path / "run") == first["written"] + json.loads(done.stdout)["written"]
+def test_flags_change_the_ring_of_a_checkpoint(job, tmp_path):
+    words = ["-n", 1, "--seconds", 0.05, "--checkpoint", tmp_path / "run"]
+    first = job.json(*words)
+    second = job.json(*words, "--codec", "raw", "--capacity", 50)
+    assert (second["codec"], second["steps"]) == ("raw", 50)
+    assert written_in(tmp_path / "run") == first["written"] + second["written"]
 
 
-def test_collector_is_told_that_a_resumed_ring_is_not_on_its_path(job, tmp_path):
+def test_a_checkpoint_is_rounded_only_as_it_was_saved_and_asked(job, tmp_path):
+    words = ["-n", 1, "--seconds", 0.05, "--checkpoint", tmp_path / "run"]
+    job.run(*words, "--max-error", 2)
+    before = (tmp_path / "run").read_bytes()
+    assert "max_error=2" in job.run(*words, status=1).stderr
+    assert "--max-error 2, not 7" in job.run(*words, "--max-error", 7, status=1).stderr
+    assert (tmp_path / "run").read_bytes() == before
+    assert job.json(*words, "--max-error", 2)["max_error"] == 2
+
+
+def test_a_path_is_refused_if_the_resumed_ring_is_in_memory(job, tmp_path):
     job.run("--checkpoint", tmp_path / "run", *COLLECTOR)
     on_disk = python(EPISODES.replace('"int64"))', '"int64"), path="ring")'))
-    done = job.run("--checkpoint", "run", "-n", 1, "--", *on_disk, cwd=tmp_path)
-    assert "path= has no effect" in done.stderr and written_in(tmp_path / "run") == 40
+    words = ["--checkpoint", "run", "-n", 1, "--", "sh", "-c", '"$@" || exit 78', "sh", *on_disk]
+    assert "cannot be at path=" in job.run(*words, cwd=tmp_path, status=1).stderr
+    assert written_in(tmp_path / "run") == 20
+
+
+def test_a_kept_ring_takes_a_checkpoints_place_only_if_it_goes_on_from_it(job, tmp_path):
+    path = tmp_path / "run"
+    path.touch()
+    job.run("--checkpoint", path, *COLLECTOR)
+    shutil.copy(path, tmp_path / "older")
+    with pixring.Ring(*SPACES, memory="16MiB", name=job.name, keep=True) as ring:
+        for _ in range(99):
+            ring.writer().add([0, 0], 0, 0.0, [1, 1])
+    assert "does not go on from" in job.run("--checkpoint", path, *COLLECTOR, status=1).stderr
+    assert written_in(path) == 20
+    cli("rm", job.name)
+
+    cli("load", path, "--name", job.name)
+    for written in (40, 60):  # loaded from the file, and then the last to save it
+        assert "kept ring" in job.run("--checkpoint", path, *COLLECTOR).stdout
+        assert written_in(path) == written
+    cli("rm", job.name)
+
+    cli("load", tmp_path / "older", "--name", job.name)
+    job.run("--checkpoint", path, *COLLECTOR, status=1)
+    assert written_in(path) == 60
+    cli("rm", job.name)
+
+
+@pytest.mark.parametrize("flag", ["--memory=1g", "--capacity=9", "--codec=raw", "--max-error=2"])
+def test_a_flag_that_a_kept_ring_cannot_follow_is_refused(job, flag):
+    pixring.Ring(*SPACES, memory="16MiB", name=job.name, keep=True).close()
+    assert f"another {flag.split('=')[0]}" in job.run(flag, "--", "true", status=1).stderr
+    cli("rm", job.name)
 
 
 def test_checkpoint_is_saved_when_the_learner_crashes(job, tmp_path):
@@ -87,6 +131,16 @@ def test_killed_run_leaves_its_last_periodic_checkpoint(job, tmp_path):
     process.kill()
     wait_until(job.is_gone)
     assert written_in(path) > first
+
+
+def test_a_checkpoint_that_the_collectors_overtake_says_what_it_lost(job, tmp_path):
+    words = ["--memory", "64MiB", "--codec", "raw", "--every", "1ms", "--learner", "sleep 99"]
+    process = job.start("--checkpoint", tmp_path / "run", "--grace", "1ms", *words)
+    line = await_line(process.stderr, "lacks the oldest")
+    process.terminate()
+    process.communicate()
+    lost, held = map(int, re.search(r"(\d+) of (\d+) steps", line).groups())
+    assert held // 10 < lost < held
 
 
 def test_failed_save_fails_the_run_and_keeps_the_earlier_checkpoint(job, tmp_path):
@@ -116,6 +170,8 @@ def test_file_that_is_no_checkpoint_of_this_run_is_refused_and_kept(job, tmp_pat
         (["--checkpoint", "."], 1, "cannot write"),
         (["--checkpoint", "run", "--envs", 4000], 1, "not 8000"),
         (["--every", "5m"], 2, "--checkpoint"),
+        (["--learner", "true", "--batch-size", 8], 2, "built-in learner"),
+        (["--seconds", "1:30"], 2, "hours or after minutes"),
         (["-n", 1000, "--envs", 66], 2, "65536"),
     ],
 )

@@ -133,7 +133,7 @@ def test_a_ring_that_cannot_have_these_mutable_fields_says_why(make_ring, option
 
 
 def test_processes_must_agree_on_what_is_mutable(ring):
-    same = {"name": ring.name, "mode": ring.stats()["mode"], "capacity": 9, "exist_ok": True}
+    same = {"name": ring.name, "mode": ring.stats()["mode"], "exist_ok": True}
     same["extras"] = EXTRAS
     pixring.Ring(FRAME, NUMBER, mutable=["reward", "value", "latent", "reward"], **same).close()
     for mutable in (["latent", "value"], ["latent", "reward"]):

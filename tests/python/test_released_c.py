@@ -103,5 +103,9 @@ def test_enums_macros_and_defaults_keep_their_values(tmp_path):
     released["((pxr_ring_options)PXR_RING_OPTIONS_INIT).codec"] = evaluate(
         ["PXR_CODEC_AUTO"], TODAY, tmp_path
     )["PXR_CODEC_AUTO"]
+    # It is 0, except that a file stays.
+    released["((pxr_ring_options)PXR_RING_OPTIONS_INIT).keep"] = evaluate(
+        ["PXR_UNSET"], TODAY, tmp_path
+    )["PXR_UNSET"]
     assert {each: today[each] for each in fixed} == {each: released[each] for each in fixed}
     assert [limit for limit in limits if today[limit] < released[limit]] == []

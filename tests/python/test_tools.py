@@ -213,8 +213,10 @@ def test_peek_shows_the_chosen_field_in_colour(tmp_path):
         fill(ring, 1, lambda value: {"depth": frame(value), "rgb": picture})
         words = ["peek", ring.name, "-o", tmp_path / "a.png", "--field"]
         offered = cli(*words, "absent", status=1).stderr.split("one of: ")[1].strip().split(", ")
-        cli(*words, offered[1])
-    np.testing.assert_array_equal(read_png(tmp_path / "a.png")[2:-2, 2:-2], picture)
+        for name in (offered[1], "rgb"):
+            cli(*words, name)
+            np.testing.assert_array_equal(read_png(tmp_path / "a.png")[2:-2, 2:-2], picture)
+            (tmp_path / "a.png").unlink()
 
 
 @pytest.mark.parametrize(
@@ -223,7 +225,7 @@ def test_peek_shows_the_chosen_field_in_colour(tmp_path):
 def test_peek_with_nothing_to_show_keeps_the_old_file(tmp_path, space, phrase):
     (tmp_path / "a.png").write_text("old")
     with pixring.Ring(space, ACTION, capacity=9) as ring:
-        assert phrase in cli("peek", ring.name, "-o", tmp_path / "a.png", status=1).stderr
+        assert phrase in cli("peek", ring.name, "-f", "-o", tmp_path / "a.png", status=1).stderr
     assert (tmp_path / "a.png").read_text() == "old"
 
 

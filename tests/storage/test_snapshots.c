@@ -431,6 +431,44 @@ static void files_without_o_tmpfile_or_hard_links_work(void)
     expect_only_the_earlier_snapshot(".", FILE_NAME);
 }
 
+static void make_old(const char *path)
+{
+    assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[2]){{1, 0}, {1, 0}}, 0), 0);
+}
+
+static void save_among_drafts(void)
+{
+    const char *const abandoned = ".pixring-0123456789abcdef";
+    const char *const recent = ".pixring-fedcba9876543210";
+    const char *const users = ".pixring-notes";
+    pxr_transfer *slow;
+    refuse_call(SYS_openat, O_TMPFILE, EOPNOTSUPP);
+    pxr_ring *ring = large_ring();
+    expect_ok(pxr_save_begin(ring, "slow", &slow, &error));
+    assert_true(put_text(abandoned, "a") && put_text(recent, "b") && put_text(users, "c"));
+    make_old(abandoned);
+    make_old(users);
+    make_old(slow->file.temporary);
+    save_small_ring(FILE_NAME, 20);
+    assert_true(!exists(abandoned) && exists(recent) && exists(users));
+    assert_true(exists(slow->file.temporary));
+    pxr_transfer_end(slow);
+    pxr_ring_close(ring);
+}
+
+static void a_save_removes_only_the_drafts_that_killed_saves_left(void)
+{
+    in_child(save_among_drafts);
+}
+
+static void a_plain_load_refuses_settings_that_it_would_ignore(void)
+{
+    pxr_ring *ring;
+    save_small_ring(FILE_NAME, 20);
+    expect_error(pxr_ring_load(FILE_NAME, OPTIONS(.capacity = 7), &ring, &error), -EINVAL,
+                 "pxr_load_as_begin");
+}
+
 static void damage_to_a_live_header_does_not_reach_the_snapshot(void)
 {
     pxr_ring *ring = make_ring(OPTIONS(.name = "live", .memory = MIB), 20);
@@ -486,6 +524,8 @@ int main(void)
         TEST(a_save_onto_a_full_disk_leaves_the_earlier_snapshot),
         TEST(a_late_write_error_leaves_the_earlier_snapshot),
         TEST(files_without_o_tmpfile_or_hard_links_work),
+        TEST(a_save_removes_only_the_drafts_that_killed_saves_left),
+        TEST(a_plain_load_refuses_settings_that_it_would_ignore),
         TEST(damage_to_a_live_header_does_not_reach_the_snapshot),
         TEST(snapshots_are_private_whatever_the_umask),
         TEST(bad_paths_are_refused_by_name),

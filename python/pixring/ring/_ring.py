@@ -28,7 +28,8 @@ class Ring(Reads):
     and come back exactly unless `max_error` is set. Set `frame_stack` if observations are stacks.
 
     A ring pickles as its name, so it can be passed to any process on this machine. Unless `keep`
-    is set, it is removed when its last user closes it or exits.
+    is set, it is removed when its last user closes it or exits. A file at `path` stays, unless
+    keep=False is given. With `exist_ok`, a ring that is there must have the settings asked for.
     """
 
     __module__ = "pixring"
