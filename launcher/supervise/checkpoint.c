@@ -24,8 +24,7 @@ static int check_max_error(const session_plan *plan, const pxr_schema *schema, u
                      plan->checkpoint, saved, plan->max_error);
 }
 
-/* The saved settings, with the flags in their place. Steps are written again only if one differs.
- */
+/* Flags take the place of saved settings. Steps are written again only if one differs. */
 static int begin_load(const session_plan *plan, const char *name, pxr_transfer **transfer,
                       pxr_error *error)
 {

@@ -258,7 +258,7 @@ PXR_API int pxr_ring_open_path(const char *path, pxr_ring **ring, pxr_error *err
  * 512 MiB. `streams` is raised to fit the run's environments. If its ring is in memory already,
  * `path` is refused. If PIXRING_SUPERVISED is set, the creator waits up to 2 s for
  * pxr_ring_supervise(), so that a short-lived collector does not take the ring with it. `options`
- * may be NULL.
+ * may be NULL, and a ring that exists is compared with it as under `exist_ok`.
  */
 PXR_API int pxr_ring_connect(const pxr_schema *schema, const pxr_ring_options *options,
                              pxr_ring **ring, pxr_error *error);
@@ -472,8 +472,7 @@ PXR_API int pxr_save_begin(pxr_ring *ring, const char *path, pxr_transfer **tran
 PXR_API int pxr_save_forced_begin(pxr_ring *ring, const char *path, pxr_transfer **transfer,
                                   pxr_error *error);
 
-/** Start loading with the saved settings. `options`, or NULL, gives name, path, keep and memfd_ok.
- */
+/** Start loading with the saved settings. `options` may give name, path, keep and memfd_ok. */
 PXR_API int pxr_load_begin(const char *path, const pxr_ring_options *options,
                            pxr_transfer **transfer, pxr_error *error);
 

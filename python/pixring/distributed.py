@@ -13,7 +13,7 @@ from .ring._ring import Ring
 __all__ = ["node_ring"]
 
 
-@_ring_options.shows_options
+@_ring_options.shows_shared_options
 def node_ring(
     observation_space: Any, action_space: Any, **options: Unpack[_ring_options.RingOptions]
 ) -> Ring:
@@ -29,13 +29,11 @@ def node_ring(
             f"a queue has one consumer, and this node has {ranks_here} ranks. Give each rank a "
             "pixring.Ring(..., mode='queue') of its own."
         )
-    if not _options.flag("exist_ok", options.setdefault("exist_ok", True)):
-        raise ValueError("a node's ranks share its ring, so exist_ok cannot be False. Drop it.")
     if ranks_here > _ring_options.DEFAULTS["streams"]:
         options.setdefault("streams", ranks_here)
     if options.get("name") is None and _number("WORLD_SIZE", 1) > 1:
         options["name"] = _node_name()
-    return _NodeRing(observation_space, action_space, **options)
+    return _NodeRing(observation_space, action_space, **_ring_options.shared(options))
 
 
 def _seeded_by_rank(read: Callable[..., Any]) -> Any:

@@ -72,6 +72,11 @@ def test_the_launchers_flags_win_in_either_case(make_ring, monkeypatch):
     pixring.connect(TWO, NUMBER, capacity=7, codec="zstd", level=3).close()
 
 
+def test_connect_cannot_be_told_to_make_a_ring_of_its_own():
+    with pytest.raises(ValueError, match="exist_ok cannot be False"):
+        pixring.connect(FRAME, NUMBER, exist_ok=False)
+
+
 def test_keep_holds_whichever_process_asks_for_it(make_ring, join):
     with make_ring(name=(name := unique_name())) as ring:
         play(ring.writer(), range(4))
@@ -129,4 +134,5 @@ def test_help_shows_each_option_with_its_true_default(make, make_ring):
     _, _, *options = inspect.signature(make).parameters.values()
     defaults = {option.name: option.default for option in options}
     assert defaults.keys() >= _core.RING_OPTIONS.keys()
-    assert make_ring(**defaults | {"capacity": 1000}).stats() == make_ring().stats()
+    with make(FRAME, NUMBER, **defaults | {"capacity": 1000}) as ring:
+        assert ring.stats() == make_ring().stats()

@@ -311,12 +311,13 @@ def gatherer_of(ring: Ring) -> Gatherer:
     return ring._gatherer  # noqa: SLF001
 
 
-@_ring_options.shows_options
+@_ring_options.shows_shared_options
 def connect(observation_space: Any, action_space: Any, **options: Unpack[RingOptions]) -> Ring:
     """For processes started by `pixring run`: open its ring, creating it if this one is first.
 
     The options are Ring's. The launcher's --memory, --capacity, --codec and --max-error take their
     place. With no launcher, this makes a private ring.
     """
+    options = _ring_options.shared(options)
     schema, rest = _ring_options.divide(observation_space, action_space, options)
     return wrap(Ring, _ring_options.create(schema, rest, connect=True))

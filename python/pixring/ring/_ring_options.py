@@ -67,16 +67,29 @@ _CHECKS = _options.checks_for(_core.RING_OPTIONS) | {
 }
 
 
-def shows_options(function: _Function) -> _Function:
+def shows_options(function: _Function, **defaults: Any) -> _Function:
     """Make help() list a ring's options in place of the function's **options."""
     signature = inspect.signature(function)
+    defaults = DEFAULTS | defaults
     listed = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=DEFAULTS.get(name))
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(name))
         for name in RingOptions.__annotations__
     ]
     *own, _ = signature.parameters.values()
     function.__signature__ = signature.replace(parameters=own + listed)  # type: ignore[attr-defined]
     return function
+
+
+def shows_shared_options(function: _Function) -> _Function:
+    """The same, for a function that passes them through shared()."""
+    return shows_options(function, exist_ok=True)
+
+
+def shared(options: RingOptions) -> RingOptions:
+    """For a ring that whichever process comes first makes."""
+    if not _options.flag("exist_ok", options.get("exist_ok", True)):
+        raise ValueError("a job's processes share its ring, so exist_ok cannot be False. Drop it.")
+    return options | {"exist_ok": True}
 
 
 def refuse_unknown(given: Collection[str], known: Collection[str], what: str) -> None:
@@ -128,7 +141,7 @@ def check(
 
 
 def create(schema: _schema.Schema, given: Mapping[str, Any], connect: bool = False) -> Attachment:
-    """A new ring, or with `connect` or exist_ok perhaps one that is there."""
+    """A new ring, or with exist_ok perhaps one that is there. `connect` obeys the launcher."""
     make = _core.connect_ring if connect else _core.create_ring
     handle = make(*schema.describe(), settings_for(schema, given))
-    return Attachment(handle, schema if connect or given.get("exist_ok") else None)
+    return Attachment(handle, schema if given.get("exist_ok") else None)
