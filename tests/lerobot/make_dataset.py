@@ -1,10 +1,12 @@
 """Record a tiny dataset with the real lerobot package, and note what that package reads back.
 
-This wrote tests/lerobot/tiny and tiny.npz, which the default tests use in lerobot's absence:
+The default tests use two such folders in lerobot's absence. lerobot 0.4.4 wrote `tiny`, and this
+wrote `depths` and depths.npz:
 
-    python tests/lerobot/make_dataset.py tests/lerobot/tiny
+    python tests/lerobot/make_dataset.py tests/lerobot/depths
 """
 
+import copy
 import shutil
 import sys
 from pathlib import Path
@@ -36,16 +38,28 @@ def features(height: int, width: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def picture(shape: tuple[int, ...], step: int) -> np.ndarray[Any, Any]:
-    """Bands of colour that move, so that no two steps look alike."""
+def depth_features(side: int) -> dict[str, dict[str, Any]]:
+    """Each way to store depth, in each unit. A name ends with the unit that it is recorded in."""
+    depth = {"shape": (side, side, 1), "names": AXES}
+    return {
+        f"observation.{kind}_{unit}": depth | {"dtype": kind, "info": {"is_depth_map": True}}
+        for kind in ("video", "image")
+        for unit in ("m", "mm")
+    }
+
+
+def picture(key: str, shape: tuple[int, ...], step: int) -> np.ndarray[Any, Any]:
+    """Bands that move, so that no two steps look alike."""
     y, x, channel = np.indices(shape)
-    return ((y // 8 * 40 + (x + 3 * step) // 8 * 30 + 9 * step) * (channel + 1)).astype(np.uint8)
+    bands = (y // 8 * 40 + (x + 3 * step) // 8 * 30 + 9 * step) * (channel + 1)
+    if shape[-1] == 3:
+        return bands.astype(np.uint8)
+    millimetres = bands * 17 % 11_000
+    return np.float32(millimetres / 1000) if key.endswith("_m") else np.uint16(millimetres)
 
 
-def record(
-    folder: Path, lengths: list[int], height: int, width: int, extra: Any = None, **options: Any
-) -> None:
-    described = features(height, width) | (extra or {})
+def record(folder: Path, lengths: list[int], described: dict[str, Any], **options: Any) -> None:
+    described = copy.deepcopy(described)
     dataset = LeRobotDataset.create("pixring/test", FPS, described, root=folder, **options)
     # Files hold several episodes, and there are several files.
     dataset.meta.update_chunk_settings(2, 0.004, 0.005)
@@ -56,14 +70,15 @@ def record(
             for number, (key, feature) in enumerate(described.items()):
                 dtype, shape = feature["dtype"], feature["shape"]
                 if dtype in ("video", "image"):
-                    frame[key] = picture(shape, sum(lengths[:episode]) + t + 50 * number)
+                    frame[key] = picture(key, shape, sum(lengths[:episode]) + t + 50 * number)
                 else:
                     frame[key] = (
                         "a" if dtype == "string" else (9 * random.random(shape)).astype(dtype)
                     )
-            frame["next.done"] = np.array([episode % 2 == 0 and t >= length - 2])
+            if "next.done" in frame:
+                frame["next.done"] = np.array([episode % 2 == 0 and t >= length - 2])
             dataset.add_frame(frame)
-        dataset.save_episode()
+        dataset.save_episode(parallel_encoding=False)
     dataset.finalize()
     shutil.rmtree(folder / "images", ignore_errors=True)
 
@@ -73,11 +88,13 @@ def read_all(dataset: LeRobotDataset) -> dict[str, np.ndarray[Any, Any]]:
     items = [dataset[i] for i in range(len(dataset))]
     values = {key: np.stack([np.asarray(item[key]) for item in items]) for key in items[0]}
     for key in dataset.meta.camera_keys:
-        values[key] = np.moveaxis(np.rint(values[key] * 255).astype(np.uint8), -3, -1)
+        if key not in dataset.meta.depth_keys:
+            values[key] = np.rint(values[key] * 255).astype(np.uint8)
+        values[key] = np.moveaxis(values[key], -3, -1)
     return values
 
 
 if __name__ == "__main__":
     root = Path(sys.argv[1])
-    record(root, [5, 3, 6, 4], 32, 48)
+    record(root, [3], depth_features(32))
     np.savez_compressed(f"{root}.npz", **read_all(LeRobotDataset("pixring/test", root=root)))

@@ -80,3 +80,16 @@ def test_the_main_job_runs_after_pip_installs_from_git(tmp_path):
     with source_copy(tmp_path / "source") as source:
         install(tmp_path / "venv", f"git+{source.as_uri()}")
     check_main_job(tmp_path / "venv")
+
+
+def test_a_build_for_free_threaded_python_says_what_is_needed(tmp_path):
+    pretend = "import sysconfig; sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1"
+    (tmp_path / "sitecustomize.py").write_text(pretend)
+    options = (
+        "-DPIXRING_PYTHON=ON",
+        "-DPIXRING_KERNEL=none",
+        f"-DPython_EXECUTABLE={sys.executable}",
+    )
+    env = {"PYTHONPATH": str(tmp_path)}
+    said = run("cmake", "-S", ROOT, "-B", tmp_path / "build", *options, env=env, succeeds=False)
+    assert "pixring needs a standard Python" in said

@@ -10,6 +10,7 @@ import pytest
 import pixring
 
 TINY = Path(__file__).parents[1] / "lerobot" / "tiny"
+DEPTHS = TINY.with_name("depths")
 
 
 def assert_same(got, wanted, name=""):
@@ -29,10 +30,12 @@ def as_lerobot(ring, batch):
     """A batch under the names that LeRobotDataset gives its items."""
     values = {f"observation.{key}": value for key, value in batch.obs.items()}
     values |= {name.removeprefix("dataset_"): batch[name] for name in ring.extras}
-    values |= {"action": batch.action, "next.reward": batch.reward}
     values["task"] = np.array(ring.metadata["tasks"])[values["task_index"]]
-    # lerobot makes tensors from Python's floats, and so rounds float64 to float32.
-    return {k: v.astype(np.float32) if v.dtype == np.float64 else v for k, v in values.items()}
+    for key, value in (("action", "action"), ("next.reward", "reward")):
+        if key in ring.metadata["info"]["features"]:
+            values[key] = batch[value]
+    # lerobot gives float64 values, and millimetres, as float32.
+    return {k: v.astype(np.float32) if v.dtype in ("f8", "u2") else v for k, v in values.items()}
 
 
 @contextlib.contextmanager

@@ -86,3 +86,37 @@ def test_a_missing_python_package_or_extra_is_named_with_its_remedy(tmp_path):
     code = "import sys, pixring; sys.modules['av'] = None; pixring.datasets.to_video"
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "pixring.datasets.to_video needs av. Run: pip install 'pixring[video]'" in said
+
+
+def test_the_commands_take_what_people_type(home, monkeypatch):
+    monkeypatch.setenv("HF_LEROBOT_HOME", str(TINY.parents[1]))
+    cli("import", "lerobot/tiny", "-o~/a", "--codec=ZSTD", "--episodes=0, 2-3", cwd=home)
+    cli("export", "a", "-o", "a.MP4", cwd=home)
+    assert (home / "a.MP4").stat().st_size
+    assert "15 steps" in cli("export", "a", "-o", "cart/x-v0/", cwd=home).stdout
+    assert "15 steps" in cli("import", "cart/x-v0/", "-o", "b", cwd=home).stdout
+    assert ".mp4 or .gif" in cli("export", "a", "-o", "a.avi", cwd=home, status=2).stderr
+
+
+def test_export_unpacks_a_snapshot_beside_itself_if_memory_is_short(home):
+    code = """
+import errno, sys, pixring
+from pixring.datasets._command import main
+load = pixring.Ring.load
+def short(file, **options):
+    if "ring_path" not in options:
+        raise OSError(errno.ENOSPC, "/dev/shm is full")
+    return load(file, **options)
+pixring.Ring.load = short
+sys.exit(main())
+"""
+    words = [sys.executable, "-c", code, "export", "déjà vu", "-o", "a.gif"]
+    done = subprocess.run(words, cwd=home, capture_output=True, text=True, check=True)
+    assert "unpacked beside itself" in done.stderr
+    assert sorted(path.name for path in home.iterdir()) == ["a.gif", "déjà vu"]
+
+
+def test_export_takes_the_file_of_a_ring_and_leaves_it(home):
+    from_lerobot(TINY, path=home / "data.ring").close()
+    assert "18 steps" in cli("export", "data.ring", "-o", "./tiny-v0", cwd=home).stdout
+    assert (home / "data.ring").exists()

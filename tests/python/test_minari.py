@@ -1,20 +1,24 @@
 """Datasets that minari wrote come in whole, and go out again as they were."""
 
+import io
 import json
 import shutil
+import tracemalloc
 
 import gymnasium
+import h5py
 import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from minari.data_collector.callbacks import EpisodeMetadataCallback
+from PIL import Image
 from support import FRAME, NUMBER
 from test_datasets_support import assert_same, refused
 
 import pixring
-from pixring.datasets import from_minari, to_minari
+from pixring.datasets import _episodes, from_minari, to_minari
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # minari wants authors and links
 
@@ -67,10 +71,15 @@ def contents(dataset):
 
 @pytest.mark.parametrize(
     "options",
-    [{"jpeg_encoding": False}, {"jpeg_encoding": True}, {"data_format": "arrow"}],
+    [
+        {"data_format": stored, "jpeg_encoding": jpeg}
+        for stored in ("hdf5", "arrow", "parquet")
+        for jpeg in (False, True)
+    ],
     ids=str,
 )
-def test_a_round_trip_through_a_snapshot_is_exact(options, tmp_path):
+def test_a_round_trip_through_a_snapshot_is_exact(options, tmp_path, monkeypatch):
+    monkeypatch.setattr(_episodes, "_CHUNK_BYTES", 16_000)  # four steps
     source = create(env=gymnasium.spec("CartPole-v1"), author="Zoé", **options)
     source.storage.update_episode_metadata(source.storage.apply(EpisodeMetadataCallback()))
     with from_minari("test/source-v0") as ring:
@@ -163,7 +172,7 @@ def test_an_export_stops_before_the_disk_is_full_and_leaves_nothing(root, monkey
     with from_minari(create()) as ring:
         before, usage = sorted(root.rglob("*")), shutil.disk_usage(root)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=2**20))
-        with pytest.raises(OSError, match=r"copy-v0': its disk is nearly full"):
+        with pytest.raises(OSError, match=r"copy-v0/data': its disk is nearly full"):
             to_minari(ring, "copy-v0")
     assert sorted(root.rglob("*")) == before
 
@@ -194,13 +203,171 @@ def test_an_episode_that_goes_on_after_its_end_is_split_with_a_warning():
 def test_a_damaged_dataset_is_refused_by_file_and_episode_and_leaves_no_ring():
     source = create(lambda n, e: e.update(actions=e["actions"][: 5 if n == 2 else None]))
     main, described = (source.storage.data_path / n for n in ("main_data.hdf5", "metadata.json"))
-    with refused(pixring.Corrupt, r"episode 2 in .*main_data\.hdf5': its actions are cut") as keep:
+    with refused(
+        pixring.Corrupt, r"episode 2 in .*main_data\.hdf5': its actions are not 6"
+    ) as keep:
         from_minari(source, **keep)
     main.write_bytes(main.read_bytes()[:-2000])
     with refused(pixring.Corrupt, r"episode 0 in .*main_data\.hdf5.*truncated") as keep:
         from_minari(source, **keep)
     described.write_text(described.read_text().replace(minari.__version__, "9.0.0"))
-    with refused(pixring.Corrupt, r"metadata\.json' has minari_version '9\.0\.0'") as keep:
+    with refused(pixring.Corrupt, r"metadata\.json': it has minari_version '9\.0\.0'") as keep:
         from_minari("test/source-v0", **keep)
     with refused(FileNotFoundError, "minari download") as keep:
         from_minari("test/absent-v0", **keep)
+
+
+def edit_metadata(dataset, change):
+    path = dataset.storage.data_path / "metadata.json"
+    metadata = json.loads(path.read_text())
+    change(metadata)
+    path.write_text(json.dumps(metadata))
+
+
+def comes_back(source, name="test/source-v0", wanted=None):
+    with from_minari(name) as ring:
+        assert_same(contents(to_minari(ring, "copy-v0")), wanted or contents(source))
+
+
+def test_the_code_that_a_dataset_names_is_never_run(tmp_path):
+    source = create(env=gymnasium.spec("CartPole-v1"))
+    spec = {"entry_point": "os:mkdir", "kwargs": {"path": str(tmp_path / "ran")}}
+    edit_metadata(source, lambda m: m.update(env_spec=json.dumps(json.loads(m["env_spec"]) | spec)))
+    edit_metadata(source, lambda metadata: metadata.pop("action_space"))
+    with refused(pixring.Corrupt, "no action_space.*If you trust") as keep:
+        from_minari("test/source-v0", **keep)
+    from_minari(source).close()  # its user has loaded this one already
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_picture_is_never_handed_to_another_program():
+    source, file = create(), io.BytesIO()
+    Image.new("RGB", (36, 32)).save(file, "EPS")
+    with h5py.File(source.storage.data_path / "main_data.hdf5", "a") as main:
+        del main["episode_0/observations/image"]
+        main["episode_0/observations/image"] = np.uint8([list(file.getvalue())] * 5)
+    with refused(pixring.Corrupt, "episode 0 in .*a picture is none of") as keep:
+        from_minari(source, **keep)
+
+
+@pytest.mark.parametrize("way", ["link", "external", "virtual"])
+def test_values_are_never_read_from_a_file_that_the_dataset_names(tmp_path, way):
+    source, secret = create(), str(tmp_path / "secret")
+    with h5py.File(secret, "w") as other:
+        other["values"] = np.ones((5, 2))
+    with h5py.File(source.storage.data_path / "main_data.hdf5", "a") as main:
+        infos = main["episode_0/infos"]
+        del infos["qpos"]
+        if way == "link":
+            infos["qpos"] = h5py.ExternalLink(secret, "values")
+        elif way == "external":
+            infos.create_dataset("qpos", (5, 2), "f8", external=secret)
+        else:
+            layout = h5py.VirtualLayout((5, 2), "f8")
+            layout[:] = h5py.VirtualSource(secret, "values", (5, 2))
+            infos.create_virtual_dataset("qpos", layout)
+    with refused(pixring.Corrupt, "its 'qpos' is a link") as keep:
+        from_minari(source, **keep)
+
+
+def test_keys_that_differ_only_in_their_nesting_keep_their_own_values():
+    def change(number, episode):
+        episode["observations"]["a.b"] = episode["observations"]["a.b"].astype(np.float64)
+        episode["infos"] = {"c.d": episode["infos"]["qpos"], "c": {"d": -episode["infos"]["qpos"]}}
+
+    box = spaces.Box(0, 1, (2,))
+    source = create(change, spaces.Dict({"a.b": box, "a": spaces.Dict(b=box)}))
+    comes_back(source)
+    assert minari.load_dataset("copy-v0").observation_space == source.observation_space
+
+
+def test_what_minari_combines_and_splits_comes_in(root):
+    whole = minari.combine_datasets([create(), minari.load_dataset("test/source-v0")], "both-v0")
+    comes_back(whole, "both-v0")
+    part = minari.split_dataset(whole, [4, 2], seed=1)[0]
+    with from_minari(part) as ring:
+        actions = np.concatenate([episode.actions for episode in part])
+        assert_same(ring.gather(np.arange(len(ring))).action, actions)
+
+
+@pytest.mark.parametrize("stored", ["hdf5", "arrow"])
+def test_what_a_data_collector_records_comes_back(stored):
+    pytest.importorskip("jax", reason="Minari's DataCollector needs JAX")
+    env = minari.DataCollector(gymnasium.make("Pendulum-v1", 5), data_format=stored)
+    for seed in range(2):
+        env.reset(seed=seed, options={"x_init": 0.5})
+        for _ in range(5 - seed):
+            env.step(env.action_space.sample())
+    comes_back(env.create_dataset("test/source-v0"))
+
+
+def test_pictures_from_before_minari_used_jpeg_come_in():
+    source = create(jpeg_encoding=False)
+    wanted = contents(source)
+    edit_metadata(source, lambda metadata: metadata.pop("jpeg_encoding"))
+    comes_back(source, wanted=wanted)
+
+
+def test_an_episode_that_minari_wrote_in_pieces_comes_in_whole():
+    source = create(jpeg_encoding=False)
+    source.storage.update_episode_metadata([{"total_steps": 2}], [2])
+    comes_back(source)
+
+
+def test_an_id_may_end_with_a_slash(root):
+    create()
+    with from_minari("test/source-v0/") as ring:
+        assert to_minari(ring, "cart/x-v0/").storage.data_path == root / "cart/x-v0/data"
+
+
+def test_replacing_a_dataset_keeps_what_else_is_in_its_folder(root):
+    folder = create().storage.data_path.parent
+    for name in ("README.md", "data/model.pt"):
+        (folder / name).write_text("mine")
+    with from_minari(folder, episodes=[1]) as ring:
+        with pytest.raises(FileExistsError, match=r"model\.pt', which is no part"):
+            to_minari(ring, folder, overwrite=True)
+        (folder / "data/model.pt").unlink()
+        assert to_minari(ring, folder, overwrite=True).total_steps == 1
+    assert (folder / "README.md").read_text() == "mine"
+
+
+def test_a_long_episode_is_exported_a_chunk_at_a_time(make_ring, monkeypatch):
+    monkeypatch.setattr(_episodes, "_CHUNK_BYTES", 2**20, raising=False)
+    frame = pixring.Array((64, 64, 3), "uint8")
+    ring = make_ring(frame, capacity=2000)
+    with ring.writer() as writer:
+        writer.reset(np.zeros(frame.shape, np.uint8))
+        for t in range(1, 2001):
+            writer.step(0, np.full(frame.shape, t % 256, np.uint8), 0, t == 2000)
+    tracemalloc.start()
+    try:
+        dataset = to_minari(ring, "long-v0")
+        most = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert most < 8 * 2**20  # of 23 MiB
+    assert dataset[0].observations[:, 9, 9, 1].tolist() == [t % 256 for t in range(2001)]
+
+
+def test_an_episode_that_is_evicted_while_it_is_exported_is_left_out(make_ring, monkeypatch):
+    ring, gather = make_ring(NUMBER), pixring.Ring.gather
+    with ring.writer() as writer:
+        for t in range(2):
+            writer.add(t, 0, 0, t + 5, True)
+
+    def evicting(self, index, **options):
+        if index[0] == 0 and "next_obs" in options["fields"]:
+            raise IndexError("step 0 is not held")
+        return gather(self, index, **options)
+
+    monkeypatch.setattr(pixring.Ring, "gather", evicting)
+    with pytest.warns(RuntimeWarning, match="1 of the ring's 2 steps are left out"):
+        (episode,) = to_minari(ring, "live-v0")
+    assert episode.observations.tolist() == [1, 6]
+
+
+def test_a_space_that_minari_does_not_know_is_named():
+    edit_metadata(create(), lambda metadata: metadata.update(action_space='{"type": "Graph"}'))
+    with refused(pixring.Corrupt, "its action_space is no space.*Graph") as keep:
+        from_minari("test/source-v0", **keep)

@@ -20,7 +20,7 @@ def test_the_versions_that_are_checked_are_those_that_pip_is_told():
             each.name: bound.version
             for each in map(Requirement, lines)
             for bound in each.specifier
-            if bound.operator == ">=" and each.name != "tqdm"
+            if bound.operator == ">="
         }
         for extra, lines in PROJECT["optional-dependencies"].items()
         if extra != "test"

@@ -69,7 +69,7 @@ def test_a_depth_field_is_stretched_over_the_episode(make_ring, tmp_path):
         for d in (2.0, 3.0, 7.0)
     ]
     steps[1]["cameras"]["depth"][:, 0, 0] = np.inf
-    to_video(play(ring, steps), tmp_path / "a.gif", field="cameras.depth")
+    to_video(play(ring, steps), tmp_path / "a.gif", field="observation.cameras.depth")
     assert gif_frames(tmp_path / "a.gif")[:, 8, 8].tolist() == [[0] * 3, [51] * 3, [255] * 3]
 
 
@@ -88,3 +88,18 @@ def test_bad_requests_say_what_to_give_and_leave_the_folder_alone(make_ring, tmp
         with pytest.raises(kind, match=words):
             to_video(ring, tmp_path / name, **options)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.mp4": "precious"}
+
+
+def test_an_empty_file_is_replaced_and_an_mp4_says_which_colours_it_has(make_ring, tmp_path):
+    (tmp_path / "a.mp4").touch()
+    to_video(play(make_ring(Array((17, 21, 3), "uint8")), flat(COLOURS)), tmp_path / "a.mp4")
+    with av.open(str(tmp_path / "a.mp4")) as video:
+        assert next(video.decode()).colorspace == 6  # BT.601
+
+
+def test_a_picture_that_cannot_be_encoded_is_named(make_ring, tmp_path):
+    ring = make_ring({"wide": Array((2, 70_000), "uint8", image=True)}, capacity=4, streams=1)
+    play(ring, [{"wide": np.zeros((2, 70_000), np.uint8)}] * 2)
+    with pytest.raises(ValueError, match=r"cannot make a \.gif of 'obs\.wide'"):
+        to_video(ring, tmp_path / "a.gif")
+    assert not any(tmp_path.iterdir())

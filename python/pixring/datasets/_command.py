@@ -1,31 +1,21 @@
 """`pixring import` and `pixring export`. The launcher hands them to Python."""
 
 import argparse
-import signal
+import contextlib
+import errno
+import re
 import sys
+import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from .. import _core, datasets
-from .._errors import Error
+from .._errors import Corrupt, Error
 from ..ring._ring import Ring
-from ._paths import as_path, draft_of
-
-
-def _numbers(text: str) -> list[int]:
-    """0,2,5-9"""
-    numbers: list[int] = []
-    for item in text.split(","):
-        first, dash, last = item.partition("-")
-        span = range(int(first), int(last if dash else first) + 1)
-        if not 0 < len(span) <= 10**7:
-            raise ValueError(item)
-        numbers += span
-    return numbers
-
-
-_numbers.__name__ = "list"  # argparse says "invalid list value"
+from . import _lerobot_home, _signals
+from ._paths import as_path, file_draft
 
 
 class _Help(argparse.HelpFormatter):
@@ -48,18 +38,19 @@ def _parser() -> argparse.ArgumentParser:
         return own.add_argument
 
     add = command("import", "Make a snapshot from a Minari or LeRobot dataset.", _import)
-    add("source", metavar="SOURCE", help="a dataset's folder, or a local Minari id")
+    add("source", metavar="SOURCE", help="a dataset's folder, or the id of one on this machine")
     add("-o", "--output", required=True, metavar="FILE", help="the snapshot to write")
-    add("--episodes", type=_numbers, metavar="LIST", help="only these, such as 0,2,5-9")
+    add("--episodes", metavar="LIST", help="only these, such as 0,2,5-9")
     add("--exclude", action="append", default=[], metavar="NAME", help="leave out; may be repeated")
-    add("--codec", choices=list(_core.RING_OPTIONS["codec"]), help="how to store the images")
-    add("--max-error", type=int, metavar="N", help="let each pixel value be off by this much (0)")
+    codecs = list(_core.RING_OPTIONS["codec"])
+    add("--codec", type=str.lower, choices=codecs, help="how to store the images")
+    add("--max-error", metavar="N", help="let each pixel value be off by this much (0)")
 
     add = command("export", "Write a ring or a snapshot as a Minari dataset or a video.", _export)
-    add("source", metavar="NAME_OR_FILE", help="a ring's name, or a snapshot")
-    add("--to", required=True, choices=["minari", "video"])
+    add("source", metavar="NAME_OR_FILE", help="a ring's name or file, or a snapshot")
+    add("--to", type=str.lower, choices=["minari", "video"], help="by default, as OUT's name says")
     add("-o", "--output", required=True, metavar="OUT", help="a Minari id or folder, .mp4 or .gif")
-    add("--episode", type=int, metavar="N", help="video: which one, from 0 (-1, the last)")
+    add("--episode", metavar="N", type=int, help="video: which one, from 0 (-1, the last)")
     add("--field", help="video: the image to show (the first)")
     add("--fps", type=float, help="video: frames a second (the dataset's, or 30)")
     return parser
@@ -69,46 +60,78 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
+def _is_versioned(name: str) -> bool:
+    """As a Minari dataset's name is."""
+    return re.search(r"-v\d+/*$", name) is not None
+
+
 def _import(arguments: argparse.Namespace) -> str:
     source = as_path("SOURCE", arguments.source)
-    is_lerobot = (source / "meta").is_dir()
     is_minari = any((source / each / "metadata.json").exists() for each in ("data", "."))
-    if not (is_lerobot or is_minari or arguments.source.rpartition("-v")[2].isdigit()):
+    is_lerobot = (
+        not is_minari and (_lerobot_home.find("SOURCE", arguments.source) / "meta").is_dir()
+    )
+    if not (is_lerobot or is_minari or _is_versioned(arguments.source)):
         raise ValueError(
             f"{arguments.source!r} is no dataset. Give a LeRobot folder, which has meta/info.json, "
-            "a Minari folder, which has data/metadata.json, or a local Minari id such as "
-            "'pong/random-v0'. pixring downloads nothing."
+            f"an id under {str(_lerobot_home.home())!r}, a Minari folder, which has "
+            "data/metadata.json, or a local Minari id such as 'pong/random-v0'. pixring downloads "
+            "nothing."
         )
     read = datasets.from_lerobot if is_lerobot else datasets.from_minari
     options = _given(arguments, "episodes", "exclude", "codec", "max_error")
     output = as_path("FILE", arguments.output)
     # The ring lies on the output's disk, so that a dataset may be larger than the memory.
     with (
-        draft_of(output, arguments.force) as draft,
-        read(arguments.source, path=draft.with_name("ring"), **options) as ring,
+        file_draft(output, arguments.force) as draft,
+        read(arguments.source, path=draft.with_name("ring"), keep=False, **options) as ring,
     ):
         ring.save(draft)
         steps = len(ring)
     return f"Imported {steps:,} steps to {output} ({_core.format_size(output.stat().st_size)})."
 
 
-def _open(source: str) -> Ring:
+@contextlib.contextmanager
+def _opened(source: str) -> Iterator[Ring]:
+    """By its name, or else from a snapshot or a ring's own file."""
+    with contextlib.ExitStack() as stack:
+        try:
+            ring = Ring.open(source)
+        except (FileNotFoundError, ValueError):
+            ring = _load(source, stack)
+        with ring:
+            yield ring
+
+
+def _load(source: str, stack: contextlib.ExitStack) -> Ring:
+    file = as_path("NAME_OR_FILE", source)
+    if not file.exists():
+        raise ValueError(f"{source!r} is neither a ring nor a file. `pixring ls` lists the rings.")
     try:
-        return Ring.open(source)
-    except (FileNotFoundError, ValueError):
-        if not as_path("NAME_OR_FILE", source).exists():
-            raise ValueError(
-                f"{source!r} is neither a ring nor a file. `pixring ls` lists the rings."
-            ) from None
-    return Ring.load(source)
+        return Ring.load(file)
+    except Corrupt:
+        with contextlib.suppress(Corrupt, OSError):
+            return Ring.open(path=file)
+        raise
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.ENOMEM):
+            raise
+    _complain(f"{source} does not fit in memory, so it is unpacked beside itself for now.")
+    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix=".pixring-", dir=file.parent))
+    return Ring.load(file, ring_path=Path(scratch, "ring"), keep=False)
 
 
 def _export(arguments: argparse.Namespace) -> str:
     options = _given(arguments, "episode", "field", "fps")
+    if arguments.to is None:
+        is_video = Path(arguments.output).suffix.lower() in (".mp4", ".gif")
+        if not (is_video or _is_versioned(arguments.output)):
+            arguments.refuse("end OUT in .mp4 or .gif, or give a Minari id such as pong/random-v0.")
+        arguments.to = "video" if is_video else "minari"
     if arguments.to == "minari" and options:
         arguments.refuse(f"--{next(iter(options))} goes with --to video. Leave it out.")
     write: Any = getattr(datasets, f"to_{arguments.to}")
-    with _open(arguments.source) as ring:
+    with _opened(arguments.source) as ring:
         dataset = write(ring, arguments.output, overwrite=arguments.force, **options)
     if dataset is None:
         return f"Wrote {arguments.output}."
@@ -127,14 +150,12 @@ def _complain(message: object, *_: object, **__: object) -> None:
 def main() -> int:
     arguments = _parser().parse_args()
     warnings.showwarning = _complain
-    # As an exception, a signal removes what is half written.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     try:
-        print(_printable(arguments.run(arguments)))
+        with _signals.stoppable(is_program=True):
+            print(_printable(arguments.run(arguments)))
     except (Error, OSError, ValueError, TypeError, IndexError, ImportError) as error:
         is_worded = isinstance(error, OSError) and error.strerror and not error.filename
-        _complain(error.strerror if isinstance(error, OSError) and is_worded else error)
+        said = str(error.strerror if isinstance(error, OSError) and is_worded else error)
+        _complain(said.replace("overwrite=True", "--force"))
         return 1
     return 0

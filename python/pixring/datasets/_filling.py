@@ -1,26 +1,27 @@
 """What the imports share: a new ring that gets every step, or is removed."""
 
 import contextlib
-import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .. import _core, _options
-from .._errors import Corrupt, Full
+from .. import _core, _options, _progress
+from .._errors import Full
+from ..ring import _ring_options
 from ..ring._ring import Ring
 from ..values import _notes
-from . import _progress
+from . import _signals
+from ._faults import cannot_hold
 
 
 class Filler:
     """Writes episodes, and makes sure that no step is evicted."""
 
-    def __init__(self, ring: Ring, steps: int, bar: Any) -> None:
+    def __init__(self, ring: Ring, steps: int, bar: _progress.Bar) -> None:
         self.ring, self._steps, self._bar = ring, steps, bar
         self.writer = ring.writer(timeout=0)
 
     def step(self, *step: Any, extras: Mapping[str, Any]) -> None:
+        _signals.check()
         written = self.writer.step(*step, **extras) + 1
         self._bar.update()
         if len(self.ring) < written:
@@ -33,6 +34,14 @@ class Filler:
             )
 
 
+def check_options(options: Mapping[str, Any]) -> None:
+    """What can be refused before the dataset is opened."""
+    known = ["episodes", "exclude", *_ring_options.RingOptions.__annotations__]
+    _ring_options.refuse_unknown(options, known, "an option of an import")
+    if options.get("exist_ok") or str(options.get("mode", "replay")).lower() != "replay":
+        raise ValueError("an import makes a new replay ring. Leave out exist_ok= and mode=.")
+
+
 @contextlib.contextmanager
 def filling(
     spaces: tuple[Any, Any],
@@ -43,8 +52,6 @@ def filling(
 ) -> Iterator[Filler]:
     """`options` are the user's, for Ring. Their extras and metadata are added to the dataset's."""
     options = dict(options)
-    if options.get("exist_ok") or options.get("mode", "replay") != "replay":
-        raise ValueError("an import makes a new replay ring. Leave out exist_ok= and mode=.")
     if not steps:
         raise ValueError("there is no step to import. Choose a dataset, or episodes, with some.")
     capacity = options.get("capacity")
@@ -67,46 +74,20 @@ def filling(
         options[name] = {**own, **given}
     ring = Ring(*spaces, **options)
     try:
-        with _progress.bar("importing", steps) as bar:
+        for name in ring.extras.keys() - extras.keys() - {*ring.mutable}:
+            raise ValueError(
+                f"the dataset has no values for the extra {name!r}. Give mutable=[{name!r}], so "
+                "that it starts at zero."
+            )
+        with _progress.Bar("importing", steps) as bar:
             filler = Filler(ring, steps, bar)
             with filler.writer:
                 yield filler
+        _signals.check()
     except BaseException:
         with ring:
             _core.remove_ring(ring.name)
         raise
-
-
-class Exclusions:
-    """The parts of a dataset that the user leaves out. A name also covers those under it."""
-
-    def __init__(
-        self, exclude: str | Iterable[str], known: Collection[str], unlisted: str = ""
-    ) -> None:
-        """Names under `unlisted` need not be known."""
-        self._names = [exclude] if isinstance(exclude, str) else list(exclude)
-        for name in self._names:
-            if not (self._covers(unlisted, name) or any(self._covers(name, k) for k in known)):
-                raise ValueError(
-                    f"exclude names {name!r}, which the dataset lacks. It has {sorted(known)}."
-                )
-        # "action" may be a feature of its own, beside "action.gripper".
-        self._groups = [name for name in self._names if name not in known]
-
-    @staticmethod
-    def _covers(name: str, part: str) -> bool:
-        return part == name or part.startswith(f"{name}.")
-
-    def __contains__(self, part: str) -> bool:
-        return part in self._names or any(self._covers(name, part) for name in self._groups)
-
-
-def cannot_hold(reasons: Mapping[str, str]) -> ValueError:
-    listed = "; ".join(f"{name!r}, {reason}" for name, reason in reasons.items())
-    return ValueError(
-        f"a ring cannot hold {listed}. Leave {'them' if len(reasons) > 1 else 'it'} out with "
-        f"exclude={list(reasons)} (--exclude on the command line)."
-    )
 
 
 def check_metadata(metadata: Mapping[str, Any], optional: Collection[str]) -> None:
@@ -119,37 +100,3 @@ def check_metadata(metadata: Mapping[str, Any], optional: Collection[str]) -> No
             raise
         largest = max(present, key=lambda name: len(repr(metadata[name])))
         raise cannot_hold({largest: f"as {str(error).split('. ')[0]}"}) from None
-
-
-def damaged(path: Path, problem: str, episode: int | None = None) -> Corrupt:
-    where = "" if episode is None else f"episode {episode} in "
-    return Corrupt(
-        f"cannot read {where}{str(path)!r}: {problem.rstrip('.')}. Download or record the dataset "
-        "again."
-    )
-
-
-@contextlib.contextmanager
-def reading(path: Path, episode: int | None = None) -> Iterator[None]:
-    """Around a library that parses `path`: each has many ways to say that a file is bad."""
-    try:
-        yield
-    except (ImportError, MemoryError, PermissionError, Corrupt):
-        raise
-    except FileNotFoundError as error:
-        raise damaged(path, "it is missing", episode) from error
-    except json.JSONDecodeError as error:
-        raise damaged(path, f"it is not JSON ({error})", episode) from error
-    except KeyError as error:
-        raise damaged(path, f"an entry is missing ({error!s:.200})", episode) from error
-    except Exception as error:
-        raise damaged(path, f"{str(error) or type(error).__name__!s:.300}", episode) from error
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """NaN and Infinity, which Python writes but JSON lacks, become None."""
-    with reading(path):
-        value = json.loads(path.read_bytes(), parse_constant=lambda _: None)
-    if not isinstance(value, dict):
-        raise damaged(path, "it is not a JSON object")
-    return value

@@ -1,50 +1,54 @@
 """From LeRobot's frames to a ring's steps."""
 
-import contextlib
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
 
 from .. import _options
 from ..ring._ring import Ring
+from ..ring._ring_options import RingOptions
 from ..values import _schema
 from ..values._spaces import DTYPES, Array
-from ._filling import Exclusions, Filler, cannot_hold, check_metadata, damaged, filling, read_json
-from ._lerobot_files import read_texts
-from ._lerobot_folder import Episode, Feature, Folder
-from ._paths import as_path
+from . import _signals
+from ._choosing import Exclusions
+from ._faults import CORRECT, cannot_hold, damaged, read_json, reading
+from ._filling import Filler, check_metadata, check_options, filling
+from ._lerobot_folder import Feature, Folder, Frame
+from ._lerobot_tables import read_texts
 
 _PICTURES = ("video", "image")
 _NOTES = ("tasks", "stats")  # in the metadata, unless they are excluded
 
 
+@_signals.stoppable()
 def from_lerobot(
     folder: _options.Path,
     *,
-    episodes: Iterable[int] | None = None,
+    episodes: Iterable[int] | str | None = None,
     exclude: str | Iterable[str] = (),
-    **options: Any,
+    **options: Unpack[RingOptions],
 ) -> Ring:
     """A new ring with a step for each frame of a LeRobot v3 dataset, its videos decoded once.
 
-    `episodes` chooses some by number, and `exclude` names features to leave out. The other options
-    are Ring's. The task texts are `ring.metadata["tasks"]`.
+    `folder` may be an id under HF_LEROBOT_HOME. `episodes` chooses some by number, and `exclude`
+    names features to leave out. The other options are Ring's. The task texts are
+    `ring.metadata["tasks"]`.
     """
-    source = Folder(as_path("folder", folder))
+    check_options(options)
+    source = Folder(folder)
     excluded = Exclusions(exclude, [*source.features, *_NOTES])
     features = {key: each for key, each in source.features.items() if key not in excluded}
     if unfit := {key: why for key, each in features.items() if (why := _fault(each))}:
         raise cannot_hold(unfit)
     roles = _Roles(features)
     metadata = _metadata(source, excluded)
-    chosen = source.choose(episodes)
-    steps = source.count_steps(chosen, features)
 
-    with contextlib.closing(source.frames(chosen, features)) as frames:
+    with source.reader(source.choose(episodes), features) as (steps, frames):
         first = list(itertools.islice(frames, 1))
-        arrays = {key: _array(features[key], row[key]) for _, row in first for key in features}
+        arrays = {key: _array(features[key], f.values[key]) for f in first for key in features}
         observation, action, extras = roles.split(arrays) if first else ({}, {}, {})
         with filling((observation, action), extras, metadata, steps, options) as filler:
             _write(filler, roles, itertools.chain(first, frames))
@@ -66,7 +70,7 @@ class _Roles:
                 group, name = self._observation, key.removeprefix("observation.")
             elif key.startswith("action.") and single is None:
                 group, name = self._action, key.removeprefix("action.")
-            elif key == single or (key == "next.reward" and feature == ("float32", (1,))):
+            elif key == single or (key == "next.reward" and feature[:2] == ("float32", (1,))):
                 continue
             else:
                 group, name = self._extras, f"dataset{key}" if key.startswith("_") else key
@@ -88,24 +92,25 @@ class _Roles:
         return observation, values[self._single_action] if self._single_action else action, extras
 
 
-def _write(filler: Filler, roles: _Roles, frames: Iterable[tuple[Episode, dict[str, Any]]]) -> None:
+def _write(filler: Filler, roles: _Roles, frames: Iterable[Frame]) -> None:
     """A frame's action leads to the next frame. After the last there is none, so it repeats."""
     action, reward, extras = None, 0.0, dict[str, Any]()
-    for episode, row in frames:
+    for episode, number, file, row in frames:
         observation, *own = roles.split(row)
         try:
-            if row["frame_index"] == 0:
+            if number == 0:
                 filler.writer.reset(observation)
             else:
                 filler.step(action, observation, reward, extras=extras)
             action, extras = own
             reward = row["next.reward"] if roles.rewarded else 0.0
-            if row["frame_index"] == episode.length - 1:
+            if number == episode.length - 1:
                 done = bool(np.all(row.get("next.done", False)))
                 filler.step(action, observation, reward, done, not done, extras=extras)
         except (TypeError, ValueError) as error:
             problem = f"it differs from meta/info.json: {str(error).split('. ')[0]}"
-            raise damaged(episode.data, problem, episode.number) from None
+            remedy = "Correct one of the two, or leave the feature out with exclude="
+            raise damaged(file, problem, remedy, episode.number) from None
 
 
 def _fault(feature: Feature) -> str | None:
@@ -127,12 +132,27 @@ def _array(feature: Feature, value: Any) -> Array:
 
 def _metadata(source: Folder, excluded: Exclusions) -> dict[str, Any]:
     meta = source.root / "meta"
-    metadata: dict[str, Any] = {"fps": source.info["fps"], "info": source.info}
+    metadata = {"fps": source.info["fps"], "info": source.info, "final_obs": "repeated"}
     if "tasks" not in excluded:
-        metadata["tasks"] = read_texts(meta / "tasks.parquet", "task_index")
+        has_none = source.info.get("total_tasks") == 0
+        metadata["tasks"] = [] if has_none else read_texts(meta / "tasks.parquet", "task")
         if (meta / "subtasks.parquet").exists():
-            metadata["subtasks"] = read_texts(meta / "subtasks.parquet", "subtask_index")
+            metadata["subtasks"] = read_texts(meta / "subtasks.parquet", "subtask")
     if "stats" not in excluded and (meta / "stats.json").exists():
-        metadata["stats"] = read_json(meta / "stats.json")
+        metadata["stats"] = _statistics(meta / "stats.json", source.features)
     check_metadata(metadata, _NOTES)
     return metadata
+
+
+def _statistics(path: Path, features: Mapping[str, Feature]) -> dict[str, Any]:
+    """Those of a depth map are stored in the unit that was recorded, and given in millimetres."""
+    statistics = read_json(path)
+    for key, (_, _, depth) in features.items():
+        if depth and depth.scale != 1 and key in statistics:
+            with reading(path, remedy=CORRECT):
+                for name in statistics[key].keys() - {"count"}:
+                    scaled = np.array(statistics[key][name], float) * depth.scale
+                    statistics[key][name] = np.where(
+                        np.isfinite(scaled), scaled, np.array(None)
+                    ).tolist()
+    return statistics

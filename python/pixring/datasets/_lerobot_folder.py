@@ -2,22 +2,36 @@
 
 import contextlib
 import errno
+import os
 import re
-from collections.abc import Collection, Generator, Iterable, Iterator
+import shlex
+import string
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import _options
-from .._errors import Corrupt
-from ._filling import damaged, read_json, reading
-from ._lerobot_files import Camera, Rows, batches
+import numpy as np
 
-_BOOKKEEPING = ("episode_index", "frame_index", "timestamp")
+from .. import _options
+from ..values._convert import AnyArray
+from . import _lerobot_home, _pictures, _signals
+from ._choosing import chosen_episodes
+from ._faults import CORRECT, FETCH, check_total, damaged, read_json, reading, warn
+from ._lerobot_depth import Depth
+from ._lerobot_tables import UNFINISHED, Rows, batches
+from ._lerobot_video import Camera
+
+_VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+# Unless told not to, it uploads the result.
+_CONVERT = "python -m lerobot.scripts.convert_dataset_v21_to_v30 --repo-id=a/b --push-to-hub=false"
+_CLIP_COLUMNS = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
+_ARROW_DTYPES = {"float": "float32", "double": "float64"}
 
 
 class Feature(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
+    depth: Depth | None
 
 
 class Clip(NamedTuple):
@@ -31,128 +45,163 @@ class Clip(NamedTuple):
 class Episode(NamedTuple):
     number: int
     length: int
-    data: Path
     clips: dict[str, Clip]
 
 
-def _whole(axis: Any) -> Any:
+class Frame(NamedTuple):
+    episode: Episode
+    number: int  # in its episode
+    file: Path
+    values: dict[str, Any]
+
+
+def _whole(number: Any) -> Any:
     """Some tools write 3 as 3.0."""
-    return int(axis) if isinstance(axis, float) and axis.is_integer() else axis
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _feature(key: str, described: Mapping[str, Any]) -> Feature:
+    if not {"dtype", "shape"} <= set(described):
+        raise ValueError(f"the feature {key!r} lacks its dtype or shape")
+    dtype, shape = str(described["dtype"]), tuple(map(_whole, described["shape"]))
+    return Feature(_ARROW_DTYPES.get(dtype, dtype), shape, Depth.of(key, described))
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
-        self.root, self.info_path = root, root / "meta" / "info.json"
+    def __init__(self, folder: _options.Path) -> None:
+        self.root = _lerobot_home.find("folder", folder)
+        self.info_path = self.root / _lerobot_home.INFO
         if not self.info_path.exists():
             raise FileNotFoundError(
                 errno.ENOENT,
-                f"there is no {str(self.info_path)!r}. Give the folder of a LeRobot dataset on "
-                "this machine; pixring downloads nothing.",
+                f"there is no {str(self.info_path)!r}. Give the folder of a LeRobot dataset, or "
+                f"the id of one under {str(_lerobot_home.home())!r}. pixring downloads nothing.",
             )
         self.info = read_json(self.info_path)
-        version = self.info.get("codebase_version")
-        if not re.fullmatch(r"v?3(\.\d+)*", str(version)):
-            raise Corrupt(
-                f"{str(self.info_path)!r} has codebase_version {version!r:.40}, and pixring reads "
-                "v3. Convert a v2.1 dataset with: python -m "
-                "lerobot.datasets.v30.convert_dataset_v21_to_v30"
-            )
-        with reading(self.info_path):
+        self._check_format()
+        with reading(self.info_path, remedy=CORRECT):
             self.fps = _options.real("fps", self.info["fps"])
             if not self.fps:
                 raise ValueError("fps is 0")
             self.features = {
-                key: Feature(str(each["dtype"]), tuple(map(_whole, each["shape"])))
-                for key, each in self.info["features"].items()
+                key: _feature(key, each) for key, each in self.info["features"].items()
             }
-            self._totals = [
-                _options.count(name, self.info[name], 0, _options.INT64_MAX)
-                for name in ("total_episodes", "total_frames")
-            ]
+            self._count = _options.count("total_episodes", self.info["total_episodes"], 0)
 
-    def choose(self, episodes: Iterable[int] | None) -> Collection[int]:
-        count = self._totals[0]
+    def _check_format(self) -> None:
+        version, stored = self.info.get("codebase_version"), self.info.get("storage_format")
+        if not re.fullmatch(r"v?3(\.\d+)*", str(version)):
+            remedy = (
+                f"Convert a v2.1 dataset with `{_CONVERT} --root={shlex.quote(str(self.root))}`"
+            )
+            if not re.match(r"v?[12]\.", str(version)):
+                remedy = "Look for a newer pixring" if version else CORRECT
+            problem = f"it has codebase_version {version!r:.40}, and pixring reads v3"
+            raise damaged(self.info_path, problem, remedy)
+        if stored not in (None, "lerobot"):
+            problem = f"it has storage_format {stored!r:.40}, and pixring reads Parquet with videos"
+            raise damaged(self.info_path, problem, "Import the dataset that it was converted from")
+
+    def choose(self, episodes: Any) -> Sequence[int]:
+        known = range(self._count)
         if episodes is None:
-            return range(count)
-        chosen = {_options.count("each of episodes", number, 0) for number in episodes}
-        if chosen and max(chosen) >= count:
-            raise IndexError(f"there is no episode {max(chosen)}. Choose from 0 to {count - 1}.")
-        return chosen
+            return known
+        return chosen_episodes(episodes, known, f"0 to {self._count - 1}")
 
-    def _of_dtype(self, dtype: str, keys: Iterable[str]) -> list[str]:
-        return [key for key in keys if self.features[key].dtype == dtype]
+    def _inside(self, name: str) -> Path:
+        """A dataset names only files of its own."""
+        if os.path.isabs(name) or ".." in Path(name).parts:
+            raise ValueError(f"it names {name!r:.200}, which is outside the dataset's folder")
+        return self.root / name
 
-    def _file(self, template: str, row: dict[str, Any], prefix: str, **more: str) -> Path:
-        place = {name: row[f"{prefix}/{name}"] for name in ("chunk_index", "file_index")}
-        with reading(self.info_path):
-            return self.root / str(self.info[template].format(**place, **more))
-
-    def episodes(self, chosen: Collection[int], keys: Iterable[str]) -> Iterator[Episode]:
-        """Those chosen, with a clip for each video among `keys`."""
-        cameras = {key: f"videos/{key}" for key in self._of_dtype("video", keys)}
-        columns = ["episode_index", "length", "data/chunk_index", "data/file_index"]
-        for prefix in cameras.values():
-            columns += [f"{prefix}/{end}_index" for end in ("chunk", "file")]
-            columns += [f"{prefix}/{end}_timestamp" for end in ("from", "to")]
-        folder = self.root / "meta" / "episodes"
-        number = frames = 0
-        for path in sorted(folder.glob("chunk-*/file-*.parquet")):
-            with reading(path, number):
-                rows = [row for batch in batches(path, columns) for row in batch.to_pylist()]
-            for row in rows:
-                if row["episode_index"] != number or None in row.values():
-                    raise damaged(folder, "it is not listed", number)
-                if number in chosen:
-                    clips = {
-                        key: Clip(
-                            self._file("video_path", row, prefix, video_key=key),
-                            row[f"{prefix}/from_timestamp"],
-                            row[f"{prefix}/to_timestamp"],
-                        )
-                        for key, prefix in cameras.items()
-                    }
-                    yield Episode(
-                        number, row["length"], self._file("data_path", row, "data"), clips
+    def _clip(self, key: str, row: Mapping[str, Any]) -> Clip:
+        chunk, file, start, end = (row[f"videos/{key}/{name}"] for name in _CLIP_COLUMNS)
+        given = {"video_key": key, "chunk_index": _whole(chunk), "file_index": _whole(file)}
+        with reading(self.info_path, remedy=CORRECT):
+            template = str(self.info.get("video_path", _VIDEO_PATH))
+            # str.format() would follow attributes, and pad to any width.
+            for _, name, form, _ in string.Formatter().parse(template):
+                if name is not None and not (
+                    name in given and re.fullmatch(r"0?\d?[ds]?", form or "")
+                ):
+                    raise ValueError(
+                        f"video_path may hold only {', '.join(given)}: {template:.200}"
                     )
-                number, frames = number + 1, frames + row["length"]
-        if number < self._totals[0]:
-            raise damaged(folder, "it is not listed", number)
-        if [number, frames] != self._totals:
-            stated = "{} episodes and {} frames".format(*self._totals)
-            raise damaged(self.info_path, f"it says {stated}, but there are {number} and {frames}")
+            return Clip(self._inside(template.format(**given)), start, end)
 
-    def _columns(self, keys: Collection[str]) -> list[str]:
-        return sorted({*keys, *_BOOKKEEPING} - {*self._of_dtype("video", keys)})
+    def _listed(self, cameras: Collection[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
+        columns = ["episode_index", "length"]
+        columns += [f"videos/{key}/{name}" for key in cameras for name in _CLIP_COLUMNS]
+        for path in sorted(self.root.glob("meta/episodes/*/*.parquet")):
+            with reading(path, remedy=UNFINISHED):
+                rows = [row for batch in batches(path, columns) for row in batch.to_pylist()]
+            yield from ((path, row) for row in rows)
 
-    def count_steps(self, chosen: Collection[int], keys: Collection[str]) -> int:
-        """This also opens every file, so that one that is missing or short is found at once."""
-        steps, data = 0, None
-        cameras = {key: Camera(self.fps) for key in self._of_dtype("video", keys)}
-        with contextlib.ExitStack() as stack:
-            for camera in cameras.values():
-                stack.callback(camera.close)
-            for episode in self.episodes(chosen, keys):
-                steps += episode.length
-                if episode.data != data:
-                    data = episode.data
-                    with reading(data, episode.number):
-                        next(batches(data, self._columns(keys)), None)
-                for key, clip in episode.clips.items():
-                    cameras[key].check(clip.path, episode.number, clip.end)
-        return steps
+    def _episodes(self, chosen: Sequence[int], cameras: Collection[str]) -> Iterator[Episode]:
+        listed = enumerate(self._listed(cameras))
+        for number in chosen:
+            found = (each for place, each in listed if place == number)
+            path, row = next(found, (self.root / "meta/episodes", {}))
+            if row.get("episode_index") != number:
+                raise damaged(path, "it is not listed in its place", FETCH, number)
+            for name in (name for name, value in row.items() if value is None):
+                remedy = "Let lerobot finish encoding the videos"
+                raise damaged(path, f"it has no {name}", remedy, number)
+            clips = {key: self._clip(key, row) for key in cameras}
+            yield Episode(number, _whole(row["length"]), clips)
+        if len(chosen) == self._count and (more := sum(1 for _ in listed)):
+            warn(
+                f"{str(self.info_path)!r} has total_episodes {self._count}, so the other {more} in "
+                "meta/episodes are left out, as LeRobot leaves them out."
+            )
 
-    def frames(
-        self, chosen: Collection[int], keys: Collection[str]
-    ) -> Generator[tuple[Episode, dict[str, Any]], None, None]:
-        rows = Rows(self._columns(keys), self._of_dtype("image", keys))
-        cameras = {key: Camera(self.fps) for key in self._of_dtype("video", keys)}
+    @contextlib.contextmanager
+    def reader(
+        self, chosen: Sequence[int], features: Mapping[str, Feature]
+    ) -> Iterator[tuple[int, Iterator[Frame]]]:
+        """The number of frames, and the frames. A missing or short file is found at once."""
+        cameras = {
+            key: Camera(key, self.fps, each.depth)
+            for key, each in features.items()
+            if each.dtype == "video"
+        }
+        rows = Rows(self.root / "data", sorted({*features, "timestamp"} - {*cameras}))
         with contextlib.ExitStack() as stack:
             stack.callback(rows.close)
             for camera in cameras.values():
                 stack.callback(camera.close)
-            for episode in self.episodes(chosen, keys):
-                for row in rows.episode(episode.data, episode.number, episode.length):
-                    for key, clip in episode.clips.items():
-                        time = clip.start + float(row["timestamp"])
-                        row[key] = cameras[key].frame(clip.path, episode.number, time)
-                    yield episode, row
+            episodes = []
+            for episode in self._episodes(chosen, cameras):
+                _signals.check()
+                rows.check(episode.number, episode.length)
+                for key, clip in episode.clips.items():
+                    end = min(clip.end, clip.start + episode.length / self.fps)
+                    cameras[key].check(clip.path, episode.number, end)
+                episodes.append(episode)
+            steps = sum(episode.length for episode in episodes)
+            if len(chosen) == self._count:
+                check_total(self.info_path, "total_frames", self.info.get("total_frames"), steps)
+            images = {key: each for key, each in features.items() if each.dtype == "image"}
+            yield steps, self._frames(episodes, rows, images, cameras)
+
+    def _frames(
+        self,
+        episodes: Sequence[Episode],
+        rows: Rows,
+        images: Mapping[str, Feature],
+        cameras: Mapping[str, Camera],
+    ) -> Iterator[Frame]:
+        for episode in episodes:
+            for number, (path, row) in enumerate(rows.episode(episode.number)):
+                for key, feature in images.items():
+                    with reading(path, episode.number, f"Leave it out with exclude={key!r}"):
+                        row[key] = self._image(row[key], feature.depth)
+                for key, clip in episode.clips.items():
+                    time = clip.start + np.asarray(row["timestamp"]).item()
+                    row[key] = cameras[key].frame(clip.path, episode.number, time)
+                yield Frame(episode, number, path, row)
+
+    def _image(self, stored: Mapping[str, Any], depth: Depth | None) -> AnyArray:
+        data = stored["bytes"] or self._inside(stored["path"]).read_bytes()
+        picture = np.atleast_3d(_pictures.decode(data))
+        return depth.of_image(picture) if depth else picture

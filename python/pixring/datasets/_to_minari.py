@@ -1,34 +1,38 @@
 """From a ring to a Minari dataset."""
 
 import errno
+import functools
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import h5py
 import minari
 import numpy as np
 from gymnasium import spaces
-from minari.data_collector import EpisodeBuffer
 from minari.data_collector.callbacks import EpisodeMetadataCallback
 from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 
-from .. import _options
+from .. import _options, _progress
 from ..read._batch import Batch
 from ..ring._ring import Ring
+from ..values import _nests
 from ..values._convert import AnyArray
 from ..values._spaces import Array
-from . import _nests, _progress
-from ._episodes import episodes_of, none_held
-from ._minari import EXACT_REWARD, RING_NOTES, folder_of, is_id
+from . import _signals
+from ._episodes import chunks, episodes_of, none_held, step_bytes
+from ._faults import warn
+from ._minari import EXACT_REWARD, MAIN_FILE, RING_NOTES, folder_of, id_of, is_id, stored_name
 from ._paths import draft_of
 
 _IMPORTED = ("minari", "minari_export", "episode_metadata")  # from_minari's keys in the metadata
 _HDF5_CACHE_BYTES = 32 * 2**20  # the most that it holds back before writing
+_HDF5_CHUNK_BYTES = 2**19
 
 
+@_signals.stoppable()
 def to_minari(
     ring: Ring, dataset_id: _options.Path, *, overwrite: bool = False
 ) -> minari.MinariDataset:
@@ -37,158 +41,191 @@ def to_minari(
     `dataset_id` is an id such as "pong/random-v0", or a folder such as "./random-v0".
     """
     folder = folder_of("dataset_id", dataset_id)
-    name = os.fsdecode(dataset_id) if is_id(dataset_id) else folder.name
+    name = id_of(dataset_id) or folder.name
     if not is_id(name):
         raise ValueError(
             f"{os.fsdecode(dataset_id)!r} is no Minari id. Give one such as 'pong/random-v0', or a "
             "folder with such a name, as in './random-v0'."
         )
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / "data/metadata.json").exists():
-        raise FileExistsError(
-            errno.EEXIST, f"{str(folder)!r} exists and is no Minari dataset. Choose another name."
-        )
-    with episodes_of(ring) as batches:
-        export = _Export(ring)
-        namespace = name.rpartition("/")[0]
-        # The namespace is made last, so that a failure leaves none.
-        root = folder.parents[name.count("/")]
-        with draft_of(folder, overwrite, is_folder=True, under=root) as draft:
-            draft.mkdir()
-            storage = MinariStorage.new(draft / "data", *export.spaces, jpeg_encoding=False)
-            storage.update_metadata(export.metadata(name))
-            held = len(ring)
-            with _progress.bar("exporting", held) as bar:
-                storage.update_episodes(export.episodes(_with_room(batches, draft), bar))
-            if not export.notes:
+    check_free = functools.partial(_check_free, folder, _options.flag("overwrite", overwrite))
+    with episodes_of(ring) as episodes:
+        export, held = _Export(ring), len(ring)
+        with draft_of(folder / "data", check_free, new_levels=name.count("/") + 1) as draft:
+            storage = MinariStorage.new(draft, *export.spaces, jpeg_encoding=False)
+            with (
+                h5py.File(draft / MAIN_FILE, "w", track_order=True) as file,
+                _progress.Bar("exporting", held) as bar,
+            ):
+                for batch in episodes:
+                    export.add(file, batch.index, bar)
+            if not export.steps:
                 raise none_held(ring)
-            if any(export.notes):
-                storage.update_episode_metadata(export.notes)
-            if namespace and namespace not in list_local_namespaces():
-                create_namespace(namespace)
-    dataset = minari.MinariDataset(folder / "data")
-    if dataset.total_steps < held:
-        _progress.warn(
-            f"{held - dataset.total_steps:,} of the ring's {held:,} steps are left out, as their "
+            storage.update_metadata(export.metadata(name) | {"dataset_size": storage.get_size()})
+            minari.MinariDataset(draft)  # what it cannot load must replace nothing
+    namespace = name.rpartition("/")[0]
+    if namespace and namespace not in list_local_namespaces():
+        create_namespace(namespace)
+    if export.steps < held:
+        warn(
+            f"{held - export.steps:,} of the ring's {held:,} steps are left out, as their "
             "episodes have not ended or have lost their start."
         )
-    return dataset
+    return minari.MinariDataset(folder / "data")
 
 
-def _with_room(batches: Iterator[Batch], draft: Path) -> Iterator[Batch]:
-    """HDF5 crashes the process when the disk fills, so stop before it does."""
-    for batch in batches:
-        size = sum(value.nbytes for _, value in _nests.walk(dict(batch), ""))
-        if shutil.disk_usage(draft).free < 2 * size + _HDF5_CACHE_BYTES:
-            raise OSError(errno.ENOSPC, "its disk is nearly full", str(draft))
-        yield batch
+def _check_free(folder: Path, overwrite: bool) -> None:
+    """Only `data` is replaced, and only if it holds nothing but what Minari writes."""
+    data = folder / "data"
+    if not (data / "metadata.json").exists():
+        found = [*folder.iterdir()] if folder.is_dir() else [folder] * folder.exists()
+        if all(each.name.startswith(".pixring-") for each in found):
+            return
+        problem = "exists and is no Minari dataset. Choose another name."
+    elif not overwrite:
+        problem = "exists. Choose another name, or replace it with overwrite=True."
+    elif others := [each for each in data.iterdir() if not _is_minaris(each)]:
+        problem = f"holds {str(others[0])!r}, which is no part of a dataset. Move that first."
+    else:
+        return
+    raise FileExistsError(errno.EEXIST, f"{str(folder)!r} {problem}")
+
+
+def _is_minaris(path: Path) -> bool:
+    is_episode = path.name.isdigit() and (path / "metadata.json").exists()
+    return is_episode or path.name in ("metadata.json", MAIN_FILE)
 
 
 class _Export:
+    """Minari would take an episode only as a whole, so this writes its HDF5 layout in chunks."""
+
     def __init__(self, ring: Ring) -> None:
-        self._metadata = ring.metadata
+        self._ring, self._metadata = ring, ring.metadata
         notes = self._metadata if "minari_export" in self._metadata else {}
         self._source, self._recipe, self._by_start = (notes.pop(key, {}) for key in _IMPORTED)
         imported = ("infos", "next_infos", EXACT_REWARD) if self._recipe else ()
         self._extras = [name for name in ring.extras if name not in imported]
-        self.notes: list[dict[str, Any]] = []  # for each episode written
+        self._step_bytes = step_bytes((ring.observation_space, ring.action_space, ring.extras))
+        self._fields = ["obs", "reward", "terminated", "truncated", *ring.extras]
+        self._fields += ["action"] if _nests.leaves(ring.action_space) else []
+        next_infos = ring.extras.get("next_infos") if self._recipe else None
+        self._infos_with_last = {path for path, _ in _nests.walk(next_infos)}
+        self.episodes = self.steps = 0
+        for name in ("observation_space", "action_space", "extras"):
+            _check_keys(getattr(ring, name), (name,))
         self.spaces = [
-            self._space(ring.observation_space, "observations"),
-            self._space(ring.action_space, "actions"),
+            self._space(ring.observation_space, ("observations",)),
+            self._space(ring.action_space, ("actions",)),
         ]
-        _check_keys(ring.extras, "extras")
 
-    def _space(self, nest: Any, name: str) -> spaces.Space[Any]:
-        _check_keys(nest, name)
+    def _space(self, nest: Any, path: _nests.Path) -> spaces.Space[Any]:
+        parts = [(key, self._space(part, (*path, key))) for key, part in _nests.children(nest)]
         if isinstance(nest, dict):  # a list of pairs keeps their order
-            return spaces.Dict([(k, self._space(part, f"{name}.{k}")) for k, part in nest.items()])
+            return spaces.Dict(parts)
         if isinstance(nest, tuple):
-            return spaces.Tuple(self._space(part, f"{name}.{i}") for i, part in enumerate(nest))
-        return _leaf_space(nest, self._recipe.get("declared_dtypes", {}).get(name, nest.dtype))
+            return spaces.Tuple(part for _, part in parts)
+        declared = self._recipe.get("declared_dtypes", {})
+        dotted = declared.get(_nests.dotted(path), nest.dtype)  # as the snapshots of 0.2 name it
+        return _leaf_space(nest, declared.get(stored_name(path), dotted))
 
     def metadata(self, name: str) -> dict[str, Any]:
         metadata = self._source | {"dataset_id": name, "minari_version": minari.__version__}
+        metadata |= {"total_episodes": self.episodes, "total_steps": self.steps}
         for key in metadata.keys() & {"author", "author_email"}:
             metadata[key] = {metadata[key]} if isinstance(metadata[key], str) else {*metadata[key]}
         if self._metadata or self._extras:
             metadata[RING_NOTES] = {"metadata": self._metadata, "extras": self._extras}
         return dict(metadata)
 
-    def episodes(self, batches: Iterator[Batch], bar: Any) -> Iterator[EpisodeBuffer]:
-        for batch in batches:
-            notes = dict(self._by_start.get(str(batch.index[0]), {}))
-            rewards = self._rewards(batch)
-            if self._recipe.get("reward_statistics"):
-                notes |= EpisodeMetadataCallback()({"rewards": rewards})
-            yield EpisodeBuffer(
-                id=len(self.notes),
-                seed=notes.pop("seed", None),
-                options=notes.pop("options", None),
-                observations=_with_last(batch.obs, batch.last_obs),
-                actions=dict(batch).get("action", {}),
-                rewards=rewards,
-                terminations=batch.terminated,
-                truncations=batch.truncated,
-                infos=self._infos(batch),
-            )
-            self.notes.append(dict(_flat(notes)))
-            bar.update(len(batch))
+    def add(self, file: h5py.File, index: AnyArray, bar: _progress.Bar) -> None:
+        """An episode that writers evict meanwhile is left out."""
+        # HDF5 crashes the process when the disk fills, so stop before it does.
+        needed = (len(index) + 1) * (self._step_bytes + 16) + 2 * _HDF5_CACHE_BYTES
+        if shutil.disk_usage(Path(file.filename).parent).free < needed:
+            raise OSError(errno.ENOSPC, "its disk is nearly full", file.filename)
+        group = file.create_group(f"episode_{self.episodes}")
+        try:
+            rewards = self._write_steps(group, index, bar)
+        except IndexError:
+            del file[group.name]
+            return
+        notes = self._by_start.get(str(index[0]), {})
+        if self._recipe.get("reward_statistics"):
+            notes = notes | EpisodeMetadataCallback()({"rewards": rewards})
+        for path, value in _nests.walk(notes | {"id": self.episodes, "total_steps": len(index)}):
+            try:
+                group.attrs[stored_name(path)] = value  # Minari reads "a/b" as nested
+            except (TypeError, ValueError, OverflowError, OSError, RuntimeError) as error:
+                raise ValueError(
+                    f"HDF5 cannot store {_nests.dotted(path)!r} of an episode's metadata "
+                    f"({error}). Import the dataset with exclude='episode_metadata'."
+                ) from None
+        self.episodes, self.steps = self.episodes + 1, self.steps + len(index)
+
+    def _write_steps(self, group: h5py.Group, index: AnyArray, bar: _progress.Bar) -> AnyArray:
+        """Give the rewards. Observations and most infos have one row more than the steps."""
+        count, rewards = len(index), []
+        after = self._infos_with_last
+        for start, part in chunks(index, self._step_bytes):
+            batch = self._ring.gather(part, fields=self._fields)
+            flags = {"terminations": batch.terminated, "truncations": batch.truncated}
+            _store(group, {"actions": dict(batch).get("action", {}), **flags}, start, count)
+            _store(group, {"observations": batch.obs}, start, count + 1)
+            # A ring's own extras go with the next observation, and are zero at the reset.
+            own = {name: batch[name] for name in self._extras}
+            _store(group, {"infos": own}, start + 1, count + 1)
+            for path, rows in _nests.walk(dict(batch).get("infos") if self._recipe else None):
+                _store(group, {stored_name(("infos", *path)): rows}, start, count + (path in after))
+            rewards.append(self._rewards(batch))
+            bar.update(len(part))
+        last = self._ring.gather(index[-1:], fields=["next_obs", *["next_infos"] * bool(after)])
+        final = {"observations": last.next_obs, "infos": last["next_infos"] if after else {}}
+        _store(group, final, count, count + 1)
+        whole = self._as_imported(np.concatenate(rewards))
+        _store(group, {"rewards": whole}, 0, count)
+        return whole
 
     def _rewards(self, batch: Batch) -> AnyArray:
         rewards: AnyArray = batch.reward
         if not self._recipe or EXACT_REWARD not in batch:
-            return rewards
+            return rewards.copy()
         exact = batch[EXACT_REWARD]
-        rewards = np.where(exact.astype(np.float32) == rewards, exact, rewards)  # unless updated
+        return np.where(exact.astype(np.float32) == rewards, exact, rewards)  # unless updated
+
+    def _as_imported(self, rewards: AnyArray) -> AnyArray:
+        if not self._recipe or EXACT_REWARD not in self._fields:
+            return rewards
         with np.errstate(all="ignore"):
             original = rewards.astype(self._recipe["reward_dtype"])
         return original if np.array_equal(original, rewards, equal_nan=True) else rewards
 
-    def _infos(self, batch: Batch) -> dict[str, Any]:
-        """Minari has a row for the reset too, where a ring's own extras are zero."""
-        infos = {}
-        if self._recipe and "infos" in batch:
-            after = dict(_nests.walk(batch["next_infos"], "")) if "next_infos" in batch else {}
-            infos = _nests.change(
-                batch["infos"],
-                "",
-                lambda name, rows: np.concatenate([rows, after.get(name, rows[:0])[-1:]]),
-            )
-        for name in self._extras:
-            infos[name] = _nests.change(batch[name], "", _after_reset)
-        return infos
 
-
-def _after_reset(_: str, rows: AnyArray) -> AnyArray:
-    if rows.dtype.name == "bfloat16":  # which HDF5 lacks
-        rows = rows.astype(np.float32)
-    return np.concatenate([np.zeros_like(rows[:1]), rows])
-
-
-def _flat(notes: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """HDF5's attributes do not nest, and Minari reads "a/b" as if they did."""
-    for key, value in notes.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}/")
+def _store(group: h5py.Group, nest: Any, start: int, count: int) -> None:
+    """Put each array of the nest at row `start` of its dataset, which has `count` rows."""
+    for key, rows in _nests.children(nest):
+        name = f"_index_{key}" if isinstance(nest, tuple) else key
+        if _nests.open_plain(rows):
+            _store(group.require_group(name), rows, start, count)
+            continue
+        if rows.dtype.name == "bfloat16":  # which HDF5 lacks
+            rows = rows.astype(np.float32)
+        if name in group:
+            dataset = group[name]
         else:
-            yield prefix + key, value
+            each, at_once = rows.shape[1:], min(_HDF5_CHUNK_BYTES // rows[0].nbytes or 1, count)
+            options = {"chunks": (at_once, *each), "maxshape": (None, *each)}
+            dataset = group.create_dataset(name, (count, *each), rows.dtype, **options)
+        dataset[start : start + len(rows)] = rows
 
 
-def _with_last(rows: Any, last: Any) -> Any:
-    if isinstance(rows, dict):
-        return {key: _with_last(part, last[key]) for key, part in rows.items()}
-    if isinstance(rows, tuple):
-        return tuple(map(_with_last, rows, last))
-    return np.concatenate([rows, np.asarray(last)[None]])
-
-
-def _check_keys(nest: Any, name: str) -> None:
-    for key, part in nest.items() if isinstance(nest, dict) else ():
-        if not isinstance(key, str) or key in ("", ".") or "/" in key or not key.isprintable():
+def _check_keys(nest: Any, path: _nests.Path) -> None:
+    for key, part in _nests.children(nest):
+        is_text = isinstance(key, str) and key.isprintable()
+        if isinstance(nest, dict) and (not is_text or key in ("", ".") or "/" in key):
             raise ValueError(
-                f"Minari cannot store the key {key!r} of the ring's {name}. Make the ring with "
-                "keys that are plain text, with no slash."
+                f"Minari cannot store the key {key!r} of the ring's {_nests.dotted(path)}. Make "
+                "the ring with keys that are plain text, with no slash."
             )
-        _check_keys(part, f"{name}.{key}")
+        _check_keys(part, (*path, key))
 
 
 def _leaf_space(array: Array, dtype: Any) -> spaces.Space[Any]:
@@ -200,7 +237,9 @@ def _leaf_space(array: Array, dtype: Any) -> spaces.Space[Any]:
         return spaces.Box(-np.inf if is_float else 0, np.inf if is_float else 1, array.shape, dtype)
     kind, low, high = array.bounds
     if kind == "Discrete":
-        return spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+        discrete: Any = spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+        discrete.dtype = np.dtype(dtype)  # an older Gymnasium has no argument for it
+        return cast(spaces.Space[Any], discrete)
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
     if kind == "MultiBinary":

@@ -12,19 +12,21 @@ from typing import Any
 import av
 import numpy as np
 
-from .. import _options
+from .. import _options, _progress
 from ..ring._ring import Ring, attachment_of
-from ..values import _schema
+from ..values import _nests, _schema
 from ..values._convert import AnyArray
-from . import _nests, _progress
-from ._episodes import episodes_of, none_held
-from ._paths import as_path, draft_of
+from . import _signals
+from ._episodes import chunks, episodes_of, none_held, step_bytes
+from ._paths import as_path, file_draft
 
 DEFAULT_FPS = 30
 _MOST_FPS = {"mp4": 1000, "gif": 50}  # a GIF counts in hundredths, and viewers slow down one of 1
-_CHUNK_BYTES = 32 * 2**20
+# The colours are BT.601, and players take large videos for BT.709 unless told.
+_MP4_OPTIONS = {"crf": "17", "colorspace": "smpte170m"}
 
 
+@_signals.stoppable()
 def to_video(
     ring: Ring,
     path: _options.Path,
@@ -43,23 +45,32 @@ def to_video(
     kind = file.suffix.lower().removeprefix(".")
     if kind not in _MOST_FPS:
         raise ValueError(f"cannot tell the format of {str(file)!r}. End the name in .mp4 or .gif.")
-    with draft_of(file, overwrite) as draft:
+    with file_draft(file, overwrite) as draft:
         index = _find_episode(ring, episode)
-        name, image = _find_image(ring, field)
+        where, image = _find_image(ring, field)
         rate = _rate(ring, fps, kind)
-        pictures = _pictures(ring, name, image, index)
+        pictures = _pictures(ring, where, image, index)
         if image.dtype != "uint8":
-            pictures = _stretched(pictures, _pictures(ring, name, image, index))
-        with _progress.bar("exporting", len(index) + 1) as bar:
-            _encode(draft, kind, rate, pictures, bar)
+            pictures = _stretched(pictures, _pictures(ring, where, image, index))
+        try:
+            with _progress.Bar("exporting", len(index) + 1) as bar:
+                _encode(draft, kind, rate, pictures, bar)
+        except av.FFmpegError as error:
+            if isinstance(error, OSError):
+                raise OSError(error.errno, error.strerror, str(draft)) from None
+            raise ValueError(
+                f"PyAV cannot make a .{kind} of {_nests.dotted(where)!r}, whose shape is "
+                f"{image.shape}: {error.strerror}. Choose another field or format."
+            ) from error
 
 
 def _find_episode(ring: Ring, episode: int) -> AnyArray:
     number = _options.count("episode", episode, -_options.INT32_MAX)
     latest = collections.deque[AnyArray](maxlen=max(-number, 1))
     count = 0
-    with episodes_of(ring, fields=["index"]) as batches:
+    with episodes_of(ring) as batches:
         for count, batch in enumerate(batches, 1):
+            _signals.check()
             latest.append(batch.index)
             if count == number + 1:
                 break
@@ -70,16 +81,23 @@ def _find_episode(ring: Ring, episode: int) -> AnyArray:
     return latest[0]
 
 
-def _find_image(ring: Ring, field: str | None) -> tuple[str, _schema.Field]:
+def _find_image(ring: Ring, field: str | None) -> tuple[_nests.Path, _schema.Field]:
     schema = attachment_of(ring).schema
-    named = {name: schema.fields[i] for name, i in _nests.walk(schema.observation, "obs")}
-    images = {name: each for name, each in named.items() if each.is_image and len(each.shape) > 1}
+    images = {
+        number: path
+        for path, number in _nests.walk(schema.observation, ("obs",))
+        if schema.fields[number].is_image and len(schema.fields[number].shape) > 1
+    }
     if not images:
         raise ValueError("the ring has no image to show. Mark one with Array(..., image=True).")
-    for name in images if field is None else (field, f"obs.{field}"):
-        if name in images:
-            return name, images[name]
-    raise ValueError(f"the ring has no image {field!r}. Choose one of {list(images)}.")
+    # With or without the prefix that a batch gives it, or LeRobot.
+    whole: _nests.Tree = dict.fromkeys(("obs", "observation"), schema.observation)
+    named = (_nests.find(tree, field) for tree in (whole, schema.observation))
+    for number in images if field is None else named:
+        if isinstance(number, int) and number in images:
+            return images[number], schema.fields[number]
+    choices = [_nests.dotted(path) for path in images.values()]
+    raise ValueError(f"the ring has no image {field!r}. Choose one of {choices}.")
 
 
 def _rate(ring: Ring, fps: float | None, kind: str) -> Fraction:
@@ -93,12 +111,20 @@ def _rate(ring: Ring, fps: float | None, kind: str) -> Fraction:
     return Fraction(float(fps)).limit_denominator(1001)
 
 
-def _pictures(ring: Ring, name: str, image: _schema.Field, index: AnyArray) -> Iterator[AnyArray]:
-    steps = max(_CHUNK_BYTES // (math.prod(image.shape) * np.dtype(image.dtype).itemsize), 1)
-    chunks = ((index[i : i + steps], "") for i in range(0, len(index), steps))
-    for chunk, prefix in itertools.chain(chunks, [(index[-1:], "next_")]):
-        batch = ring.gather(chunk, fields=[prefix + name])
-        for observation in dict(_nests.walk(batch[f"{prefix}obs"], "obs"))[name]:
+def _pictures(
+    ring: Ring, where: _nests.Path, image: _schema.Field, index: AnyArray
+) -> Iterator[AnyArray]:
+    parts = ((part, "") for _, part in chunks(index, step_bytes(ring.observation_space)))
+    for part, prefix in itertools.chain(parts, [(index[-1:], "next_")]):
+        try:
+            batch = ring.gather(part, fields=[f"{prefix}obs"])
+        except IndexError:
+            raise IndexError(
+                "writers evicted the episode while it was read. Choose a newer one, or export a "
+                "snapshot."
+            ) from None
+        for observation in dict(_nests.walk(batch[f"{prefix}obs"], ("obs",)))[where]:
+            _signals.check()
             yield _newest_frame(observation, image)
 
 
@@ -129,7 +155,9 @@ def _stretched(pictures: Iterable[AnyArray], again: Iterable[AnyArray]) -> Itera
         yield np.rint(255 * shades.clip(0, 1)).astype(np.uint8)
 
 
-def _encode(path: Path, kind: str, rate: Fraction, pictures: Iterator[AnyArray], bar: Any) -> None:
+def _encode(
+    path: Path, kind: str, rate: Fraction, pictures: Iterator[AnyArray], bar: _progress.Bar
+) -> None:
     first = next(pictures)
     with av.open(str(path), "w", format=kind) as container:
         stream: Any = container.add_stream("gif" if kind == "gif" else "libx264", rate=rate)
@@ -154,7 +182,7 @@ def _encode(path: Path, kind: str, rate: Fraction, pictures: Iterator[AnyArray],
                 if not stream.codec_context.is_open:
                     stream.width, stream.height = ready.width, ready.height
                     stream.pix_fmt = ready.format.name
-                    stream.options = {} if kind == "gif" else {"crf": "17"}
+                    stream.options = {} if kind == "gif" else _MP4_OPTIONS
                 container.mux(stream.encode(ready))
         container.mux(stream.encode())
 
