@@ -11,6 +11,15 @@
 #define SLOT_BITS 36
 _Static_assert((PXR_MAX_CAPACITY - 1) >> SLOT_BITS == 0, "a slot fits in a log entry");
 
+/*
+ * The sign of a stored priority says that its step only inherited the largest. Were those to count
+ * towards the largest, each new step would pass one spike on to the next for ever.
+ */
+#define INHERITED 0x80000000U
+
+/* The largest is looked for again this often in a lap of writes or updates, or twice as often. */
+#define REVIEWS_PER_LAP 4
+
 /* Non-negative floats order as their bits do. Adding 0 turns -0 into 0. */
 static uint32_t note_priority(pxr_ring *ring, float priority)
 {
@@ -19,20 +28,63 @@ static uint32_t note_priority(pxr_ring *ring, float priority)
     return bits;
 }
 
+/* The bits of the largest priority given to one of these steps, or -1. It stops at `enough`. */
+static int64_t largest_given(const pxr_ring *ring, window held, uint32_t enough)
+{
+    int64_t largest = -1;
+    uint64_t slot = held.head % ring->config.slots;
+    uint32_t lap = (uint32_t)ticket_lap(ring, held.head);
+    /* From the newest, which is where a ring that uses no priorities ends the search. */
+    for (uint64_t left = held.head - held.low; left && largest < enough; left--) {
+        if (slot == 0) {
+            slot = ring->config.slots;
+            lap--;
+        }
+        uint64_t bits = peek(&ring->index[--slot].priority) ^ (uint64_t)lap << 32;
+        if (bits < bits_from_float(INFINITY) && (int64_t)bits > largest)
+            largest = (int64_t)bits;
+    }
+    return largest;
+}
+
+/* Nothing here orders anything: a priority that a review misses is found by the next. */
+void priorities_review(pxr_ring *ring)
+{
+    window held = ring_window(ring);
+    uint32_t was = peek(&ring->state->max_priority);
+    int64_t largest = bits_from_float(1);
+    if (held.low < held.head && table_backs(&ring->index_table, held.head - 1))
+        largest = largest_given(ring, held, was);
+    if (largest >= 0 && largest != was)
+        atomic_compare_exchange_strong(&ring->state->max_priority, &was, (uint32_t)largest);
+}
+
+/* Whether a count of writes or updates passes a review on its way from `from` to `to`. */
+static bool review_is_due(uint64_t from, uint64_t to, uint64_t held)
+{
+    return (from ^ to) >> (63 - __builtin_clzll(held / REVIEWS_PER_LAP | 1));
+}
+
 void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
 {
+    region_state *state = ring->state;
     /* A queue keeps only those that were given, for an exporter to pass on. */
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
-    word_column_put(ring, ticket,
-                    priority ? note_priority(ring, *priority) : peek(&ring->state->max_priority));
+    uint64_t held = min_u64(minus_or_zero(ticket, peek(&state->low)), ring->config.slots);
+    if (ring->config.mode == PXR_REPLAY && review_is_due(ticket, ticket + 1, held))
+        priorities_review(ring);
+    uint32_t largest = peek(&state->max_priority);
+    bool uses_priorities = largest != bits_from_float(1) || peek(&state->updates);
+    uint32_t inherited = uses_priorities ? largest | INHERITED : largest;
+    word_column_put(ring, ticket, priority ? note_priority(ring, *priority) : inherited);
 }
 
 bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority)
 {
     uint32_t bits = 0;
     bool found = word_column_get(ring, ticket, &bits);
-    *priority = float_from_bits(bits);
+    *priority = float_from_bits(bits & ~INHERITED);
     return found && !priority_check(*priority, 0, NULL);
 }
 
@@ -53,21 +105,29 @@ static int check_replay_mode(const pxr_ring *ring, pxr_error *error)
     return fail(error, -EINVAL, "a queue has no priorities. Use mode=\"replay\".");
 }
 
-static void log_updates(pxr_ring *ring, const int64_t *tickets, size_t count, uint64_t low,
-                        uint64_t held)
+static void log_update(pxr_ring *ring, uint64_t number, int64_t ticket)
+{
+    poke(&ring->update_log[number % ring->layout.log_entries],
+         (number + 1) << SLOT_BITS | (uint64_t)ticket % ring->config.slots);
+}
+
+/* Fill the entry that was taken `before` the updates too. Returns the number after the last. */
+static uint64_t log_updates(pxr_ring *ring, const int64_t *tickets, size_t count, uint64_t low,
+                            uint64_t held, uint64_t before)
 {
     /* Pairs with updates_logged(): a learner that sees this count sees the new priorities. */
     uint64_t number = atomic_fetch_add(&ring->state->updates, held);
+    uint64_t end = number + held;
     /* With no room to log them they are a gap, after which a learner reads every priority. */
-    if (!backing_grow_table(ring, &ring->log_table, number + held))
-        return;
+    if (!backing_grow_table(ring, &ring->log_table, end))
+        return end;
+    if (end - before <= ring->layout.log_entries)
+        log_update(ring, before, (int64_t)low);
     for (size_t i = 0; i < count; i++) {
-        if (tickets[i] < (int64_t)low)
-            continue;
-        poke(&ring->update_log[number % ring->layout.log_entries],
-             (number + 1) << SLOT_BITS | (uint64_t)tickets[i] % ring->config.slots);
-        number++;
+        if (tickets[i] >= (int64_t)low)
+            log_update(ring, number++, tickets[i]);
     }
+    return end;
 }
 
 int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float *priorities,
@@ -75,25 +135,34 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
 {
     int status = check_replay_mode(ring, error);
     window now = ring_window(ring);
+    uint32_t largest = peek(&ring->state->max_priority);
+    float half = float_from_bits(largest) / 2;
+    bool largest_falls = false;
+    uint64_t held = 0;
     for (size_t i = 0; !status && i < count; i++) {
         status = priority_check(priorities[i], i, error);
         if (!status)
             status = check_written(now, index[i], i, error);
-        __builtin_prefetch(index_slot(ring, (uint64_t)index[i]), 1);
+        if (status || index[i] < (int64_t)now.low)
+            continue;
+        held++;
+        uint32_t old = (uint32_t)peek(&index_slot(ring, (uint64_t)index[i])->priority);
+        largest_falls |= (old == largest) & (priorities[i] < half);
     }
     if (status)
         return status;
-    uint64_t held = 0;
+    /* If we die before logging, this entry stays a gap, and learners read every priority again. */
+    uint64_t before = atomic_fetch_add(&ring->state->updates, held > 0);
     uint64_t stale = 0;
     for (size_t i = 0; i < count; i++) {
-        bool in_window = index[i] >= (int64_t)now.low;
-        held += in_window;
-        if (!in_window ||
+        if (index[i] < (int64_t)now.low ||
             !word_column_replace(ring, (uint64_t)index[i], note_priority(ring, priorities[i])))
             stale += index[i] != -1;
     }
-    log_updates(ring, index, count, now.low, held);
+    uint64_t after = held ? log_updates(ring, index, count, now.low, held, before) : before;
     tally(&ring->state->stale_updates, stale);
+    if (largest_falls || review_is_due(before, after, now.head - now.low))
+        priorities_review(ring);
     return 0;
 }
 

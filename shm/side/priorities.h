@@ -3,15 +3,18 @@
 
 #include "shm/log/ring.h"
 
-/* A NULL priority means the largest seen. */
+/* A NULL priority means about the largest that a step still held was given. */
 void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority);
+
+/* Look for that largest again. Writers and updaters do so a few times in a lap. */
+void priorities_review(pxr_ring *ring);
 
 /* False if the step's writer has not stored one yet, or a later lap has replaced it. */
 bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority);
 
 int priority_check(float priority, size_t position, pxr_error *error);
 
-/* The number of updates logged so far. Each was applied before it was counted. */
+/* The entries of the log that are taken so far. An update is applied before its entry is. */
 uint64_t updates_logged(const pxr_ring *ring);
 
 /* The index slot that update `number` changed. False if the log does not have it. */
