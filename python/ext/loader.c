@@ -1,62 +1,10 @@
 /* Staging and expanding batches. Python allocates the outputs in between. */
+#include "loader.h"
+
 #include "members.h"
 #include "values.h"
 
 #include <string.h>
-
-/* obs, next_obs, last_obs and future for every field, each other part, and each rule's padded. */
-#define MAX_OFFSET_RULES (2 * PXR_MAX_FIELDS + 16)
-#define MAX_OUTPUTS (4 * PXR_MAX_FIELDS + 32 + MAX_OFFSET_RULES)
-
-static const member read_options[] = {
-    ENUM_MEMBER(pxr_read_options, read, pxr_read_name),
-    MEMBER(pxr_read_options, batch_size),
-    MEMBER(pxr_read_options, length),
-    MEMBER(pxr_read_options, n_step),
-    MEMBER_AS(pxr_read_options, cross_episodes, FLAG),
-    MEMBER(pxr_read_options, gamma),
-    MEMBER_AS(pxr_read_options, per_stream, FLAG),
-    MEMBER_AS(pxr_read_options, manual_release, FLAG),
-    MEMBER_AS(pxr_read_options, prioritized, FLAG),
-    MEMBER_AS(pxr_read_options, has_seed, FLAG),
-    MEMBER(pxr_read_options, alpha),
-    MEMBER(pxr_read_options, beta),
-    MEMBER(pxr_read_options, seed),
-    MEMBER(pxr_read_options, min_steps),
-    MEMBER(pxr_read_options, max_wait),
-    MEMBER(pxr_read_options, device),
-    MEMBER(pxr_read_options, prefetch),
-    MEMBER(pxr_read_options, threads),
-    ENUM_MEMBER(pxr_read_options, feed, pxr_feed_name),
-    ENUM_MEMBER(pxr_read_options, image_dtype, pxr_dtype_name),
-    MEMBER_AS(pxr_read_options, channels_first, FLAG),
-    MEMBER(pxr_read_options, shift),
-    MEMBER(pxr_read_options, parts),
-    MEMBER_AS(pxr_read_options, field_mask, BYTES),
-    MEMBER_AS(pxr_read_options, among, BYTES),
-    MEMBER(pxr_read_options, among_count),
-    MEMBER(pxr_read_options, epochs),
-    ENUM_MEMBER(pxr_read_options, edge, pxr_edge_name),
-    MEMBER_AS(pxr_read_options, future_mask, BYTES),
-    MEMBER(pxr_read_options, future_gamma),
-    MEMBER(pxr_read_options, stride),
-    MEMBER_AS(pxr_read_options, pad, FLAG),
-    ENUM_MEMBER(pxr_read_options, layout, pxr_layout_name),
-    MEMBER_AS(pxr_read_options, fresh_first, FLAG),
-    MEMBER(pxr_read_options, run_n_step),
-    MEMBER(pxr_read_options, gather_length),
-    {0},
-};
-
-static const member image_members[] = {
-    MEMBER(pxr_image_options, field),
-    ENUM_MEMBER(pxr_image_options, dtype, pxr_dtype_name),
-    MEMBER(pxr_image_options, shift),
-    MEMBER(pxr_image_options, crop_height),
-    MEMBER(pxr_image_options, crop_width),
-    MEMBER(pxr_image_options, draw),
-    {0},
-};
 
 static const member output_members[] = {
     SHAPE_MEMBER(pxr_output),
@@ -82,121 +30,10 @@ static const member stats_members[] = {
     {0},
 };
 
-typedef struct loader {
-    handle base;
-    pxr_batch staged;
-    bool on_host;
-    bool never_repeats;      /* it consumes a queue, or makes passes */
-    bool counts_steps;       /* as delivered, in the stats of its ring */
-    struct receipt *receipt; /* of the batch that is handed over and not yet accepted, or NULL */
-    bool handing_over;       /* a call of next() is in progress */
-    size_t fallback_told;    /* bytes of the fallback text that were warned about */
-} loader;
+/* obs, next_obs, last_obs and future for every field, each other part, and each rule's padded. */
+#define MAX_OUTPUTS (4 * PXR_MAX_FIELDS + 32 + MAX_OFFSET_RULES)
 
 PyTypeObject *loader_type;
-static PyTypeObject *receipt_type;
-/* Interned, so that a batch makes no new text. */
-static PyObject *peek_name, *own_handles_name, *receipt_name, *instruction_name;
-
-/* ---- Receipts ---- */
-
-/*
- * Python may run a signal handler after next() has returned and before its result is stored. So a
- * batch that comes only once carries a receipt, and is accepted when that dies or the loader is
- * next used. If an exception destroys it while the caller is still at the instruction that asked
- * for it, the caller never had it, and it stays on offer.
- */
-typedef struct receipt {
-    PyObject ob_base;
-    loader *of;        /* NULL once it is settled. Neither owns the other */
-    const void *frame; /* only compared */
-    long instruction;
-} receipt;
-
-/* Where Python's innermost frame stands. */
-static int locate_caller(receipt *out)
-{
-    PyObject *frame = (PyObject *)PyEval_GetFrame();
-    PyObject *instruction = frame ? PyObject_GetAttr(frame, instruction_name) : NULL;
-    out->frame = frame;
-    out->instruction = instruction ? PyLong_AsLong(instruction) : -1;
-    Py_XDECREF(instruction);
-    return PyErr_Occurred() ? -1 : 0;
-}
-
-static void drop_receipt(loader *self)
-{
-    self->receipt->of = NULL;
-    self->receipt = NULL;
-    self->base.unsettled_steps = 0;
-}
-
-static void settle(handle *base)
-{
-    if (((loader *)base)->receipt) {
-        pxr_loader_accept(base->pointer);
-        drop_receipt((loader *)base);
-    }
-}
-
-static bool never_arrived(const receipt *self)
-{
-    if (!PyErr_Occurred())
-        return false;
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    receipt now;
-    locate_caller(&now);
-    PyErr_Restore(type, value, traceback);
-    return now.frame && now.frame == self->frame && now.instruction == self->instruction;
-}
-
-static void receipt_dealloc(receipt *self)
-{
-    bool lost = self->of && never_arrived(self);
-    if (self->of && lost)
-        drop_receipt(self->of);
-    else if (self->of)
-        settle(&self->of->base);
-    free_instance((PyObject *)self);
-}
-
-/* A copy or a pickle of a batch has None in its place. */
-static PyObject *receipt_reduce(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(ignored))
-{
-    return Py_BuildValue("O()", Py_TYPE(Py_None));
-}
-
-static bool comes_once(const loader *self)
-{
-    return self->never_repeats || self->staged.tokens;
-}
-
-static loader *loader_at(PyObject *loaders, Py_ssize_t position)
-{
-    return (loader *)PyTuple_GetItem(loaders, position);
-}
-
-/* Give the batch a receipt for each loader, if any needs one. The batch owns `*attached`. */
-static int attach_receipts(PyObject *batch, PyObject *loaders, PyObject **attached)
-{
-    Py_ssize_t count = PyTuple_Size(loaders);
-    bool needed = false;
-    for (Py_ssize_t i = 0; i < count; i++)
-        needed |= comes_once(loader_at(loaders, i));
-    if (!needed)
-        return 0;
-    PyObject *all = PyTuple_New(count);
-    bool failed = !all;
-    for (Py_ssize_t i = 0; !failed && i < count; i++) {
-        PyObject *made = PyType_GenericAlloc(receipt_type, 0);
-        failed = !made || PyTuple_SetItem(all, i, made) || locate_caller((receipt *)made);
-    }
-    failed = failed || PyObject_SetAttr(batch, receipt_name, all);
-    Py_XDECREF(all);
-    *attached = failed ? NULL : all;
-    return failed ? -1 : 0;
-}
 
 /* ---- Reading ---- */
 
@@ -253,7 +90,7 @@ static PyObject *stage(loader *self, attempt try_once, PyObject *argument)
     double timeout;
     if (!PyArg_Parse(argument, "d", &timeout) || handle_enter(&self->base) < 0)
         return NULL;
-    settle(&self->base);
+    loader_settle(&self->base);
     pxr_batch *batch = &self->staged;
     *batch = (pxr_batch)PXR_BATCH_INIT;
     PyObject *staged = NULL;
@@ -272,86 +109,6 @@ static PyObject *loader_next(loader *self, PyObject *timeout)
 static PyObject *loader_peek(loader *self, PyObject *timeout)
 {
     return stage(self, try_peek, timeout);
-}
-
-static void deliver(loader *self, receipt *proof)
-{
-    if (!proof || !comes_once(self)) {
-        pxr_loader_accept(self->base.pointer);
-        return;
-    }
-    proof->of = self;
-    self->receipt = proof;
-    self->base.unsettled_steps = self->counts_steps ? self->staged.steps : 0;
-}
-
-/* Deliver what every loader has staged, or raise and deliver nothing. */
-static int deliver_all(PyObject *loaders, PyObject *receipts)
-{
-    Py_ssize_t count = PyTuple_Size(loaders), entered = 0;
-    while (entered < count && handle_enter(&loader_at(loaders, entered)->base) == 0)
-        entered++;
-    for (Py_ssize_t i = 0; entered == count && i < count; i++)
-        deliver(loader_at(loaders, i), receipts ? (receipt *)PyTuple_GetItem(receipts, i) : NULL);
-    for (Py_ssize_t i = 0; i < entered; i++)
-        handle_leave(&loader_at(loaders, i)->base);
-    return entered == count ? 0 : -1;
-}
-
-static int check_free(PyObject *loaders)
-{
-    for (Py_ssize_t i = 0; i < PyTuple_Size(loaders); i++) {
-        if (!Py_IS_TYPE(PyTuple_GetItem(loaders, i), loader_type))
-            PyErr_SetString(PyExc_SystemError, "a loader has no handle");
-        else if (loader_at(loaders, i)->handing_over)
-            PyErr_SetString(PyExc_RuntimeError, "this loader is in use by another call. Give each "
-                                                "thread a loader of its own.");
-    }
-    return PyErr_Occurred() ? -1 : 0;
-}
-
-static void set_handing_over(PyObject *loaders, bool value)
-{
-    for (Py_ssize_t i = 0; i < PyTuple_Size(loaders); i++)
-        loader_at(loaders, i)->handing_over = value;
-}
-
-/*
- * Any line of Python can raise, so Python only builds the batch that its loaders have peeked at.
- * It is handed over here, where nothing can fail before the caller has it.
- */
-static PyObject *hand_over(PyObject *iterator, PyObject *out)
-{
-    PyObject *loaders = PyObject_CallMethodObjArgs(iterator, own_handles_name, NULL);
-    if (!loaders || check_free(loaders) < 0) {
-        Py_XDECREF(loaders);
-        return NULL;
-    }
-    set_handing_over(loaders, true);
-    PyObject *batch = PyObject_CallMethodObjArgs(iterator, peek_name, out, NULL);
-    PyObject *receipts = NULL;
-    /* The caller has `out` already. A pending signal would be raised before it has any other. */
-    bool failed = !batch || (batch != out && attach_receipts(batch, loaders, &receipts) < 0) ||
-                  PyErr_CheckSignals() < 0 || deliver_all(loaders, receipts) < 0;
-    set_handing_over(loaders, false);
-    if (failed)
-        Py_CLEAR(batch);
-    Py_DECREF(loaders);
-    return batch;
-}
-
-static PyObject *batches_iternext(PyObject *iterator)
-{
-    return hand_over(iterator, Py_None);
-}
-
-static PyObject *batches_next(PyObject *iterator, PyObject *arguments, PyObject *keywords)
-{
-    static char *names[] = {(char *)"out", NULL};
-    PyObject *out = Py_None;
-    return PyArg_ParseTupleAndKeywords(arguments, keywords, "|O:next", names, &out)
-               ? hand_over(iterator, out)
-               : NULL;
 }
 
 static PyObject *loader_gather(loader *self, PyObject *array)
@@ -436,7 +193,7 @@ static PyObject *loader_release(handle *self, PyObject *Py_UNUSED(ignored))
 {
     if (handle_enter(self) < 0)
         return NULL;
-    settle(self);
+    loader_settle(self);
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
     int code = pxr_loader_release(self->pointer, &error);
@@ -478,7 +235,7 @@ static PyObject *loader_save_state(handle *self, PyObject *Py_UNUSED(ignored))
 {
     if (handle_enter(self) < 0)
         return NULL;
-    settle(self);
+    loader_settle(self);
     const void *state;
     size_t bytes;
     pxr_error error;
@@ -498,7 +255,7 @@ static PyObject *loader_load_state(handle *self, PyObject *argument)
     Py_ssize_t bytes;
     if (!PyArg_Parse(argument, "y#", &state, &bytes) || handle_enter(self) < 0)
         return NULL;
-    settle(self);
+    loader_settle(self);
     pxr_error error;
     PyThreadState *thread = PyEval_SaveThread();
     int code = pxr_loader_load_state(self->pointer, state, (size_t)bytes, &error);
@@ -534,7 +291,7 @@ static PyObject *loader_stats(handle *self, PyObject *Py_UNUSED(ignored))
 {
     if (handle_enter(self) < 0)
         return NULL;
-    settle(self);
+    loader_settle(self);
     pxr_loader_stats s = {.size = sizeof s};
     pxr_loader_get_stats(self->pointer, &s);
     PyObject *stats = members_to_dict(stats_members, &s);
@@ -543,69 +300,6 @@ static PyObject *loader_stats(handle *self, PyObject *Py_UNUSED(ignored))
 }
 
 /* ---- Opening ---- */
-
-typedef struct norms {
-    pxr_normalize entries[PXR_MAX_FIELDS];
-    const pxr_normalize *pointers[PXR_MAX_FIELDS];
-} norms;
-
-/* Each entry is (field, float32 means, float32 deviations), with the numbers as bytes. */
-static int parse_norms(PyObject *entries, norms *out, pxr_read_options *options)
-{
-    Py_ssize_t count = PyTuple_Size(entries);
-    for (Py_ssize_t i = 0; i < count && i < PXR_MAX_FIELDS; i++) {
-        pxr_normalize *entry = &out->entries[i];
-        Py_ssize_t mean_bytes, std_bytes;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(entries, i), "Iy#y#", &entry->field, &entry->mean,
-                              &mean_bytes, &entry->std, &std_bytes))
-            return -1;
-        entry->size = sizeof *entry;
-        entry->count = (uint32_t)((size_t)Py_MIN(mean_bytes, std_bytes) / sizeof(float));
-        out->pointers[options->normalize_count++] = entry;
-    }
-    options->normalize = out->pointers;
-    return 0;
-}
-
-typedef struct images {
-    pxr_image_options entries[PXR_MAX_FIELDS];
-    const pxr_image_options *pointers[PXR_MAX_FIELDS];
-} images;
-
-static int parse_images(PyObject *dicts, images *out, pxr_read_options *options)
-{
-    for (Py_ssize_t i = 0; i < PyTuple_Size(dicts) && i < PXR_MAX_FIELDS; i++) {
-        out->entries[i] = (pxr_image_options)PXR_IMAGE_OPTIONS_INIT;
-        if (members_from_dict(image_members, PyTuple_GetItem(dicts, i), &out->entries[i]) < 0)
-            return -1;
-        out->pointers[options->image_count++] = &out->entries[i];
-    }
-    options->images = out->pointers;
-    return 0;
-}
-
-typedef struct offset_rules {
-    pxr_offsets entries[MAX_OFFSET_RULES];
-    const pxr_offsets *pointers[MAX_OFFSET_RULES];
-} offset_rules;
-
-/* Each entry is (part, field, int32 steps as bytes). Too many are for the library to refuse. */
-static int parse_offsets(PyObject *entries, offset_rules *out, pxr_read_options *options)
-{
-    options->offsets = out->pointers;
-    options->offsets_count = entries ? (uint32_t)PyTuple_Size(entries) : 0;
-    for (uint32_t i = 0; i < options->offsets_count && i < MAX_OFFSET_RULES; i++) {
-        pxr_offsets *entry = &out->entries[i];
-        Py_ssize_t bytes;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(entries, i), "Iiy#", &entry->part, &entry->field,
-                              &entry->steps, &bytes))
-            return -1;
-        entry->size = sizeof *entry;
-        entry->count = (uint32_t)((size_t)bytes / sizeof *entry->steps);
-        out->pointers[i] = entry;
-    }
-    return 0;
-}
 
 static void destroy_loader(void *pointer)
 {
@@ -633,7 +327,7 @@ static int open_loader(loader *self, handle *ring, const pxr_read_options *optio
     bool samples = options->read == PXR_READ_TRANSITIONS || options->read == PXR_READ_SEQUENCES;
     self->never_repeats = follows || options->epochs;
     self->counts_steps = stats.mode == PXR_QUEUE ? follows : samples;
-    self->base.settle = settle;
+    self->base.settle = loader_settle;
     self->base.finish = destroy_loader;
     return handle_adopt(&self->base, HANDLE_LOADER, opened,
                         options->manual_release ? abandon_loader : destroy_loader, ring);
@@ -641,27 +335,21 @@ static int open_loader(loader *self, handle *ring, const pxr_read_options *optio
 
 static int loader_init(loader *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
-    pxr_read_options options = PXR_READ_OPTIONS_INIT;
     handle *ring;
     PyObject *converter, *given, *normalize, *by_image;
     PyObject *offsets = NULL;
-    offset_rules rules;
-    norms parsed;
-    images parsed_images;
+    parsed_read read;
     if (!PyArg_ParseTuple(arguments, "O!OO!(O!O!)|O!", ring_type, &ring, &converter, &PyDict_Type,
                           &given, &PyTuple_Type, &normalize, &PyTuple_Type, &by_image,
                           &PyTuple_Type, &offsets) ||
-        members_from_dict(read_options, given, &options) < 0 ||
-        parse_norms(normalize, &parsed, &options) < 0 ||
-        parse_offsets(offsets, &rules, &options) < 0 ||
-        parse_images(by_image, &parsed_images, &options) < 0 || handle_enter(ring) < 0)
+        read_from_python(given, normalize, by_image, offsets, &read) < 0 || handle_enter(ring) < 0)
         return -1;
     PyObject *mask = PyDict_GetItemString(given, "field_mask");
     int code = -1;
     if (mask && PyBytes_Size(mask) != pxr_schema_count(pxr_ring_schema(ring->pointer)))
         PyErr_SetString(PyExc_SystemError, "the field mask does not match the ring's schema");
     else if (values_attach(&self->base, ring, converter) == 0)
-        code = open_loader(self, ring, &options);
+        code = open_loader(self, ring, &read.options);
     handle_leave(ring);
     return code;
 }
@@ -686,26 +374,6 @@ int add_loader(PyObject *module)
         {NULL, NULL, 0, NULL},
     };
     static PyType_Slot slots[] = {{Py_tp_init, loader_init}, {Py_tp_methods, methods}, {0, NULL}};
-    static PyMethodDef batches_methods[] = {
-        {"next", AS_METHOD(batches_next), METH_VARARGS | METH_KEYWORDS,
-         "next($self, /, out=None)\n--\n\nThe next batch. With `out`, an earlier batch of the same "
-         "shape, refill its memory and return it."},
-        {NULL, NULL, 0, NULL},
-    };
-    static PyType_Slot batches_slots[] = {
-        {Py_tp_iternext, batches_iternext}, {Py_tp_methods, batches_methods}, {0, NULL}};
-    static PyMethodDef receipt_methods[] = {
-        {"__reduce__", receipt_reduce, METH_NOARGS, NULL},
-        {NULL, NULL, 0, NULL},
-    };
-    static PyType_Slot receipt_slots[] = {
-        {Py_tp_dealloc, receipt_dealloc}, {Py_tp_methods, receipt_methods}, {0, NULL}};
-    receipt_type = add_type(module, "pixring._core.Receipt", sizeof(receipt), NULL, receipt_slots);
-    receipt_name = PyUnicode_InternFromString("_receipt");
-    instruction_name = PyUnicode_InternFromString("f_lasti");
-    peek_name = PyUnicode_InternFromString("_peek");
-    own_handles_name = PyUnicode_InternFromString("_own_handles");
     loader_type = add_type(module, "pixring._core.Loader", sizeof(loader), handle_type, slots);
-    add_type(module, "pixring._core.Batches", sizeof(PyObject), NULL, batches_slots);
-    return PyErr_Occurred() ? -1 : add_members(module, "READ_OPTIONS", read_options);
+    return PyErr_Occurred() || add_batches(module) ? -1 : add_read_options(module);
 }
