@@ -184,6 +184,7 @@ def train(args: argparse.Namespace, report: Callable[..., None] = print_report) 
         LENGTH,
         layout="arrival",
         fresh_first=True,
+        pad=False,  # runs cross episodes, so only a collector's very last steps would need it
         device=args.device,
         image_dtype="float32",
         normalize=(0.5, 1),

@@ -198,7 +198,7 @@ static int16_t draw_offset(uint64_t bits, uint32_t shift, uint32_t spare)
     return (int16_t)(random_below(bits, spare + 2 * shift + 1) - shift);
 }
 
-frame_descriptor image_draw(const image_moves *moves, uint64_t sample_key, uint32_t apart)
+frame_descriptor image_draw(const image_moves *moves, uint64_t sample_key, uint64_t apart)
 {
     uint64_t key = random_at(sample_key, SHIFT_COUNTER + apart);
     uint64_t first = 2 * (uint64_t)moves->draw;

@@ -34,4 +34,4 @@ static inline bool image_is_moved(const image_moves *moves)
 }
 
 /* A descriptor with its shifts alone. Outputs of a sample that differ in `apart` move apart. */
-frame_descriptor image_draw(const image_moves *moves, uint64_t sample_key, uint32_t apart);
+frame_descriptor image_draw(const image_moves *moves, uint64_t sample_key, uint64_t apart);

@@ -34,6 +34,7 @@ typedef struct bounds {
     int32_t anchor;
     int32_t first;
     int32_t last;
+    bool has_final; /* the observation after `last` counts as part of the episode */
 } bounds;
 
 static inline bounds output_bounds(const output *out, const selection *chosen, size_t sample,
@@ -44,8 +45,9 @@ static inline bounds output_bounds(const output *out, const selection *chosen, s
         min_u64(row_position(own->at.header), position + chosen->around.items[sample].before);
     uint32_t end =
         out->from.anchor == ANCHOR_END ? run_window_end(chosen, sample, position) : position;
-    return (bounds){(int32_t)end, (int32_t)position - (int32_t)before,
-                    (int32_t)(position + own->after)};
+    return (bounds){
+        (int32_t)end, (int32_t)position - (int32_t)before, (int32_t)(position + own->after),
+        out->is_observation && (out->from.anchor != ANCHOR_START || !chosen->rules.no_final_obs)};
 }
 
 /* Where an offset leads, or else the nearest that its episode has. */
@@ -58,12 +60,12 @@ typedef struct target {
 static inline target output_target(const output *out, bounds episode, uint32_t time)
 {
     int32_t offset = out->offsets[time] + out->from.offset;
-    int32_t number = episode.anchor + (out->is_observation ? step_of_observation(offset) : offset);
+    int32_t number = episode.anchor + (episode.has_final ? step_of_observation(offset) : offset);
     if (number < episode.first)
         return (target){episode.first, out->is_observation, true};
     if (number > episode.last)
         return (target){episode.last, false, true};
-    return (target){number, out->is_observation && offset <= 0, false};
+    return (target){number, out->is_observation && (offset <= 0 || !episode.has_final), false};
 }
 
 static inline bool target_is_blank(target self, const selection *chosen)

@@ -4,6 +4,11 @@
 #include "lib/error.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <unistd.h>
+
+/* A batch that is smaller needs no look at the machine. */
+#define SURELY_FITS (256.0 * MIB)
 
 static output output_of_part(const read_kind *kind, uint32_t bit)
 {
@@ -104,6 +109,50 @@ static int apply_rule(output_list *self, const read_kind *kind, const pxr_read_o
                : fail_no_memory(error, "a loader");
 }
 
+static const char *first_image_option(const pxr_read_options *options)
+{
+    if (options->image_dtype)
+        return "image_dtype";
+    return options->channels_first ? "channels_first" : options->shift ? "shift" : NULL;
+}
+
+/* A read may leave a ring's images out. But not if it gives a field that could be meant instead. */
+static int check_images_exist(const output_list *self, const pxr_read_options *options,
+                              const pxr_schema *schema, pxr_error *error)
+{
+    bool ring_has_image = false;
+    const field_spec *likeliest = NULL;
+    for (const field *of = schema->fields.items; of < schema->fields.items + schema->fields.count;
+         of++)
+        ring_has_image |= of->spec.image;
+    for (const output *out = self->items; out < self->items + self->count; out++) {
+        if (out->is_observation && out->of->spec.image)
+            return 0;
+        if (out->is_observation && (!likeliest || out->of->spec.rank > likeliest->rank))
+            likeliest = &out->of->spec;
+    }
+    const char *name = first_image_option(options);
+    if (!name || (ring_has_image && (!likeliest || likeliest->rank < 2)))
+        return 0;
+    return fail(error, -EINVAL,
+                "%s would change nothing, as this read gives no image. Leave it out. Or, if \"%s\" "
+                "is an image with a side under 16, declare it with pixring.Array(..., image=True).",
+                name, likeliest ? likeliest->name : "obs");
+}
+
+static int move_each_step(output_list *self, pxr_error *error)
+{
+    bool some_move = false;
+    for (output *out = self->items; out < self->items + self->count; out++) {
+        out->moves_each_step = true;
+        some_move |= image_is_moved(&out->moves);
+    }
+    return some_move ? 0
+                     : fail(error, -EINVAL,
+                            "shift_each_step has no meaning without an image that shift or crop "
+                            "moves. Give one of them, or leave it out.");
+}
+
 int outputs_list(output_list *self, const read_kind *kind, const pxr_read_options *options,
                  const pxr_schema *schema, pxr_error *error)
 {
@@ -119,6 +168,10 @@ int outputs_list(output_list *self, const read_kind *kind, const pxr_read_option
             !add_fields(self, output_of_part(kind, bit), mask, schema, rules))
             status = fail_no_memory(error, "a loader");
     }
+    if (!status)
+        status = check_images_exist(self, options, schema, error);
+    if (!status && options->shift_each_step)
+        status = move_each_step(self, error);
     for (uint32_t bit = 0; !status && bit < PART_COUNT; bit++) {
         if (wanted >> bit & 1 && parts[bit].compute && !add_output(self, output_of_part(kind, bit)))
             status = fail_no_memory(error, "a loader");
@@ -126,6 +179,24 @@ int outputs_list(output_list *self, const read_kind *kind, const pxr_read_option
     for (uint32_t number = 0; !status && number < options->offsets_count; number++)
         status = apply_rule(self, kind, options, number, error);
     return status;
+}
+
+int outputs_check_size(const output_list *self, const pxr_read_options *options, uint64_t rows,
+                       pxr_error *error)
+{
+    double bytes = 0;
+    for (const output *out = self->items; out < self->items + self->count; out++)
+        bytes += (double)out->info.item_bytes * (out->info.per_row ? 1 : options->length);
+    bytes *= (double)rows;
+    if (bytes < SURELY_FITS || options->device != PXR_HOST)
+        return 0;
+    uint64_t most = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    if (bytes <= (double)most)
+        return 0;
+    return fail(error, -EINVAL,
+                "a batch of %" PRIu64 " rows would take %s, past the limit of %s that is this "
+                "machine's memory. Lower batch_size or length, or read fewer offsets or fields.",
+                rows, SIZE_TEXT((uint64_t)fmin(bytes, 0x1p63)), SIZE_TEXT(most));
 }
 
 void outputs_free(output_list *self)

@@ -13,6 +13,7 @@ typedef struct output {
     float *norm;        /* shape.norm_count pairs of mean and std, or NULL */
     image_moves moves;
     uint32_t apart; /* see image_draw() */
+    bool moves_each_step;
     bool is_observation;
     int32_t *offsets;    /* from its anchor, in steps, or NULL for no time axis */
     uint32_t times;      /* their number, or 1 */
@@ -26,6 +27,10 @@ typedef ARRAY(output) output_list;
 int outputs_list(output_list *self, const read_kind *kind, const pxr_read_options *options,
                  const pxr_schema *schema, pxr_error *error);
 void outputs_free(output_list *self);
+
+/* Refuse a batch of this many rows if it could never fit in the host's memory. */
+int outputs_check_size(const output_list *self, const pxr_read_options *options, uint64_t rows,
+                       pxr_error *error);
 
 static inline uint32_t positions_per_sample(const output *out, const selection *chosen)
 {

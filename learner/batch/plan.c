@@ -65,8 +65,17 @@ static inline uint32_t need_piece(plan *self, batch *into, const origin *from, e
                : 0;
 }
 
+/* Images at the same position and offset move together. Offsets need 26 bits, and positions 24. */
+static uint64_t apart_at(const output *out, uint32_t position, int32_t offset)
+{
+    if (!out->moves_each_step)
+        return out->apart;
+    uint64_t place = out->from.per_sample ? PXR_MAX_BATCH : position;
+    return out->apart | (uint64_t)(offset + PXR_MAX_OFFSET) << 2 | place << 28;
+}
+
 static bool plan_observation(plan *self, const output *out, const selection *chosen, size_t sample,
-                             const cursor *at, uint32_t row, batch *into,
+                             const cursor *at, uint32_t row, uint64_t apart, batch *into,
                              frame_descriptor *descriptors)
 {
     frame_ref frames[PXR_MAX_STACK];
@@ -79,7 +88,7 @@ static bool plan_observation(plan *self, const output *out, const selection *cho
     origin from = {out->of, (uint64_t)(view.memory - self->region), at->generation};
     frame_descriptor each = {0};
     if (image_is_moved(&out->moves))
-        each = image_draw(&out->moves, random_at(chosen->random_key, sample), out->apart);
+        each = image_draw(&out->moves, random_at(chosen->random_key, sample), apart);
     for (uint32_t i = 0; i < out->shape.stack; i++) {
         const frame_ref *frame = &frames[i];
         if (i == 0 || memcmp(&frame->key, &frame[-1].key, sizeof frame->key) != 0)
@@ -106,8 +115,8 @@ static bool plan_offsets(plan *self, const output *out, const selection *chosen,
             continue;
         stretch in = run_stretch(chosen, sample, found.number);
         cursor at = {.block = in.block, .generation = in.generation};
-        if (!plan_observation(self, out, chosen, sample, &at, target_row(found, &in), into,
-                              descriptors))
+        if (!plan_observation(self, out, chosen, sample, &at, target_row(found, &in),
+                              apart_at(out, position, out->offsets[time]), into, descriptors))
             return false;
     }
     return true;
@@ -120,7 +129,8 @@ static bool plan_position(plan *self, const output *out, const selection *chosen
         return plan_offsets(self, out, chosen, sample, position, into, descriptors);
     uint32_t row = 0;
     const cursor *at = output_locate(out, chosen, sample, position, &row);
-    return plan_observation(self, out, chosen, sample, at, row, into, descriptors);
+    return plan_observation(self, out, chosen, sample, at, row, apart_at(out, position, 0), into,
+                            descriptors);
 }
 
 bool plan_sample(plan *self, const selection *chosen, size_t sample, batch *into)

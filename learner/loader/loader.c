@@ -55,6 +55,9 @@ int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader 
         status = outputs_list(&self->stages.outputs, &self->kind, &self->options,
                               pxr_ring_schema(ring), error);
     if (!status)
+        status = outputs_check_size(&self->stages.outputs, &self->options, self->options.batch_size,
+                                    error);
+    if (!status)
         status = pipeline_init(&self->stages, ring, &self->options, error);
     if (!status)
         status = selector_open(self->kind.selects, self->kind.seat, ring, &self->options,
@@ -190,13 +193,18 @@ int pxr_loader_peek(pxr_loader *self, double timeout, pxr_batch *shape, pxr_erro
     if (self->offered && selector_was_cleared(self->stages.chooser, &self->offered->receipt))
         self->offered = NULL;
     batch *staged = self->offered ? self->offered : self->batches;
-    status = selector_admit(self->stages.chooser, &wait, error);
+    /* Epochs must know that a batch is left before they wait for the replay ratio to allow it. */
+    bool may_end = options->epochs && !ring_is_shut_down(self->ring);
+    status = may_end ? 0 : selector_admit(self->stages.chooser, &wait, error);
     if (!status && !self->offered)
         status = options->prefetch ? take_prefetched(self, &wait, &staged, error)
                                    : pipeline_fill(&self->stages, staged, &wait, NULL, 0, error);
     if (status)
         return status;
     self->offered = staged;
+    status = may_end ? selector_admit(self->stages.chooser, &wait, error) : 0;
+    if (status)
+        return status;
     /* Here, so that accepting cannot fail. */
     if (!array_reserve(&self->unreleased,
                        self->unreleased.count + staged->receipt.releases.capacity))
@@ -232,6 +240,8 @@ int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_
     int status =
         check_call(self, TAKES_GATHER,
                    "this loader chooses its own steps. Open one with PXR_READ_GATHER.", error);
+    if (!status)
+        status = outputs_check_size(&self->stages.outputs, &self->options, count, error);
     if (status)
         return status;
     self->current = NULL;
@@ -293,6 +303,8 @@ int pxr_loader_set_n_step(pxr_loader *self, const uint32_t *n_steps, size_t coun
     if (self->forks != fork_generation)
         return fail_inherited(error, "loader");
     int status = check_n_steps(&self->kind, &self->options, n_steps, count, error);
+    if (!status)
+        status = check_last_reward(&self->stages.chooser->chosen.rules, n_steps, count, error);
     return status ? status : selector_set_n_steps(self->stages.chooser, n_steps, count, error);
 }
 

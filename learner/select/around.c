@@ -1,5 +1,6 @@
 #include "learner/select/around.h"
 
+#include "learner/select/ends.h"
 #include "lib/random.h"
 
 #include <math.h>
@@ -102,6 +103,21 @@ static bool leaves_episode(const selection *self, size_t sample, bool last_has_e
     return false;
 }
 
+/* For a sample whose offsets leave its episode. `end` is how the walk past its run ended. */
+static verdict judge_outside(selection *self, size_t sample, run_end end)
+{
+    if (!self->rules.offsets_keep_ends)
+        return NEVER;
+    uint32_t after = run_steps(self, sample)->after;
+    uint64_t reach = self->length - 1 + steps_needed_after(&self->rules, self->n_step);
+    bool has_ended = end == RUN_EPISODE_ENDED || after + 1 < self->runs.items[sample].count;
+    if (after > reach || (!has_ended && end == RUN_FULL))
+        return NEVER;
+    if (!has_ended)
+        return NOT_YET;
+    return end_needs_sample(self, sample, reach - after, false) ? WHOLE : NEVER;
+}
+
 verdict around_find_offsets(selection *self, size_t sample)
 {
     surroundings *around = &self->around.items[sample];
@@ -126,10 +142,11 @@ verdict around_find_offsets(selection *self, size_t sample)
     for (uint32_t i = last; i--;)
         steps[i].after = steps[i].last ? 0 : steps[i + 1].after + 1;
 
-    if (!is_held || (self->rules.edge == PXR_EDGE_INSIDE &&
-                     leaves_episode(self, sample, end == RUN_EPISODE_ENDED)))
-        return NEVER;
-    return end == RUN_PENDING || end == RUN_LOST ? NOT_YET : WHOLE;
+    verdict found = is_held ? WHOLE : NEVER;
+    if (is_held && self->rules.edge == PXR_EDGE_INSIDE &&
+        leaves_episode(self, sample, end == RUN_EPISODE_ENDED))
+        found = judge_outside(self, sample, end);
+    return found == WHOLE && (end == RUN_PENDING || end == RUN_LOST) ? NOT_YET : found;
 }
 
 /* Go to the episode's last step so far, setting out from as near to it as is known. */

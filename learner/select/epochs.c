@@ -89,6 +89,10 @@ static bool epochs_init(selector *base)
 {
     epochs *self = (epochs *)base;
     self->starts = (start_set){.ring = base->ring};
+    const run_rules *rules = &base->chosen.rules;
+    bool keeps_ends = rules->pads_lost_ends || rules->offsets_keep_ends;
+    if (base->options->among && keeps_ends && !select_sort_among(base))
+        return false;
     return pass_init(&self->over, max_u64(base->options->min_steps, 1));
 }
 

@@ -7,7 +7,8 @@
 static void note_size(pass *self)
 {
     size_t copies = self->base.options->epochs ? 2 : 1;
-    self->base.host_bytes = copies * self->listed.count * sizeof *self->listed.items;
+    self->base.host_bytes =
+        (copies * self->listed.count + self->base.among.count) * sizeof(uint64_t);
 }
 
 static bool list_if_enough(pass *self, uint64_t enough)
@@ -35,10 +36,15 @@ bool pass_init(pass *self, uint64_t enough)
 int pass_begin(pass *self, attempt *now, pxr_error *error)
 {
     self->chosen = self->staged;
-    if (self->is_listed)
+    const pxr_read_options *options = self->base.options;
+    bool is_early = options->among && options->min_steps > 1 && !self->base.batches &&
+                    pxr_ring_length(self->base.ring) < options->min_steps;
+    if (self->is_listed && !is_early)
         return 0;
     select_note_clears(&self->base, now);
-    if (!list_if_enough(self, max_u64(self->base.options->min_steps, 1)))
+    if (is_early)
+        return select_await_min_steps(&self->base, now, error);
+    if (!list_if_enough(self, max_u64(options->min_steps, 1)))
         return fail_no_memory(error, "a list of steps");
     return self->is_listed ? 0 : select_await_min_steps(&self->base, now, error);
 }

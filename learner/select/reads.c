@@ -86,7 +86,35 @@ int check_gamma(double gamma, pxr_error *error)
     return check_range("gamma", gamma, 0, 1, error);
 }
 
-static void drop_unused_options(const read_kind *kind, pxr_read_options *options)
+/* Refuse what a caller would believe to have an effect, though this read has no use for it. */
+static int check_unused(const read_kind *kind, const pxr_read_options *options, pxr_error *error)
+{
+    const struct {
+        const char *name;
+        uint32_t takes;
+        bool is_given;
+        const char *remedy;
+    } uses[] = {
+        {"n_step", TAKES_N_STEP, options->n_step > 1, "For sequences, set run_n_step"},
+        {"min_steps", TAKES_MIN_STEPS, options->min_steps > 1, "Wait for len(ring) yourself"},
+        {"prefetch", TAKES_NEXT, options->prefetch > 0, "Leave it out"},
+        {"cross_episodes", TAKES_LENGTH, options->cross_episodes && options->gather_length,
+         "Read sequences"},
+        {"per_stream", TAKES_PER_STREAM, options->per_stream, "Read rollouts"},
+        {"release", TAKES_RELEASE, options->manual_release, "Only a queue's steps are released"},
+    };
+    for (size_t i = 0; i < sizeof uses / sizeof *uses; i++) {
+        if (uses[i].is_given && !(kind->takes & uses[i].takes))
+            return fail(error, -EINVAL, "%s has no meaning for %s. %s.", uses[i].name, kind->name,
+                        uses[i].remedy);
+    }
+    if (options->seed && !options->has_seed)
+        return fail(error, -EINVAL, "seed has no effect without has_seed. Set both.");
+    return 0;
+}
+
+/* Give each option that the caller has left open, or that the read has no use for, its value. */
+static void settle_options(const read_kind *kind, pxr_read_options *options)
 {
     options->batch_size = kind->takes & TAKES_BATCH_SIZE ? options->batch_size : 1;
     options->length =
@@ -95,10 +123,18 @@ static void drop_unused_options(const read_kind *kind, pxr_read_options *options
     options->min_steps = kind->takes & TAKES_MIN_STEPS ? options->min_steps : 0;
     options->prefetch = kind->takes & TAKES_NEXT ? options->prefetch : 0;
     options->cross_episodes = options->cross_episodes && kind->takes & TAKES_CROSS_EPISODES;
-    options->per_stream = options->per_stream && kind->takes & TAKES_PER_STREAM;
     if (options->prefetch == -1)
         options->prefetch =
             options->device != PXR_HOST && kind->seat == READER_SAMPLER ? DEVICE_PREFETCH : 0;
+    /* PXR_UNSET stays only where it could save an episode's end. */
+    if (options->pad != PXR_UNSET)
+        options->pad = options->pad != 0;
+    else if (!(kind->takes & TAKES_LAYOUT) || options->length == 1)
+        options->pad = false;
+    bool samples_rewards =
+        kind->takes & TAKES_AMONG && (!options->parts || options->parts & PXR_PART_REWARD);
+    if (options->edge == PXR_UNSET && !(samples_rewards && options->offsets_count))
+        options->edge = PXR_EDGE_INSIDE;
 }
 
 static int check_ranges(const pxr_read_options *options, pxr_error *error)
@@ -139,8 +175,6 @@ static int check_mode(const read_kind *kind, const pxr_read_options *options, ui
     if ((options->among || options->epochs) && !(kind->takes & TAKES_AMONG))
         return fail(error, -EINVAL, "%s does not take %s. Use transitions or sequences.",
                     kind->name, options->epochs ? "epochs" : "among");
-    if (options->read == PXR_READ_EPISODES && mode == PXR_REPLAY && options->manual_release)
-        return fail(error, -EINVAL, "a replay ring's episodes are not released. Drop release.");
     return 0;
 }
 
@@ -149,7 +183,7 @@ static int check_fits(const pxr_read_options *options, const ring_facts *facts, 
     /* Samples may share steps, and a queue's runs may not. */
     uint64_t steps =
         (uint64_t)options->length * (options->read == PXR_READ_ROLLOUTS ? options->batch_size : 1);
-    if (options->pad || options->gather_length)
+    if (options->pad == true || options->gather_length)
         steps = 1;
     uint64_t needed = max_u64(steps, options->min_steps);
     if (needed <= facts->most_steps)
@@ -177,12 +211,10 @@ int read_import_options(pxr_ring *ring, const pxr_read_options *given, pxr_read_
     if (status)
         return status;
     *options = *given;
-    options->edge = given->edge == PXR_UNSET ? PXR_EDGE_INSIDE : given->edge;
-    options->pad = given->pad == PXR_UNSET ? 0 : given->pad;
     *kind = find_kind(options, facts.mode);
-    drop_unused_options(kind, options);
+    settle_options(kind, options);
     bool wrong = check_ranges(options, error) || check_mode(kind, options, facts.mode, error) ||
-                 check_fits(options, &facts, error) ||
+                 check_unused(kind, given, error) || check_fits(options, &facts, error) ||
                  run_options_import(ring, kind, options, error);
     return wrong ? -EINVAL : among_check(ring, options, error);
 }

@@ -6,68 +6,128 @@
 
 #include <inttypes.h>
 
-/* An option that decides which steps are chosen, so that a state holds for one value of it only. */
+/* What a state that differs from the loader in a trait is good for. */
+typedef enum trait_kind {
+    MUST_MATCH,
+    COUNT_MUST_MATCH, /* and is worth showing */
+    KEEPS_ENDS,       /* it only adds starts, which a state without it does not know of */
+} trait_kind;
+
+/* An option that decides which steps are chosen. A state leaves out those that are 0. */
 typedef struct trait {
     const char *name;
     uint64_t value;
-    bool is_count; /* and so worth showing */
+    trait_kind kind;
+    uint64_t saved;
 } trait;
 
+#define MAX_TRAITS 32
+
+/* The unused items have no name. */
 typedef struct traits {
-    trait items[15];
+    trait items[MAX_TRAITS];
 } traits;
 
-#define TRAIT_COUNT (sizeof(traits) / sizeof(trait))
+/* Version 1 stored these, without their names. */
+static const char *const first_traits[] = {"read",           "batch_size",  "length", "epochs",
+                                           "among",          "prioritized", "alpha",  "layout",
+                                           "cross_episodes", "stride",      "pad",    "fresh_first",
+                                           "offsets",        "edge",        "future"};
 
-/* In the order of docs/formats.md. */
 static traits traits_of(const selector *self)
 {
     const pxr_read_options *options = self->options;
     const run_rules *rules = &self->chosen.rules;
     return (traits){{
-        {"read", options->read, false},
-        {"batch_size", options->batch_size, true},
-        {"length", options->length, true},
-        {"epochs", options->epochs, true},
-        {"among", self->among_digest, false},
-        {"prioritized", options->prioritized != 0, false},
-        {"alpha", options->prioritized ? word_from_real(options->alpha) : 0, false},
-        {"layout", rules->arrival, false},
-        {"cross_episodes", rules->cross_episodes, false},
-        {"stride", rules->stride, true},
-        {"pad", rules->pad, false},
-        {"fresh_first", options->fresh_first != 0, false},
-        {"offsets", rules->has_offsets ? checksum(0, rules->from, sizeof rules->from) : 0, false},
-        {"edge", rules->edge, false},
-        {"future", rules->has_future, false},
+        {"read", .value = options->read},
+        {"batch_size", options->batch_size, .kind = COUNT_MUST_MATCH},
+        {"length", options->length, .kind = COUNT_MUST_MATCH},
+        {"epochs", options->epochs, .kind = COUNT_MUST_MATCH},
+        {"among", .value = self->among_digest},
+        {"prioritized", .value = options->prioritized != 0},
+        {"alpha", .value = options->prioritized ? word_from_real(options->alpha) : 0},
+        {"layout", .value = rules->arrival},
+        {"cross_episodes", .value = rules->cross_episodes},
+        {"stride", rules->stride, .kind = COUNT_MUST_MATCH},
+        {"pad", .value = rules->pad},
+        {"fresh_first", .value = options->fresh_first != 0},
+        {"offsets", .value = rules->has_offsets ? checksum(0, rules->from, sizeof rules->from) : 0},
+        {"edge", .value = rules->edge},
+        {"future", .value = rules->has_future},
+        {"pad_unset", rules->pads_lost_ends, .kind = KEEPS_ENDS},
+        {"edge_unset", rules->offsets_keep_ends, .kind = KEEPS_ENDS},
     }};
 }
 
-static int check_traits(const selector *self, state_reader *in, pxr_error *error)
+static void put_traits(const selector *self, state_writer *out)
 {
     traits own = traits_of(self);
-    for (const trait *each = own.items; each < own.items + TRAIT_COUNT; each++) {
-        uint64_t saved = state_get(in);
-        if (in->damaged || saved == each->value)
-            continue;
-        if (each == own.items) {
-            const char *read = pxr_read_name((uint32_t)saved);
-            return fail(error, -EINVAL,
-                        "this state is of %s, and the loader reads %s. Load it into a loader of "
-                        "the same read.",
-                        read ? read : "another read", pxr_read_name(self->options->read));
+    uint64_t count = 0;
+    for (const trait *each = own.items; each->name; each++)
+        count += each->value != 0;
+    state_put(out, count);
+    for (const trait *each = own.items; each->name; each++) {
+        if (each->value) {
+            state_put_name(out, each->name);
+            state_put(out, each->value);
         }
-        if (each->is_count && saved && each->value)
+    }
+}
+
+static int get_traits(traits *own, state_reader *in, pxr_error *error)
+{
+    bool is_named = in->version > 1;
+    uint64_t count = is_named ? state_get(in) : sizeof first_traits / sizeof *first_traits;
+    for (uint64_t i = 0; i < count && !in->damaged; i++) {
+        char stored[STATE_NAME_BYTES];
+        if (is_named)
+            state_get_name(in, stored);
+        const char *name = is_named ? stored : first_traits[i];
+        trait *found = own->items;
+        while (found->name && strcmp(found->name, name) != 0)
+            found++;
+        found->saved = state_get(in);
+        if (!found->name && !in->damaged)
             return fail(error, -EINVAL,
-                        "this state is of a loader with %s=%" PRIu64 ", and this one has %" PRIu64
-                        ". Make the loader with the options that it had then.",
-                        each->name, saved, each->value);
-        return fail(error, -EINVAL,
-                    "this state is of a loader that differs from this one in %s. Make the loader "
-                    "with the options that it had then.",
-                    each->name);
+                        "this state is of a loader with %s, which this pixring does not know. "
+                        "Upgrade pixring.",
+                        name);
     }
     return state_check(in, error);
+}
+
+static int fail_to_match(const trait *differs, pxr_error *error)
+{
+    if (strcmp(differs->name, "read") == 0) {
+        const char *read = pxr_read_name((uint32_t)differs->saved);
+        return fail(error, -EINVAL,
+                    "this state is of %s, and the loader reads %s. Load it into a loader of the "
+                    "same read.",
+                    read ? read : "another read", pxr_read_name((uint32_t)differs->value));
+    }
+    if (differs->kind == COUNT_MUST_MATCH && differs->saved && differs->value)
+        return fail(error, -EINVAL,
+                    "this state is of a loader with %s=%" PRIu64 ", and this one has %" PRIu64
+                    ". Make the loader with the options that it had then.",
+                    differs->name, differs->saved, differs->value);
+    return fail(error, -EINVAL,
+                "this state is of a loader that differs from this one in %s. Make the loader with "
+                "the options that it had then.",
+                differs->name);
+}
+
+static int check_traits(selector *self, state_reader *in, pxr_error *error)
+{
+    traits own = traits_of(self);
+    int status = get_traits(&own, in, error);
+    self->keeps_more_ends = false;
+    for (const trait *each = own.items; !status && each->name; each++) {
+        if (each->kind == KEEPS_ENDS)
+            self->keeps_more_ends |= each->value > each->saved;
+        else if (each->saved != each->value)
+            status = fail_to_match(each, error);
+    }
+    return status;
 }
 
 settings selector_settings(selector *self)
@@ -101,11 +161,9 @@ int selector_save(selector *self, double beta, state_writer *out, pxr_error *err
     int status = selector_take_up_settings(self, error);
     if (status)
         return status;
-    traits own = traits_of(self);
     settings now = selector_settings(self);
     state_begin_writing(out);
-    for (size_t i = 0; i < TRAIT_COUNT; i++)
-        state_put(out, own.items[i].value);
+    put_traits(self, out);
     state_put(out, self->seed);
     state_put(out, self->batches);
     state_put(out, word_from_real(beta));

@@ -1,5 +1,6 @@
 #include "learner/select/run_options.h"
 
+#include "learner/select/ends.h"
 #include "learner/select/runs.h"
 #include "lib/error.h"
 
@@ -65,6 +66,24 @@ static int check_rule(const pxr_offsets *given, pxr_error *error)
     return 0;
 }
 
+int check_last_reward(const run_rules *rules, const uint32_t *n_steps, size_t count,
+                      pxr_error *error)
+{
+    uint32_t longest = 1;
+    uint32_t shortest = UINT32_MAX;
+    for (size_t i = 0; i < count; i++) {
+        longest = (uint32_t)max_u64(longest, n_steps[i]);
+        shortest = (uint32_t)min_u64(shortest, n_steps[i]);
+    }
+    uint64_t seen = rules->reward_has_offsets ? rules->reward_ahead : shortest - 1;
+    if (!rules->offsets_keep_ends || steps_needed_after(rules, longest) <= seen)
+        return 0;
+    return fail(error, -EINVAL,
+                "these offsets reach further ahead than reward does, so every episode's last "
+                "reward would never be drawn. Give edge=\"clamp\" or \"zero\" "
+                "to pad at an episode's end, or edge=\"inside\" to do without that reward.");
+}
+
 static int check_offsets(const pxr_ring *ring, const read_kind *kind,
                          const pxr_read_options *options, pxr_error *error)
 {
@@ -77,20 +96,20 @@ static int check_offsets(const pxr_ring *ring, const read_kind *kind,
     }
     if (!options->offsets_count && options->edge)
         return fail(error, -EINVAL, "edge has no meaning without offsets. Leave it out.");
-    if (!options->offsets_count || options->edge != PXR_EDGE_INSIDE || kind->takes & TAKES_GATHER)
-        return 0;
     run_rules rules = run_rules_of(options);
+    if (!options->offsets_count || rules.edge != PXR_EDGE_INSIDE || kind->takes & TAKES_GATHER)
+        return 0;
     const offset_reach *start = &rules.from[ANCHOR_START];
     const offset_reach *end = &rules.from[ANCHOR_END];
     uint64_t needed = max_u64(start->behind, minus_or_zero(end->behind, options->n_step - 1)) +
-                      (options->pad ? 1 : options->length) + max_u64(start->ahead, end->ahead);
+                      (rules.pad ? 1 : options->length) + max_u64(start->ahead, end->ahead);
     uint64_t most = ring_get_facts(ring).most_steps;
     if (needed > most)
         return fail(error, -EINVAL,
                     "these offsets need %" PRIu64 " steps of one episode at once, and the ring "
                     "holds %" PRIu64 " at best. Use nearer ones, a larger ring, or edge=\"clamp\".",
                     needed, most);
-    return 0;
+    return check_last_reward(&rules, &options->n_step, 1, error);
 }
 
 static int fail_in_arrival(const char *name, pxr_error *error)
@@ -127,11 +146,14 @@ int check_n_steps(const read_kind *kind, const pxr_read_options *options, const 
 int run_options_import(const pxr_ring *ring, const read_kind *kind, pxr_read_options *options,
                        pxr_error *error)
 {
-    if (!pxr_edge_name(options->edge) || !pxr_layout_name(options->layout))
+    if ((options->edge != PXR_UNSET && !pxr_edge_name(options->edge)) ||
+        !pxr_layout_name(options->layout))
         return fail(error, -EINVAL, "edge or layout is unknown. Use a value of its enum.");
     if (!(options->future_gamma >= 0 && options->future_gamma <= 1))
         return fail(error, -EINVAL, "future_gamma=%.15g is out of range. Use a value from 0 to 1.",
                     options->future_gamma);
+    if (options->future_gamma > 0 && options->future_gamma < 1 && !options->future_mask)
+        return fail(error, -EINVAL, "future_gamma has no meaning without future. Leave it out.");
     bool arrival = options->layout == PXR_LAYOUT_ARRIVAL;
     if (arrival && options->offsets_count)
         return fail_in_arrival("offsets", error);
@@ -155,7 +177,8 @@ int read_parts(const read_kind *kind, const pxr_read_options *options, uint32_t 
     if (options->gather_length)
         usual = (usual | PXR_PART_MASK | PXR_PART_LAST_OBS) & ~(uint32_t)PXR_PART_NEXT_OBS;
     uint32_t implied = (options->offsets_count ? PXR_PART_PADDED : 0) |
-                       (options->future_mask ? PXR_PART_FUTURE | PXR_PART_FUTURE_STEPS : 0);
+                       (options->future_mask ? PXR_PART_FUTURE | PXR_PART_FUTURE_STEPS : 0) |
+                       (options->pad == PXR_UNSET ? PXR_PART_MASK : 0);
     uint32_t possible = usual | kind->usual_parts | kind->other_parts | implied;
     if (options->run_n_step || options->n_step > 1)
         usual |= PXR_PART_NEXT_OBS;

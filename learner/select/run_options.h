@@ -7,6 +7,10 @@
 int run_options_import(const pxr_ring *ring, const read_kind *kind, pxr_read_options *options,
                        pxr_error *error);
 
+/* Fails if the default edge would keep every episode's last reward from rows of these n_steps. */
+int check_last_reward(const run_rules *rules, const uint32_t *n_steps, size_t count,
+                      pxr_error *error);
+
 /* One n_step for all rows, or one for each. */
 int check_n_steps(const read_kind *kind, const pxr_read_options *options, const uint32_t *n_steps,
                   size_t count, pxr_error *error);

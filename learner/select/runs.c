@@ -1,6 +1,7 @@
 #include "learner/select/runs.h"
 
 #include "learner/select/around.h"
+#include "learner/select/ends.h"
 
 static void widen_reach(run_rules *self, const pxr_offsets *rule)
 {
@@ -8,21 +9,27 @@ static void widen_reach(run_rules *self, const pxr_offsets *rule)
     offset_reach *from = &self->from[is_next ? ANCHOR_END : ANCHOR_START];
     for (uint32_t i = 0; i < rule->count; i++) {
         int32_t number = rule->steps[i];
-        if (is_next || rule->part == PXR_PART_OBS)
+        if (is_next || (rule->part == PXR_PART_OBS && !self->no_final_obs))
             number = step_of_observation(number + is_next);
         uint32_t *side = number < 0 ? &from->behind : &from->ahead;
         *side = (uint32_t)max_u64(*side, (uint32_t)abs(number));
+        if (rule->part == PXR_PART_REWARD && number > 0)
+            self->reward_ahead = (uint32_t)max_u64(self->reward_ahead, (uint32_t)number);
     }
+    self->reward_has_offsets |= rule->part == PXR_PART_REWARD;
 }
 
 run_rules run_rules_of(const pxr_read_options *options)
 {
     run_rules rules = {.cross_episodes = options->cross_episodes,
-                       .pad = options->pad,
+                       .pad = options->pad == true,
+                       .pads_lost_ends = options->pad == PXR_UNSET,
+                       .offsets_keep_ends = options->edge == PXR_UNSET,
                        .arrival = options->layout == PXR_LAYOUT_ARRIVAL,
                        .has_offsets = options->offsets_count,
                        .has_future = options->future_mask,
-                       .edge = options->edge,
+                       .edge = options->edge == PXR_UNSET ? PXR_EDGE_INSIDE : options->edge,
+                       .no_final_obs = options->no_final_obs,
                        .stride = options->stride,
                        .future_gamma = options->future_gamma};
     rules.looks_around = rules.arrival || rules.has_offsets || rules.has_future;
@@ -33,7 +40,8 @@ run_rules run_rules_of(const pxr_read_options *options)
 
 bool run_awaits_ends(const selection *self)
 {
-    return self->n_step > 1 || self->rules.pad || self->rules.looks_around;
+    return self->n_step > 1 || self->rules.pad || self->rules.pads_lost_ends ||
+           self->rules.looks_around;
 }
 
 /* A run may cross episodes, but the window of its last position does not. */
@@ -86,11 +94,16 @@ static verdict judge_length(selection *self, size_t sample)
     run_end end = walk_windows(self, sample);
     if (end == RUN_FULL || end == RUN_LOST)
         return end == RUN_FULL ? WHOLE : NOT_YET;
-    bool is_filled = count_positions(self, sample) >= self->length;
+    uint64_t spare = minus_or_zero(self->length, count_positions(self, sample));
     if (end == RUN_PENDING)
-        return self->rules.arrival && is_filled ? WHOLE : NOT_YET;
+        return self->rules.arrival && !spare ? WHOLE : NOT_YET;
     /* An episode's end may cut a window short, but must leave every position its step. */
-    return is_filled || self->rules.pad ? WHOLE : NEVER;
+    if (!spare || self->rules.pad)
+        return WHOLE;
+    return self->rules.pads_lost_ends &&
+                   end_needs_sample(self, sample, spare, self->rules.cross_episodes)
+               ? WHOLE
+               : NEVER;
 }
 
 static verdict judge_surroundings(selection *self, size_t sample)
@@ -110,8 +123,7 @@ static verdict judge_surroundings(selection *self, size_t sample)
 
 verdict run_judge(selection *self, size_t sample)
 {
-    uint32_t position = row_position(run_steps(self, sample)->at.header);
-    if (self->rules.stride > 1 && position % self->rules.stride && position < ROW_LAST_POSITION) {
+    if (!is_on_stride(&self->rules, run_steps(self, sample)->at.header)) {
         self->runs.items[sample].count = 1;
         return NEVER;
     }

@@ -1,6 +1,5 @@
 #include "learner/select/sampler.h"
 
-#include "learner/select/among.h"
 #include "lib/error.h"
 
 #include <math.h>
@@ -147,6 +146,21 @@ static void free_lists(ticket_list *rewound, start_set *starts, fresh_set *fresh
     fresh_free(fresh);
 }
 
+/* Whether any start that is held is whole only so that an end is not lost. True if in doubt. */
+static bool some_end_is_kept(sampler *self)
+{
+    selection *out = &self->base.chosen;
+    uint64_t before = out->ends_kept;
+    if (selection_resize(out, 1, self->base.options->length, NULL))
+        return true;
+    window held = self->starts.held;
+    for (uint64_t ticket = held.low; ticket < held.head && out->ends_kept == before; ticket++) {
+        if (priority_index_copies(&self->priorities, ticket))
+            starts_judge(&self->starts, out, 0, ticket);
+    }
+    return out->ends_kept != before;
+}
+
 int sampler_load(selector *base, state_reader *in, pxr_error *error)
 {
     sampler *self = (sampler *)base;
@@ -170,6 +184,9 @@ int sampler_load(selector *base, state_reader *in, pxr_error *error)
         self->changes = base->chosen.changes;
         self->priorities.must_read_all = true;
         sampler_catch_up(self);
+        /* Otherwise its lists would leave those starts out for good. */
+        if (base->keeps_more_ends && (starts.sifted || excluded.count) && some_end_is_kept(self))
+            self->starts.sifted = excluded.count = 0;
         for (size_t i = 0; i < excluded.count; i++)
             priority_index_exclude(&self->priorities, excluded.items[i], true);
     }
@@ -183,7 +200,6 @@ void sampler_cleanup(selector *base)
     priority_index_free(&self->priorities);
     free(self->tickets);
     free(self->descents);
-    free(self->among.items);
     free_lists(&self->rewound, &self->starts, &self->fresh);
 }
 
@@ -197,14 +213,12 @@ bool sampler_init(selector *base)
     self->tickets = calloc(options->batch_size, sizeof *self->tickets);
     self->descents = calloc(options->batch_size, sizeof *self->descents);
     if (options->among) {
-        if (!among_list(base->ring, options, &self->among) ||
-            !starts_keep_to(&self->starts, &self->among))
+        if (!select_sort_among(base) || !starts_keep_to(&self->starts, &base->among))
             return false;
-        array_sort(&self->among, compare_tickets);
-        self->priorities.among = &self->among;
+        self->priorities.among = &base->among;
     }
     if (options->prioritized && !priority_index_init(&self->priorities, base->ring, options->alpha))
         return false;
-    base->host_bytes = self->priorities.tree.bytes + self->among.capacity * sizeof(uint64_t);
+    base->host_bytes = self->priorities.tree.bytes + base->among.capacity * sizeof(uint64_t);
     return self->tickets && self->descents;
 }

@@ -16,7 +16,6 @@ typedef struct sampler {
 
     bool warm; /* min_steps was reached since the last clear */
 
-    ticket_list among; /* sorted */
     start_set starts;
     priority_index priorities;
     fresh_set fresh;

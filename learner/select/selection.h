@@ -31,13 +31,19 @@ typedef struct offset_reach {
 typedef struct run_rules {
     bool cross_episodes;
     bool pad;
+    bool pads_lost_ends; /* by default: a run may end early if no whole one holds its steps */
+    bool
+        offsets_keep_ends; /* by default: offsets may leave an episode that is too short for them */
     bool arrival;
     bool has_offsets;
     bool has_future;
     bool looks_around; /* any of the last three */
+    bool no_final_obs;
     uint32_t edge;
     uint32_t stride;
     offset_reach from[ANCHOR_END + 1];
+    bool reward_has_offsets;
+    uint32_t reward_ahead; /* the furthest of them, or 0 */
     double future_gamma;
 } run_rules;
 
@@ -78,7 +84,9 @@ typedef struct known_episode {
 typedef struct selection {
     const pxr_ring *ring;
     run_rules rules;
-    uint64_t random_key; /* of this batch */
+    const ticket_list *among; /* NULL, or the only starts, sorted */
+    uint64_t ends_kept;       /* runs so far that were whole only so that an end is not lost */
+    uint64_t random_key;      /* of this batch */
     uint32_t length;
     uint32_t n_step;
     ARRAY(uint32_t) n_steps; /* by sample, each up to `n_step`; or empty */

@@ -1,5 +1,6 @@
 #include "learner/select/selector.h"
 
+#include "learner/select/among.h"
 #include "learner/select/runs.h"
 #include "lib/checksum.h"
 #include "lib/error.h"
@@ -48,6 +49,7 @@ void selector_free(selector *self, bool inherited)
         self->ops->cleanup(self);
     selection_free(&self->chosen);
     free(self->n_steps.items);
+    free(self->among.items);
     free(self);
 }
 
@@ -102,6 +104,30 @@ int selector_take_up_settings(selector *self, pxr_error *error)
     return status;
 }
 
+/* A loader that only looks at a queue makes no room in it, so it may be waiting in vain. */
+static int look_for_last_time(selector *self, attempt *now, pxr_error *error)
+{
+    pxr_ring *ring = self->ring;
+    bool is_full =
+        queue_writers_blocked(ring) || pxr_ring_length(ring) >= ring_get_facts(ring).slots;
+    if (!is_full && !now->writers.shut_down)
+        return -EAGAIN;
+    int status = try_select(self, now, true, error);
+    if (status != -EAGAIN)
+        return status;
+    if (!is_full)
+        return fail_finished(ring, error);
+    char advice[QUEUE_ADVICE_BYTES];
+    uint64_t held = pxr_ring_length(ring);
+    uint64_t needed = max_u64(held + self->chosen.most_steps, self->options->min_steps);
+    return fail(error, -ENOBUFS,
+                "ring \"%s\" is full with %" PRIu64 " steps, so its writers cannot add what this "
+                "loader waits for: %s. Release steps first, ask for less, or create it with %s or "
+                "more.",
+                pxr_ring_name(ring), held, now->waiting_for,
+                queue_size_advice(ring, needed, advice));
+}
+
 int selector_select(selector *self, attempt *now, pxr_error *error)
 {
     if (selector_take_up_settings(self, error))
@@ -109,7 +135,11 @@ int selector_select(selector *self, attempt *now, pxr_error *error)
     /* An old survey will do for forming a batch, but not for deciding how to wait for one. */
     bool is_recent = self->survey_due && clock_now() < self->survey_due;
     int status = is_recent ? try_select(self, now, false, error) : -EAGAIN;
-    return status == -EAGAIN ? try_select(self, now, true, error) : status;
+    if (status == -EAGAIN)
+        status = try_select(self, now, true, error);
+    bool only_looks = status == -EAGAIN && now->awaited && self->seat.role == READER_UNSEATED &&
+                      ring_get_facts(self->ring).mode == PXR_QUEUE;
+    return only_looks ? look_for_last_time(self, now, error) : status;
 }
 
 int selector_commit(selector *self, receipt *out, attempt *now, pxr_error *error)
@@ -177,6 +207,15 @@ int select_later(attempt *now, uint64_t wake_at, const char *format, ...)
                  ". Its own thread is the only one that writes so far");
     now->wake_at = wake_at;
     return -EAGAIN;
+}
+
+bool select_sort_among(selector *self)
+{
+    if (!among_list(self->ring, self->options, &self->among))
+        return false;
+    array_sort(&self->among, compare_tickets);
+    self->chosen.among = &self->among;
+    return true;
 }
 
 bool select_note_clears(selector *self, const attempt *now)

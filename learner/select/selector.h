@@ -54,6 +54,8 @@ struct selector {
     uint64_t seed;
     uint64_t batches;
     uint64_t among_digest;
+    ticket_list among;           /* sorted, if the selector has asked for it */
+    bool keeps_more_ends;        /* than the loader whose state is being loaded */
     _Atomic uint64_t host_bytes; /* of a sum tree, and of lists of tickets. It orders nothing */
     uint32_t clears;             /* as select_note_clears() last saw them */
     uint64_t low_when_cleared;
@@ -86,6 +88,9 @@ bool selector_was_cleared(const selector *self, const receipt *staged);
 /* For the selectors themselves. */
 __attribute__((format(printf, 3, 4))) int select_later(attempt *now, uint64_t wake_at,
                                                        const char *format, ...);
+
+/* Fill `among`, and judge runs by it. False if memory ran out. */
+bool select_sort_among(selector *self);
 
 /* True if there is a new one. Call it before select_await_min_steps(), at every attempt. */
 bool select_note_clears(selector *self, const attempt *now);

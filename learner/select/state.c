@@ -7,7 +7,7 @@
 
 #define STATE_MAGIC "PXRSTATE"
 #define STATE_MAGIC_BYTES (sizeof STATE_MAGIC - 1)
-#define STATE_VERSION 1
+#define STATE_VERSION 2
 
 static void put_bytes(state_writer *self, const void *bytes, size_t count)
 {
@@ -36,6 +36,11 @@ void state_put(state_writer *self, uint64_t number)
     put_bytes(self, bytes, count);
 }
 
+void state_put_name(state_writer *self, const char *name)
+{
+    put_bytes(self, name, strlen(name) + 1);
+}
+
 void state_put_list(state_writer *self, const ticket_list *list)
 {
     state_put(self, list->count);
@@ -62,13 +67,13 @@ int state_begin_reading(state_reader *self, const void *state, size_t bytes, pxr
     *self = (state_reader){start + STATE_MAGIC_BYTES, .end = start + bytes - sizeof sum};
     memcpy(&sum, self->end, sizeof sum);
     state_require(self, sum == checksum(0, start, bytes - sizeof sum));
-    uint64_t version = state_get(self);
-    if (version > STATE_VERSION)
+    self->version = state_get(self);
+    if (self->version > STATE_VERSION)
         return fail(error, -EINVAL,
                     "this loader's state is of version %" PRIu64 ", and this pixring reads %d. "
                     "Upgrade pixring.",
-                    version, STATE_VERSION);
-    state_require(self, version == STATE_VERSION);
+                    self->version, STATE_VERSION);
+    state_require(self, self->version > 0);
     return state_check(self, error);
 }
 
@@ -82,6 +87,15 @@ uint64_t state_get(state_reader *self)
     }
     self->damaged = true;
     return 0;
+}
+
+void state_get_name(state_reader *self, char name[STATE_NAME_BYTES])
+{
+    memset(name, 0, STATE_NAME_BYTES);
+    memcpy(name, self->at, min_u64((uint64_t)(self->end - self->at), STATE_NAME_BYTES - 1));
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_");
+    state_require(self, length && self->at + length < self->end && !self->at[length]);
+    self->at += self->damaged ? 0 : length + 1;
 }
 
 ticket_list state_get_list(state_reader *self)

@@ -13,6 +13,7 @@ typedef struct state_writer {
 
 void state_begin_writing(state_writer *self);
 void state_put(state_writer *self, uint64_t number);
+void state_put_name(state_writer *self, const char *name);
 
 /* A number costs one byte if it is near the one before it. */
 void state_put_list(state_writer *self, const ticket_list *list);
@@ -22,6 +23,7 @@ int state_end_writing(state_writer *self, pxr_error *error);
 typedef struct state_reader {
     const uint8_t *at;
     const uint8_t *end;
+    uint64_t version;
     bool damaged;
     bool out_of_memory;
 } state_reader;
@@ -29,6 +31,10 @@ typedef struct state_reader {
 /* Check the magic, the version and the checksum. */
 int state_begin_reading(state_reader *self, const void *state, size_t bytes, pxr_error *error);
 uint64_t state_get(state_reader *self);
+
+/* Only lower-case letters, digits and underscores. */
+#define STATE_NAME_BYTES 32
+void state_get_name(state_reader *self, char name[STATE_NAME_BYTES]);
 
 /* The list is the caller's to free. */
 ticket_list state_get_list(state_reader *self);

@@ -246,12 +246,10 @@ static bool find_block_before(const pxr_ring *ring, const cursor *from, cursor *
     return false;
 }
 
-walk_outcome cursor_previous(const pxr_ring *ring, cursor *at)
+/* Move to the step in this earlier row. Row 0 stands for the last step of the block before. */
+static walk_outcome move_back_to(const pxr_ring *ring, uint32_t row, cursor *at)
 {
-    if (at->header.flags & ROW_FIRST)
-        return WALK_END;
     cursor before = *at;
-    uint32_t row = at->row - 1;
     if (row == 0 && find_block_before(ring, at, &before))
         row = block_committed(ring, &ring->blocks[before.block]).step_end - 1;
     if (!cursor_stand(ring, row, &before) || !(before.header.flags & ROW_STEP) ||
@@ -261,6 +259,20 @@ walk_outcome cursor_previous(const pxr_ring *ring, cursor *at)
         return WALK_LOST;
     *at = before;
     return WALK_STEP;
+}
+
+walk_outcome cursor_previous(const pxr_ring *ring, cursor *at)
+{
+    return at->header.flags & ROW_FIRST ? WALK_END : move_back_to(ring, at->row - 1, at);
+}
+
+bool cursor_previous_episode(const pxr_ring *ring, cursor *at)
+{
+    block_view view = block_contents(ring, at->block);
+    uint32_t row = at->row - 1;
+    while (row && !(view_header(&view, row).flags & ROW_STEP))
+        row--;
+    return move_back_to(ring, row, at) == WALK_STEP;
 }
 
 bool cursor_skip(const pxr_ring *ring, cursor *at, uint64_t most)

@@ -54,6 +54,9 @@ walk cursor_next(const pxr_ring *ring, cursor *at);
 /* Move to the step before in the episode. WALK_END at its first, and WALK_LOST if that is gone. */
 walk_outcome cursor_previous(const pxr_ring *ring, cursor *at);
 
+/* From an episode's first step, move to the stream's step before. False if none is held. */
+bool cursor_previous_episode(const pxr_ring *ring, cursor *at);
+
 /*
  * Move by up to `most` steps, as far as the episode's held steps go in this block, without reading
  * the rows between. They need FEATURE_HISTORY. False if the block was reused.

@@ -144,7 +144,8 @@ pxr_read_options read_options(uint32_t read, uint32_t batch_size, uint32_t lengt
     pxr_read_options options = PXR_READ_OPTIONS_INIT;
     options.read = read;
     options.batch_size = batch_size;
-    options.length = options.n_step = length;
+    options.length = length;
+    options.n_step = read == PXR_READ_TRANSITIONS || read == PXR_READ_GATHER ? length : 1;
     return options;
 }
 

@@ -127,7 +127,7 @@ TEST(batches_allocate_nothing_after_warm_up)
         for (uint32_t variant = 0; variant < 6; variant++) {
             pxr_read_options options = read_options(read, 8, 4);
             options.feed = variant % 2 ? PXR_FEED_URING : PXR_FEED_MAP;
-            options.prefetch = variant >= 3 ? 2 : 0;
+            options.prefetch = variant >= 3 && options.read != PXR_READ_GATHER ? 2 : 0;
             options.threads = 1 + variant / 4;
             options.prioritized = read <= PXR_READ_SEQUENCES && variant % 2;
             check_read(variant % 3, options);

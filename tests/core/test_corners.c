@@ -175,6 +175,7 @@ TEST(the_one_whole_run_among_many_steps_is_found)
     for (uint32_t prioritized = 0; prioritized < 2; prioritized++) {
         pxr_read_options options = read_options(PXR_READ_SEQUENCES, 4, 8);
         options.prioritized = prioritized;
+        options.pad = false;
         viewer reader;
         assert_ok(viewer_open(&reader, ring, options, &error));
         if (!prioritized) {

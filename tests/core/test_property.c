@@ -312,7 +312,7 @@ static pxr_loader *open_loader(uint32_t read, pxr_read_options *options)
     pxr_loader *loader;
     bool windows = read == PXR_READ_TRANSITIONS || read == PXR_READ_GATHER;
     *options = read_options(read, 1 + below(8), 1 + below(5));
-    options->n_step = windows ? options->n_step : 1;
+    options->pad = false;
     options->parts = windows ? 0 : (PXR_PART_VERSION << 1) - 1;
     options->gamma = GAMMA;
     options->device = device;

@@ -128,7 +128,7 @@ TEST(a_queue_delivers_every_step_once_up_to_a_sudden_shutdown)
         *(variant % 2 ? &kind.capacity : &kind.memory) = variant % 2 ? 128 : 128 << 10;
         pxr_read_options options =
             read_options(variant < 8 ? PXR_READ_ROLLOUTS : PXR_READ_EPISODES, WRITERS, 16);
-        options.per_stream = variant >= 4;
+        options.per_stream = variant >= 4 && options.read == PXR_READ_ROLLOUTS;
         options.prefetch = variant & 2;
         consume_each_step_once(kind, options);
     }

@@ -196,6 +196,8 @@ TEST(options_that_a_read_has_no_use_for_are_refused_by_name)
     options.offsets_count = 2;
     assert_refused(ring, options, "pxr_offsets is NULL");
     options.offsets = (const pxr_offsets *[]){&of_obs, &of_obs};
+    assert_refused(ring, options, "would never be drawn");
+    options.edge = PXR_EDGE_INSIDE;
     assert_refused(ring, options, "names \"obs\" twice");
     options.offsets = (const pxr_offsets *[]){&of_obs, &(pxr_offsets){.size = sizeof of_obs}};
     assert_refused(ring, options, "at least one offset");
@@ -204,6 +206,33 @@ TEST(options_that_a_read_has_no_use_for_are_refused_by_name)
     options = read_options(PXR_READ_SEQUENCES, 2, 2);
     options.fresh_first = options.epochs = 1;
     assert_refused(ring, options, "fresh_first has no meaning with among or epochs");
+    options = read_options(PXR_READ_SEQUENCES, 2, 2);
+    options.n_step = 3;
+    assert_refused(ring, options, "set run_n_step");
+    options = plain;
+    options.seed = 7;
+    assert_refused(ring, options, "without has_seed");
+    options = plain;
+    options.manual_release = true;
+    assert_refused(ring, options, "release has no meaning for transitions");
+    options = plain;
+    options.future_gamma = 0.9;
+    assert_refused(ring, options, "future_gamma has no meaning");
+    pxr_ring_close(ring);
+}
+
+TEST(by_default_an_episode_shorter_than_the_run_is_drawn_whole)
+{
+    pxr_ring *ring = script_ring((pxr_ring_options){.capacity = 100});
+    player writer = player_open(ring); /* its episodes have 7 steps */
+    player_run(&writer, 7);
+    viewer reader;
+    assert_ok(viewer_open(&reader, ring, read_options(PXR_READ_SEQUENCES, 1, 9), &error));
+    assert_ok(viewer_next(&reader, 0, &error));
+    assert_memory_equal(reader.index, ((int64_t[]){0, 1, 2, 3, 4, 5, 6, -1, -1}),
+                        9 * sizeof(int64_t));
+    viewer_close(&reader);
+    pxr_writer_close(writer.writer);
     pxr_ring_close(ring);
 }
 
@@ -214,6 +243,7 @@ int main(void)
         cmocka_unit_test(
             fresh_runs_do_not_overlap_after_a_writer_was_stopped_before_indexing_a_step),
         cmocka_unit_test(options_that_a_read_has_no_use_for_are_refused_by_name),
+        cmocka_unit_test(by_default_an_episode_shorter_than_the_run_is_drawn_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -139,6 +139,15 @@ def test_an_integer_past_32_bits_is_refused_and_its_batch_kept(make_ring, device
         assert next(loader).big.tolist() == [[2**32 + 5]]
 
 
+def test_a_float_that_does_not_fit_is_refused_by_name(make_ring, device):
+    ring = make_ring(extras={"big": pixring.Array((), "float64")})
+    for big in (np.inf, np.nan, 1e300):
+        ring.writer().add(frame(1), 0, 0.0, frame(2), True, big=big)
+    assert np.isinf(ring.gather([0, 1], device=device).big[0])
+    with pytest.raises(OverflowError, match=r"big holds 1e\+300"):
+        ring.gather([2], device=device)
+
+
 @pytest.mark.parametrize("index", [np.arange(9), 7, np.zeros(0, int)], ids=str)
 def test_bfloat16_images_are_the_rounded_floats(ring, device, index):
     batch = ring.gather(index, device=device, image_dtype="bfloat16", fields="obs.image")
@@ -184,7 +193,7 @@ def test_what_jax_cannot_do_is_refused_with_the_remedy(ring):
     with pytest.raises(ValueError, match=r"JAX arrays .* never change"):
         loader.next(out=next(loader))
     with pytest.raises(ValueError, match="not a sharding"):
-        ring.transitions(2, device=jax.sharding.SingleDeviceSharding(CPU))
+        ring.transitions(2, device=jax.device_put(0, CPU).sharding)
 
 
 def test_a_server_and_updates_take_jax_arrays(make_ring):

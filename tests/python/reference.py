@@ -81,7 +81,7 @@ def random_observation(rng):
         ],
     )
     dtype = pick(rng, ["uint8", "uint8", "uint8", "float32", "int16", "float16"])
-    return Leaf(Array(shape, dtype), stack, axis, height_axis)
+    return Leaf(Array(shape, dtype, image=True), stack, axis, height_axis)
 
 
 def random_nest(rng, leaf, depth=2):
@@ -117,14 +117,15 @@ class Step:
     priority: float | None
     last: bool = False
     index: int = -1
-    following: "Step | None" = None  # in its stream
-    episode: list = field(default_factory=list)  # its steps so far, which they all share
+    following: "Step | None" = field(default=None, repr=False)  # in its stream
+    preceding: "Step | None" = field(default=None, repr=False)
+    episode: list = field(default_factory=list, repr=False)  # its steps so far, shared by them all
     position: int = 0
 
     def follow(self, previous):
         """Become the step after `previous`, which is None for a stream's first."""
         if previous:
-            previous.following = self
+            previous.following, self.preceding = self, previous
         if not self.first:
             self.episode, self.position = previous.episode, previous.position + 1
         self.episode.append(self)
@@ -181,7 +182,7 @@ class Runs:
     n_step: int = 1
     cross_episodes: bool = False
     stride: int = 1
-    pad: bool = False
+    pad: bool | None = None
     layout: str = "departure"
     offsets: dict | None = None
     edge: str = "inside"
@@ -193,15 +194,28 @@ class Runs:
         steps = start.run(self.length, self.cross_episodes)
         return [step.run(n_step or self.n_step) for step in steps]
 
-    def can_start(self, start, low, open_streams):
+    def is_first_to_reach_end(self, start, low, among, crosses):
+        longer = replace(self, length=self.length + 1)
+        while start.preceding and (crosses or not start.first):
+            later, start = start, start.preceding
+            if len(longer.windows(start)) > self.length:
+                break
+            if start.index < low:
+                return later.first or among is not None
+            if start.position % self.stride == 0 and (among is None or start.index in among):
+                return False
+        return True
+
+    def can_start(self, start, low, open_streams, among=None):
         windows = self.windows(start)
         crosses = self.cross_episodes or self.layout == "arrival"
+        pads = self.pad is None and self.is_first_to_reach_end(start, low, among, crosses)
         has_ended = start.stream not in open_streams if crosses else windows[-1][0].last
         refused = {"missing", "outside"} if self.edge == "inside" else {"missing"}
         before = start.episode[max(start.position - 1, 0)]
         return (
             start.position % self.stride == 0
-            and (len(windows) == self.length or (self.pad and has_ended))
+            and (len(windows) == self.length or ((self.pad or pads) and has_ended))
             and (len(windows[-1]) == self.n_step or windows[-1][-1].last)
             and (self.layout != "arrival" or before.index >= low)
             and (not self.future or start.episode[-1].last)
@@ -221,6 +235,8 @@ class Images:
         self.dtype = pick(rng, [None, None, "float32", "float16"])
         self.channels_first = rng.random() < 0.4
         self.shift = pick(rng, [0, 0, 2])
+        if not by_key(observation, lambda leaf: None if leaf.height_axis is None else [leaf]):
+            self.dtype, self.channels_first, self.shift = None, False, 0
         self.norms = {}
         self.options = {"image_dtype": self.dtype, "channels_first": self.channels_first}
         self.options["shift"] = self.shift

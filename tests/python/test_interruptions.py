@@ -347,10 +347,11 @@ def test_an_interrupted_pull_is_finished_by_the_next(make_ring):
             break
 
 
-def test_a_loader_that_a_warning_stopped_does_not_keep_the_queue(make_ring):
-    ring = make_ring(pixring.Array((16, 16), "float32"), mode="queue")
-    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning) as kept:
-        ring.rollouts(1, 2, shift=1)
+def test_a_loader_that_failed_to_open_does_not_keep_the_queue(make_ring, monkeypatch):
+    ring = make_ring(mode="queue")
+    with monkeypatch.context() as patch, pytest.raises(TypeError) as kept:
+        patch.setattr("pixring.read._loader.Outputs", None)
+        ring.rollouts(1, 2)
     ring.rollouts(1, 2).close()
     assert kept.traceback
 

@@ -127,28 +127,35 @@ def with_history(make_ring, history):
 
 
 @pytest.mark.parametrize(
-    "option",
-    [{"shift": 4}, {"image_dtype": "float16"}, {"normalize": (0, 2)}, {"channels_first": True}],
+    "option", [{"shift": 4}, {"image_dtype": "float16"}, {"normalize": (0, 2)}, {"crop": (8, 8)}]
 )
-def test_a_field_that_may_be_no_image_is_named_when_an_option_changes_it(make_ring, option):
+def test_an_option_for_all_images_is_refused_if_one_may_be_none(make_ring, option):
     ring = with_history(make_ring, Array((16, 24, 2), "float32"))
     words = rf"'obs\.history'.*{next(iter(option))}.*image=False"
     for read in (ring.transitions, lambda _, **options: ring.gather([], **options)):
-        with pytest.warns(RuntimeWarning, match=words) as caught:
+        with pytest.raises(ValueError, match=words):
             read(1, **option)
-        assert [warning.filename for warning in caught] == [__file__]
+        for key in ("img", "obs"):
+            read(1, **{name: {key: value} for name, value in option.items()})
     assert ring.observation_space["history"].image
 
 
 def test_the_doubt_reaches_other_processes(make_ring):
     ring = with_history(make_ring, Array((16, 24), "float32"))
     code = """
-import sys, warnings, pixring
-with warnings.catch_warnings(record=True, action="always") as caught:
+import sys, pixring
+try:
     pixring.Ring.open(sys.argv[1]).transitions(1, shift=4)
-print(caught[0].message)
+except ValueError as error:
+    print(error)
 """
     assert "Array((16, 24), 'float32', image=False)" in run_python(code, ring.name)
+
+
+def test_there_is_no_doubt_about_the_only_image(make_ring):
+    with warnings.catch_warnings(action="error"):
+        ring = make_ring(Array((16, 24), "float32"))
+        assert ring.gather([], crop=(8, 8)).obs.shape == (0, 8, 8)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +169,7 @@ print(caught[0].message)
         (Array((16, 24), "float32"), {"normalize": {"history": (0, 2)}}),
     ],
 )
-def test_no_warning_if_the_field_is_declared_or_unchanged(make_ring, history, options):
+def test_there_is_no_doubt_if_the_field_is_declared_or_unchanged(make_ring, history, options):
     with warnings.catch_warnings(action="always", record=True) as caught:
         with_history(make_ring, history).transitions(1, **options)
     assert caught == []

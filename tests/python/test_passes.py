@@ -66,10 +66,11 @@ def check_among_and_epochs(run, held):
 
     length, cross = int(rng.integers(1, 5)), rng.random() < 0.5
     if whole := [step.index for step in named if len(step.run(length, cross)) == length]:
-        batches = list(ring.sequences(5, length, cross, among=among, epochs=2, **options))
+        own = {"among": among, "pad": False}
+        batches = list(ring.sequences(5, length, cross, epochs=2, **own, **options))
         assert_epochs(batches, whole, 5, 2)
         run.check_run(images, take(batches[-1], 0), 0.99)
-        drawn = next(ring.sequences(2000, length, cross, among=among, fields=["index"], seed=1))
+        drawn = next(ring.sequences(2000, length, cross, fields=["index"], seed=1, **own))
         assert set(drawn.index[:, 0]) == set(whole)
     for _ in range(6):
         check_starts_under_any_options(run, held, among, named)
@@ -84,7 +85,7 @@ def check_starts_under_any_options(run, held, among, named):
     own["fields"] += runs.offsets or []
     oldest = {step.stream: step.index for step in reversed(held)}
     open_streams = {writer.stream for writer in run.writers}
-    whole = [s.index for s in named if runs.can_start(s, oldest[s.stream], open_streams)]
+    whole = [s.index for s in named if runs.can_start(s, oldest[s.stream], open_streams, among)]
     if whole:
         assert_epochs(list(run.ring.sequences(9, epochs=1, **own)), whole, 9, 1)
 
@@ -219,7 +220,7 @@ def test_among_waits_for_a_run_that_can_still_become_whole(make_ring):
         assert next(loader).index.tolist() == [[0, 1, 2]] * 2
     for options in ({}, {"prioritized": True}, {"epochs": 1}):
         with pytest.raises(IndexError, match=r"in among.*not whole"):
-            next(ring.sequences(2, 3, among=[1, 2], **options))
+            next(ring.sequences(2, 3, among=[1, 2], pad=False, **options))
 
 
 @pytest.mark.parametrize("mode", ["replay", "queue"])
@@ -227,7 +228,7 @@ def test_among_stops_waiting_when_its_run_ends_short_with_no_further_step(make_r
     ring = make_ring(mode=mode)
     writer = ring.writer()
     play(writer, range(3))
-    loader = ring.sequences(2, 3, among=[0], timeout=0)
+    loader = ring.sequences(2, 3, among=[0], pad=False, timeout=0)
     for _ in range(3):
         with pytest.raises(TimeoutError):
             next(loader)

@@ -193,7 +193,7 @@ def check_replay_reads(run):
     if rng.random() < 0.5:
         options["fields"] = [*batch, "mask", "last_obs"]
     options |= {"prioritized": prioritized, "gamma": gamma, "timeout": 20}
-    with ring.sequences(3, length, cross, **options) as loader:
+    with ring.sequences(3, length, cross, pad=False, **options) as loader:
         batch = next(loader)
     assert ("next_obs" in batch) == ("fields" in options)
     assert batch.mask.shape == batch.weight.shape == (3, length)

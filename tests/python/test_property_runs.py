@@ -35,7 +35,8 @@ def random_offsets(run):
 
 def random_sequences(run):
     rng = run.rng
-    runs = Runs(int(rng.integers(1, 8)), stride=pick(rng, [1, 1, 3]), pad=rng.random() < 0.5)
+    pad = pick(rng, [None, None, False, True])
+    runs = Runs(int(rng.integers(1, 8)), stride=pick(rng, [1, 1, 3]), pad=pad)
     if rng.random() < 0.3:
         return replace(runs, layout="arrival")
     offsets = random_offsets(run) if rng.random() < 0.6 else {}

@@ -40,7 +40,7 @@ def assert_uniform(loader, starts):
 def test_rare_runs_stay_uniform_as_they_are_written_and_evicted(ring):
     writer, slow = ring.writer(), ring.writer()
     starts = []
-    with ring.sequences(100, LENGTH, seed=0, timeout=0) as loader:
+    with ring.sequences(100, LENGTH, pad=False, seed=0, timeout=0) as loader:
         for _ in range(8):
             growing = episode(slow, LENGTH - 2, ends=False)
             starts += starts_of(episode(writer, LENGTH + 1))
@@ -56,7 +56,7 @@ def test_rare_runs_stay_uniform_as_they_are_written_and_evicted(ring):
 
 def test_a_clear_takes_the_rare_runs_too(ring):
     writer = ring.writer()
-    with ring.sequences(100, LENGTH, seed=0, timeout=0) as loader:
+    with ring.sequences(100, LENGTH, pad=False, seed=0, timeout=0) as loader:
         for _ in range(2):
             for _ in range(500):
                 episode(writer, 4)

@@ -1,4 +1,4 @@
-"""Every recipe of the manual runs, gives what its text says, and its two warnings are true."""
+"""Every recipe of the manual runs, and gives what its text says."""
 
 import contextlib
 import re
@@ -22,12 +22,24 @@ def dreamer(it):
     assert it.batch.first[:, 0].all()
     assert (it.batch.index[it.batch.last] == -1).all() and it.batch.terminated.any()
     written = it.batch.index[-1, 1:]
-    stored = it.ring.gather(written[written >= 0]).deter
-    np.testing.assert_array_equal(stored, it.deter[-1, written >= 0].astype("float16"))
+    stored = it.ring.gather(written[written >= 0])
+    for name in ("deter", "stoch"):
+        expected = getattr(it, name)[-1, written >= 0].astype("float16")
+        np.testing.assert_array_equal(stored[name], expected)
+
+
+def shifted_apart(obs):
+    """A shift repeats the rows or columns of an edge, which noise does not do by itself."""
+    rows = (obs[..., 1:, :] == obs[..., :-1, :]).all((2, 4))
+    columns = (obs[..., 1:] == obs[..., :-1]).all((2, 3))
+    edges = np.concatenate([rows, columns], 2)
+    return (edges[:, 0] != edges[:, 1]).any(1)
 
 
 def td_mpc2(it):
-    assert it.batch.obs.shape == (256, 4, 64, 64, 3)
+    assert it.batch.obs.shape == (256, 4, 9, 64, 64)
+    assert it.batch.terminated.shape == (256, 3) and not it.batch.terminated[:, :2].any()
+    assert shifted_apart(it.batch.obs).mean() > 0.9
     assert it.batch.action.shape == (256, 3, 6)
     assert it.batch.reward.tolist() == [[1, 1, 1]] * 256
 
@@ -40,6 +52,7 @@ def drq_v2(it):
 def bbf(it):
     assert it.batch.discount.max() == pytest.approx(0.997**3)
     assert it.batch.obs.shape == (32, 6, 4, 84, 84)
+    assert shifted_apart(it.batch.obs).mean() > 0.7 and it.loader.beta == 0.5
     np.testing.assert_array_equal(it.counts, it.batch.index[:, None] % 200 + range(6) <= 200)
 
 
@@ -56,9 +69,10 @@ def rlpd(it):
 
 
 def act(it):
-    assert it.batch.obs["wrist"].shape == (8, 64, 64, 3)
+    assert it.batch.obs["wrist"].shape == (8, 3, 64, 64)
     assert it.batch.action.shape == (8, 100, 6)
     assert it.counts.shape == (8, 100) and it.counts[:, 0].all()
+    assert not it.batch.action[~it.counts].any()
 
 
 def her(it):
@@ -88,15 +102,6 @@ def test_a_recipe_gives_what_it_says(name):
             if isinstance(value, pixring.Ring):
                 closing.enter_context(value)
         CHECKS[name](SimpleNamespace(**names))
-
-
-def test_plain_sequences_draw_an_episodes_end_44_times_too_rarely(make_ring):
-    ring = make_ring()
-    play(ring.writer(), range(201), terminated=True)
-    loader = ring.sequences(1000, 64, fields=["terminated"], seed=0)
-    share = np.mean([next(loader).terminated.mean() for _ in range(100)])
-    assert 1 / 200 / share == pytest.approx(44, rel=0.1)
-    assert "44 times" in PAGE
 
 
 def test_a_step_of_priority_0_is_still_drawn(make_ring):

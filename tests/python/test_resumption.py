@@ -1,9 +1,12 @@
 """A loader's state, with the ring's snapshot: the batches go on exactly as they would have."""
 
+import base64
 import io
 import json
 from itertools import islice
+from pathlib import Path
 
+import loader_states
 import numpy as np
 import pytest
 from reference import map_nest
@@ -18,7 +21,7 @@ READS = {
     "transitions": lambda ring, **o: ring.transitions(8, 3, shift=2, **o),
     "prioritized": lambda ring, **o: ring.transitions(8, prioritized=True, **o),
     "sequences": lambda ring, **o: ring.sequences(4, 6, **o),
-    "rare runs": lambda ring, **o: ring.sequences(4, 38, **o),
+    "rare runs": lambda ring, **o: ring.sequences(4, 38, pad=False, **o),
     "prioritized runs": lambda ring, **o: ring.sequences(4, 7, prioritized=True, **o),
     "among": lambda ring, **o: ring.sequences(4, 8, among=AMONG, **o),
     "prioritized among": lambda ring, **o: ring.sequences(4, 6, among=AMONG, prioritized=True, **o),
@@ -27,7 +30,7 @@ READS = {
     "episodes": lambda ring, **o: ring.episodes(shift=1, **o),
     "fresh": lambda ring, **o: ring.sequences(4, 12, layout="arrival", fresh_first=True, **o),
     "future": lambda ring, **o: ring.transitions(
-        8, future=["obs"], offsets={"action": [0, 4]}, **o
+        8, future=["obs"], offsets={"action": [0, 4]}, edge="inside", **o
     ),
 }
 
@@ -85,7 +88,8 @@ def test_a_resumed_loader_gives_what_an_uninterrupted_one_does(ring, tmp_path, r
 
 @pytest.mark.parametrize("read", ["prioritized runs", "prioritized among", "rare runs", "epochs"])
 def test_what_changes_after_batches_are_staged_is_the_same_in_both(ring, tmp_path, read):
-    first = READS[read](ring, prefetch=3)
+    switch = {} if "prioritized" in read else {"prioritized": False}
+    first = READS[read](ring, prefetch=3, **switch)
     for _ in range(3):
         index = next(first).index
         ring.update_priorities(index, np.full(index.shape, 5.0))
@@ -186,3 +190,34 @@ def test_a_mix_resumes_all_its_loaders_or_none_through_torch_save(ring):
     with pytest.raises(ValueError, match="mix of 2 loaders"):
         second.load_state_dict(pixring.mix(ring.transitions(2)).state_dict())
     assert some(second) == some(first)
+
+
+def released(ring, read):
+    return json.loads((Path(__file__).parents[1] / f"golden/v2/states/{ring}.json").read_text())[
+        read
+    ]
+
+
+@pytest.mark.parametrize("read", loader_states.READS)
+def test_a_state_of_version_1_goes_on_with_the_same_batches(read):
+    saved = released("even", read)
+    with loader_states.filled(loader_states.LENGTHS["even"]) as ring:
+        old, new, fresh = (loader_states.READS[read](ring) for _ in range(3))
+        old.load_state_dict(saved["state"])
+        new.load_state_dict(old.state_dict())
+        loader_states.starts(fresh, 5)
+        for loader in (old, new, fresh):
+            assert loader_states.starts(loader, 3) == saved["then"]
+
+
+@pytest.mark.parametrize("read", ["rare runs", "prioritized runs", "offsets"])
+def test_a_state_of_version_1_goes_on_to_the_short_episodes_that_it_left_out(read):
+    with loader_states.filled(loader_states.LENGTHS["ragged"]) as ring:
+        loader = loader_states.READS[read](ring)
+        loader.load_state_dict(released("ragged", read)["state"])
+        assert any(60 in batch for batch in loader_states.starts(loader, 300))
+
+
+def test_a_state_names_the_options_that_it_depends_on(make_ring):
+    state = make_ring().sequences(2, 5, stride=3).state_dict()
+    assert b"length\0\x05stride\0\x03" in base64.b64decode(state["loader"])

@@ -78,7 +78,9 @@ def test_the_arrival_layout_gives_a_final_observation_its_own_position(make_ring
 
 
 def test_n_step_and_gamma_can_be_set(ring):
-    loader = ring.transitions(40, offsets={"next_obs": [1]}, prioritized=True, seed=0)
+    loader = ring.transitions(
+        40, offsets={"next_obs": [1]}, edge="inside", prioritized=True, seed=0
+    )
     assert (loader.n_step, loader.gamma, set(next(loader).index)) == (1, 0.99, {0, 1, 2, 4})
     loader.n_step, loader.gamma = 3, 0.5
     batch = next(loader)
@@ -98,7 +100,7 @@ def test_each_row_may_have_its_own_n_step(ring):
 
 
 def test_a_forked_child_keeps_what_was_set(ring):
-    loader = ring.transitions(1, offsets={"obs": [4]})
+    loader = ring.transitions(1, offsets={"obs": [4]}, edge="inside")
     loader.n_step, loader.gamma = 2, 0.5
     if not (child := os.fork()):
         os._exit(int(4 * next(loader).reward[0]))
@@ -194,9 +196,11 @@ def assert_proportional(values, chances):
         ({"offsets": {"action": [-5, 200]}}, lambda before, after: (before >= 5) & (after >= 200)),
         ({"offsets": {"action": [-5, 200]}, "edge": "zero"}, lambda before, _: before >= 0),
         ({"future": ["obs"]}, lambda before, _: before >= 0),
-        ({"length": 4, "stride": 7}, lambda before, after: (before % 7 == 0) & (after >= 3)),
+        ({"length": 4, "stride": 7, "pad": False}, lambda at, after: (at % 7 == 0) & (after >= 3)),
+        ({"length": 4}, lambda before, after: (before == 0) | (after >= 3)),
         ({"length": 8, "stride": 2, "pad": True}, lambda before, _: before % 2 == 0),
-        ({"length": 3, "layout": "arrival"}, lambda before, _: np.arange(len(before)) < 630),
+        ({"length": 3, "layout": "arrival", "pad": False}, lambda at, _: np.arange(len(at)) < 630),
+        ({"length": 3, "layout": "arrival"}, lambda before, _: before >= 0),
     ],
 )
 def test_every_start_that_is_allowed_has_its_chance(long_ring, options, can_start, prioritized):
@@ -237,7 +241,7 @@ def test_a_future_step_is_uniform_or_geometric_up_to_the_end(long_ring, gamma):
 )
 def test_fresh_runs_tile_each_stream_once_before_random_ones(make_ring, options):
     ring = make_ring(capacity=100)
-    loader = ring.sequences(2, 4, fresh_first=True, **options, timeout=0, seed=0)
+    loader = ring.sequences(2, 4, fresh_first=True, **{"pad": False} | options, timeout=0, seed=0)
     writers = [ring.writer() for _ in range(3)]
     rng = np.random.default_rng(0)
     unserved = [[] for _ in writers]  # each stream's positions: an index, or -1 after an episode
@@ -330,7 +334,7 @@ def test_a_read_with_no_meaning_is_refused_by_name(ring, options, words):
 
 
 def test_a_refused_setting_changes_nothing(ring, make_ring):
-    loader = ring.transitions(2, 2, 0.5, offsets={"obs": [4]})
+    loader = ring.transitions(2, 2, 0.5, offsets={"obs": [4]}, edge="inside")
     for name, value in [("n_step", 0), ("n_step", [1, 1, 1]), ("gamma", 1.5)]:
         with pytest.raises(ValueError, match=name):
             setattr(loader, name, value)

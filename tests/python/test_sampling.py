@@ -79,7 +79,7 @@ def test_beta_can_be_annealed(make_ring):
     assert (loader.beta, next(loader).weight.min()) == (1, pytest.approx(0.25, rel=1e-4))
 
 
-def test_a_new_step_gets_the_largest_priority_seen(make_ring):
+def test_a_new_step_gets_the_largest_priority_held(make_ring):
     ring = make_ring()
     writer = ring.writer()
     play(writer, range(3))

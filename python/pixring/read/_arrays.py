@@ -1,12 +1,13 @@
 """Array makers: one small class for each kind of array that a batch can hold."""
 
 import errno
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import _core
+from .. import _adapter, _core
 
 # Below this, malloc reuses memory by itself. Above it, it maps and unmaps pages for each batch.
 POOLED_BYTES = 32 << 10
@@ -15,11 +16,10 @@ Spec: TypeAlias = tuple[Any, ...]
 Fill: TypeAlias = Callable[[list[Any], int], None]  # takes a pointer to each array, and a stream
 
 
-def import_torch(purpose: str) -> Any:
-    try:
+@functools.cache
+def import_torch(user: str) -> Any:
+    with _adapter.needs("torch", user):
         import torch
-    except ImportError as error:
-        raise ImportError(f"{purpose} needs torch. Run: pip install 'pixring[torch]'") from error
     return torch
 
 
@@ -28,6 +28,7 @@ class Maker:
 
     device = _core.HOST  # as the library numbers it
     name = "NumPy arrays"
+    memory_errors: tuple[type[Exception], ...] = (MemoryError,)
 
     def spec(self, shape: tuple[int, ...], dtype: str, size: int, pool: _core.Pool) -> Spec:
         """What allocate() needs for one array of `size` bytes. It is kept while the shape is."""
@@ -144,6 +145,7 @@ class TorchGpu(_Torch):
     def __init__(self, number: int) -> None:
         super().__init__(f"cuda:{number}")
         self.device = number
+        self.memory_errors = (MemoryError, self._torch.cuda.OutOfMemoryError)
 
     def spec(self, shape: tuple[int, ...], dtype: str, size: int, pool: _core.Pool) -> Spec:
         return shape, getattr(self._torch, dtype)

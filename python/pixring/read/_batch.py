@@ -6,18 +6,22 @@ from collections.abc import ItemsView, Iterator, KeysView
 from typing import Any
 
 from .._core import PARTS, Loader
+from ..values import _nests
 
 
-def _describe(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_describe(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, tuple):
-        return "(" + ", ".join(map(_describe, value)) + ")"
-    if not hasattr(value, "dtype"):
-        return repr(value)
-    device = str(getattr(value, "device", "cpu"))
-    place = "" if device == "cpu" else f" on {device}"
-    return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{place}"
+class _Summary:
+    """Stands for an array in a batch's repr."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __repr__(self) -> str:
+        array = self._array
+        if not hasattr(array, "dtype"):
+            return repr(array)
+        device = str(getattr(array, "device", "cpu"))
+        place = "" if device == "cpu" else f" on {device}"
+        return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)}{place}"
 
 
 class Batch:
@@ -94,7 +98,8 @@ class Batch:
         return f"this batch has no {name!r}, only {', '.join(self.__dict__)}. {remedy}"
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={_describe(value)}" for name, value in self.__dict__.items())
+        summaries = _nests.mapped(_Summary, self.__dict__)
+        fields = ", ".join(f"{name}={nest}" for name, nest in summaries.items())
         return f"{type(self).__name__}({fields})"
 
 
@@ -122,10 +127,7 @@ _unknown_to_jax: list[type[Batch]] = [Batch, Request]
 
 def _from_children(names: tuple[str, ...], children: Any) -> Batch:
     """JAX may put anything in the arrays' place, and may have changed their first axis."""
-    first = children
-    while isinstance(first, dict | tuple | list) and first:
-        parts = first.values() if isinstance(first, dict) else first
-        first = next((part for part in parts if part is not None), None)
+    _, first = next(_nests.walk(tuple(children)), ((), None))
     return Batch(dict(zip(names, children, strict=True)), getattr(first, "shape", ())[:1])
 
 

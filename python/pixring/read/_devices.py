@@ -4,6 +4,7 @@ import functools
 import sys
 from typing import Any
 
+from .. import _adapter
 from ._arrays import Maker, TorchCpu, TorchGpu, import_torch
 
 _torch_cpu, _torch_gpu = functools.cache(TorchCpu), functools.cache(TorchGpu)
@@ -13,7 +14,8 @@ def maker_for(value: Any) -> Maker:
     """The maker for a `device=` other than None. A device always gets the same one."""
     jax = sys.modules.get("jax")
     if isinstance(value, getattr(jax, "Device", ())):
-        from . import _jax
+        with _adapter.needs("jax", "device="):
+            from . import _jax
 
         return _jax.maker_for(value)
     if isinstance(value, getattr(getattr(jax, "sharding", None), "Sharding", ())):

@@ -1,18 +1,18 @@
 """The options of a read that change images. Each is for all of them, or a dict by key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _options
+from .. import _core, _options
 from ..values import _schema
 from ..values._convert import as_numpy
 from ..values._spaces import dtype_name
+from ._run_options import limited
 
 BY_KEY = ("image_dtype", "normalize", "shift", "crop")
 _IMAGE_DTYPES = ("float32", "float16", "bfloat16")
-_MIN_IMAGE_SIDE = 16  # a shorter last axis holds colours
 
 
 class Images(NamedTuple):
@@ -46,6 +46,8 @@ def resolve(schema: _schema.Schema, options: Mapping[str, Any], members: dict[st
             if given.keys and name != "image_dtype":
                 moved_by.setdefault(field, []).append((name, given.keys))
 
+    if schema.doubtful:
+        _check_doubtful(schema, options, members)
     # Images move together if the same keys name them, and all that no key names do.
     draws: list[Any] = [None, *(moved_by[field] for field in sorted(moved_by))]
     normalize = options.get("normalize")
@@ -79,10 +81,12 @@ def _checked(name: str, value: Any, device: Any) -> dict[str, Any]:
     return {"crop_height": height, "crop_width": width}
 
 
-def doubts(
+def _check_doubtful(
     schema: _schema.Schema, options: Mapping[str, Any], members: dict[str, Any]
-) -> Iterator[str]:
-    """A warning for each field that an image option changes, though it may be no image."""
+) -> None:
+    """An option for all images may be meant for the others, and not for a table of this shape."""
+    if sum(field.is_image for field in schema.fields) < 2:
+        return
     for index in schema.doubtful:
         field = schema.fields[index]
         changes = {
@@ -90,15 +94,14 @@ def doubts(
             "crop": not isinstance(options.get("crop"), Mapping | None),
             "image_dtype": members.get("image_dtype", field.dtype) != field.dtype,
             "normalize": not isinstance(options.get("normalize"), Mapping | None),
-            "channels_first": members.get("channels_first") and field.shape[-1] < _MIN_IMAGE_SIDE,
         }
         names = [name for name, applies in changes.items() if applies]
         if names and ("field_mask" not in members or members["field_mask"][index]):
-            yield (
-                f"{field.name!r} was taken for an image by its shape, so it is changed by "
-                f"{' and '.join(names)}. If it is none, declare it as pixring.Array("
-                f"{field.shape}, {field.dtype!r}, image=False). If it is one, "
-                "image=True ends this warning."
+            raise ValueError(
+                f"{field.name!r} has the shape of an image and may be none, so it is unclear "
+                f"whether {' and '.join(names)} should change it. Name the images, as in "
+                f"{names[0]}={{key: ...}}, where 'obs' stands for all. Or declare it as "
+                f"pixring.Array({field.shape}, {field.dtype!r}, image=False), or image=True."
             )
 
 
@@ -116,12 +119,21 @@ def check_image_dtype(value: Any, device: Any) -> str:
     return name
 
 
+def _as_float32(value: Any) -> Any:
+    numbers = as_numpy(limited("normalize", value, _core.MAX_BATCH), "normalize")
+    try:
+        with np.errstate(over="raise"):
+            return numbers.astype(np.float32).ravel()
+    except ArithmeticError:
+        raise ValueError("normalize has a number too large for float32. Give less.") from None
+
+
 def _norm(field: int, pair: Any) -> tuple[int, bytes, bytes]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(
             f"normalize must be (mean, std), or a dict of such pairs, not {pair!r:.80}."
         )
-    mean, std = (as_numpy(part, "normalize").astype(np.float32).ravel() for part in pair)
+    mean, std = map(_as_float32, pair)
     if not (mean.size and std.size) or (mean.size != std.size and 1 not in (mean.size, std.size)):
         raise ValueError(
             f"normalize has {mean.size} means and {std.size} deviations. Give one of each, or one "

@@ -23,12 +23,14 @@ _always_compiled = jax.disable_jit(False)
 
 
 def _narrowed(array: AnyArray, path: Any) -> AnyArray:
-    """In the dtype that JAX would give it. JAX itself drops an integer's upper half unasked."""
+    """In the dtype that JAX would give it. JAX itself lets a value overflow unasked."""
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype == array.dtype:
         return array
-    narrow = array.astype(dtype)
-    if array.dtype.kind != "f" and (lost := narrow != array).any():
+    with np.errstate(over="ignore"):
+        narrow = array.astype(dtype)
+    lost = np.isinf(narrow) != np.isinf(array) if array.dtype.kind == "f" else narrow != array
+    if lost.any():
         raise OverflowError(
             f"{dotted(path)} holds {array[lost][0]}, and JAX makes it {dtype} while 64-bit types "
             "are off. Call jax.config.update('jax_enable_x64', True), or leave it out with "
@@ -50,7 +52,7 @@ class _Jax(Maker):
     def __init__(self, place: Any) -> None:
         self._place = place
         self.name = f"JAX arrays on {place}"
-        sharding = jax.sharding.SingleDeviceSharding(place)
+        sharding = jax.device_put(np.int32(0), place).sharding  # its class differs by version
         self._copy = _always_compiled(jax.jit(lambda arrays: arrays, out_shardings=sharding))
 
     def plan(self, specs: list[Spec], paths: Sequence[Any]) -> _Plan:

@@ -2,7 +2,6 @@
 
 import copy
 import errno
-import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -14,9 +13,10 @@ from ..values._convert import as_index
 from . import _run_options, _state
 from ._batch import Batch, Request
 from ._outputs import Outputs
-from ._read_options import Read
+from ._read_options import Read, check_prioritized
 
 _CACHED_GATHERS = 4
+_USUAL_BETA = 0.4  # of PXR_READ_OPTIONS_INIT
 _Result = TypeVar("_Result")
 
 
@@ -24,6 +24,11 @@ class Loader(_core.Batches):
     """An iterator of batches, made by one of Ring's reads. An exception in next() loses none."""
 
     __module__ = "pixring"
+    # So that setting an option that cannot change, such as `alpha`, is an error.
+    __slots__ = (
+        "__weakref__", "_born", "_handle", "_kind", "_lineage", "_members", "_n_step", "_outputs",
+        "_read", "_ring",
+    )  # fmt: skip
 
     def __init__(self, ring: Attachment, read: Read) -> None:
         self._ring = ring
@@ -32,8 +37,6 @@ class Loader(_core.Batches):
         self._kind: str = read.members["read"]
         self._n_step: int | _run_options.RowSteps | None = read.runs.n_steps  # if set after opening
         self._born = _process.moment()
-        for doubt in read.doubts:
-            warnings.warn(doubt, RuntimeWarning, stacklevel=_process.callers_level())
         self._open(self._members)
 
     def _staging(self, call: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -109,11 +112,12 @@ class Loader(_core.Batches):
     @property
     def beta(self) -> float:
         """The exponent of the importance weights. Setting it affects batches not yet staged."""
-        return float(self._members.get("beta", 0.0))
+        return float(self._members.get("beta", _USUAL_BETA))
 
     @beta.setter
     def beta(self, beta: float) -> None:
         beta = _options.real("beta", beta)
+        check_prioritized("beta", self._members)
         self._own_handle().set_beta(beta)
         self._members["beta"] = beta
 
@@ -186,6 +190,7 @@ class Server(Loader):
     """An iterator of requests for actions, made by Ring.server()."""
 
     __module__ = "pixring"
+    __slots__ = ()
 
     if TYPE_CHECKING:
 
@@ -237,7 +242,7 @@ class Gatherer:
         return _GatherLoader(self._ring, read)
 
     def gather(self, index: Any, read: Read) -> Batch:
-        index = as_index(index)
+        index = as_index(_run_options.limited("index", index, _core.MAX_BATCH))
         n_steps = read.runs.n_steps
         if n_steps is not None:
             if n_steps.size != 1 and n_steps.shape != index.shape:

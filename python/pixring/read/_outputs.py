@@ -7,13 +7,12 @@ from typing import Any, TypeAlias
 
 from .. import _core
 from ..values import _nests, _schema
-from ..values._nests import dotted
+from ..values._nests import Path, dotted
 from ._arrays import Fill
 from ._batch import Batch
 from ._read_options import Read
 
 Shape: TypeAlias = tuple[int, ...]
-Path: TypeAlias = tuple[_nests.Key, ...]  # a name in a batch, then the keys into its nest
 
 _REFILL_REMEDY = (
     "Pass an unchanged batch of the same shape, or call next() without out=. No batch was lost."
@@ -49,8 +48,11 @@ class Outputs:
 
     def paths(self) -> list[Path | None]:
         """Where each of the library's outputs goes in a batch. None if it was not asked for."""
-        by_place = {place: path for path, place in self._paths.items()}
+        by_place = self._ordered_paths()
         return [None if p is None else by_place[p] for p in self._places or range(len(by_place))]
+
+    def _ordered_paths(self) -> list[Path]:
+        return sorted(self._paths, key=self._paths.__getitem__)
 
     def _plan(self, leading: Shape, row_leading: Shape) -> Any:
         specs = []
@@ -58,7 +60,7 @@ class Outputs:
             front = row_leading if output["per_row"] else leading
             size = math.prod(front) * output["item_bytes"]
             specs.append(self._maker.spec(front + output["shape"], output["dtype"], size, pool))
-        return self._maker.plan(specs, sorted(self._paths, key=self._paths.__getitem__))
+        return self._maker.plan(specs, self._ordered_paths())
 
     def _fill(self, expand: Fill, pointers: list[Any], stream: int) -> None:
         if self._places:
@@ -77,7 +79,16 @@ class Outputs:
             plan = self._plan(leading, row_leading)
             self._planned = (leading, row_leading), plan
         write = functools.partial(self._fill, fill or self._loader.expand)
-        arrays = self._maker.make(plan, write, self._sources)
+        try:
+            arrays = self._maker.make(plan, write, self._sources)
+        except self._maker.memory_errors as error:
+            place = max(self._paths.values(), key=lambda at: self._outputs[at][0]["item_bytes"])
+            error.add_note(
+                f"pixring was making a batch of shape {leading}, whose largest field is "
+                f"{dotted(self._ordered_paths()[place])}. Lower batch_size, or read less with "
+                "fields=[...]."
+            )
+            raise
         return {
             name: arrays[tree] if type(tree) is int else _nests.build(tree, arrays)
             for name, tree in self._trees.items()

@@ -1,17 +1,20 @@
 """From the options of a read, as users give them, to what the extension takes."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from .. import _core, _options
+from .. import _core, _options, _process
 from ..values import _nests, _schema
 from ..values._convert import as_index
 from . import _arrays, _devices, _image_options, _run_options
 
 _CHECKS = _options.checks_for(_core.READ_OPTIONS)
 _OWN = {"release", "among", "epochs", *_run_options.NAMES}  # those that are no member as they stand
+_OPTIONAL = {"edge", "pad", "prioritized", "alpha", "beta"}  # None leaves them to the library
+_MAX_AMONG = 1 << 28
 
 
 class ReadOptions(TypedDict, total=False):
@@ -23,6 +26,7 @@ class ReadOptions(TypedDict, total=False):
     channels_first: bool
     shift: int | Mapping[Any, Any]
     crop: tuple[int, int] | Mapping[Any, Any] | None
+    shift_each_step: bool
     fields: Iterable[str] | None
     seed: int | None
     min_steps: _options.Count
@@ -40,8 +44,8 @@ class Read(NamedTuple):
     maker: _arrays.Maker
     wanted: frozenset[tuple[str, int]] | None  # (part, field or -1), or None for all
     timeout: float
-    doubts: tuple[str, ...]  # to warn of when a loader is made
     runs: _run_options.RunOptions
+    doubts: tuple[str, ...] = ()
 
     def wants(self, output: tuple[str, int]) -> bool:
         for part, tree in self.runs.trees:
@@ -59,7 +63,14 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str
 
     An option that is a member of the library's struct, as it stands, needs no code here.
     """
-    members = {name: _CHECKS[name](name, value) for name, value in own.items() if name not in _OWN}
+    members = {
+        name: _CHECKS[name](name, value)
+        for name, value in own.items()
+        if name not in _OWN and (value is not None or name not in _OPTIONAL)
+    }
+    for name in ("alpha", "beta"):
+        if name in members:
+            check_prioritized(name, members)
     members |= _starts(own.get("among"), own.get("epochs"))
     runs = _run_options.resolve(schema, own, members)
     if "release" in own:
@@ -79,11 +90,13 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str
             members[name] = maker.device
         elif name == "fields":
             wanted = _wanted(schema, value, runs)
+            if own["read"] == "sequences" and "pad" not in members:
+                wanted |= {("mask", -1)}  # padding that was not asked for is never unmarked
             used = {field for _, field in wanted}
             members["parts"] = sum({_core.PARTS[part] for part, _ in wanted})
             members["field_mask"] = bytes(index in used for index in range(len(schema.fields)))
         elif name == "seed":
-            members.update(has_seed=True, seed=_options.seed(value))
+            members.update(has_seed=True, seed=_seed(value, members["read"]))
         elif name == "timeout":
             timeout = _options.seconds(value)
         elif name == "prefetch":
@@ -93,8 +106,25 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str
     images = _image_options.resolve(schema, options, members)
     if runs.trees:
         _check_added_names(schema, runs, wanted)
-    doubts = tuple(_image_options.doubts(schema, options, members)) if schema.doubtful else ()
-    return Read(members, images, maker, wanted, timeout, doubts, runs)
+    return Read(members, images, maker, wanted, timeout, runs)
+
+
+def check_prioritized(name: str, members: Mapping[str, Any]) -> None:
+    """`prioritized=False` is allowed, as in a script that has a switch for it."""
+    if "prioritized" not in members:
+        raise ValueError(
+            f"{name} has no effect on a read that is not prioritized. Pass prioritized=True to "
+            f"transitions or sequences, or leave {name} out."
+        )
+
+
+def _seed(value: Any, kind: str) -> int:
+    """Each rank of a job gets its own. A gather is a function of its index, in every process."""
+    seed, rank = _options.seed(value), os.environ.get("RANK", "")
+    if kind == "gather" or not rank.isdecimal() or not int(rank):
+        return seed
+    # Not seed + rank, under which runs with neighbouring seeds would share samples.
+    return _process.digest(seed, int(rank))
 
 
 def _check_added_names(
@@ -119,7 +149,7 @@ def _check_added_names(
 def _starts(among: Any, epochs: Any) -> dict[str, Any]:
     members: dict[str, Any] = {}
     if among is not None:
-        index = as_index(among, "among")
+        index = as_index(_run_options.limited("among", among, _MAX_AMONG), "among")
         members.update(among=index.tobytes(), among_count=index.size)
     if epochs is not None:
         members["epochs"] = _options.count("epochs", epochs)

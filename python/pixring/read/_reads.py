@@ -1,6 +1,6 @@
 """The methods of a ring that read it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 import numpy.typing as npt
@@ -22,10 +22,8 @@ class Reads:
     _schema: Schema
     _gatherer: Gatherer
 
-    def _read(self, kind: str, arguments: dict[str, Any]) -> Read:
-        """`arguments` are the locals() of a read, so that its signature alone lists its options."""
-        own = {name: value for name, value in arguments.items() if name not in ("self", "options")}
-        return resolve(self._schema, {"read": kind, **own}, arguments["options"])
+    def _read(self, kind: str, options: Mapping[str, Any], /, **own: Any) -> Read:
+        return resolve(self._schema, {"read": kind, **own}, options)
 
     def transitions(
         self,
@@ -34,12 +32,12 @@ class Reads:
         gamma: float = 0.99,
         *,
         offsets: Offsets | None = None,
-        edge: str = "inside",
+        edge: str | None = None,
         future: Iterable[Any] | None = None,
         future_gamma: float | None = None,
-        prioritized: bool = False,
-        alpha: float = 0.6,
-        beta: float = 0.4,
+        prioritized: bool | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
         among: Any = None,
         epochs: Count | None = None,
         **options: Unpack[ReadOptions],
@@ -48,7 +46,23 @@ class Reads:
 
         `offsets` gives fields a time axis, and `future` adds a later observation of the episode.
         """
-        return Loader(self._attachment, self._read("transitions", locals()))
+        read = self._read(
+            "transitions",
+            options,
+            batch_size=batch_size,
+            n_step=n_step,
+            gamma=gamma,
+            offsets=offsets,
+            edge=edge,
+            future=future,
+            future_gamma=future_gamma,
+            prioritized=prioritized,
+            alpha=alpha,
+            beta=beta,
+            among=among,
+            epochs=epochs,
+        )
+        return Loader(self._attachment, read)
 
     def sequences(
         self,
@@ -58,24 +72,45 @@ class Reads:
         *,
         n_step: npt.ArrayLike | None = None,
         offsets: Offsets | None = None,
-        edge: str = "inside",
+        edge: str | None = None,
         stride: int = 1,
-        pad: bool = False,
+        pad: bool | None = None,
         layout: str = "departure",
         fresh_first: bool = False,
         gamma: float = 0.99,
-        prioritized: bool = False,
-        alpha: float = 0.6,
-        beta: float = 0.4,
+        prioritized: bool | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
         among: Any = None,
         epochs: Count | None = None,
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """[B, T] batches of random runs, each from one stream. Endless, but for `epochs`.
 
-        A run lies whole within one episode, unless `cross_episodes`, `pad` or `layout` frees it.
+        A run lies within one episode, unless `cross_episodes` or `layout` frees it. By default an
+        episode that is too short for a run is drawn whole, and `batch.mask` marks its steps.
         """
-        return Loader(self._attachment, self._read("sequences", locals()))
+        read = self._read(
+            "sequences",
+            options,
+            batch_size=batch_size,
+            length=length,
+            cross_episodes=cross_episodes,
+            n_step=n_step,
+            offsets=offsets,
+            edge=edge,
+            stride=stride,
+            pad=pad,
+            layout=layout,
+            fresh_first=fresh_first,
+            gamma=gamma,
+            prioritized=prioritized,
+            alpha=alpha,
+            beta=beta,
+            among=among,
+            epochs=epochs,
+        )
+        return Loader(self._attachment, read)
 
     def rollouts(
         self,
@@ -88,13 +123,24 @@ class Reads:
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """Queue mode: [B, T] batches of the next runs, across episodes, each step once."""
-        return Loader(self._attachment, self._read("rollouts", locals()))
+        read = self._read(
+            "rollouts",
+            options,
+            batch_size=batch_size,
+            length=length,
+            per_stream=per_stream,
+            gamma=gamma,
+            release=release,
+        )
+        return Loader(self._attachment, read)
 
     def episodes(
         self, *, gamma: float = 0.99, release: str = "auto", **options: Unpack[ReadOptions]
     ) -> Loader:
         """Each finished episode, as a [T] batch. Of a replay ring, one pass over those it holds."""
-        return Loader(self._attachment, self._read("episodes", locals()))
+        return Loader(
+            self._attachment, self._read("episodes", options, gamma=gamma, release=release)
+        )
 
     def gather(
         self,
@@ -105,7 +151,7 @@ class Reads:
         length: Count | None = None,
         pad: bool = False,
         offsets: Offsets | None = None,
-        edge: str = "inside",
+        edge: str | None = None,
         **options: Unpack[ReadOptions],
     ) -> Batch:
         """One batch of exactly these steps, in the shape of `index`. It never waits.
@@ -122,4 +168,5 @@ class Reads:
         self, batch_size: Count, max_wait: float = 0.002, **options: Unpack[ReadOptions]
     ) -> Server:
         """Requests from writers' act() calls: up to `batch_size`, gathered for `max_wait` s."""
-        return Server(self._attachment, self._read("server", locals()))
+        read = self._read("server", options, batch_size=batch_size, max_wait=max_wait)
+        return Server(self._attachment, read)

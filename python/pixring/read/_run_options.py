@@ -1,5 +1,7 @@
 """The options that say which steps around each sample a read gives: offsets, future and n_step."""
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +16,7 @@ Offsets: TypeAlias = Mapping[str, Sequence[int] | npt.NDArray[np.integer[Any]]]
 RowSteps: TypeAlias = npt.NDArray[np.uint32]
 
 NAMES = frozenset({"offsets", "future", "future_gamma", "n_step", "stride"})
+_MAX_AXES = 64  # NumPy's
 
 
 class RunOptions(NamedTuple):
@@ -35,11 +38,15 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], members: dict[str, A
         if isinstance(steps, int):
             members["run_n_step" if own["read"] == "sequences" else "n_step"] = steps
         else:
-            members["n_step" if own["read"] == "transitions" else "run_n_step"] = 1
+            # The loader is given the rows' own once it is open.
+            longest = 1 if own["read"] == "gather" else int(steps.max(initial=1))
+            members["n_step" if own["read"] == "transitions" else "run_n_step"] = longest
             found = found._replace(n_steps=steps)
     if own.get("offsets") is not None:
         rules, padded = _offsets(schema, own["offsets"])
         found = found._replace(offsets=rules, trees=(("padded", padded),) if rules else ())
+        if _repeats_final_obs(schema):
+            members["no_final_obs"] = True
     if own.get("future") is not None:
         members["future_mask"] = _future_mask(schema, own["future"])
         goal = ("future", schema.observation), ("future_steps", -1)
@@ -51,6 +58,28 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], members: dict[str, A
     return found
 
 
+@functools.lru_cache(maxsize=16)
+def _repeats_final_obs(schema: _schema.Schema) -> bool:
+    """Cached for gather(), as metadata can be long."""
+    return schema.user_metadata().get("final_obs") == "repeated"
+
+
+def limited(name: str, value: Any, most: int) -> Any:
+    """Refuse more than `most` numbers before any are made: a range or a view may hold billions."""
+    count, inner = 1, value
+    for _ in range(_MAX_AXES):
+        if not isinstance(inner, list | tuple) or not inner:
+            break
+        count, inner = count * len(inner), inner[0]
+    if isinstance(inner, range):
+        count *= -((inner.start - inner.stop) // inner.step)  # len() overflows
+    elif isinstance(shape := getattr(inner, "shape", None), tuple):
+        count *= math.prod(shape)
+    if count > most:
+        raise ValueError(f"{name} has {count} values, past the limit of {most}. Give fewer.")
+    return value
+
+
 def n_step(value: Any) -> int | RowSteps:
     """One for all rows, or an array with one for each."""
     if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
@@ -59,7 +88,7 @@ def n_step(value: Any) -> int | RowSteps:
 
 
 def _whole_numbers(name: str, value: Any, low: int, high: int) -> npt.NDArray[Any]:
-    numbers = as_numpy(value, name)
+    numbers = as_numpy(limited(name, value, _core.MAX_BATCH), name)
     if numbers.size and numbers.dtype.kind not in "iu":
         raise TypeError(f"{name} must be whole numbers, not {value!r:.80}.")
     for extreme in (numbers.min(), numbers.max()) if numbers.size else ():
