@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from .. import _options
+from .. import _core, _options
 from ..read._batch import Batch
 from ..read._read_options import Read, resolve
 from ..ring import _ring_options
@@ -26,8 +26,6 @@ from . import _saved, _stacking
 # How much is kept, at most, for writing again into a ring with other stacking.
 _JOURNAL_BYTES = 32 << 20
 _JOURNAL_WRITES = 1024
-
-_MOST_SAMPLES = 1 << 24  # as in one gather
 
 
 class Steps(NamedTuple):
@@ -72,7 +70,7 @@ def _new_path(directory: str | None) -> str:
 
 def as_batch_size(value: Any) -> int:
     """Before the other library draws that many indices."""
-    return _options.count("batch_size", value, 0, _MOST_SAMPLES)
+    return _options.count("batch_size", value, 0, _core.MAX_BATCH)
 
 
 def as_directory(directory: _options.Path | None) -> str | None:
