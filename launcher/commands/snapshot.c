@@ -2,6 +2,7 @@
 
 #include "launcher/base/files.h"
 #include "launcher/base/signals.h"
+#include "launcher/commands/subject.h"
 #include "launcher/display/console.h"
 #include "launcher/display/progress.h"
 
@@ -20,7 +21,7 @@ int command_save(const options *given)
     pxr_ring *ring = NULL;
     pxr_transfer *transfer = NULL;
     pxr_error error;
-    if (pxr_ring_open(given->name, &ring, &error))
+    if (subject_open_ring(given->name, &ring, &error))
         return console_fail(&error);
     uint64_t bytes = 0;
     int status = (given->force ? pxr_save_forced_begin : pxr_save_begin)(ring, given->file,

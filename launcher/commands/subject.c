@@ -25,19 +25,36 @@ static int load(subject *self, const char *backing, pxr_error *error)
     return code;
 }
 
+/* `file` gets the path, if no ring has this name and it may be a file that is no ring. */
+static int open_ring(const char *name_or_file, pxr_ring **ring, long_text *file, pxr_error *error)
+{
+    int code = pxr_ring_open(name_or_file, ring, error);
+    long_text path = expand_home(name_or_file);
+    /* -EINVAL is for text that cannot be a name. */
+    if ((code != -ENOENT && code != -EINVAL) ||
+        (!strchr(path.text, '/') && access(path.text, F_OK)))
+        return code;
+    code = pxr_ring_open_path(path.text, ring, error);
+    if (code)
+        *file = path;
+    return code;
+}
+
+int subject_open_ring(const char *name_or_file, pxr_ring **ring, pxr_error *error)
+{
+    return open_ring(name_or_file, ring, &(long_text){""}, error);
+}
+
 int subject_open(const char *name_or_file, subject *out, pxr_error *error)
 {
     *out = (subject){0};
-    int code = pxr_ring_open(name_or_file, &out->ring, error);
-    long_text file = expand_home(name_or_file);
-    /* -EINVAL is for text that cannot be a name. */
-    if ((code != -ENOENT && code != -EINVAL) ||
-        (!strchr(file.text, '/') && access(file.text, F_OK)))
+    int code = open_ring(name_or_file, &out->ring, &out->file, error);
+    const char *file = out->file.text;
+    if (!*file)
         return code;
-    out->file = file;
     code = load(out, NULL, error);
     if (code != -ENOSPC && code != -ENOMEM)
         return code;
-    console_warn("%s does not fit in memory, so it is unpacked beside itself for now.", file.text);
-    return load(out, format_text("%s.%s.tmp", file.text, unique_text().text).text, error);
+    console_warn("%s does not fit in memory, so it is unpacked beside itself for now.", file);
+    return load(out, format_text("%s.%s.tmp", file, unique_text().text).text, error);
 }

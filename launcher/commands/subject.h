@@ -1,4 +1,4 @@
-/* What a command looks at: a ring by its name, or else a snapshot. */
+/* What a command looks at: a ring by its name or its file, or else a snapshot. */
 #pragma once
 
 #include "launcher/base/text.h"
@@ -9,3 +9,6 @@ typedef struct subject {
 } subject;
 
 int subject_open(const char *name_or_file, subject *out, pxr_error *error);
+
+/* The same for a ring, by its name or its own file, but not for a snapshot. */
+int subject_open_ring(const char *name_or_file, pxr_ring **ring, pxr_error *error);

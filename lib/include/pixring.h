@@ -525,7 +525,7 @@ typedef struct pxr_step {
     const void *const *values; /* the action, its extras, and the observation it led to */
     uint8_t terminated;
     uint8_t truncated;
-    uint8_t has_priority; /* otherwise the step gets the largest priority seen */
+    uint8_t has_priority; /* otherwise about the largest given to a step that is still held */
     float priority;
 } pxr_step;
 #define PXR_STEP_INIT                                                                              \
@@ -722,7 +722,11 @@ typedef struct pxr_offsets {
 /** For an offset outside its episode: draw no such step, repeat the nearest value, or pad. */
 enum pxr_edge { PXR_EDGE_INSIDE = 0, PXR_EDGE_CLAMP, PXR_EDGE_ZERO };
 
-/* With PXR_UNSET for `edge` or `pad`, the read does not hide an episode's end. */
+/*
+ * With PXR_UNSET for `edge` or `pad`, no episode's end may be out of reach. An episode that is too
+ * short for a run, or for offsets in a batch with rewards, gives one padded sample, and sequences
+ * have a mask whatever `parts` is. Offsets that look further ahead than the reward are refused.
+ */
 
 /** A position holds the reward for its action, or else the reward that led to its observation. */
 enum pxr_layout { PXR_LAYOUT_DEPARTURE = 0, PXR_LAYOUT_ARRIVAL };
@@ -732,13 +736,13 @@ typedef struct pxr_read_options {
     uint32_t read;
     uint32_t batch_size;
     uint32_t length; /* sequences and rollouts */
-    uint32_t n_step; /* transitions and gather */
+    uint32_t n_step; /* transitions and gather. Sequences refuse it: see run_n_step */
     uint32_t cross_episodes;
     double gamma;
     uint32_t per_stream;
     uint32_t manual_release;
     uint32_t prioritized;
-    uint32_t has_seed;
+    uint32_t has_seed; /* a seed without it is refused */
     double alpha;
     double beta;
     uint64_t seed;
@@ -815,6 +819,7 @@ typedef struct pxr_batch {
 
 /**
  * Make a loader. A read that can never be satisfied fails here with -EINVAL and the size needed.
+ * So does an option that the read would ignore.
  * A ring has one queue consumer and one server at a time: a second fails with -EBUSY.
  */
 PXR_API int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader **loader,
@@ -837,7 +842,7 @@ PXR_API int pxr_loader_find_output(const pxr_loader *loader, uint32_t part, int3
  * Stage the next batch in place of the last one, and give its leading shape. Allocates only while
  * staging grows to fit. The loader stays usable after any failure:
  *   -ETIMEDOUT, -ENODATA, -EOWNERDEAD, -EDEADLK   see the top of this file
- *   -ENOBUFS  writers are blocked and nothing can be delivered
+ *   -ENOBUFS  a queue is full and nothing can be delivered
  */
 PXR_API int pxr_loader_next(pxr_loader *loader, double timeout, pxr_batch *batch, pxr_error *error);
 

@@ -1,11 +1,8 @@
 """One ring on each node of a torchrun job, shared by that node's ranks."""
 
-import functools
 import os
-from collections.abc import Callable
 from typing import Any, Unpack
 
-from . import _options
 from ._process import digest
 from .ring import _ring_options
 from .ring._ring import Ring
@@ -33,25 +30,7 @@ def node_ring(
         options.setdefault("streams", ranks_here)
     if options.get("name") is None and _number("WORLD_SIZE", 1) > 1:
         options["name"] = _node_name()
-    return _NodeRing(observation_space, action_space, **_ring_options.shared(options))
-
-
-def _seeded_by_rank(read: Callable[..., Any]) -> Any:
-    @functools.wraps(read)
-    def mixing(*arguments: Any, seed: Any = None, **options: Any) -> Any:
-        if (rank := _number("RANK", 0)) and seed is not None:
-            # Not seed + rank, under which runs with neighbouring seeds would share samples.
-            seed = digest(_options.seed(seed), rank)
-        return read(*arguments, seed=seed, **options)
-
-    return mixing
-
-
-class _NodeRing(Ring):
-    transitions = _seeded_by_rank(Ring.transitions)
-    sequences = _seeded_by_rank(Ring.sequences)
-    rollouts = _seeded_by_rank(Ring.rollouts)
-    episodes = _seeded_by_rank(Ring.episodes)
+    return Ring(observation_space, action_space, **_ring_options.shared(options))
 
 
 def _number(variable: str, default: int) -> int:

@@ -174,6 +174,9 @@ static int finish(pxr_transfer *self, pxr_error *error)
     if (self->ring->config.mode == PXR_QUEUE) {
         queue_finish_clear(self->ring);
         queue_recount(self->ring);
+    } else {
+        /* The saved largest priority may be that of a step that is gone. */
+        priorities_review(self->ring);
     }
     int status = ring_announce(self->unborn, self->ring, error);
     self->unborn = NULL;

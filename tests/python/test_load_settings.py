@@ -168,6 +168,15 @@ def test_bad_settings_are_refused(make_ring, tmp_path, settings, error, words):
         pixring.Ring.load(tmp_path / "empty", **settings)
 
 
+@pytest.mark.parametrize("settings", [{}, {"capacity": 50}])
+def test_a_loaded_ring_gives_new_steps_the_largest_priority_held(make_ring, tmp_path, settings):
+    ring = make_ring(capacity=100)
+    ring.update_priorities(play(ring.writer(), range(101)), np.full(100, 0.25))
+    ring.save(tmp_path / "snapshot")
+    with pixring.Ring.load(tmp_path / "snapshot", **settings) as loaded:
+        assert loaded.priorities(play(loaded.writer(), range(2))).tolist() == [0.25]
+
+
 def test_damage_is_found_and_leaves_no_ring(saved):
     _, path = saved
     data = bytearray(path.read_bytes())

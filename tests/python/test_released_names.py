@@ -46,6 +46,12 @@ HARMLESS = {"ReplayBuffer the default of gamma went from ['0.99'] to ['None']"}
 HARMLESS |= {
     f"{name} the default of keep went from ['False'] to ['None']" for name in ("Ring", "Ring.load")
 }
+# None means the same, and lets an option that would be ignored be refused.
+HARMLESS |= {
+    f"Ring.{read} the default of {name} went from ['{old}'] to ['None']"
+    for read in ("transitions", "sequences")
+    for name, old in (("prioritized", False), ("alpha", 0.6), ("beta", 0.4))
+}
 FLAG_VALUES = {
     "N": "2",
     "LIST": "1,2",

@@ -118,7 +118,9 @@ def test_a_replay_ring_has_every_step_and_is_written_on(case, open_ring, tmp_pat
 def test_seeded_loaders_give_the_released_batches(case, open_ring):
     with open_ring() as ring:
         for read, recorded in RECORDED[case]["seeded"].items():
-            drawn = seeded.draw(ring, read)
+            # 0.1 never drew an episode that was shorter than the run.
+            whole_runs = {"pad": False} if seeded.READS[read][0] == "sequences" else {}
+            drawn = seeded.draw(ring, read, **whole_runs)
             assert drawn["index"] == recorded["index"], read
             assert drawn["weight"] == pytest.approx(recorded["weight"], abs=2e-5), read
             assert drawn["digest"] == recorded["digest"], read

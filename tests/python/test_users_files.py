@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 from support import exists, play, unique_name
-from test_launcher_support import cli, environment, python
+from test_launcher_support import cli, cli_json, environment, python
 
 import pixring
 from pixring import _options
@@ -77,6 +77,16 @@ def test_a_killed_jobs_temporary_file_is_reclaimed_unless_it_is_opened_first(mak
     kill_a_job(tmp_path / "abandoned", "keep=False")
     make_ring()
     assert os.listdir(tmp_path) == ["rescued"]
+
+
+def test_commands_take_a_rings_file_and_leave_it(make_ring, tmp_path):
+    with make_ring(path=(path := tmp_path / "data.ring")) as ring:
+        play(ring.writer(), range(4))
+    assert cli_json("info", path)["steps"] == 3
+    cli("peek", path, "-o", tmp_path / "sheet.png")
+    cli("save", "data.ring", "snapshot", cwd=tmp_path)
+    cli("save", path, path, "--force", status=1)
+    assert cli_json("info", tmp_path / "snapshot")["steps"] == steps_in(path) == 3
 
 
 def test_rm_leaves_another_ring_that_was_moved_to_the_path(make_ring, tmp_path):

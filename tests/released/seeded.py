@@ -34,10 +34,10 @@ def _digest(nests):
     return digest.hexdigest()[:12]
 
 
-def draw(ring, read):
+def draw(ring, read, **more):
     """Two batches. Weights are kept as numbers, since pow() may round differently elsewhere."""
     method, options = READS[read]
-    with getattr(ring, method)(4, seed=2024, timeout=10, **options) as loader:
+    with getattr(ring, method)(4, seed=2024, timeout=10, **options, **more) as loader:
         batches = list(itertools.islice(loader, 2))
     index = np.concatenate([batch.index.ravel() for batch in batches])
     rest = tuple({name: batch[name] for name in _FIELDS if name in batch} for batch in batches)
