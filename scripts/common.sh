@@ -255,6 +255,7 @@ configure() {
     local preset=$1 folder=$builds/$2 headers
     shift 2
     headers=$(cuda_headers) || say "without cuda.h, the tests on the stand-in driver are skipped"
-    cmake -S "$root" --preset "$preset" -B "$folder" --log-level=WARNING \
+    # CMake would hold on to the headers of the Python that an earlier part used.
+    cmake -S "$root" --preset "$preset" -B "$folder" --log-level=WARNING -U '_Python_*' \
         ${headers:+"-DPIXRING_CUDA_INCLUDE=$headers"} "$@" >/dev/null
 }

@@ -1,6 +1,7 @@
 """Measure random samples with action chunks on one core, and print the tables."""
 
 import argparse
+import itertools
 import os
 import time
 import warnings
@@ -33,12 +34,14 @@ READ: dict[str, Any] = {
     "device": "cpu",
 }
 FLOATS: dict[str, Any] = {"image_dtype": "float32", "channels_first": True}
+OUTPUTS = {"float32": FLOATS, "uint8": {}}
 TARGET = 10
 
 
-def open_theirs(folder: Path, decoder: str) -> LeRobotDataset:
+def open_theirs(folder: Path, decoder: str, output: str = "float32") -> LeRobotDataset:
     chunk = {"action": [k / FPS for k in range(CHUNK)]}
-    return LeRobotDataset(REPO_ID, root=folder, delta_timestamps=chunk, video_backend=decoder)
+    options = {"video_backend": decoder, "return_uint8": output == "uint8"}
+    return LeRobotDataset(REPO_ID, root=folder, delta_timestamps=chunk, **options)
 
 
 def check_same(ring: pixring.Ring, dataset: LeRobotDataset, max_error: int) -> None:
@@ -59,10 +62,10 @@ def drawing(batches: Iterator[Any]) -> Callable[[], int]:
 
 def measure(folder: Path, rounds: int, seconds: float) -> None:
     works, notes = {}, {}
-    for decoder in DECODERS:
-        dataset = open_theirs(folder, decoder)
+    for decoder, output in itertools.product(DECODERS, OUTPUTS):
+        dataset = open_theirs(folder, decoder, output)
         sampler = RandomSampler(dataset, replacement=True, num_samples=10**9)
-        name = f"`LeRobotDataset`, {decoder}"
+        name = f"`LeRobotDataset`, {decoder}, {output}"
         works[name] = drawing(iter(DataLoader(dataset, BATCH, sampler=sampler)))
         on_disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         notes[name] = f"{on_disk / len(dataset) / 1000:,.0f}, on disk | "
@@ -72,19 +75,24 @@ def measure(folder: Path, rounds: int, seconds: float) -> None:
         ring = pixring.datasets.from_lerobot(folder, **options)
         imported = len(ring) / (time.perf_counter() - start)
         check_same(ring, open_theirs(folder, DECODERS[0]), options.get("max_error", 0))
-        for output, read in (("float32", FLOATS), ("uint8", {})):
+        for output, read in OUTPUTS.items():
             name = f"pixring, {setting}, {output}"
             works[name] = drawing(ring.transitions(BATCH, **READ, **read))
             notes[name] = f"{ring.stats()['bytes_used'] / len(ring) / 1000:,.0f} | {imported:,.0f}"
 
     rates = interleave(works, rounds, seconds)
-    best = max(rates[name]["median"] for name in theirs)
+
+    def times_theirs(name: str) -> float:
+        """Beside their faster decoder, with the same output."""
+        same = [each for each in theirs if each.split()[-1] == name.split()[-1]]
+        return rates[name]["median"] / max(rates[each]["median"] for each in same)
+
     print(f"\n| {folder.name} | Samples a second | Times | kB a step | Steps imported a second |")
     print("|---|---|---|---|---|")
     for name, rate in rates.items():
         spread = "{median:,.0f} ({low:,.0f} to {high:,.0f})".format(**rate)
-        print(f"| {name} | {spread} | {rate['median'] / best:.1f} | {notes[name]} |")
-    times = rates["pixring, default, float32"]["median"] / best
+        print(f"| {name} | {spread} | {times_theirs(name):.1f} | {notes[name]} |")
+    times = times_theirs("pixring, default, float32")
     verdict = "met" if times >= TARGET else "MISSED"
     print(
         f"\nTarget of {TARGET} times, by default and with the same output: {verdict} ({times:.1f})"
