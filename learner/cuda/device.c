@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define MAX_DEVICES 128
 
@@ -113,15 +114,15 @@ static int try_image(gpu *device, const struct image *image, const char **fault,
 static int choose_kernels(gpu *device, pxr_error *error)
 {
     const char *wanted = getenv("PIXRING_KERNEL");
-    if (wanted && (!*wanted || strcmp(wanted, "auto") == 0))
+    if (wanted && (!*wanted || strcasecmp(wanted, "auto") == 0))
         wanted = NULL;
-    if (wanted && strcmp(wanted, "nvcc") != 0 && strcmp(wanted, "ptx") != 0 &&
-        strcmp(wanted, "none") != 0)
+    if (wanted && strcasecmp(wanted, "nvcc") != 0 && strcmp(wanted, "ptx") != 0 &&
+        strcasecmp(wanted, "none") != 0)
         return fail(error, -EINVAL, "PIXRING_KERNEL must be auto, nvcc, ptx or none, or be unset.");
 
     char faults[256] = "";
     for (const struct image *image = images; image->name; image++) {
-        if (wanted && strcmp(wanted, image->name) != 0)
+        if (wanted && strcasecmp(wanted, image->name) != 0)
             continue;
         const char *fault = NULL;
         int status = try_image(device, image, &fault, error);

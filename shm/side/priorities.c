@@ -17,9 +17,6 @@ _Static_assert((PXR_MAX_CAPACITY - 1) >> SLOT_BITS == 0, "a slot fits in a log e
  */
 #define INHERITED 0x80000000U
 
-/* The largest is looked for again this often in a lap of writes or updates, or twice as often. */
-#define REVIEWS_PER_LAP 4
-
 /* Non-negative floats order as their bits do. Adding 0 turns -0 into 0. */
 static uint32_t note_priority(pxr_ring *ring, float priority)
 {
@@ -59,10 +56,10 @@ void priorities_review(pxr_ring *ring)
         atomic_compare_exchange_strong(&ring->state->max_priority, &was, (uint32_t)largest);
 }
 
-/* Whether a count of writes or updates passes a review on its way from `from` to `to`. */
-static bool review_is_due(uint64_t from, uint64_t to, uint64_t held)
+/* Whether a count passes a review on its way between two values. They are at most `apart`. */
+static bool review_is_due(uint64_t from, uint64_t to, uint64_t apart)
 {
-    return (from ^ to) >> (63 - __builtin_clzll(held / REVIEWS_PER_LAP | 1));
+    return (from ^ to) >> (63 - __builtin_clzll(apart | 1));
 }
 
 void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
@@ -72,7 +69,7 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
     uint64_t held = min_u64(minus_or_zero(ticket, peek(&state->low)), ring->config.slots);
-    if (ring->config.mode == PXR_REPLAY && review_is_due(ticket, ticket + 1, held))
+    if (ring->config.mode == PXR_REPLAY && review_is_due(ticket, ticket + 1, held / 2))
         priorities_review(ring);
     uint32_t largest = peek(&state->max_priority);
     bool uses_priorities = largest != bits_from_float(1) || peek(&state->updates);
@@ -135,27 +132,26 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
 {
     int status = check_replay_mode(ring, error);
     window now = ring_window(ring);
-    uint32_t largest = peek(&ring->state->max_priority);
-    float half = float_from_bits(largest) / 2;
-    bool largest_falls = false;
     uint64_t held = 0;
     for (size_t i = 0; !status && i < count; i++) {
         status = priority_check(priorities[i], i, error);
         if (!status)
             status = check_written(now, index[i], i, error);
-        if (status || index[i] < (int64_t)now.low)
-            continue;
-        held++;
-        uint32_t old = (uint32_t)peek(&index_slot(ring, (uint64_t)index[i])->priority);
-        largest_falls |= (old == largest) & (priorities[i] < half);
+        held += index[i] >= (int64_t)now.low;
+        __builtin_prefetch(index_slot(ring, (uint64_t)index[i]), 1);
     }
     if (status)
         return status;
     /* If we die before logging, this entry stays a gap, and learners read every priority again. */
     uint64_t before = atomic_fetch_add(&ring->state->updates, held > 0);
+    uint32_t largest = peek(&ring->state->max_priority);
+    bool largest_falls = false;
     uint64_t stale = 0;
     for (size_t i = 0; i < count; i++) {
-        if (index[i] < (int64_t)now.low ||
+        bool in_window = index[i] >= (int64_t)now.low;
+        if (in_window && (uint32_t)peek(&index_slot(ring, (uint64_t)index[i])->priority) == largest)
+            largest_falls |= 2 * priorities[i] < float_from_bits(largest);
+        if (!in_window ||
             !word_column_replace(ring, (uint64_t)index[i], note_priority(ring, priorities[i])))
             stale += index[i] != -1;
     }

@@ -77,6 +77,8 @@ def limited(name: str, value: Any, most: int) -> Any:
         count *= math.prod(shape)
     if count > most:
         raise ValueError(f"{name} has {count} values, past the limit of {most}. Give fewer.")
+    if isinstance(value, range) and max(map(abs, (value.start, value.stop, value.step))) < 2**52:
+        return np.arange(value.start, value.stop, value.step)  # asarray() would make a list first
     return value
 
 
