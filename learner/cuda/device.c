@@ -116,7 +116,7 @@ static int choose_kernels(gpu *device, pxr_error *error)
     const char *wanted = getenv("PIXRING_KERNEL");
     if (wanted && (!*wanted || strcasecmp(wanted, "auto") == 0))
         wanted = NULL;
-    if (wanted && strcasecmp(wanted, "nvcc") != 0 && strcmp(wanted, "ptx") != 0 &&
+    if (wanted && strcasecmp(wanted, "nvcc") != 0 && strcasecmp(wanted, "ptx") != 0 &&
         strcasecmp(wanted, "none") != 0)
         return fail(error, -EINVAL, "PIXRING_KERNEL must be auto, nvcc, ptx or none, or be unset.");
 
