@@ -12,34 +12,50 @@
 _Static_assert((PXR_MAX_CAPACITY - 1) >> SLOT_BITS == 0, "a slot fits in a log entry");
 
 /*
- * The sign of a stored priority says that its step only inherited the largest. Were those to count
- * towards the largest, each new step would pass one spike on to the next for ever.
+ * A step that is given no priority inherits the largest. That counts towards the largest only once
+ * the step is no longer recent, or each new step would pass one spike on to the next for ever.
+ *
+ * A stored priority's sign says that it was inherited. For 1 it says the opposite, so that a ring
+ * that uses no priorities stores plain ones. All this depends only on what a snapshot holds.
  */
-#define INHERITED 0x80000000U
+#define SIGN 0x80000000U
+#define ONE 0x3f800000U
+
+static uint32_t as_stored(uint32_t bits, bool inherited)
+{
+    return inherited == (bits == ONE) ? bits : bits | SIGN;
+}
+
+static bool counts(uint32_t stored, uint64_t ticket, window held)
+{
+    bool is_recent = held.head - ticket <= (held.head - held.low) / 4;
+    return !is_recent || stored == as_stored(stored & ~SIGN, false);
+}
 
 /* Non-negative floats order as their bits do. Adding 0 turns -0 into 0. */
 static uint32_t note_priority(pxr_ring *ring, float priority)
 {
     uint32_t bits = bits_from_float(priority + 0.0F);
     raise_to(&ring->state->max_priority, uint32_t, bits);
-    return bits;
+    return as_stored(bits, false);
 }
 
-/* The bits of the largest priority given to one of these steps, or -1. It stops at `enough`. */
-static int64_t largest_given(const pxr_ring *ring, window held, uint32_t enough)
+/* The bits of the largest priority that counts, or -1. It stops at `enough`. */
+static int64_t find_largest(const pxr_ring *ring, window held, uint32_t enough)
 {
     int64_t largest = -1;
-    uint64_t slot = held.head % ring->config.slots;
-    uint32_t lap = (uint32_t)ticket_lap(ring, held.head);
-    /* From the newest, which is where a ring that uses no priorities ends the search. */
-    for (uint64_t left = held.head - held.low; left && largest < enough; left--) {
-        if (slot == 0) {
-            slot = ring->config.slots;
-            lap--;
+    uint64_t slot = held.low % ring->config.slots;
+    uint64_t lap = ticket_lap(ring, held.low);
+    for (uint64_t ticket = held.low; ticket < held.head && largest < enough; ticket++) {
+        uint64_t word = peek(&ring->index[slot].priority);
+        uint32_t bits = (uint32_t)word & ~SIGN;
+        if (bits > largest && word >> 32 == (uint32_t)lap && bits < bits_from_float(INFINITY) &&
+            counts((uint32_t)word, ticket, held))
+            largest = bits;
+        if (++slot == ring->config.slots) {
+            slot = 0;
+            lap++;
         }
-        uint64_t bits = peek(&ring->index[--slot].priority) ^ (uint64_t)lap << 32;
-        if (bits < bits_from_float(INFINITY) && (int64_t)bits > largest)
-            largest = (int64_t)bits;
     }
     return largest;
 }
@@ -49,40 +65,44 @@ void priorities_review(pxr_ring *ring)
 {
     window held = ring_window(ring);
     uint32_t was = peek(&ring->state->max_priority);
-    int64_t largest = bits_from_float(1);
-    if (held.low < held.head && table_backs(&ring->index_table, held.head - 1))
-        largest = largest_given(ring, held, was);
-    if (largest >= 0 && largest != was)
-        atomic_compare_exchange_strong(&ring->state->max_priority, &was, (uint32_t)largest);
+    bool has_steps = held.low < held.head && table_backs(&ring->index_table, held.head - 1);
+    int64_t largest = has_steps ? find_largest(ring, held, was) : -1;
+    atomic_compare_exchange_strong(&ring->state->max_priority, &was,
+                                   largest < 0 ? ONE : (uint32_t)largest);
 }
 
-/* Whether a count passes a review on its way between two values. They are at most `apart`. */
-static bool review_is_due(uint64_t from, uint64_t to, uint64_t apart)
+/* Two to four times in a lap. */
+static bool review_is_due(const pxr_ring *ring, uint64_t ticket)
 {
-    return (from ^ to) >> (63 - __builtin_clzll(apart | 1));
+    uint64_t held = min_u64(minus_or_zero(ticket, peek(&ring->state->low)), ring->config.slots);
+    return __builtin_ctzll(ticket + 1) >= 63 - __builtin_clzll(held / 2 | 1);
 }
 
 void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
 {
-    region_state *state = ring->state;
     /* A queue keeps only those that were given, for an exporter to pass on. */
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
-    uint64_t held = min_u64(minus_or_zero(ticket, peek(&state->low)), ring->config.slots);
-    if (ring->config.mode == PXR_REPLAY && review_is_due(ticket, ticket + 1, held / 2))
+    if (ring->config.mode == PXR_REPLAY && review_is_due(ring, ticket))
         priorities_review(ring);
-    uint32_t largest = peek(&state->max_priority);
-    bool uses_priorities = largest != bits_from_float(1) || peek(&state->updates);
-    uint32_t inherited = uses_priorities ? largest | INHERITED : largest;
-    word_column_put(ring, ticket, priority ? note_priority(ring, *priority) : inherited);
+    word_column_put(ring, ticket,
+                    priority ? note_priority(ring, *priority)
+                             : as_stored(peek(&ring->state->max_priority), true));
+}
+
+bool priority_read_stored(const pxr_ring *ring, uint64_t ticket, float *stored)
+{
+    uint32_t bits = 0;
+    bool found = word_column_get(ring, ticket, &bits);
+    *stored = float_from_bits(bits);
+    return found && isfinite(*stored);
 }
 
 bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority)
 {
-    uint32_t bits = 0;
-    bool found = word_column_get(ring, ticket, &bits);
-    *priority = float_from_bits(bits & ~INHERITED);
-    return found && !priority_check(*priority, 0, NULL);
+    bool found = priority_read_stored(ring, ticket, priority);
+    *priority = fabsf(*priority);
+    return found;
 }
 
 int priority_check(float priority, size_t position, pxr_error *error)
@@ -108,23 +128,22 @@ static void log_update(pxr_ring *ring, uint64_t number, int64_t ticket)
          (number + 1) << SLOT_BITS | (uint64_t)ticket % ring->config.slots);
 }
 
-/* Fill the entry that was taken `before` the updates too. Returns the number after the last. */
-static uint64_t log_updates(pxr_ring *ring, const int64_t *tickets, size_t count, uint64_t low,
-                            uint64_t held, uint64_t before)
+/* Fill the entry that was taken `before` the updates too. */
+static void log_updates(pxr_ring *ring, const int64_t *tickets, size_t count, uint64_t low,
+                        uint64_t held, uint64_t before)
 {
     /* Pairs with updates_logged(): a learner that sees this count sees the new priorities. */
     uint64_t number = atomic_fetch_add(&ring->state->updates, held);
     uint64_t end = number + held;
     /* With no room to log them they are a gap, after which a learner reads every priority. */
     if (!backing_grow_table(ring, &ring->log_table, end))
-        return end;
+        return;
     if (end - before <= ring->layout.log_entries)
         log_update(ring, before, (int64_t)low);
     for (size_t i = 0; i < count; i++) {
         if (tickets[i] >= (int64_t)low)
             log_update(ring, number++, tickets[i]);
     }
-    return end;
 }
 
 int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float *priorities,
@@ -149,15 +168,18 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
     uint64_t stale = 0;
     for (size_t i = 0; i < count; i++) {
         bool in_window = index[i] >= (int64_t)now.low;
-        if (in_window && (uint32_t)peek(&index_slot(ring, (uint64_t)index[i])->priority) == largest)
-            largest_falls |= 2 * priorities[i] < float_from_bits(largest);
+        uint32_t old =
+            in_window ? (uint32_t)peek(&index_slot(ring, (uint64_t)index[i])->priority) : 0;
+        largest_falls |= (old & ~SIGN) == largest && counts(old, (uint64_t)index[i], now) &&
+                         2 * priorities[i] < float_from_bits(largest);
         if (!in_window ||
             !word_column_replace(ring, (uint64_t)index[i], note_priority(ring, priorities[i])))
             stale += index[i] != -1;
     }
-    uint64_t after = held ? log_updates(ring, index, count, now.low, held, before) : before;
+    if (held)
+        log_updates(ring, index, count, now.low, held, before);
     tally(&ring->state->stale_updates, stale);
-    if (largest_falls || review_is_due(before, after, now.head - now.low))
+    if (largest_falls)
         priorities_review(ring);
     return 0;
 }

@@ -3,14 +3,18 @@
 
 #include "shm/log/ring.h"
 
-/* A NULL priority means about the largest that a step still held was given. */
+/* A NULL priority means about the largest among the steps held. */
 void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority);
 
-/* Look for that largest again. Writers and updaters do so a few times in a lap. */
+/* Look for that largest again. Writers do so a few times in a lap, and updaters when they halve it.
+ */
 void priorities_review(pxr_ring *ring);
 
 /* False if the step's writer has not stored one yet, or a later lap has replaced it. */
 bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority);
+
+/* The same with the sign that it is stored with, which a snapshot must keep. */
+bool priority_read_stored(const pxr_ring *ring, uint64_t ticket, float *stored);
 
 int priority_check(float priority, size_t position, pxr_error *error);
 

@@ -203,9 +203,20 @@ def test_the_largest_priority_lasts_until_it_is_replaced(make_ring):
     writer = ring.writer()
     add(writer, 1, priority=1e6)
     add(writer, 1, priority=3)
-    assert (ring.priorities(add(writer, 900)) == 1e6).all()
+    add(writer, 900, priority=1)
+    assert (ring.priorities(add(writer, 9)) == 1e6).all()
     ring.update_priorities([0], 2)
     assert ring.priorities(add(writer, 1)) == 3
+
+
+def test_steps_that_were_never_updated_keep_the_largest_priority_at_1(make_ring):
+    ring = make_ring(NUMBER)
+    writer = ring.writer()
+    ring.update_priorities(add(writer, 100)[:50], 0.01)
+    assert ring.priorities(add(writer, 1)) == 1
+    for index in range(50, 101):
+        ring.update_priorities(index, 0.01)
+    assert ring.priorities(add(writer, 1)) == np.float32(0.01)
 
 
 @pytest.mark.parametrize("spike", [1, 1e6])
