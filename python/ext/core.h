@@ -11,6 +11,9 @@
 /* For methods whose signature is not PyCFunction's. */
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
+/* It makes a worker say where it is, and end. Environments are unlikely to use it. */
+#define LAST_WORDS_SIGNAL (SIGRTMAX - 1)
+
 /* ---- module.c ---- */
 
 /* Raise the exception that stands for this failure, and return NULL. */
@@ -68,6 +71,7 @@ typedef struct handle {
     pid_t publisher;       /* the process that published through this ring, or 0 */
     struct handle *ring;   /* that it was made from, or NULL */
     struct values *values; /* for handles that take steps or replies, or NULL */
+    PyObject *kept;        /* what `pointer` points into, or NULL */
     struct handle *previous, *next;
 } handle;
 
@@ -107,6 +111,8 @@ int handle_warn(handle *self, int stack_level);
 
 /* ---- wait.c ---- */
 
+uint64_t now_ns(void);
+
 /* One call into the library. It may run without the GIL. */
 typedef int (*attempt)(void *pointer, void *call, double timeout, pxr_error *error);
 
@@ -130,6 +136,7 @@ int add_transfers(PyObject *module);
 int add_writers(PyObject *module);
 int add_loader(PyObject *module);
 int add_pool(PyObject *module);
+int add_process(PyObject *module);
 int add_board(PyObject *module);
 int add_dispatcher(PyObject *module);
 int add_stepper(PyObject *module);

@@ -1,22 +1,16 @@
-/* The learner's side of a vector env: it queues environments, and reads those that are finished. */
+/* The other side of the board: it queues environments, and takes those that are finished. */
 #include "board.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* On the host, this much output is decoded at a time, so that its staging stays in the cache. */
-#define CHUNK_BYTES (256U << 10)
-
-/* While a CPU is free for it, decoding starts once this much is ready. */
-#define EARLY_BYTES (64U << 10)
+#include <structmember.h>
 
 enum state { NEVER_RESET, IDLE, QUEUED, READY };
 
 typedef struct env_state {
     uint8_t state;
-    bool had_ended; /* when it was queued */
-    bool marked;    /* scratch for one call */
+    bool marked; /* scratch for one call */
 } env_state;
 
 typedef struct worker_state {
@@ -24,366 +18,36 @@ typedef struct worker_state {
     uint64_t taken;  /* entries that were seen to be finished */
 } worker_state;
 
-/* Private to the learner. The arrays follow it in one allocation. */
+/* Private to this process. The arrays follow it in one allocation. */
 typedef struct ledger {
+    board *shared;
     worker_state *workers;
-    int64_t *places;
     uint32_t *ready; /* in the order in which they were seen to finish */
     env_state *envs;
     uint32_t ready_count;
     uint32_t queued_count;
+    uint32_t batch_size;
+    uint8_t buffer; /* of the batch that is on its way, or 0 if it will be copied */
 } ledger;
 
 typedef struct dispatcher {
     handle base;
-    board shared;
-    uint32_t autoreset;
-    uint32_t batch_size;
-    bool has_free_cpu;
+    unsigned long long wait_ns;
+    /*
+     * Python sets this as the last thing before it returns a batch, which no signal handler can
+     * come after. Until then, the same batch is given again.
+     */
+    char delivered;
 } dispatcher;
 
-static ledger *ledger_of(const dispatcher *self)
+static bool is_in_order(const ledger *book)
 {
-    return self->base.pointer;
+    return book->batch_size == book->shared->envs;
 }
 
-static bool is_in_order(const dispatcher *self)
+static uint32_t on_their_way(const ledger *book)
 {
-    return self->batch_size == self->shared.envs;
-}
-
-/* ---- Sending ---- */
-
-static void enqueue(dispatcher *self, uint32_t env)
-{
-    ledger *book = ledger_of(self);
-    uint32_t worker = worker_of(&self->shared, env);
-    *queue_entry(&self->shared, worker, book->workers[worker].queued++) = env;
-    book->envs[env].state = QUEUED;
-    book->queued_count++;
-}
-
-static void ring_bells(dispatcher *self)
-{
-    bool rings_shared = false;
-    for (uint32_t worker = 0; worker < self->shared.workers; worker++) {
-        desk *theirs = &self->shared.desks[worker];
-        uint64_t queued = ledger_of(self)->workers[worker].queued;
-        if (queued == atomic_load_explicit(&theirs->queued, memory_order_relaxed))
-            continue;
-        /* Pairs with the load in await_work(). */
-        atomic_store_explicit(&theirs->queued, queued, memory_order_release);
-        rings_shared |= theirs->shares_bell;
-        if (!theirs->shares_bell)
-            pxr_counter_add(&theirs->bell, 1);
-    }
-    if (rings_shared)
-        pxr_counter_add(bell_of(&self->shared, 0), 1);
-}
-
-static const char *why_not(const dispatcher *self, uint32_t env, enum command command)
-{
-    const env_state *each = &ledger_of(self)->envs[env];
-    const slot *theirs = &self->shared.slots[env];
-    if (each->marked)
-        return "is named twice. Name each once";
-    if (each->state == QUEUED || each->state == READY)
-        return "has a result that was not received. Call recv() for it, or reset()";
-    if (command == COMMAND_RESET)
-        return NULL;
-    if (each->state == NEVER_RESET)
-        return "has not been reset. Call reset() first";
-    if (self->autoreset == PXR_AUTORESET_DISABLED && (theirs->terminated || theirs->truncated))
-        return "has ended its episode, and autoreset is disabled. Reset it, with "
-               "options={'reset_mask': ...}";
-    return NULL;
-}
-
-static int check_envs(dispatcher *self, const int64_t *ids, size_t count, enum command command)
-{
-    env_state *envs = ledger_of(self)->envs;
-    for (size_t row = 0; row < count; row++) {
-        if (ids[row] < 0 || ids[row] >= self->shared.envs) {
-            PyErr_Format(PyExc_ValueError, "env_id %lld is out of range. Use 0 to %u.",
-                         (long long)ids[row], self->shared.envs - 1);
-            return -1;
-        }
-        envs[ids[row]].marked = false;
-    }
-    for (size_t row = 0; row < count; row++) {
-        const char *problem = why_not(self, (uint32_t)ids[row], command);
-        if (problem) {
-            PyErr_Format(PyExc_ValueError, "environment %d %s.", (int)ids[row], problem);
-            return -1;
-        }
-        envs[ids[row]].marked = true;
-    }
-    return 0;
-}
-
-static int fill_columns(dispatcher *self, const int64_t *ids, size_t count)
-{
-    const char *const *given = (const char *const *)values_fields(self->base.values, ACTION);
-    for (uint32_t i = 0; i < self->shared.field_count; i++) {
-        const pxr_field *field = &self->shared.fields[i];
-        char *column = self->shared.columns[i];
-        if (column && !given[i] && !field->is_mutable) {
-            PyErr_Format(PyExc_ValueError, "field \"%s\" has no value. Give one with every step.",
-                         field->name);
-            return -1;
-        }
-        for (size_t row = 0; column && row < count; row++) {
-            char *cell = column + (size_t)ids[row] * field->bytes;
-            if (given[i])
-                memcpy(cell, given[i] + row * field->bytes, field->bytes);
-            else
-                memset(cell, 0, field->bytes);
-        }
-    }
-    return 0;
-}
-
-/* With only the environments' numbers, it resets them. Bad input queues nothing. */
-static PyObject *dispatcher_send(dispatcher *self, PyObject *arguments)
-{
-    PyObject *array, *inputs[INPUT_COUNT] = {NULL};
-    int64_t *ids;
-    size_t bytes;
-    if (!PyArg_ParseTuple(arguments, "O|OO!", &array, &inputs[ACTION], &PyDict_Type,
-                          &inputs[EXTRAS]) ||
-        array_memory(array, false, (void **)&ids, &bytes) < 0 || handle_enter(&self->base) < 0)
-        return NULL;
-    size_t count = bytes / sizeof *ids;
-    enum command command = inputs[ACTION] ? COMMAND_STEP : COMMAND_RESET;
-    uint32_t version = (uint32_t)pxr_ring_version(self->base.ring->pointer);
-    bool failed = values_load(self->base.values, inputs, (Py_ssize_t)count) ||
-                  check_envs(self, ids, count, command) ||
-                  (command == COMMAND_STEP && fill_columns(self, ids, count));
-    for (size_t row = 0; !failed && row < count; row++) {
-        slot *theirs = &self->shared.slots[ids[row]];
-        theirs->command = (uint8_t)command;
-        theirs->version = version;
-        theirs->is_stored = false;
-        ledger_of(self)->envs[ids[row]].had_ended = theirs->terminated || theirs->truncated;
-        enqueue(self, (uint32_t)ids[row]);
-    }
-    ring_bells(self);
-    handle_leave(&self->base);
-    return none_unless(failed);
-}
-
-/* ---- Receiving ---- */
-
-static void take_finished(dispatcher *self)
-{
-    ledger *book = ledger_of(self);
-    for (uint32_t worker = 0; worker < self->shared.workers; worker++) {
-        worker_state *each = &book->workers[worker];
-        /* Pairs with the store in stepper_serve(). */
-        uint64_t finished =
-            atomic_load_explicit(&self->shared.desks[worker].finished, memory_order_acquire);
-        while (each->taken < Py_MIN(finished, each->queued)) {
-            uint32_t env = *queue_entry(&self->shared, worker, each->taken++);
-            book->envs[env].state = READY;
-            book->ready[book->ready_count++] = env;
-            book->queued_count--;
-        }
-    }
-}
-
-/* Wait until `least` environments are ready. */
-static int await_ready(dispatcher *self, uint32_t least, double timeout, pxr_error *error)
-{
-    for (;;) {
-        /* Read first, so that each environment that is not ready below has yet to add to it. */
-        uint64_t results = pxr_counter_read(self->shared.results);
-        take_finished(self);
-        uint32_t ready = ledger_of(self)->ready_count;
-        if (ready >= least)
-            return 0;
-        int code = pxr_counter_await(self->shared.results, results + least - ready, timeout, error);
-        if (code)
-            return code;
-    }
-}
-
-static uint32_t env_in_row(const dispatcher *self, uint32_t row)
-{
-    return is_in_order(self) ? row : ledger_of(self)->ready[row];
-}
-
-typedef struct reading {
-    pxr_loader *loader;
-    void *stream;
-    uint32_t most_rows;  /* in one piece */
-    uint32_t early_rows; /* that are worth decoding while others are still stepping */
-    uint32_t output_count;
-    char *outputs[PXR_MAX_FIELDS];
-    uint64_t row_bytes[PXR_MAX_FIELDS];
-} reading;
-
-static int read_rows(dispatcher *self, const reading *into, uint32_t first, uint32_t count,
-                     pxr_error *error)
-{
-    int64_t *places = ledger_of(self)->places;
-    void *outputs[PXR_MAX_FIELDS];
-    for (uint32_t i = 0; i < count; i++)
-        places[i] = self->shared.slots[env_in_row(self, first + i)].place;
-    for (uint32_t i = 0; i < into->output_count; i++)
-        outputs[i] = into->outputs[i] + first * into->row_bytes[i];
-    int code = pxr_loader_gather(into->loader, places, count, NULL, error);
-    return code ? code : pxr_loader_expand(into->loader, outputs, into->stream, error);
-}
-
-/* Decode the rows that are ready and not yet marked, in runs. */
-static int read_ready_rows(dispatcher *self, const reading *into, pxr_error *error)
-{
-    ledger *book = ledger_of(self);
-    uint32_t rows =
-        is_in_order(self) ? self->batch_size : Py_MIN(self->batch_size, book->ready_count);
-    int code = 0;
-    for (uint32_t first = 0, end = 0; !code && first < rows; first = end = Py_MAX(end, first + 1)) {
-        for (; end < rows && end - first < into->most_rows; end++) {
-            env_state *each = &book->envs[env_in_row(self, end)];
-            if (each->marked || each->state == QUEUED)
-                break;
-            each->marked = true;
-        }
-        code = end > first ? read_rows(self, into, first, end - first, error) : 0;
-    }
-    return code;
-}
-
-static int read_batch(dispatcher *self, const reading *into, double timeout, pxr_error *error)
-{
-    ledger *book = ledger_of(self);
-    uint32_t wanted = is_in_order(self) ? book->ready_count + book->queued_count : self->batch_size;
-    for (uint32_t env = 0; env < self->shared.envs; env++)
-        book->envs[env].marked = false;
-    int code = 0;
-    for (uint32_t read = 0; !code && read < wanted; read = book->ready_count) {
-        code = await_ready(self, Py_MIN(read + into->early_rows, wanted), timeout, error);
-        if (!code)
-            code = read_ready_rows(self, into, error);
-    }
-    return code;
-}
-
-static int plan_reading(const dispatcher *self, PyObject *targets, reading *into)
-{
-    uint64_t row_bytes = 0;
-    bool on_host = false;
-    into->output_count = Py_MIN(pxr_loader_output_count(into->loader), PXR_MAX_FIELDS);
-    for (uint32_t i = 0; i < into->output_count; i++) {
-        PyObject *target = PyList_GetItem(targets, i);
-        pxr_output output = {.size = sizeof output};
-        pxr_loader_output(into->loader, i, &output, NULL);
-        row_bytes += into->row_bytes[i] = output.item_bytes;
-        size_t bytes = self->batch_size * output.item_bytes;
-        on_host = target && !PyLong_Check(target);
-        if (on_host)
-            array_memory(target, true, (void **)&into->outputs[i], &bytes);
-        else if (target)
-            into->outputs[i] = PyLong_AsVoidPtr(target);
-        if (!PyErr_Occurred() && bytes != self->batch_size * output.item_bytes)
-            PyErr_SetString(PyExc_SystemError, "an output does not have the size of the batch");
-        if (PyErr_Occurred())
-            return -1;
-    }
-    /* A GPU gets one upload and one launch. */
-    row_bytes = Py_MAX(row_bytes, 1);
-    into->most_rows = on_host ? (uint32_t)(CHUNK_BYTES / row_bytes + 1) : self->batch_size;
-    into->early_rows =
-        on_host && self->has_free_cpu ? (uint32_t)(EARLY_BYTES / row_bytes + 1) : self->batch_size;
-    return 0;
-}
-
-static int check_expected(const dispatcher *self)
-{
-    const ledger *book = ledger_of(self);
-    uint32_t coming = book->ready_count + book->queued_count;
-    uint32_t resets = 0; /* with a mask, the others' rows repeat their observations */
-    for (uint32_t env = 0; is_in_order(self) && coming < self->batch_size && env < self->batch_size;
-         env++)
-        resets +=
-            book->envs[env].state >= QUEUED && self->shared.slots[env].command == COMMAND_RESET;
-    if (coming >= self->batch_size || (coming && resets == coming))
-        return 0;
-    PyErr_Format(PyExc_ValueError,
-                 "recv() would wait for ever: a batch is %u environments, and %u have been sent. "
-                 "Call send() or async_reset() first.",
-                 self->batch_size, coming);
-    return -1;
-}
-
-/* Decode the next batch into `targets`. False if no environment finished for `timeout` seconds. */
-static PyObject *dispatcher_read(dispatcher *self, PyObject *arguments)
-{
-    handle *loader;
-    PyObject *targets;
-    unsigned long long stream;
-    double timeout;
-    if (!PyArg_ParseTuple(arguments, "O!O!Kd", loader_type, &loader, &PyList_Type, &targets,
-                          &stream, &timeout) ||
-        handle_enter(&self->base) < 0)
-        return NULL;
-    PyObject *done = NULL;
-    if (check_expected(self) == 0 && handle_enter(loader) == 0) {
-        reading into;
-        into.loader = loader->pointer;
-        into.stream = (void *)(uintptr_t)stream;
-        if (plan_reading(self, targets, &into) == 0) {
-            pxr_error error;
-            PyThreadState *state = PyEval_SaveThread();
-            int code = read_batch(self, &into, timeout, &error);
-            PyEval_RestoreThread(state);
-            done = code && code != -ETIMEDOUT ? raise_error(code, &error) : PyBool_FromLong(!code);
-        }
-        handle_leave(loader);
-    }
-    handle_leave(&self->base);
-    return done;
-}
-
-/* (row, env, info, the final info or None, the final observation's place). */
-static PyObject *describe_infos(const slot *theirs, uint32_t row, uint32_t env)
-{
-    return Py_BuildValue("IIy#y#L", row, env, theirs->infos[INFO_LATEST],
-                         (Py_ssize_t)theirs->info_bytes[INFO_LATEST],
-                         theirs->has_final ? theirs->infos[INFO_FINAL] : NULL,
-                         (Py_ssize_t)theirs->info_bytes[INFO_FINAL], (long long)theirs->place - 1);
-}
-
-/* Fill arrays with the rest of the batch that was read, and list the rows that have infos. */
-static PyObject *dispatcher_outcomes(dispatcher *self, PyObject *arguments)
-{
-    static const size_t item_bytes[] = {sizeof(int64_t), sizeof(double), 1, 1};
-    void *arrays[Py_ARRAY_LENGTH(item_bytes)];
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(arrays); i++) {
-        PyObject *array = PyTuple_GetItem(arguments, (Py_ssize_t)i);
-        size_t bytes;
-        if (!array || array_memory(array, true, &arrays[i], &bytes) < 0)
-            return NULL;
-        if (bytes != self->batch_size * item_bytes[i])
-            return PyErr_Format(PyExc_SystemError, "an array does not have the size of the batch");
-    }
-    if (handle_enter(&self->base) < 0)
-        return NULL;
-    PyObject *infos = PyList_New(0);
-    for (uint32_t row = 0; infos && row < self->batch_size; row++) {
-        uint32_t env = env_in_row(self, row);
-        const slot *theirs = &self->shared.slots[env];
-        bool is_new = ledger_of(self)->envs[env].state == READY;
-        ((int64_t *)arrays[0])[row] = env;
-        ((double *)arrays[1])[row] = is_new ? theirs->reward : 0;
-        ((bool *)arrays[2])[row] = is_new && theirs->terminated;
-        ((bool *)arrays[3])[row] = is_new && theirs->truncated;
-        if (is_new && (theirs->info_bytes[INFO_LATEST] || theirs->has_final) &&
-            list_take(infos, describe_infos(theirs, row, env)) < 0)
-            Py_CLEAR(infos);
-    }
-    handle_leave(&self->base);
-    return infos;
+    return book->ready_count + book->queued_count;
 }
 
 static void hand_back(ledger *book, uint32_t count)
@@ -394,187 +58,404 @@ static void hand_back(ledger *book, uint32_t count)
     memmove(book->ready, book->ready + count, book->ready_count * sizeof *book->ready);
 }
 
-/* Until this is called, the same batch can be read again. */
-static PyObject *dispatcher_accept(dispatcher *self, PyObject *Py_UNUSED(ignored))
+static ledger *enter(dispatcher *self)
 {
     if (handle_enter(&self->base) < 0)
         return NULL;
-    hand_back(ledger_of(self), Py_MIN(ledger_of(self)->ready_count, self->batch_size));
-    handle_leave(&self->base);
-    return Py_NewRef(Py_None);
+    ledger *book = self->base.pointer;
+    if (self->delivered)
+        hand_back(book, Py_MIN(book->ready_count, book->batch_size));
+    self->delivered = false;
+    return book;
 }
 
-/* Wait for every environment and drop the results. False after `timeout` seconds. */
+static PyObject *leave(dispatcher *self, PyObject *result)
+{
+    handle_leave(&self->base);
+    return result;
+}
+
+/* ---- Sending ---- */
+
+static bool has_ended(const slot *theirs)
+{
+    /* take_finished() has ordered this load. */
+    bool truncated = atomic_load_explicit(&theirs->truncated, memory_order_relaxed);
+    return theirs->command == COMMAND_REPEAT ? theirs->had_ended : theirs->terminated || truncated;
+}
+
+/* `buffer` is one to lend, NO_BUFFER, or 0 for the two that take turns. */
+static void enqueue(ledger *book, uint32_t env, uint8_t command, uint8_t buffer)
+{
+    slot *theirs = &book->shared->slots[env];
+    uint32_t worker = worker_of(book->shared, env);
+    book->buffer = on_their_way(book) ? book->buffer : buffer;
+    theirs->had_ended = has_ended(theirs);
+    theirs->command = command;
+    theirs->from = theirs->to;
+    theirs->to = book->buffer ? book->buffer : !theirs->from;
+    /* ring_bells() orders this store. */
+    atomic_store_explicit(&theirs->has_stepped, false, memory_order_relaxed);
+    *queue_entry(book->shared, worker, book->workers[worker].queued++) = env;
+    book->envs[env].state = QUEUED;
+    book->queued_count++;
+}
+
+static void ring_bells(const ledger *book)
+{
+    bool rings_shared = false;
+    for (uint32_t worker = 0; worker < book->shared->workers; worker++) {
+        desk *theirs = &book->shared->desks[worker];
+        uint64_t queued = book->workers[worker].queued;
+        if (queued == atomic_load_explicit(&theirs->queued, memory_order_relaxed))
+            continue;
+        /* Pairs with the load in await_work(). */
+        atomic_store_explicit(&theirs->queued, queued, memory_order_release);
+        rings_shared |= theirs->shares_bell;
+        if (!theirs->shares_bell)
+            pxr_counter_add(&theirs->bell, 1);
+    }
+    if (rings_shared)
+        pxr_counter_add(bell_of(book->shared, 0), 1);
+}
+
+static const char *why_not(const ledger *book, uint32_t env)
+{
+    const env_state *each = &book->envs[env];
+    if (each->marked)
+        return "is named twice. Name each once";
+    if (each->state == QUEUED || each->state == READY)
+        return "has a result that was not received. Call recv() for it, or reset()";
+    if (each->state == NEVER_RESET)
+        return "has not been reset. Call reset() first";
+    if (book->shared->autoreset == PXR_AUTORESET_DISABLED && has_ended(&book->shared->slots[env]))
+        return "has ended its episode, and autoreset is disabled. Reset it, with "
+               "options={'reset_mask': ...}";
+    return NULL;
+}
+
+static int check_envs(ledger *book, const int64_t *ids, size_t count)
+{
+    for (size_t row = 0; row < count; row++) {
+        if (ids[row] < 0 || ids[row] >= book->shared->envs) {
+            PyErr_Format(PyExc_ValueError, "env_id %lld is out of range. Use 0 to %u.",
+                         (long long)ids[row], book->shared->envs - 1);
+            return -1;
+        }
+        book->envs[ids[row]].marked = false;
+    }
+    for (size_t row = 0; row < count; row++) {
+        const char *problem = why_not(book, (uint32_t)ids[row]);
+        if (problem) {
+            PyErr_Format(PyExc_ValueError, "environment %d %s.", (int)ids[row], problem);
+            return -1;
+        }
+        book->envs[ids[row]].marked = true;
+    }
+    return 0;
+}
+
+static void fill_cells(const board *shared, const values *loaded, uint32_t env, size_t row)
+{
+    const char *const *fields = (const char *const *)values_fields(loaded, ACTION);
+    const float *priorities = values_scalar(loaded, PRIORITY);
+    for (uint32_t i = 0; i < shared->field_count; i++) {
+        size_t bytes = shared->columns[i].bytes;
+        if ((given_for(shared, env)[i] = fields[i]))
+            memcpy(cell_of(shared, i, 0, env), fields[i] + row * bytes, bytes);
+    }
+    if ((shared->slots[env].has_priority = priorities))
+        shared->slots[env].priority = priorities[row];
+}
+
+/* Bad input queues nothing. */
+static PyObject *dispatcher_send(dispatcher *self, PyObject *arguments)
+{
+    PyObject *array, *inputs[INPUT_COUNT] = {NULL};
+    int64_t *ids;
+    size_t bytes;
+    uint8_t buffer;
+    uint32_t version;
+    ledger *book;
+    if (!PyArg_ParseTuple(arguments, "OBIOOO!", &array, &buffer, &version, &inputs[ACTION],
+                          &inputs[PRIORITY], &PyDict_Type, &inputs[EXTRAS]) ||
+        array_memory(array, false, (void **)&ids, &bytes) < 0 || !(book = enter(self)))
+        return NULL;
+    size_t count = bytes / sizeof *ids;
+    bool failed =
+        values_load(self->base.values, inputs, (Py_ssize_t)count) || check_envs(book, ids, count);
+    for (size_t row = 0; !failed && row < count; row++) {
+        book->shared->slots[ids[row]].version = version;
+        fill_cells(book->shared, self->base.values, (uint32_t)ids[row], row);
+        enqueue(book, (uint32_t)ids[row], COMMAND_STEP, buffer);
+    }
+    ring_bells(book);
+    return leave(self, none_unless(failed));
+}
+
+/* After drain(). `commands` has a byte for each environment. */
+static PyObject *dispatcher_reset(dispatcher *self, PyObject *arguments)
+{
+    const char *commands;
+    Py_ssize_t count;
+    uint8_t buffer;
+    ledger *book;
+    if (!PyArg_ParseTuple(arguments, "y#B", &commands, &count, &buffer) || !(book = enter(self)))
+        return NULL;
+    if (on_their_way(book) || count != book->shared->envs)
+        return leave(self, PyErr_Format(PyExc_SystemError, "a reset does not fit the board"));
+    for (uint32_t env = 0; env < book->shared->envs; env++)
+        enqueue(book, env, (uint8_t)commands[env], buffer);
+    ring_bells(book);
+    return leave(self, Py_NewRef(Py_None));
+}
+
+/* Each of these workers finds a call in the board's file. */
+static PyObject *dispatcher_ask(dispatcher *self, PyObject *workers)
+{
+    ledger *book = enter(self);
+    if (!book)
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyList_Size(workers); i++) {
+        uint32_t worker = (uint32_t)PyLong_AsUnsignedLong(PyList_GetItem(workers, i));
+        if (board_check_worker(book->shared, worker) < 0)
+            break;
+        /* Pairs with the load in await_work(): the call, and the steps before it, are written. */
+        atomic_fetch_add(&book->shared->desks[worker].calls_asked, 1);
+        pxr_counter_add(bell_of(book->shared, worker), 1);
+    }
+    return leave(self, none_unless(PyErr_Occurred() != NULL));
+}
+
+/* ---- Waiting ---- */
+
+static void take_finished(ledger *book)
+{
+    for (uint32_t worker = 0; worker < book->shared->workers; worker++) {
+        worker_state *each = &book->workers[worker];
+        /* Pairs with the store in stepper_serve(). */
+        uint64_t finished =
+            atomic_load_explicit(&book->shared->desks[worker].finished, memory_order_acquire);
+        while (each->taken < Py_MIN(finished, each->queued)) {
+            uint32_t env = *queue_entry(book->shared, worker, each->taken++);
+            book->envs[env].state = READY;
+            book->ready[book->ready_count++] = env;
+            book->queued_count--;
+        }
+    }
+}
+
+static uint32_t lacking_for_batch(ledger *book)
+{
+    take_finished(book);
+    return book->batch_size - Py_MIN(book->batch_size, book->ready_count);
+}
+
+static uint32_t lacking_for_all(ledger *book)
+{
+    take_finished(book);
+    return book->queued_count;
+}
+
+static bool is_answered(const desk *theirs)
+{
+    /* Pairs with the addition in stepper_answer(). */
+    return atomic_load(&theirs->calls_answered) ==
+           atomic_load_explicit(&theirs->calls_asked, memory_order_relaxed);
+}
+
+static uint32_t lacking_answers(ledger *book)
+{
+    uint32_t lacking = 0;
+    for (uint32_t worker = 0; worker < book->shared->workers; worker++)
+        lacking += !is_answered(&book->shared->desks[worker]);
+    return lacking;
+}
+
+/* False if results are still lacking after `timeout` seconds without them. */
+static bool await(dispatcher *self, uint32_t (*count_lacking)(ledger *), double timeout)
+{
+    ledger *book = self->base.pointer;
+    for (int code = 0;;) {
+        /* Read first, so that each result that is lacking below has yet to add to it. */
+        uint64_t results = pxr_counter_read(book->shared->results);
+        uint32_t lacking = count_lacking(book);
+        if (!lacking || code)
+            return !lacking;
+        uint64_t began = now_ns();
+        PyThreadState *state = PyEval_SaveThread();
+        code = pxr_counter_await(book->shared->results, results + lacking, timeout, NULL);
+        PyEval_RestoreThread(state);
+        self->wait_ns += now_ns() - began;
+    }
+}
+
+static PyObject *dispatcher_await_batch(dispatcher *self, PyObject *argument)
+{
+    double timeout;
+    ledger *book;
+    if (!PyArg_Parse(argument, "d", &timeout) || !(book = enter(self)))
+        return NULL;
+    if (on_their_way(book) >= book->batch_size)
+        return leave(self, PyBool_FromLong(await(self, lacking_for_batch, timeout)));
+    return leave(self, PyErr_Format(PyExc_ValueError,
+                                    "recv() would wait for ever: a batch is %u environments, and "
+                                    "%u have been sent. Call send() or async_reset() first.",
+                                    book->batch_size, on_their_way(book)));
+}
+
+/* Wait for every environment, and drop the results. */
 static PyObject *dispatcher_drain(dispatcher *self, PyObject *argument)
 {
     double timeout;
-    if (!PyArg_Parse(argument, "d", &timeout) || handle_enter(&self->base) < 0)
+    ledger *book;
+    if (!PyArg_Parse(argument, "d", &timeout) || !(book = enter(self)))
         return NULL;
-    ledger *book = ledger_of(self);
-    PyThreadState *state = PyEval_SaveThread();
-    int code = await_ready(self, book->ready_count + book->queued_count, timeout, NULL);
-    PyEval_RestoreThread(state);
-    if (!code)
+    bool is_done = await(self, lacking_for_all, timeout);
+    if (is_done)
         hand_back(book, book->ready_count);
-    handle_leave(&self->base);
-    return PyBool_FromLong(!code);
+    return leave(self, PyBool_FromLong(is_done));
 }
 
-/* ---- Supervising ---- */
-
-static int enter_for_worker(dispatcher *self, PyObject *argument, uint32_t *worker)
+static PyObject *dispatcher_await_answers(dispatcher *self, PyObject *argument)
 {
-    if (!PyArg_Parse(argument, "I", worker))
+    double timeout;
+    if (!PyArg_Parse(argument, "d", &timeout) || !enter(self))
+        return NULL;
+    return leave(self, PyBool_FromLong(await(self, lacking_answers, timeout)));
+}
+
+/* ---- Receiving: after await_batch() ---- */
+
+static uint32_t env_in_row(const ledger *book, uint32_t row)
+{
+    return is_in_order(book) ? row : book->ready[row];
+}
+
+static int batch_memory(const ledger *book, PyObject *array, size_t item_bytes, void **memory)
+{
+    size_t bytes;
+    if (!array || array_memory(array, true, memory, &bytes) < 0)
         return -1;
-    if (*worker < self->shared.workers)
-        return handle_enter(&self->base);
-    PyErr_SetString(PyExc_SystemError, "there is no such worker");
+    if (bytes == book->batch_size * item_bytes && book->ready_count >= book->batch_size)
+        return 0;
+    PyErr_SetString(PyExc_SystemError, "an array does not have the size of the batch");
     return -1;
 }
 
-static PyObject *dispatcher_pause(dispatcher *self, PyObject *argument)
+/* (row, env, info, the final info or None). */
+static PyObject *describe_infos(const slot *theirs, uint32_t row, uint32_t env)
 {
-    uint32_t worker;
-    if (enter_for_worker(self, argument, &worker) < 0)
-        return NULL;
-    board_pause(&self->shared, worker);
-    handle_leave(&self->base);
-    return Py_NewRef(Py_None);
+    return Py_BuildValue("IIy#y#", row, env, theirs->infos[INFO_LATEST],
+                         (Py_ssize_t)theirs->info_bytes[INFO_LATEST],
+                         theirs->has_final ? theirs->infos[INFO_FINAL] : NULL,
+                         (Py_ssize_t)theirs->info_bytes[INFO_FINAL]);
 }
 
-/* (the environment that is next in the worker's queue or -1, how many it has finished). */
-static PyObject *dispatcher_task(dispatcher *self, PyObject *argument)
+/* Fill arrays of env_id, rewards and flags. Returns the buffer, and the rows that have infos. */
+static PyObject *dispatcher_outcomes(dispatcher *self, PyObject *arguments)
 {
-    uint32_t worker;
-    if (enter_for_worker(self, argument, &worker) < 0)
+    static const size_t item_bytes[] = {sizeof(int64_t), sizeof(double), 1, 1};
+    void *arrays[Py_ARRAY_LENGTH(item_bytes)];
+    ledger *book = enter(self);
+    if (!book)
         return NULL;
-    take_finished(self);
-    const worker_state *each = &ledger_of(self)->workers[worker];
-    int env =
-        each->taken < each->queued ? (int)*queue_entry(&self->shared, worker, each->taken) : -1;
-    unsigned long long finished = each->taken;
-    handle_leave(&self->base);
-    return Py_BuildValue("iK", env, finished);
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(arrays); i++) {
+        if (batch_memory(book, PyTuple_GetItem(arguments, (Py_ssize_t)i), item_bytes[i],
+                         &arrays[i]) < 0)
+            return leave(self, NULL);
+    }
+    PyObject *infos = PyList_New(0);
+    for (uint32_t row = 0; infos && row < book->batch_size; row++) {
+        uint32_t env = env_in_row(book, row);
+        const slot *theirs = &book->shared->slots[env];
+        ((int64_t *)arrays[0])[row] = env;
+        ((double *)arrays[1])[row] = theirs->reward;
+        ((bool *)arrays[2])[row] = theirs->terminated;
+        ((bool *)arrays[3])[row] = atomic_load_explicit(&theirs->truncated, memory_order_relaxed);
+        if ((theirs->info_bytes[INFO_LATEST] || theirs->has_final) &&
+            list_take(infos, describe_infos(theirs, row, env)) < 0)
+            Py_CLEAR(infos);
+    }
+    return leave(self, infos ? Py_BuildValue("BN", book->buffer, infos) : NULL);
 }
 
-/* For each environment of a worker that has failed, the places that must stay readable. */
-static PyObject *dispatcher_places(dispatcher *self, PyObject *argument)
+/* Copy one field of the batch's observations into an array. */
+static PyObject *dispatcher_copy(dispatcher *self, PyObject *arguments)
 {
-    uint32_t worker;
-    if (enter_for_worker(self, argument, &worker) < 0)
+    uint8_t field;
+    PyObject *array;
+    char *rows;
+    ledger *book;
+    if (!PyArg_ParseTuple(arguments, "BO", &field, &array) || !(book = enter(self)))
         return NULL;
-    PyObject *places = PyList_New(0);
-    for (uint32_t env = first_env(&self->shared, worker);
-         places && env < first_env(&self->shared, worker + 1); env++) {
-        const slot *theirs = &self->shared.slots[env];
-        long long place = theirs->place;
-        if (list_take(places, theirs->has_final ? Py_BuildValue("(LL)", place - 1, place)
-                              : place >= 0      ? Py_BuildValue("(L)", place)
-                                                : PyTuple_New(0)) < 0)
-            Py_CLEAR(places);
+    const board *shared = book->shared;
+    size_t bytes = shared->columns[field].bytes;
+    if (batch_memory(book, array, bytes, (void **)&rows) < 0)
+        return leave(self, NULL);
+    for (uint32_t row = 0; row < book->batch_size; row++) {
+        uint32_t env = env_in_row(book, row);
+        memcpy(rows + row * bytes, cell_of(shared, field, shared->slots[env].to, env), bytes);
     }
-    handle_leave(&self->base);
-    return places;
+    return leave(self, Py_NewRef(Py_None));
 }
 
-/*
- * Hand the environments of a worker that is gone to the next one, before that starts. A result that
- * was not received yet and ended no episode is queued again, to become a truncation.
- */
-static PyObject *dispatcher_requeue(dispatcher *self, PyObject *argument)
+static PyObject *dispatcher_pending(dispatcher *self, PyObject *Py_UNUSED(ignored))
 {
-    uint32_t worker;
-    if (enter_for_worker(self, argument, &worker) < 0)
-        return NULL;
-    ledger *book = ledger_of(self);
-    take_finished(self);
-    book->workers[worker].queued = book->workers[worker].taken;
-    for (uint32_t env = first_env(&self->shared, worker);
-         env < first_env(&self->shared, worker + 1); env++) {
-        slot *theirs = &self->shared.slots[env];
-        uint8_t state = book->envs[env].state;
-        bool ended = theirs->terminated || theirs->truncated;
-        if (state == READY && ended)
-            continue;
-        if (state == READY)
-            book->envs[env].had_ended = false;
-        if (state == QUEUED && !theirs->is_stored) {
-            theirs->terminated = false; /* the worker may have left these half written */
-            theirs->truncated = book->envs[env].had_ended;
-        }
-        book->queued_count -= state == QUEUED;
-        if (state == QUEUED || state == READY)
-            enqueue(self, env);
-    }
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < book->ready_count; i++) {
-        if (book->envs[book->ready[i]].state == READY)
-            book->ready[kept++] = book->ready[i];
-    }
-    book->ready_count = kept;
-    atomic_store(&self->shared.desks[worker].pauses, 0);
-    ring_bells(self);
-    handle_leave(&self->base);
-    return Py_NewRef(Py_None);
+    ledger *book = enter(self);
+    return book ? leave(self, PyLong_FromUnsignedLong(on_their_way(book))) : NULL;
 }
 
 /* ---- Opening ---- */
 
-static int open_ledger(dispatcher *self, handle *ring)
+static int dispatcher_init(dispatcher *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
-    size_t envs = self->shared.envs, workers = self->shared.workers;
-    ledger *book =
-        calloc(1, sizeof *book + workers * sizeof *book->workers +
-                      envs * (sizeof *book->places + sizeof *book->ready + sizeof *book->envs));
+    board *shared;
+    uint32_t batch_size;
+    if (!PyArg_ParseTuple(arguments, "O!I", board_type, &shared, &batch_size) ||
+        values_attach(&self->base, NULL, shared->converter) < 0)
+        return -1;
+    size_t envs = shared->envs, workers = shared->workers;
+    ledger *book = calloc(1, sizeof *book + workers * sizeof *book->workers +
+                                 envs * (sizeof *book->ready + sizeof *book->envs));
     if (!book) {
         PyErr_NoMemory();
         return -1;
     }
+    *book = (ledger){.shared = shared, .batch_size = batch_size};
     book->workers = (worker_state *)(book + 1);
-    book->places = (int64_t *)(book->workers + workers);
-    book->ready = (uint32_t *)(book->places + envs);
+    book->ready = (uint32_t *)(book->workers + workers);
     book->envs = (env_state *)(book->ready + envs);
-    for (size_t env = 0; env < envs; env++)
-        self->shared.slots[env].place = -1;
     /* Workers that all step together are woken by one system call. */
     for (size_t worker = 0; worker < workers; worker++)
-        self->shared.desks[worker].shares_bell = is_in_order(self);
-    return handle_adopt(&self->base, HANDLE_ENVS, book, free, ring);
-}
-
-static int dispatcher_init(dispatcher *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
-{
-    handle *ring;
-    PyObject *converter, *memory, *columns;
-    int has_free_cpu;
-    if (!PyArg_ParseTuple(arguments, "O!OOOIIIIp", ring_type, &ring, &converter, &memory, &columns,
-                          &self->shared.envs, &self->shared.workers, &self->autoreset,
-                          &self->batch_size, &has_free_cpu) ||
-        handle_enter(ring) < 0)
-        return -1;
-    self->has_free_cpu = has_free_cpu;
-    bool failed = values_attach(&self->base, ring, converter) ||
-                  board_attach(&self->shared, ring, memory, columns) || open_ledger(self, ring);
-    handle_leave(ring);
-    return failed ? -1 : 0;
+        shared->desks[worker].shares_bell = is_in_order(book);
+    self->base.kept = Py_NewRef((PyObject *)shared);
+    return handle_adopt(&self->base, HANDLE_ENVS, book, free, NULL);
 }
 
 int add_dispatcher(PyObject *module)
 {
     static PyMethodDef methods[] = {
         {"send", AS_METHOD(dispatcher_send), METH_VARARGS, NULL},
-        {"read", AS_METHOD(dispatcher_read), METH_VARARGS, NULL},
-        {"outcomes", AS_METHOD(dispatcher_outcomes), METH_VARARGS, NULL},
-        {"accept", AS_METHOD(dispatcher_accept), METH_NOARGS, NULL},
+        {"reset", AS_METHOD(dispatcher_reset), METH_VARARGS, NULL},
+        {"ask", AS_METHOD(dispatcher_ask), METH_O, NULL},
+        {"await_batch", AS_METHOD(dispatcher_await_batch), METH_O, NULL},
+        {"await_answers", AS_METHOD(dispatcher_await_answers), METH_O, NULL},
         {"drain", AS_METHOD(dispatcher_drain), METH_O, NULL},
-        {"pause", AS_METHOD(dispatcher_pause), METH_O, NULL},
-        {"task", AS_METHOD(dispatcher_task), METH_O, NULL},
-        {"places", AS_METHOD(dispatcher_places), METH_O, NULL},
-        {"requeue", AS_METHOD(dispatcher_requeue), METH_O, NULL},
+        {"outcomes", AS_METHOD(dispatcher_outcomes), METH_VARARGS, NULL},
+        {"copy", AS_METHOD(dispatcher_copy), METH_VARARGS, NULL},
+        {"pending", AS_METHOD(dispatcher_pending), METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
-    static PyType_Slot slots[] = {
-        {Py_tp_init, dispatcher_init}, {Py_tp_methods, methods}, {0, NULL}};
+    static PyMemberDef members[] = {
+        {"delivered", T_BOOL, offsetof(dispatcher, delivered), 0, NULL},
+        {"wait_ns", T_ULONGLONG, offsetof(dispatcher, wait_ns), READONLY, NULL},
+        {NULL, 0, 0, 0, NULL},
+    };
+    static PyType_Slot slots[] = {{Py_tp_init, dispatcher_init},
+                                  {Py_tp_methods, methods},
+                                  {Py_tp_members, members},
+                                  {0, NULL}};
     PyTypeObject *type =
         add_type(module, "pixring._core.Dispatcher", sizeof(dispatcher), handle_type, slots);
     return type ? 0 : -1;

@@ -10,7 +10,6 @@
 
 PyTypeObject *handle_type;
 static handle *open_handles;
-static PyObject *crash_probe;
 
 static const char *const nouns[] = {
     [HANDLE_RING] = "ring",         [HANDLE_WRITER] = "writer",   [HANDLE_LOADER] = "loader",
@@ -137,9 +136,9 @@ int handle_raise_closed(const handle *self)
         snprintf(error.message, sizeof error.message,
                  "this ring was closed. Use Ring.open(name) to attach to it again.");
     else
-        snprintf(error.message, sizeof error.message,
-                 "this %s was closed%s. Make a new one from an open ring.", nouns[self->kind],
-                 self->ring && !self->ring->open ? ", and so was its ring" : "");
+        snprintf(error.message, sizeof error.message, "this %s was closed%s. Make a new one%s.",
+                 nouns[self->kind], self->ring && !self->ring->open ? ", and so was its ring" : "",
+                 self->ring ? " from an open ring" : "");
     raise_error(0, &error);
     return -1;
 }
@@ -187,31 +186,12 @@ static bool has_peers(const handle *self)
            self->publisher == getpid();
 }
 
-static bool process_is_crashing(void)
-{
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyObject *answer = crash_probe ? PyObject_CallNoArgs(crash_probe) : NULL;
-    bool crashing = answer == Py_True;
-    Py_XDECREF(answer);
-    PyErr_Restore(type, value, traceback);
-    return crashing;
-}
-
-static PyObject *set_crash_probe(PyObject *Py_UNUSED(module), PyObject *probe)
-{
-    Py_XDECREF(crash_probe);
-    crash_probe = Py_NewRef(probe);
-    return Py_NewRef(Py_None);
-}
-
 static void handle_dealloc(handle *self)
 {
-    if (self->open && has_peers(self) && process_is_crashing())
-        handle_detach(self);
     destroy_if_unused(self);
     values_free(self->values);
     Py_XDECREF((PyObject *)self->ring);
+    Py_XDECREF(self->kept);
     free_instance((PyObject *)self);
 }
 
@@ -308,7 +288,6 @@ int add_handle(PyObject *module)
     static PyMethodDef functions[] = {
         {"close_all", close_all, METH_NOARGS, NULL},
         {"abandon", abandon, METH_NOARGS, NULL},
-        {"set_crash_probe", set_crash_probe, METH_O, NULL},
         {NULL, NULL, 0, NULL},
     };
     Py_AtExit(close_leftovers);

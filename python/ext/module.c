@@ -135,9 +135,9 @@ static int add_constants(PyObject *module)
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-    static int (*const parts[])(PyObject *) = {add_constants, add_handle,     add_schema, add_ring,
-                                               add_transfers, add_writers,    add_loader, add_pool,
-                                               add_board,     add_dispatcher, add_stepper};
+    static int (*const parts[])(PyObject *) = {
+        add_constants, add_handle, add_schema,  add_ring,  add_transfers,  add_writers,
+        add_loader,    add_pool,   add_process, add_board, add_dispatcher, add_stepper};
     errors_module = PyImport_ImportModule("pixring._errors");
     PyObject *module = errors_module ? PyModule_Create(&definition) : NULL;
     for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++) {

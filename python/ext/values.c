@@ -8,7 +8,8 @@
 #include <string.h>
 
 #define QUICK_BYTES (256U << 10)
-#define BANKS 2 /* of pointers: a step may carry a second observation */
+#define SCALARS 5 /* the targets after the fields: the reward, the priority and three flags */
+#define BANKS 2   /* of pointers: a step may carry a second observation */
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a cell's i64 holds narrower integers");
 
@@ -60,10 +61,10 @@ struct values {
     size_t views_held;
 };
 
-static int describe(values *self, const pxr_schema *schema, PyObject *targets, PyObject *plans)
+static int describe(values *self, PyObject *targets, PyObject *plans)
 {
-    self->count = pxr_schema_count(schema);
     self->stride = (size_t)PyTuple_Size(targets);
+    self->count = self->stride - SCALARS;
     self->targets = PyMem_Calloc(self->stride, sizeof *self->targets);
     self->pointers = PyMem_Calloc(BANKS * self->stride, sizeof *self->pointers);
     self->cells = PyMem_Calloc(BANKS * self->stride, sizeof *self->cells);
@@ -74,13 +75,15 @@ static int describe(values *self, const pxr_schema *schema, PyObject *targets, P
     }
     for (uint32_t i = 0; i < self->stride; i++) {
         target *each = &self->targets[i];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(targets, i), "ILL", &each->field.dtype, &each->low,
-                              &each->high))
+        PyObject *shape;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(targets, i), "ILLO!", &each->field.dtype, &each->low,
+                              &each->high, &PyTuple_Type, &shape))
             return -1;
-        each->field.size = sizeof each->field;
+        each->field.rank = (uint32_t)Py_MIN(PyTuple_Size(shape), PXR_MAX_RANK);
         each->field.bytes = pxr_dtype_size(each->field.dtype);
-        if (i < self->count)
-            pxr_schema_field(schema, i, &each->field, NULL);
+        for (uint32_t axis = 0; axis < each->field.rank; axis++)
+            each->field.bytes *= each->field.shape[axis] =
+                PyLong_AsSize_t(PyTuple_GetItem(shape, axis));
     }
     for (int i = 0; i < INPUT_COUNT; i++) {
         if (!(self->plans[i] = PyMapping_GetItemString(plans, input_kinds[i].name)))
@@ -90,23 +93,30 @@ static int describe(values *self, const pxr_schema *schema, PyObject *targets, P
     return 0;
 }
 
-int values_attach(handle *owner, handle *ring, PyObject *converter)
+values *values_new(PyObject *converter)
+{
+    values *self = PyMem_Calloc(1, sizeof *self);
+    if (!self)
+        return (values *)PyErr_NoMemory();
+    self->converter = Py_NewRef(converter);
+    PyObject *targets = PyObject_GetAttrString(converter, "ranges");
+    PyObject *plans = targets ? PyObject_GetAttrString(converter, "plans") : NULL;
+    if (!plans || describe(self, targets, plans) < 0) {
+        values_free(self);
+        self = NULL;
+    }
+    Py_XDECREF(targets);
+    Py_XDECREF(plans);
+    return self;
+}
+
+int values_attach(handle *owner, handle *Py_UNUSED(ring), PyObject *converter)
 {
     if (owner->values) {
         PyErr_SetString(PyExc_TypeError, "this handle was opened before. Make a new one.");
         return -1;
     }
-    if (!(owner->values = PyMem_Calloc(1, sizeof(values)))) {
-        PyErr_NoMemory();
-        return -1;
-    }
-    owner->values->converter = Py_NewRef(converter);
-    PyObject *targets = PyObject_GetAttrString(converter, "ranges");
-    PyObject *plans = targets ? PyObject_GetAttrString(converter, "plans") : NULL;
-    int code = plans ? describe(owner->values, pxr_ring_schema(ring->pointer), targets, plans) : -1;
-    Py_XDECREF(targets);
-    Py_XDECREF(plans);
-    return code;
+    return (owner->values = values_new(converter)) ? 0 : -1;
 }
 
 void values_free(values *self)
@@ -133,6 +143,11 @@ void values_release(values *self)
 const void *const *values_fields(const values *self, enum input which)
 {
     return self->pointers + input_kinds[which].second * self->stride;
+}
+
+void values_point(values *self, size_t field, const void *value)
+{
+    self->pointers[field] = value;
 }
 
 const void *values_scalar(const values *self, enum input which)
@@ -365,6 +380,27 @@ static int load_extras(values *self, PyObject *dict, Py_ssize_t rows)
     PyObject *name, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &value);) {
         if (values_load_extra(self, name, value, rows) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static bool is_loaded(const values *self, PyObject *plan)
+{
+    while (!PyLong_CheckExact(plan))
+        plan = PyTuple_GetItem(PyTuple_GetItem(plan, 2), 0);
+    return self->pointers[PyLong_AsSize_t(plan)];
+}
+
+int values_load_info(values *self, PyObject *info)
+{
+    PyObject *name, *plan;
+    for (Py_ssize_t position = 0;
+         PyDict_Check(info) && PyDict_Next(self->plans[EXTRAS], &position, &name, &plan);) {
+        PyObject *value = is_loaded(self, plan) ? NULL : Py_XNewRef(PyDict_GetItem(info, name));
+        int code = value ? load_nest(self, false, plan, value, NO_ROWS) : 0;
+        Py_XDECREF(value);
+        if (code < 0)
             return -1;
     }
     return 0;

@@ -23,8 +23,8 @@ enum input {
 
 typedef struct values values;
 
-/* Give a new handle its values. `converter` is the entered ring's
- * pixring.values._convert.Converter. */
+/* `converter` is a pixring.values._convert.Converter. Attaching gives a new handle its values. */
+values *values_new(PyObject *converter);
 int values_attach(handle *owner, handle *ring, PyObject *converter);
 void values_free(values *self);
 
@@ -34,6 +34,12 @@ void values_free(values *self);
  */
 int values_load(values *self, PyObject *const inputs[INPUT_COUNT], Py_ssize_t rows);
 int values_load_extra(values *self, PyObject *name, PyObject *value, Py_ssize_t rows);
+
+/* Load from a step's info, if that is a dict, each extra that is not loaded yet. */
+int values_load_info(values *self, PyObject *info);
+
+/* Use memory that holds exactly this field. */
+void values_point(values *self, size_t field, const void *value);
 
 /* Point at a list of arrays to be filled, one or None for each field. */
 int values_load_outputs(values *self, PyObject *arrays, Py_ssize_t rows);

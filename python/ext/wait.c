@@ -8,11 +8,11 @@
 /* Python runs signal handlers only between calls, so this bounds the answer to Ctrl-C. */
 #define SLICE_SECONDS 0.1
 
-static double now(void)
+uint64_t now_ns(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
 /* 1 if the wait is long enough to have been logged, 0 if not yet, and -1 after an exception. */
@@ -34,7 +34,7 @@ int wait_for(handle *self, attempt try_once, void *call, double timeout, bool qu
             return check(code, &error);
     }
     double limit = timeout < 0 ? INFINITY : timeout;
-    double start = now();
+    uint64_t start = now_ns();
     double waited = 0;
     int logged = 0;
     for (;;) {
@@ -47,7 +47,7 @@ int wait_for(handle *self, attempt try_once, void *call, double timeout, bool qu
             return -1;
         if (!self->open)
             return handle_raise_closed(self);
-        waited = now() - start;
+        waited = 1e-9 * (double)(now_ns() - start);
         if (waited >= limit)
             return check(code, &error);
         if (!logged && (logged = log_if_long(waited, &error)) < 0)

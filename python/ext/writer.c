@@ -17,7 +17,7 @@ typedef struct writer {
 
 typedef struct call {
     writer *of;
-    PyObject *inputs[INPUT_COUNT + 1]; /* the last is for what is ignored */
+    PyObject *inputs[INPUT_COUNT + 1]; /* the last is a single step's info */
     void *index;                       /* where the steps' indices go */
     const uint32_t *env_ids;           /* of the rows, or NULL for every environment */
     Py_ssize_t env_count;
@@ -96,6 +96,8 @@ static int complete(call *made, attempt try_once)
 {
     writer *self = made->of;
     bool failed = values_load(self->base.values, made->inputs, rows_of(made)) < 0 ||
+                  (made->inputs[INPUT_COUNT] &&
+                   values_load_info(self->base.values, made->inputs[INPUT_COUNT]) < 0) ||
                   wait_for(&self->base, try_once, made, self->timeout, self->quick) < 0;
     self->completed += !failed && made->index;
     handle_leave(&self->base);

@@ -6,6 +6,7 @@ Collectors write steps into a Ring in shared memory, and learners read batches f
 import importlib
 from types import ModuleType
 
+from . import _released
 from ._core import VERSION as _VERSION
 from ._errors import Closed, Corrupt, Deadlock, Error, Full, WriterDied
 from .read._batch import Batch, Request
@@ -17,6 +18,8 @@ from .values._spaces import Array
 from .workers._collectors import Collectors
 
 __version__: str = _VERSION
+
+_released.provide_names()
 
 __all__ = [
     "Array",

@@ -94,7 +94,9 @@ def main(arguments: list[str]) -> int:
         with contextlib.suppress(pixring.Closed, KeyboardInterrupt):
             collect(arguments[0])
     except SetupError as error:
-        print(error, file=sys.stderr)
+        print(
+            "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error)), file=sys.stderr
+        )
         return os.EX_CONFIG  # the launcher does not restart after this status
     return 0
 

@@ -1,17 +1,22 @@
 """This process: its forks, its callers, and what its exit means for its rings."""
 
 import atexit
+import contextlib
 import hashlib
+import itertools
 import os
 import sys
 import threading
+import traceback
+from types import CodeType
 
-from . import _core
+from . import _core, _options
 from ._errors import Closed
 
 # For each fork between the first import and this process: which of its parent's it was.
 lineage: tuple[int, ...] = ()
 _children = 0
+_OURS = os.path.dirname(__file__) + os.sep, contextlib.__file__  # which wraps some of our functions
 _watching = False
 
 
@@ -44,12 +49,15 @@ def digest(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())
 
 
+def rank() -> int:
+    """This process's number in a torchrun job, or 0."""
+    return _options.count("RANK", os.environ.get("RANK", 0), 0)
+
+
 def callers_level() -> int:
     """The stacklevel at which a warning from the calling function names the user's line."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pixring."):
-        frame, level = frame.f_back, level + 1
-    return level
+    files = reversed([call.filename for call in traceback.extract_stack()[:-1]])
+    return 1 + len(list(itertools.takewhile(lambda file: file.startswith(_OURS), files)))
 
 
 def watch_exit() -> None:
@@ -60,10 +68,9 @@ def watch_exit() -> None:
     _watching = True
     from multiprocessing import util
 
-    _core.set_crash_probe(_child_has_failed)
-
     def arm(_: object = None) -> None:
         util.Finalize(None, _leave_child, exitpriority=-100)
+        _watch_for_failure()
 
     # multiprocessing forgets finalizers when a child starts, then runs these.
     util.register_after_fork(_core, arm)
@@ -79,16 +86,25 @@ def _report_crash(error: BaseException | None) -> None:
         _core.abandon()
 
 
-def _child_has_failed() -> bool:
-    """Asked when a writer, a loader or a ring that published is freed while open.
+def _watch_for_failure() -> None:
+    """From Python 3.12, multiprocessing frees a failed child's objects before any exit hook."""
+    import multiprocessing
 
-    Newer versions of multiprocessing free a failed child's objects before any exit hook runs, from
-    the one frame that knows of the failure.
-    """
-    frame = sys._getframe().f_back
-    if frame is None or frame.f_globals.get("__name__") != "multiprocessing.process":
-        return False
-    return bool(frame.f_locals.get("exitcode"))
+    if sys.version_info >= (3, 12) and multiprocessing.parent_process() is not None:
+        run, monitoring = type(multiprocessing.current_process()).run.__code__, sys.monitoring
+
+        def unwound(code: CodeType, _offset: int, error: BaseException) -> None:
+            if code is run:
+                _report_crash(error)
+
+        # Those with no name of their own. A forked child has its parent's.
+        for tool in (4, 3):
+            if monitoring.get_tool(tool) is None:
+                monitoring.use_tool_id(tool, "pixring")
+            if monitoring.get_tool(tool) == "pixring":
+                monitoring.register_callback(tool, monitoring.events.PY_UNWIND, unwound)
+                monitoring.set_events(tool, monitoring.events.PY_UNWIND)
+                return
 
 
 def _leave_child() -> None:

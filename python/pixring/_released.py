@@ -12,7 +12,6 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from . import _store  # noqa: F401
 from .buffers import _saved, _stacking
 from .values import _spaces
 

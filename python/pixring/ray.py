@@ -3,21 +3,23 @@
 import atexit
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent import futures
 from typing import Any
 
 from . import _adapter, _core, _options
 from .ring import _ring_options
 from .ring._ring import Ring, attachment_of, puller_of
 from .workers import _ray_actor, _supervisor
-from .workers._supervisor import GRACE, SLICE, Over
+from .workers._pool import GRACE
+from .workers._supervisor import SLICE, Over
 
 with _adapter.needs("ray"):
     import ray
 
 __all__ = ["Collectors"]
 
+_FIRST_POLL, _LONGEST_POLL = 0.001, 0.02
 _DEFAULT_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
 _OWN_OPTIONS = ("get_if_exists", "lifetime", "max_concurrency", "max_restarts", "max_task_retries")
 
@@ -45,13 +47,20 @@ class Collectors(_supervisor.Supervisor):
     ) -> None:
         task, n, max_restarts = _supervisor.check(ring, collect, n, args, max_restarts)
         factories = _actor_factories(options, n)
-        settings = ring.stats()
-        queue = {
+        queue: dict[str, Any] = {
             "mode": "queue",
             "capacity": _options.count("queue_steps", queue_steps),
-            "codec": settings["codec"] if codec is None else codec,
-            "level": settings["level"],
         }
+        schema = attachment_of(ring).schema  # whose fields say how they are stored
+        if codec is not None:
+            queue |= _ring_options.check_options({"codec": codec})
+        if queue.get("codec") in ("raw", "delta"):
+            queue["max_error"] = 0  # they take none, so the values are rounded here
+        used = (
+            [queue["codec"]] if codec else [each.codec for each in schema.fields if each.has_codec]
+        )
+        if "zstd" in used:
+            queue["level"] = ring.stats()["level"]
         if isinstance(envs := getattr(collect, "envs", None), int):  # as Play has
             queue["streams"] = envs
         _ring_options.check_options(queue)
@@ -59,19 +68,12 @@ class Collectors(_supervisor.Supervisor):
             raise RuntimeError("Ray is not running in this process. Call ray.init() first.")
         job = ray.put(task)
         node = ray.get_runtime_context().get_node_id()
-        schema = attachment_of(ring).schema
-        schema = schema if codec is None else schema.with_codecs({})
-        if codec in ("raw", "delta"):  # they take no max_error, so the values are rounded here
-            schema = schema.with_max_errors({})
         plan = _ray_actor.Plan(ring.name, node, schema, queue)
-        self._run = run = _Run(ring, n, max_restarts, plan, job)
+        run = _Run(ring, n, max_restarts, plan, job)
         # Registered after Ray's own handler, so it runs while Ray is still there.
         atexit.register(run.stop)
-        try:
+        with self._starting(run):
             run.start([_Member(run, rank, each) for rank, each in enumerate(factories)])
-        except BaseException:
-            run.stop()  # the caller has nothing to close
-            raise
 
 
 def _actor_factories(options: Any, n: int) -> list[Any]:
@@ -111,10 +113,9 @@ class _Run(_supervisor.Run):
                     self._weights = pulled[0], ray.put(pulled[1])
             return self._weights
 
-    def stop(self) -> None:
-        super().stop()
+    def release(self) -> None:
         self.job, self._weights = None, (0, None)
-        atexit.unregister(self.stop)  # last, so that an interrupted close() is finished at exit
+        atexit.unregister(self.stop)
 
 
 @contextlib.contextmanager
@@ -128,11 +129,21 @@ def _ray_running() -> Iterator[None]:
         yield
 
 
-def _call(actor: Any, method: str, *arguments: Any) -> futures.Future[Any]:
-    """A future, because waiting for one makes no call into Ray."""
+def _call(actor: Any, method: str, *arguments: Any) -> Any:
     with _ray_running():
-        future: futures.Future[Any] = getattr(actor, method).remote(*arguments).future()
-    return future
+        return getattr(actor, method).remote(*arguments)
+
+
+def _result(call: Any, check: Callable[[], None]) -> Any:
+    """By polling, as a wait inside Ray, or a future's callback, could meet ray.shutdown()."""
+    pause = _FIRST_POLL
+    while True:
+        with _ray_running():
+            if ray.wait([call], timeout=0)[0]:
+                return ray.get(call)
+        check()
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_POLL)
 
 
 class _Member(_supervisor.Member):
@@ -171,21 +182,36 @@ class _Member(_supervisor.Member):
         return None
 
     def _dismiss(self, actor: Any, running: Any) -> None:
+        deadline = time.monotonic() + 2 * GRACE
+
+        def in_time() -> None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+        def unless_closing() -> None:
+            """Play may take as long as it needs to close its environments."""
+            nonlocal deadline
+            if _result(_call(actor, "is_closing"), in_time):
+                deadline = time.monotonic() + GRACE
+            in_time()
+
         # The actor may be dead already, and a failure after the end of the run harms nothing.
         with contextlib.suppress(ray.exceptions.RayError, TimeoutError):
             if self.stats["relayed"] is not None:
-                _call(actor, "stop").result(GRACE)
+                _result(_call(actor, "stop"), in_time)
             if running is not None:
-                self.result, _ = running.result(GRACE)
+                self.result, _ = _result(running, unless_closing)
         with _ray_running():
             ray.kill(actor)
 
-    def _get(self, future: futures.Future[Any], check: Callable[[], None] = lambda: None) -> Any:
-        while not self._run.is_over():
+    def _get(self, call: Any, check: Callable[[], None] = lambda: None) -> Any:
+        def while_running() -> None:
+            if self._run.is_over():
+                raise Over
             check()
-            if futures.wait([future], SLICE).done:
-                return future.result()
-        raise Over
+
+        while_running()
+        return _result(call, while_running)
 
     def _send_weights(self, actor: Any) -> int:
         version, weights = self._run.newest_weights()

@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import Future
+from pathlib import Path
 
 import numpy as np
 
@@ -98,3 +99,9 @@ def run_python(code, *arguments, **options):
         output = process.stdout.read()
         assert process.wait() == 0
         return output
+
+
+def is_running(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False

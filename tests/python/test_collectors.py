@@ -1,6 +1,5 @@
 """pixring.Collectors. Most cases fork, which costs no imports."""
 
-import contextlib
 import gc
 import os
 import signal
@@ -8,11 +7,10 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import exists, frame, play, python, unique_name, wait_until
+from support import exists, frame, is_running, play, python, unique_name, wait_until
 
 import pixring
 
@@ -31,12 +29,6 @@ def write_for_ever(ring):
     writer = ring.writer()
     while True:
         writer.add(frame(0), os.getpid(), 0, frame(1), True)
-
-
-def is_running(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
 
 
 def writing_pids(ring, count):
@@ -131,15 +123,14 @@ def test_the_learner_gets_the_error_when_no_collector_is_left(make_ring):
     assert [(each["state"], each["restarts"]) for each in collectors.stats()] == [("failed", 1)] * 2
 
 
-def test_the_others_go_on_when_one_collector_fails(make_ring):
+def test_the_others_go_on_when_some_collectors_fail_and_close_says_so(make_ring):
     ring = make_ring(mode="queue", capacity=10)
-    with forked(
-        ring, lambda r: write_for_ever(r) if told("RANK") else os._exit(3), 2
-    ) as collectors:
-        wait_until(lambda: collectors.stats()[0]["state"] == "failed")
+    collectors = forked(ring, lambda r: os._exit(3) if told("RANK") else write_for_ever(r), 4)
+    with pytest.raises(pixring.WriterDied, match="3 of 4 collectors failed"), collectors:
+        wait_until(lambda: [each["state"] for each in collectors.stats()].count("failed") == 3)
         assert len(list(zip(range(30), ring.episodes(timeout=60), strict=False))) == 30
-        assert "exited with status 3" in collectors.stats()[0]["error"]
-        assert "__main__" not in collectors.stats()[0]["error"]
+        assert "exited with status 3" in collectors.stats()[1]["error"]
+        assert "__main__" not in collectors.stats()[1]["error"]
 
 
 def test_a_read_waits_for_a_killed_collector_to_restart(make_ring):

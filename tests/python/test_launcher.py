@@ -273,3 +273,8 @@ def test_tilde_means_home_in_plots_and_programs(job, tmp_path):
 def test_bench_refuses_an_unwritable_plot_before_measuring(tmp_path):
     done = cli("bench", "--plot", tmp_path / "absent/plot.svg", status=1)
     assert done.stdout == "" and "cannot write" in done.stderr
+
+
+def test_an_environment_id_is_shown_as_text(job):
+    done = job.run("-n", 1, "--env", "a\x1b[31mb", status=1)
+    assert "\x1b" not in done.stdout + done.stderr and r"ID: a\x1b[31mb" in done.stderr

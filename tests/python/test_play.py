@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
 import signal
@@ -96,8 +97,9 @@ def test_the_ring_holds_what_each_env_did_and_the_policy_saw(queue):
         assert batch[name].tolist() == [row] * 2
 
 
-def test_seeds_repeat_and_differ_by_worker_env_and_restart(queue, monkeypatch):
-    def start(seed, rank=0, restarts=0):
+def test_seeds_repeat_and_differ_by_rank_worker_env_and_restart(queue, monkeypatch):
+    def start(seed, rank=0, restarts=0, of_torchrun=0):
+        monkeypatch.setenv("RANK", str(of_torchrun))
         monkeypatch.setenv("PIXRING_RANK", str(rank))
         monkeypatch.setenv("PIXRING_RESTARTS", str(restarts))
         ring = queue(capacity=16)
@@ -106,9 +108,10 @@ def test_seeds_repeat_and_differ_by_worker_env_and_restart(queue, monkeypatch):
         return batch.obs["seed"][:, 0].tolist(), list(map(tuple, batch.action.tolist()))
 
     runs = [start(0), start(1), start(0, 1), start(0, 0, 1), start(None), start(None)]
+    runs.append(start(0, of_torchrun=1))
     assert runs[0] == start(0)
     for part in (0, 1):
-        assert len({each for run in runs for each in run[part]}) == 12
+        assert len({each for run in runs for each in run[part]}) == 14
 
 
 def test_the_server_chooses_actions_and_extras(queue):
@@ -137,7 +140,8 @@ def test_a_module_gets_tensors_and_pulls_weights_that_stamp_its_steps(queue, kin
 
     ring, model = queue(capacity=2), Constant()
     policy = model.forward if kind == "method" else model
-    with playing(ring, Walk, policy.share_memory() if kind == "shared" else policy):
+    learners = (model.share_memory() if kind == "shared" else model).action.data
+    with playing(ring, Walk, policy):
         batches = rollouts(ring, 1, 1)
         for version in range(3):
             for batch in batches:
@@ -145,7 +149,72 @@ def test_a_module_gets_tensors_and_pulls_weights_that_stamp_its_steps(queue, kin
                 if batch.version.item() == version:
                     break
             ring.publish({"action": torch.tensor(8.0 + version)})
-    assert (model.action.item() == 7) == (kind == "shared")
+    assert (learners.item() == 7) == (kind == "shared")
+
+
+def constant(action):
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Dropout(1.0))
+    model.load_state_dict({"0.weight": torch.zeros(1, 1), "0.bias": torch.tensor([action])})
+    return model
+
+
+def act_with(model, obs):
+    return model(model[0].weight.new_zeros(len(obs["at"]), 1))[:, 0]
+
+
+class Agent:
+    """A plain object, with more models than it acts with."""
+
+    def __init__(self, model):
+        self.target, self.online = constant(1.0), model
+
+    def _scores(self, obs):
+        return act_with(self.online, obs)
+
+    def __call__(self, obs):
+        return self._scores(obs)
+
+
+def by_arrays(model):
+    weights = {name: value.numpy().copy() for name, value in model.state_dict().items()}
+    return lambda obs: weights["0.bias"]
+
+
+HIDDEN = {
+    "lambda": lambda model: lambda obs: act_with(model, obs),
+    "partial": lambda model: functools.partial(act_with, model),
+    "object": Agent,
+    "method": lambda model: Agent(model).__call__,
+    "dict": by_arrays,
+}
+
+
+@pytest.mark.parametrize("hide", HIDDEN)
+def test_a_model_behind_a_callable_pulls_weights_and_acts_in_eval_mode(queue, hide):
+    ring = queue(capacity=2)
+    with playing(ring, Walk, HIDDEN[hide](constant(7.0))):
+        batches = rollouts(ring, 1, 1)
+        assert next(batches).action.item() == 7
+        ring.publish(constant(8.0).state_dict())
+        assert next(batch for batch in batches if batch.version.item()).action.item() == 8
+
+
+def test_train_leaves_dropout_on(queue):
+    ring, model = queue(capacity=2), constant(7.0).eval()
+    with playing(ring, Walk, functools.partial(act_with, model), train=True):
+        assert next(rollouts(ring, 1, 1)).action.item() == 0
+
+
+def test_weights_that_nothing_or_several_could_take_are_an_error(queue):
+    ring, one, other = queue(capacity=2), constant(1.0), constant(2.0)
+    ring.publish(one.state_dict())
+    with pytest.raises(ValueError, match=r"none of the models.*pull=False"):
+        Play(Walk, lambda obs: [0])(ring)
+    with pytest.raises(ValueError, match="2 of the models"):
+        Play(Walk, lambda obs: act_with(one, obs) + act_with(other, obs))(ring)
+    with playing(ring, Walk, lambda obs: act_with(other, obs), pull=False):
+        assert next(rollouts(ring, 1, 1)).action.item() == 2
 
 
 @pytest.mark.parametrize("with_extras", [False, True])
@@ -212,7 +281,7 @@ def two_rewards(result):
         (raising, ["no such level", "in raising"]),
         (crashing, ["signal 11", "in crashing"]),
         (sleeping, ["timeout=0.5 s", "in sleeping"]),
-        (holding_the_gil, ["Timeout", "in holding_the_gil"]),
+        (holding_the_gil, ["timeout=0.5 s", "in holding_the_gil"]),
         (misshapen, ["obs.at has shape (3,)"]),
         (two_rewards, ["reward has shape (2,)"]),
     ],
@@ -232,7 +301,7 @@ def test_a_faulty_env_is_named_with_its_traceback(queue, fault, phrases):
         collectors.join(60)
     assert [phrase for phrase in phrases if phrase not in str(caught.value)] == []
     assert set(re.findall(r"environment[_ ](\d+)", str(caught.value))) == {"3"}
-    assert len(ring) == 0
+    assert len(ring) == 1  # the step of the environment before it
 
 
 def test_waiting_for_the_learner_is_no_hang(queue):
@@ -252,8 +321,8 @@ def other_actions():
 @pytest.mark.parametrize(
     ("makers", "kind", "message"),
     [
-        ([Walk, other_actions], ValueError, r"(?s)Discrete\(5\).*environment 0.*environment 1"),
-        ([lambda: gym.make("CartPole-v1")], ValueError, "obs is .* in the ring"),
+        ([Walk, other_actions], ValueError, r"environment 1 is Discrete\(5\).*environment 0"),
+        ([lambda: gym.make("CartPole-v1")] * 2, ValueError, "obs is .* in the ring"),
         ([lambda: None], TypeError, "not a Gymnasium environment"),
         ([lambda: gym.vector.SyncVectorEnv([Walk])], TypeError, "envs="),
         ([lambda env=Walk(): env] * 2, ValueError, "in use"),  # noqa: B008

@@ -168,7 +168,7 @@ def test_what_cannot_be_recorded_is_refused_at_construction(make_ring):
         Record(Chase(continuous=True), make_ring(Chase().observation_space))
     with pytest.raises(TypeError, match="capacity"):
         Record(Chase(), make_ring(), capacity=5)
-    with pytest.raises(TypeError, match="Gymnasium Env"):
+    with pytest.raises(TypeError, match="Gymnasium env"):
         Record("CartPole-v1", capacity=5)
     with pytest.raises(ValueError, match="autoreset"):
         Record(SyncVectorEnv([Chase]), capacity=5, autoreset="never")
@@ -176,3 +176,66 @@ def test_what_cannot_be_recorded_is_refused_at_construction(make_ring):
     env.observation_space = gym.spaces.Dict(mission=gym.spaces.Text(9))
     with pytest.raises(TypeError, match=r"obs\.mission"):
         Record(env, capacity=5)
+
+
+@pytest.mark.parametrize("kind", ["tensor", "dict", "list"])
+def test_any_action_is_stored_as_it_was_given(kind):
+    torch = pytest.importorskip("torch")
+    inner, action = Chase(continuous=True), torch.tensor([1.0, -1.0])
+    space = gym.spaces.Dict(move=inner.action_space) if kind == "dict" else None
+    action = {"tensor": action, "dict": {"move": action.numpy()}, "list": action.tolist()}[kind]
+
+    def clip(given):
+        move = given["move"] if kind == "dict" else given
+        move[0] = 0.25
+        return np.asarray(move)
+
+    env = Record(gym.wrappers.TransformAction(inner, clip, space), capacity=10)
+    env.reset()
+    env.step(action)
+    stored = env.ring.gather(0).action
+    assert (stored["move"] if kind == "dict" else stored).tolist() == [1, -1]
+
+
+def test_a_reset_of_some_of_a_simulators_envs_cuts_only_their_episodes():
+    class Simulator(VectorWrapper):
+        def reset(self, *, seed=None, options=None):
+            mask = options and {"reset_mask": np.isin(range(3), options["env_idx"])}
+            return self.env.reset(seed=seed, options=mask)
+
+    inner = SyncVectorEnv([lambda: gym.make("Pendulum-v1")] * 3, autoreset_mode="Disabled")
+    envs = Record(Simulator(inner), capacity=99)
+    play_vector(envs, 2)
+    envs.reset(options={"env_idx": [0]})
+    envs.step(envs.action_space.sample())
+    assert envs.ring.gather([6, 7, 8], fields=["first"]).first.tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("mode", ["next_step", "disabled"])
+def test_a_writer_in_another_mode_refuses_the_infos_of_same_step_resets(make_ring, mode):
+    envs = SyncVectorEnv([lambda: Chase(limit=1)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
+    ring = make_ring(envs.single_observation_space, envs.single_action_space)
+    writer = ring.vector_writer(2, mode)
+    writer.reset(envs.reset()[0])
+    with pytest.raises(ValueError, match=f"autoreset is '{mode}'. Give autoreset='same_step'"):
+        writer.step([0, 0], *envs.step([0, 0]))
+    assert len(ring) == 0
+
+
+@pytest.mark.parametrize("way", ["Record", "Play", "VectorEnv"])
+def test_a_pettingzoo_env_is_refused_by_name(make_ring, way):
+    class Parallel:
+        possible_agents = ("red", "blue")
+
+        def observation_space(self, agent):
+            return gym.spaces.Discrete(2)
+
+        step = action_space = observation_space
+
+    with pytest.raises((TypeError, pixring.WriterDied), match="PettingZoo"):
+        if way == "Record":
+            Record(Parallel(), capacity=5)
+        elif way == "Play":
+            pixring.gymnasium.Play(Parallel)(make_ring())
+        else:
+            pixring.gymnasium.VectorEnv([Parallel] * 2, start_method="fork")

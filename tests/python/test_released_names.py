@@ -41,7 +41,11 @@ RING_OPTIONS = {
     "exist_ok": True,
 }
 # None stands for 0.99, which the golden buffers' test checks.
-HARMLESS = {"ReplayBuffer the default of gamma went from ['0.99'] to ['None']"}
+HARMLESS = {
+    "ReplayBuffer the default of gamma went from ['0.99'] to ['None']",
+    # It needs the same main guard, and starts faster.
+    """Collector the default of start_method went from ["'spawn'"] to ["'forkserver'"]""",
+}
 # None is False, except that a file stays.
 HARMLESS |= {
     f"{name} the default of keep went from ['False'] to ['None']" for name in ("Ring", "Ring.load")

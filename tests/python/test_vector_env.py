@@ -3,6 +3,7 @@
 import copy
 import functools
 import multiprocessing
+import time
 
 import numpy as np
 import pytest
@@ -202,8 +203,6 @@ def test_a_queue_gets_the_extras_and_the_version_with_each_step(make_ring):
     with forked([Obedient] * 2, ring=ring, workers=1, autoreset_mode="same_step") as envs:
         rollouts = ring.rollouts(2, 4, per_stream=True, release="manual")
         envs.reset()
-        with pytest.raises(ValueError, match='"logp" has no value'):
-            envs.step([0, 0])
         for version in range(1, 200):
             ring.version = version
             for step in range(4):
@@ -214,6 +213,10 @@ def test_a_queue_gets_the_extras_and_the_version_with_each_step(make_ring):
             assert (batch.version == version).all()
             assert numbers(batch.obs[1]) == [10, 11, 12, 13]
             assert numbers(info["final_obs"][1]) == 14
+        with pytest.raises(
+            pixring.WriterDied, match='"logp" has no value'
+        ):  # nor is it in the info
+            envs.step([0, 0])
 
 
 def test_a_mutable_extra_may_be_left_out_of_a_step(make_ring):
@@ -232,3 +235,49 @@ def test_two_vector_envs_and_a_server_share_a_ring(make_ring):
         ring.clear()
         assert [numbers(envs.step([0])[0]) for envs in (one, two)] == [[12], [11]]
     assert len(ring) == 2
+
+
+def test_observations_are_not_copied_and_stay_valid_in_a_fork():
+    context = multiprocessing.get_context("fork")
+    stepped = context.Event()
+
+    def look():
+        assert stepped.wait(60) and numbers(obs) == [11]
+
+    with forked([Obedient]) as envs:
+        envs.reset()
+        assert len({envs.step([END])[0].ctypes.data for _ in range(6)}) == 1
+        obs = envs.step([0])[0]
+        child = context.Process(target=look)
+        child.start()
+        obs = None
+        assert [numbers(envs.step([0])[0]) for _ in range(3)] == [[12], [13], [14]]
+        stepped.set()
+        child.join(60)
+    assert child.exitcode == 0
+
+
+def test_changing_an_observation_changes_no_later_one():
+    with forked([Obedient] * 2) as envs:
+        envs.reset()
+        envs.step([0, 0])[0].fill(0)
+        assert numbers(envs.reset(options={"reset_mask": np.array([True, False])})[0]) == [10, 11]
+
+
+def test_stats_say_where_the_time_goes():
+    class Slow(Obedient):
+        def step(self, action):
+            time.sleep(0.1)
+            return super().step(action)
+
+    with forked([Obedient, Obedient, Slow], workers=2) as envs:
+        assert envs.stats()["slowest_env"] is None
+        envs.reset()
+        for _ in range(3):
+            envs.step([0] * 3)
+        stats = envs.stats()
+    quick, slow = stats["workers"]
+    assert (quick["envs"], quick["steps"], slow["envs"], slow["steps"]) == ([0], 3, [1, 2], 6)
+    assert stats["slowest_env"] == 2 and stats["slowest_env_seconds"] >= 0.1
+    assert slow["env_seconds"] >= 0.3
+    assert min(quick["wait_seconds"], slow["write_seconds"], stats["learner_wait_seconds"]) > 0

@@ -1,19 +1,19 @@
 """What a vector env does with bad input, with envs that fail, and when its process ends."""
 
-import fcntl
+import contextlib
 import functools
 import gc
+import itertools
 import multiprocessing
 import os
-import select
 import signal
 import subprocess
-import termios
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import numbers, python, wait_until
+from support import is_running, numbers, python, wait_until
 
 import pixring
 
@@ -37,13 +37,6 @@ from pixring.gymnasium import VectorEnv  # noqa: E402
 forked = functools.partial(VectorEnv, start_method="fork")
 semaphore = functools.partial(multiprocessing.get_context("fork").Semaphore, 0)
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def segments_of(pid):
@@ -99,28 +92,32 @@ def test_a_failure_is_noticed_while_other_envs_keep_coming(action):
 @pytest.mark.parametrize("mode", ["next_step", "same_step", "disabled"])
 @pytest.mark.parametrize("action", [RAISE, KILL, WRONG_SHAPE])
 def test_the_envs_of_a_restarted_worker_report_a_truncation(make_ring, caplog, mode, action):
+    def step_to_a_cut(actions, cut, at):
+        """Returns the rewards, once the envs that were cut short have been reset."""
+        obs, reward, terminated, truncated, info = envs.step(actions)
+        assert np.flatnonzero(truncated).tolist() == cut and not terminated.any()
+        if mode == "same_step":
+            assert numbers(np.stack(info["final_obs"][cut])) == at
+            assert numbers(obs[cut]) == [10] * len(cut)
+            info = info["final_info"]
+        else:
+            assert numbers(obs[cut]) == at
+        assert info["restarted"].tolist() == truncated.tolist()
+        if mode == "disabled":
+            assert numbers(envs.reset(options={"reset_mask": truncated})[0][cut]) == [10] * len(cut)
+        return reward.tolist()
+
     ring = make_ring()
     with forked([Obedient] * 6, workers=2, ring=ring, max_restarts=1, autoreset_mode=mode) as envs:
         envs.reset()
         envs.step([0] * 6)
-        obs, reward, terminated, truncated, info = envs.step([0, 0, 0, 0, action, 0])
-        assert "environment 4 failed" in caplog.text
-        assert truncated.tolist() == [False] * 3 + [True] * 3 and not terminated.any()
-        assert reward.tolist() == [1, 1, 1, 1, 0, 0] and len(ring) == 10  # the steps that were made
-        if mode == "same_step":
-            assert numbers(np.stack(info["final_obs"][3:])) == [12, 11, 11]
-            assert info["final_info"]["restarted"].tolist() == truncated.tolist()
-        else:
-            assert numbers(obs) == [12, 12, 12, 12, 11, 11]
-            assert info["restarted"].tolist() == truncated.tolist()
-            is_automatic = mode == "next_step"
-            obs = (
-                envs.step([0] * 6)
-                if is_automatic
-                else envs.reset(options={"reset_mask": truncated})
-            )[0]
-        assert numbers(obs[3:]) == [10] * 3
-        assert numbers(envs.step([0] * 6)[0][3:]) == [11] * 3
+        assert step_to_a_cut([0, 0, 0, 0, action, 0], [4, 5], [11, 11]) == [1, 1, 1, 1, 0, 0]
+        assert "environment 4 failed" in caplog.text and "workers=2" in caplog.text
+        assert len(ring) == 10  # the steps that were made
+        # The one that had already stepped says so in its next step.
+        assert step_to_a_cut([0] * 6, [3], [12])[:4] == [1, 1, 1, 0]
+        is_late = mode == "next_step"
+        assert numbers(envs.step([0] * 6)[0]) == [14] * 3 + [n - is_late for n in (11, 12, 12)]
         with pytest.raises(pixring.WriterDied, match="environment 5"):
             envs.step([0] * 5 + [action])
 
@@ -173,31 +170,21 @@ def test_a_reader_waits_for_a_restart(make_ring):
             next(ring.transitions(1, timeout=0))
 
 
-def test_a_call_that_is_cut_short_fails_rather_than_hangs():
+def test_a_call_that_is_interrupted_is_still_made_before_the_next_step():
     gate, learner = semaphore(), os.getpid()
 
-    def has_unread_bytes():
-        """In the worker: the learner has begun to send what its socket cannot hold."""
-        sockets = [int(fd.name) for fd in Path("/proc/self/fd").iterdir() if fd.is_socket()]
-        counts = (
-            fcntl.ioctl(fd, termios.FIONREAD, bytes(4))
-            for fd in select.select(sockets, [], [], 0)[0]
-        )
-        return any(int.from_bytes(count, "little") > 1 << 14 for count in counts)
-
     class Interrupting(Obedient):
-        def step(self, action):
-            wait_until(has_unread_bytes)
+        def jump(self, padding):
             os.kill(learner, signal.SIGINT)
-            return super().step(action)
+            self.gate.acquire()
+            self.count = 50
 
     with forked([lambda: Interrupting(gate)]) as envs:
         envs.reset()
-        envs.send([WAIT])
         with pytest.raises(KeyboardInterrupt):
-            envs.set_attr("large", bytes(8 << 20))
-        with pytest.raises(pixring.WriterDied):
-            envs.recv()
+            envs.call("jump", bytes(8 << 20))
+        gate.release()
+        assert numbers(envs.step([0])[0]) == [51]
 
 
 def test_a_forked_worker_can_have_workers():
@@ -236,7 +223,7 @@ def broken():
     [
         ([Obedient, Obedient, Noise], {}, ValueError, "observation_space of environment 2"),
         ([Obedient, broken], {}, pixring.WriterDied, "(?s)no licence.*environment 1"),
-        ([dict], {}, pixring.WriterDied, "no Gymnasium env"),
+        ([dict], {}, pixring.WriterDied, "not a Gymnasium env"),
         ([lambda env=Obedient(): env] * 2, {"workers": 1}, pixring.WriterDied, "in use"),  # noqa: B008
         ([lambda: Noise(gymnasium.spaces.Text(5))], {}, TypeError, "not a space of fixed size"),
         (Obedient, {}, TypeError, "list of functions"),
@@ -258,7 +245,7 @@ def test_a_bad_start_is_refused_and_leaves_no_process(makers, options, kind, mes
 
 
 def test_a_ring_that_does_not_fit_is_refused(make_ring):
-    with pytest.raises(ValueError, match="the ring's observation"):
+    with pytest.raises(ValueError, match=r"obs is .* in the ring"):
         forked([Noise], ring=make_ring())
     with pytest.raises(ValueError, match="frame_stack"):
         forked([Noise], ring=make_ring(Noise().observation_space), frame_stack=4)
@@ -311,11 +298,45 @@ def test_a_step_that_was_interrupted_can_be_received():
         assert numbers(envs.recv()[0]) == [11]
 
 
+@pytest.mark.parametrize("options", [{}, {"batch_size": 1}, {"image_dtype": "float32"}])
+def test_ctrl_c_at_any_moment_of_a_step_loses_no_result(options):
+    """The interrupt is raised at each call and return in turn, where Python may handle a signal."""
+
+    def interrupt_at(count):
+        def profile(frame, event, argument):
+            nonlocal count
+            if frame.f_code is not VectorEnv.step.__code__ or event != "return":
+                count -= 1
+                if count == 0:
+                    raise KeyboardInterrupt
+
+        return profile
+
+    envs = forked([Obedient] * (1 + len(options.keys() & {"batch_size"})), **options)
+    with envs:
+        envs.reset()
+        if "batch_size" in options:
+            envs.recv()
+        for count in itertools.count(1):
+            made = sum(each["steps"] for each in envs.stats()["workers"])
+            result = None
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt_at(count))
+                result = envs.step([0])
+                sys.setprofile(None)
+            if result is not None:
+                break
+            with contextlib.suppress(ValueError):  # it came before the step was sent
+                result = envs.recv()
+            assert sum(each["steps"] for each in envs.stats()["workers"]) == made + bool(result)
+    assert count > 20
+
+
 @pytest.mark.parametrize("how", ["closed", "dropped"])
 def test_its_end_closes_each_env_and_leaves_nothing(how):
     closed = semaphore()
     before = segments_of(os.getpid())
-    envs = forked([lambda: Obedient(closed=closed)] * 3, workers=2)
+    envs = forked([lambda: Obedient(closed=closed)] * 3, workers=2, image_dtype="float16")
     pids, segments = envs.pids, segments_of(os.getpid()) - before
     obs = envs.reset()[0]
     gc.disable()  # the last reference is enough
@@ -326,7 +347,7 @@ def test_its_end_closes_each_env_and_leaves_nothing(how):
         gc.enable()
     assert not any(map(is_running, pids))
     assert closed.get_value() == 3
-    assert numbers(obs) == [10] * 3
+    assert numbers((obs * 255).round()) == [10] * 3
 
 
 LEARNER = """
@@ -334,7 +355,7 @@ import sys
 sys.path.insert(0, sys.argv[1])
 from test_vector_env_support import Obedient
 from pixring.gymnasium import VectorEnv
-envs = VectorEnv([Obedient] * 2, workers=2, start_method=sys.argv[2])
+envs = VectorEnv([Obedient] * 2, workers=2, start_method=sys.argv[2], image_dtype="float32")
 envs.reset()
 print(*envs.pids, flush=True)
 envs.step([0, int(sys.argv[3])])
@@ -357,3 +378,8 @@ def test_a_signal_to_the_learner_leaves_no_process_and_no_segment(number, start_
         wait_until(lambda: not any(map(is_running, [learner.pid, *pids])))
         assert learner.stderr.read().count("Traceback") == (number == signal.SIGINT)
     assert segments and not any(map(Path.exists, segments))
+
+
+def test_a_short_chaos_run_loses_and_leaves_nothing():
+    command = [sys.executable, Path(__file__).with_name("chaos_envs.py"), "200"]
+    subprocess.run(command, check=True, timeout=110)

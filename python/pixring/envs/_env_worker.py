@@ -1,139 +1,119 @@
 """A vector env's worker. Each public method is a call from the learner."""
 
-import contextlib
-import faulthandler
+import fcntl
 import functools
-import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import pickle
+import traceback
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from .. import _core
-from ..ring._ring import Ring, attachment_of
-from ..values import _nests
-from . import _infos
-from ._board import Board
+from .._errors import WriterDied
+from ..ring._ring import Ring
+from ..workers import _serving
+from ..workers._seeds import Seeds
+from ..workers._supervisor import Identity
+from . import _board, _infos
+from ._stepping import Registered, Stepping, Traits
 
-TRACE_SIGNAL = signal.SIGRTMAX - 1  # which environments are unlikely to use
-
-
-class Traits(NamedTuple):
-    observation_space: Any
-    action_space: Any
-    metadata: dict[str, Any]
-    render_mode: str | None
+# An environment's number, a function of that environment, and its other arguments.
+Call: TypeAlias = tuple[int, Callable[..., Any], tuple[Any, ...]]
+_CALL, _CALL_AGAIN = 1, 2
 
 
-class Plan(NamedTuple):
-    """What the workers share, once the spaces are known."""
+class Shared(NamedTuple):
+    """What every worker starts with."""
 
-    ring: str
+    file: Connection
     envs: int
-    workers: int
-    autoreset: int
+    seeds: Seeds
+    registered: Registered
 
 
-@contextlib.contextmanager
-def _blamed_on(number: int) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(f"Raised by environment {number}.")
-        raise
+class Orders(NamedTuple):
+    """What they are told once the spaces are known."""
+
+    layout: _board.Layout
+    ring: str | None
+    max_concurrency: int | None
 
 
 class EnvWorker:
-    def __init__(
-        self, makers: Mapping[int, Callable[[], Any]], file: Connection, traces: Connection
-    ) -> None:
-        self._makers, self._file, self._traces = makers, file, traces
-        self._first = min(makers)
-        self._envs: dict[int, Any] = {}
-        self._steps: list[Any] = [None] * len(makers)
-        self._resets: Mapping[int, dict[str, Any]] = {}
+    def __init__(self, makers: Sequence[Callable[[], Any]], shared: Shared) -> None:
+        me = Identity.of_this_process()
+        shared.seeds.mixed(me.rank, me.restarts).sow()
+        self._rank, self._file = me.rank, shared.file
         self._ring: Ring | None = None
-        self._stepper: _core.Stepper | None = None
-        faulthandler.register(TRACE_SIGNAL, traces.fileno(), all_threads=False)
+        self._stepping = Stepping(_board.share(shared.envs, me.workers, me.rank).start)
+        try:
+            self._traits = self._stepping.make(makers, shared.registered)
+        except BaseException:
+            self.close()
+            raise
 
-    def make(self) -> list[Traits]:
-        made: dict[int, int] = {}
-        for number, make in self._makers.items():
-            with _blamed_on(number):
-                env = make()
-                if not all(hasattr(env, name) for name in ("step", "observation_space")):
-                    raise TypeError(f"its function gave {env!r:.80}, which is no Gymnasium env.")
-                if made.setdefault(id(env.unwrapped), number) != number:
-                    raise ValueError("its function gave an env that is in use. Make a new one.")
-                self._envs[number] = env
-        return [
-            Traits(env.observation_space, env.action_space, dict(env.metadata), env.render_mode)
-            for env in self._envs.values()
-        ]
+    def traits(self) -> list[Traits]:
+        return self._traits
 
-    def attach(self, plan: Plan, rank: int, last_seen: Mapping[int, Sequence[Any] | None]) -> None:
-        """`last_seen` has the observations that a failed worker stood at, or None for lost ones."""
-        self._ring = Ring.open(plan.ring)
-        ring = attachment_of(self._ring)
-        self._board = board = Board(self._file, ring.schema, plan.envs, plan.workers)
-        self._stepper = _core.Stepper(
-            ring.handle, ring.converter, board.memory, board.columns, *plan[1:], rank
+    def attach(self, orders: Orders, settings: Sequence[Call]) -> None:
+        """`settings` are the calls that set attributes, in the worker before this one."""
+        self._ring = None if orders.ring is None else Ring.open(orders.ring)
+        self._board = board = _board.Board(self._file, orders.layout)
+        self._stepping.attach(
+            board,
+            self._rank,
+            self._ring,
+            lambda env: pickle.loads(board.read(_board.RESET_ARGUMENTS, env)),
+            functools.partial(_infos.pack, board),
+            functools.partial(self._limited, orders.max_concurrency),
         )
-        self._action_of = _action_getter(ring.schema.action, board.columns)
-        for number, observations in last_seen.items():
-            if observations is None:
-                observations = [self._envs[number].reset()[0]] * 2
-            for observation in observations:
-                self._stepper.stand_at(number, observation)
+        for call in settings:
+            self._stepping.apply(*call)
 
-    def expect_resets(self, arguments: Mapping[int, dict[str, Any]]) -> None:
-        self._resets = arguments
+    def _limited(self, most: int | None, function: Callable[..., Any]) -> Callable[..., Any]:
+        """By a lock that the workers share, and that a dead one gives up."""
+        if most is None:
+            return function
 
-    def _reset(self, number: int, is_asked: bool) -> Any:
-        env = self._envs[number]
-        self._steps[number - self._first] = env.step
-        return env.reset(**self._resets.get(number, {})) if is_asked else env.reset()
+        def call(*arguments: Any, **options: Any) -> Any:
+            fcntl.lockf(self._file, fcntl.LOCK_EX, 1, self._rank % most)
+            try:
+                return function(*arguments, **options)
+            finally:
+                fcntl.lockf(self._file, fcntl.LOCK_UN, 1, self._rank % most)
+
+        return call
 
     def serve(self) -> None:
-        """Step environments until the learner has a call to make."""
-        assert self._stepper is not None
-        pack = functools.partial(_infos.pack, self._board)
-        self._stepper.serve(self._steps, self._action_of, self._reset, pack)
+        """Step environments and answer calls, until it is interrupted."""
+        assert self._stepping.stepper is not None
+        while work := self._stepping.serve(waits=True):
+            self._board.write(_board.ANSWER, self._rank, self._answer(work == _CALL_AGAIN))
+            self._stepping.stepper.answer()
 
-    def apply(
-        self, function: Callable[..., Any], calls: Sequence[tuple[int, tuple[Any, ...]]]
-    ) -> list[Any]:
-        results = []
-        for number, arguments in calls:
-            env = self._envs[number]
-            with _blamed_on(number):
-                results.append(function(env, *arguments))
-            if self._steps[number - self._first]:
-                self._steps[number - self._first] = env.step  # the call may have replaced it
-        return results
+    def _answer(self, has_crashed: bool) -> bytes:
+        try:
+            if has_crashed:
+                raise WriterDied(
+                    f"worker {self._rank} died or hung in this call, and was restarted. The log "
+                    "says where."
+                )
+            calls = pickle.loads(self._board.read(_board.CALL, self._rank))
+            return _serving.packer.pack((None, [self._stepping.apply(*call) for call in calls]))
+        except Exception as error:
+            return _serving.packer.pack_error(error, traceback.format_exc())
 
     def interrupt(self) -> None:
-        if self._stepper is not None:
-            self._stepper.pause()
-            self._stepper.close()
+        if self._stepping.stepper is not None:
+            self._stepping.stepper.stop()
+        if self._ring is not None:
+            self._ring.close()
 
     def close(self) -> None:
-        with contextlib.ExitStack() as closing:
-            for env in reversed(self._envs.values()):
-                closing.callback(env.close)
-            if self._ring is not None:
-                self._ring.close()
+        self.interrupt()
+        self._stepping.close()
 
 
-def _action_getter(tree: _nests.Tree, columns: Sequence[Any]) -> Callable[[int], Any]:
-    """Scalars or copies, because an environment may keep its action."""
-    if isinstance(tree, int):
-        column = columns[tree]
-        return column.__getitem__ if column.ndim == 1 else lambda env: column[env].copy()
-    getters = {leaf: _action_getter(leaf, columns) for leaf in _nests.leaves(tree)}
-    return lambda env: _nests.build(tree, {leaf: get(env) for leaf, get in getters.items()})
-
-
-# For apply(). They are here so that a worker need not import an adapter, and with it torch.
+# For calls. They are here so that a worker need not import an adapter, and with it torch.
 
 
 def call_if_callable(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

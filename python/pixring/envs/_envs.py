@@ -1,37 +1,47 @@
-"""Environments in worker processes, whose observations come through a ring.
+"""Environments in worker processes. Gymnasium's and SB3's vector envs give this their own forms."""
 
-The vector envs for Gymnasium and for Stable-Baselines3 give this their own forms.
-"""
-
+import bisect
 import contextlib
 import math
-import os
+import multiprocessing
+import pickle
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from multiprocessing import util
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
-from .. import _core, _options, _process
-from ..read._outputs import Outputs
-from ..read._read_options import Read, resolve
+from .. import _options, _process
 from ..ring._ring import Ring, attachment_of
-from ..values import _schema
-from ..values._attachment import Attachment
+from ..values import _fit, _nests, _schema
 from ..values._convert import AnyArray
-from . import _infos
-from ._board import Board
-from ._crew import CHECK_SECONDS, Crew
-from ._env_worker import Plan, Traits
+from ..workers._pool import GRACE, PATIENCE
+from . import _board, _dispatch, _infos
+from ._crew import Crew
+from ._env_worker import Call, Orders
+from ._stepping import MAX_ENVS, Traits, check_same, time_limit
+from ._transform import Transform
 
-MAX_ENVS = 65536
+_MAX_WORKERS = 4096
+_CHECK_SECONDS = 0.05  # between looks for a failure, and for Ctrl-C
+_STACKING: Sequence[str] = ("frame_stack", "stack_axis")
+_READING = ("device", "image_dtype", "normalize", "channels_first")
 
-# A private ring has two blocks for each env, with room for this many observations as they come.
-_BLOCK_OBSERVATIONS = 4
-_BLOCK_SLACK, _RING_SLACK = 8 << 10, 256 << 10
+
+class Options(TypedDict, total=False):
+    """Those that both vector envs take."""
+
+    workers: _options.Count | None
+    ring: Ring | None
+    image_dtype: Any
+    normalize: Any
+    channels_first: bool
+    frame_stack: int | Mapping[Any, Any]
+    stack_axis: int | Mapping[Any, Any]
+    max_restarts: int
+    timeout: float | None
 
 
 class Report(NamedTuple):
@@ -43,236 +53,259 @@ class Report(NamedTuple):
     final_obs: Any = None
 
 
-class Results(NamedTuple):
-    obs: Any
-    env_id: npt.NDArray[np.int64]
-    reward: npt.NDArray[np.float64]
-    terminated: npt.NDArray[np.bool_]
-    truncated: npt.NDArray[np.bool_]
-    reports: list[Report]
-
-
-def usable_cpus() -> int:
-    """Within this process's affinity, and its container's quota."""
-    cpus = len(os.sched_getaffinity(0))
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cpus = min(cpus, math.ceil(quota / period))
-    return cpus
-
-
-class _Reader:
-    """Observations by their places in the ring."""
-
-    def __init__(self, ring: Attachment, read: Read) -> None:
-        self.loader = _core.Loader(ring.handle, ring.converter, read.members, read.images)
-        self.outputs = Outputs(self.loader, ring.schema, read)
-        self._tree = ring.schema.observation
-        self.loader.warn(_process.callers_level())
-
-    def each(self, places: Sequence[int]) -> list[Any]:
-        self.loader.gather(np.array(places, np.int64))
-        batch = self.outputs.expand((len(places),), (len(places),))["obs"]
-        return [_row_of(batch, row) for row in range(len(places))]
-
-    def each_if_held(self, places: Sequence[int]) -> list[Any] | None:
-        with contextlib.suppress(IndexError):
-            return self.each(places)
-        return None
-
-    def close(self) -> None:
-        self.loader.close()
-        self.outputs.close()
-
-
-def _row_of(batch: Any, row: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: _row_of(part, row) for key, part in batch.items()}
-    return tuple(_row_of(part, row) for part in batch) if isinstance(batch, tuple) else batch[row]
+# Observations, env_id, rewards, terminated, truncated, and the reports.
+Results = tuple[
+    Any,
+    npt.NDArray[np.int64],
+    npt.NDArray[np.float64],
+    npt.NDArray[np.bool_],
+    npt.NDArray[np.bool_],
+    Sequence[Report],
+]
 
 
 class Envs:
+    """With `differ`, the observation spaces need only have the same shapes and dtypes."""
+
     def __init__(
         self,
         owner: str,
         env_fns: Iterable[Callable[[], Any]],
         autoreset: str,
+        start_method: str | None,
         *,
-        workers: _options.Count | None,
-        ring: Ring | None,
-        batch_size: _options.Count | None,
-        stacking: Mapping[str, Any],
-        reading: Mapping[str, Any],
-        max_restarts: int,
-        timeout: float | None,
-        start_method: str,
+        batch_size: _options.Count | None = None,
+        device: Any = None,
+        differ: bool = False,
+        max_concurrency: int | None = None,
+        **options: Unpack[Options],
     ) -> None:
-        makers = list(env_fns) if np.iterable(env_fns) else []
-        if not makers or not all(map(callable, makers)):
+        for name in options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"{name!r} is not an option of {owner}.")
+        self.makers = list(env_fns) if np.iterable(env_fns) else []
+        if not self.makers or not all(map(callable, self.makers)):
             raise TypeError(
                 "env_fns must be a list of functions that each make an environment, such as "
                 f"[make_env] * 8, not {env_fns!r:.80}."
             )
+        self._ring = ring = options.get("ring")
         if ring is not None and not isinstance(ring, Ring):
             raise TypeError(f"ring must be a pixring.Ring or None, not {ring!r:.80}.")
-        self.count = count = _options.count("len(env_fns)", len(makers), 1, MAX_ENVS)
-        cpus = usable_cpus()
-        workers = min(_options.count("workers", cpus if workers is None else workers), count)
+        self.count = count = _options.count("len(env_fns)", len(self.makers), 1, MAX_ENVS)
+        wanted = count if options.get("workers") is None else options["workers"]
+        workers = _options.count(
+            "workers", min(_options.count("workers", wanted), count), 1, _MAX_WORKERS
+        )
         self.batch_size = (
             count if batch_size is None else _options.count("batch_size", batch_size, 1, count)
         )
-        supervision = _options.count("max_restarts", max_restarts, -1), _options.seconds(timeout)
+        max_restarts = _options.count("max_restarts", options.get("max_restarts", 0), -1)
+        timeout = time_limit(options.get("timeout"))
+        if max_concurrency is not None:
+            max_concurrency = _options.count("max_concurrency", max_concurrency)
+            timeout *= math.ceil(workers / max_concurrency)  # a worker may wait for the others
+        given: dict[str, Any] = {**options, "device": device}
+        stacking = {name: given[name] for name in _STACKING if name in given}
+        reading = {
+            n: given[n] for n in _READING if given.get(n) is not None and given[n] is not False
+        }
         self.all = np.arange(count)
         self._owner, self._lineage = owner, _process.lineage
-        self._crew = Crew(makers, workers, start_method, owner)
+        self._asked: list[int] | None = None  # the worker of each call that is on its way
+        self._transform: Transform | None = None
         self._closing = contextlib.ExitStack()
+        self._crew = crew = Crew(owner, count, workers, start_method or "forkserver")
+        # At exit this runs before the pool's own finalizer. It never runs in a forked child.
+        util.Finalize(self, crew.stop, (PATIENCE,), exitpriority=20)
         try:
-            self.traits = _common_traits(self._crew.start())
-            if ring is None:
-                ring = self._closing.enter_context(_private_ring(self.traits, count, stacking))
-            else:
-                _check_fits(attachment_of(ring).schema, self.traits, stacking)
-            plan = Plan(ring.name, count, workers, _core.AUTORESETS[autoreset])
-            stored = self._open(attachment_of(ring), plan, reading, has_free_cpu=workers < cpus)
-            self._crew.attach(plan, self._dispatcher, stored.each_if_held, *supervision)
+            self.traits = crew.start(self.makers)
+            schema = self._fit(self.traits, differ, stacking)
+            layout = _board.Layout(schema, count, workers, autoreset)
+            self._board = _board.Board(crew.file, layout)
+            self._dispatch = _dispatch.Dispatch(self._board, self.batch_size, not max_restarts)
+            self.dispatcher = self._closing.enter_context(self._dispatch.core)
+            self.observation_space = self.traits[0].observation_space
+            if reading:
+                self._transform = Transform(self.observation_space, count, stacking, reading)
+                self._closing.callback(self._transform.close)
+                self.observation_space = self._transform.space
+            orders = Orders(layout, ring.name if ring else None, max_concurrency)
+            crew.attach(orders, self._board.core, max_restarts, timeout)
         except BaseException:
-            self.close()
+            self.close(GRACE)
             raise
 
-    def _open(
-        self, ring: Attachment, plan: Plan, reading: Mapping[str, Any], has_free_cpu: bool
-    ) -> _Reader:
-        """Returns a reader of observations as they are stored."""
-        self.schema = ring.schema
-        self.read, plain = (
-            resolve(ring.schema, {"read": "places"}, each) for each in (reading, {})
-        )
-        for doubt in self.read.doubts:
-            warnings.warn(doubt, RuntimeWarning, stacklevel=_process.callers_level())
-        self._batches, self._finals, stored = (
-            self._closing.enter_context(contextlib.closing(_Reader(ring, read)))
-            for read in (self.read, self.read, plain)
-        )
-        self.outputs = {output["field"]: output for output in self._batches.loader.outputs()}
-        self._board = board = Board(self._crew.file, ring.schema, plan.envs, plan.workers)
-        self._dispatcher = _core.Dispatcher(
-            ring.handle,
-            ring.converter,
-            board.memory,
-            board.columns,
-            *plan[1:],
-            self.batch_size,
-            has_free_cpu,
-        )
-        self._closing.callback(self._dispatcher.close)
-        return stored
+    def _fit(self, traits: list[Traits], differ: bool, stacking: dict[str, Any]) -> _schema.Schema:
+        spaces = traits[0].observation_space, traits[0].action_space
+        if differ:
+            check_same(traits, names=["action_space"])
+            traits = [own._replace(observation_space=_fit.form_of(own[0])) for own in traits]
+        check_same(traits)
+        stacked = _schema.from_spaces(*spaces, **stacking)
+        if self._ring is None:
+            return stacked
+        stored = attachment_of(self._ring).schema
+        own = _fit.schema_for(stored, *spaces)
+        if stacking.get("frame_stack", 1) != 1 and _fit.stacks_of(stacked) != _fit.stacks_of(
+            stored
+        ):
+            raise ValueError(
+                "frame_stack or stack_axis differs from the ring's. Give them only there."
+            )
+        return own
 
     @property
     def pids(self) -> list[int]:
-        return self._crew.pids
+        return [worker.pid for worker in self._crew.pool.workers.values()]
 
-    def _check_owner(self) -> None:
+    def stats(self) -> dict[str, Any]:
+        envs, workers = self._board.core.times()
+        described = []
+        for rank, (pid, (writing, waiting)) in enumerate(zip(self.pids, workers, strict=True)):
+            own = self._crew.envs_of(rank)
+            described.append(
+                {
+                    "rank": rank,
+                    "pid": pid,
+                    "envs": list(own),
+                    "restarts": self._crew.restarts[rank].count,
+                    "steps": sum(envs[env][0] for env in own),
+                    "env_seconds": sum(envs[env][1] for env in own) / 1e9,
+                    "write_seconds": writing / 1e9,
+                    "wait_seconds": waiting / 1e9,
+                }
+            )
+        each = {env: spent / steps / 1e9 for env, (steps, spent) in enumerate(envs) if steps}
+        return {
+            "workers": described,
+            "learner_wait_seconds": self.dispatcher.wait_ns / 1e9,
+            "slowest_env": max(each, key=each.__getitem__, default=None),
+            "slowest_env_seconds": max(each.values(), default=None),
+        }
+
+    def _check(self) -> None:
         if self._lineage is not _process.lineage:
             raise ValueError(
                 f"{self._owner} was inherited through fork, and belongs to the parent. Make a new "
                 "one in the child."
             )
+        if self._crew.failure is not None and not self.dispatcher.closed:
+            self.close(GRACE)
+            raise self._crew.failure
 
-    def reset(self, env_id: AnyArray, arguments: Mapping[int, dict[str, Any]]) -> None:
+    def _await(self, ready: Callable[[float], bool], timeout: float | None = None) -> None:
+        self._check()
+        deadline = math.inf if timeout is None else time.monotonic() + _options.seconds(timeout)
+        while not ready(_CHECK_SECONDS if timeout is None else min(timeout, _CHECK_SECONDS)):
+            self._check()
+            if time.monotonic() >= deadline:
+                raise multiprocessing.TimeoutError(
+                    f"the environments have not finished after {timeout} s. Wait again, or close."
+                )
+
+    def reset(self, mask: AnyArray | None, arguments: Mapping[int, dict[str, Any]]) -> None:
         """Start resets, each with its own keyword arguments. Unreceived results are dropped."""
-        self._check_owner()
-        while not self._dispatcher.drain(CHECK_SECONDS):
-            self._crew.check()
-        self._crew.expect_resets(arguments)
-        self._dispatcher.send(env_id)
+        commands = np.full(self.count, _dispatch.RESET, np.uint8)
+        packed = {
+            env: self._crew.pool.packer.pack(own, "missing") for env, own in arguments.items()
+        }
+        self._await(self.dispatcher.await_answers)
+        self._await(self.dispatcher.drain)
+        for env, own in packed.items():
+            self._board.write(_board.RESET_ARGUMENTS, env, own)
+            commands[env] = _dispatch.RESET_AS_TOLD
+        if mask is not None:
+            commands[~mask] = _dispatch.REPEAT
+        self.dispatcher.reset(commands.tobytes(), self._dispatch.free_buffer())
 
     def send(self, env_id: AnyArray, actions: Any, extras: dict[str, Any]) -> None:
-        self._check_owner()
-        self._dispatcher.send(env_id, actions, extras)
+        self._check()
+        if self._asked is not None:  # a step must not overtake a call
+            self._await(self.dispatcher.await_answers)
+        ring, dispatch = self._ring, self._dispatch
+        if extras and ring is None:
+            raise TypeError(f"{', '.join(extras)} can only go to a ring. Give {self._owner} ring=.")
+        dispatch.send(env_id, dispatch.free_buffer(), ring.version if ring else 0, actions, extras)
 
-    def receive(self) -> Results:
-        self._check_owner()
-        # The others may keep the batches coming while one worker is dead or hangs.
-        if time.monotonic() > self._crew.next_check and not self._dispatcher.closed:
-            self._crew.check()
-        while True:
-            try:
-                results = self._peek()
-            except IndexError:
-                if not self._crew.check(patience=1):  # a dead worker's block may have been reused
-                    raise
-            else:
-                self._dispatcher.accept()
-                return results
+    def rows_to_batch(self, actions: Any) -> Any:
+        """Nested actions, from one for each environment."""
+        tree = self._board.schema.action
+        if isinstance(tree, int) or isinstance(actions, Mapping):
+            return actions
+        converter = self._board.converter
+        rows = [converter.convert_all(converter.plans["action"], each, ()) for each in actions]
+        return _nests.mapped(lambda field: [row[field] for row in rows], tree)
 
-    def _decode(self, targets: list[Any], stream: int) -> None:
-        while not self._dispatcher.read(self._batches.loader, targets, stream, CHECK_SECONDS):
-            self._crew.check()
+    def peek(self, timeout: float | None = None) -> Results:
+        """The next batch. It comes again until `dispatcher.delivered` is set."""
+        self._await(self.dispatcher.await_batch, timeout)
+        fields, env_id, reward, terminated, truncated, packed = self._dispatch.outcomes()
+        obs = _nests.build(self._board.schema.observation, fields)
+        reports = self._reports(packed) if packed else ()
+        if self._transform is not None:
+            obs = self._transform(obs, env_id)
+        return obs, env_id, reward, terminated, truncated, reports
 
-    def _peek(self) -> Results:
-        size = self.batch_size
-        rest = np.empty(size, np.int64), np.empty(size), np.empty(size, bool), np.empty(size, bool)
-        obs = self._batches.outputs.expand((size,), (size,), self._decode)["obs"]
-        packed = self._dispatcher.outcomes(*rest)
-        return Results(obs, *rest, self._reports(packed) if packed else [])
-
-    def _reports(self, packed: list[tuple[int, int, bytes, bytes | None, int]]) -> list[Report]:
-        places = [place for *_, final, place in packed if final is not None]
-        finals = iter(self._finals.each(places) if places else ())
-        reports = []
-        for row, env, latest, final, _ in packed:
-            info = _infos.unpack(self._board, env, _infos.LATEST, latest)
+    def _reports(self, packed: list[tuple[int, int, bytes, bytes | None]]) -> list[Report]:
+        if ended := [env for _, env, _, final in packed if final is not None]:
+            finals = self._dispatch.finals(ended)
+            finals = self._transform(finals, ended) if self._transform else finals
+        reports, unpack, seen = [], _infos.unpack, 0
+        for row, env, latest, final in packed:
+            info = unpack(self._board, env, _board.LATEST_INFO, latest)
             if final is None:
                 reports.append(Report(row, info))
             else:
-                final_info = _infos.unpack(self._board, env, _infos.FINAL, final)
-                reports.append(Report(row, info, final_info, next(finals)))
+                final_info = unpack(self._board, env, _board.FINAL_INFO, final)
+                reports.append(Report(row, info, final_info, _nests.take(finals, seen)))
+                seen += 1
         return reports
 
-    def apply(
-        self, function: Callable[..., Any], calls: Sequence[tuple[int, tuple[Any, ...]]]
-    ) -> list[Any]:
-        self._check_owner()
-        return self._crew.apply(function, calls)
+    @property
+    def is_asking(self) -> bool:
+        return self._asked is not None
 
-    def close(self) -> None:
+    def check_callable(self, name: str) -> None:
+        if self._ring is not None and name in ("reset", "step"):
+            raise ValueError(f"the ring would miss a {name} made by a call. Use {name}() itself.")
+
+    def ask(self, calls: Sequence[Call]) -> None:
+        """Start these calls. Each is made once its environment has stepped."""
+        starts = [self._crew.envs_of(rank).start for rank in range(self._board.layout.workers)]
+        ranks = [bisect.bisect(starts, env) - 1 for env, *_ in calls]
+        shares: dict[int, list[Call]] = {}
+        for rank, call in zip(ranks, calls, strict=True):
+            shares.setdefault(rank, []).append(call)
+        packed = {rank: self._crew.pool.packer.pack(own, "missing") for rank, own in shares.items()}
+        self._await(self.dispatcher.await_answers)
+        self._asked = []
+        for rank, own in packed.items():
+            self._board.write(_board.CALL, rank, own)
+        self._asked = ranks
+        self.dispatcher.ask(list(shares))
+
+    def answers(self, timeout: float | None = None) -> list[Any]:
+        self._await(self.dispatcher.await_answers, timeout)
+        ranks, self._asked, results = self._asked or [], None, {}
+        for rank in dict.fromkeys(ranks):
+            trace, value = pickle.loads(self._board.read(_board.ANSWER, rank))
+            if trace is not None:
+                error = value or RuntimeError("a call failed in a worker.")
+                error.add_note(f"Worker {rank} of {self._owner} raised:\n\n{trace}")
+                raise error
+            results[rank] = iter(value)
+        return [next(results[rank]) for rank in ranks]
+
+    def apply(self, calls: Sequence[Call]) -> list[Any]:
+        self.ask(calls)
+        return self.answers()
+
+    def set(self, name: str, calls: Sequence[Call]) -> None:
+        """Calls that set an attribute, which an environment that is restarted gets too."""
+        self.apply(calls)
+        self._crew.settings |= {(call[0], name): call for call in calls}
+
+    def close(self, patience: float | None = None, lets_close: bool = True) -> None:
+        """With no `patience`, a step in progress has as long as any other."""
         with self._closing:
-            if self._lineage is _process.lineage:
-                self._crew.stop()
-
-
-def _common_traits(traits: Sequence[Traits]) -> Traits:
-    for number, own in enumerate(traits):
-        for name in ("observation_space", "action_space"):
-            if getattr(own, name) != getattr(traits[0], name):
-                raise ValueError(
-                    f"the {name} of environment {number} is {getattr(own, name)}, and that of "
-                    f"environment 0 is {getattr(traits[0], name)}. Give them all the same spaces."
-                )
-    return traits[0]
-
-
-def _private_ring(traits: Traits, count: int, stacking: Mapping[str, Any]) -> Ring:
-    spaces = traits.observation_space, traits.action_space
-    fields = _schema.from_spaces(*spaces).fields
-    step = sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields)
-    memory = (2 * count + 1) * (_BLOCK_OBSERVATIONS * step + _BLOCK_SLACK) + _RING_SLACK
-    return Ring(*spaces, memory=memory, codec="delta", streams=count, **stacking)
-
-
-def _check_fits(ring: _schema.Schema, traits: Traits, stacking: Mapping[str, Any]) -> None:
-    """Dtypes must agree too, because what the caller and the envs get is what the ring stores."""
-    envs = _schema.from_spaces(traits.observation_space, traits.action_space, **stacking)
-    for name in ("observation", "action"):
-        has, wants = (schema.spaces(getattr(schema, name)) for schema in (ring, envs))
-        if has != wants:
-            raise ValueError(
-                f"the ring's {name} is {has}, and the environments' is {wants}. Make the ring from "
-                "their spaces."
-            )
-    stacks = [
-        [(field.frame_stack, field.stack_axis) for field in schema.fields if field.role == "obs"]
-        for schema in (ring, envs)
-    ]
-    if stacking["frame_stack"] != 1 and stacks[0] != stacks[1]:
-        raise ValueError("frame_stack or stack_axis differs from the ring's. Give them only there.")
+            self._crew.stop(self._crew.timeout if patience is None else patience, lets_close)

@@ -1,13 +1,16 @@
 """For Record: simulators that return the first environments that are ready, named by env_id."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ..ring._infos import FINAL_KEYS
 from ..ring._ring import Ring, attachment_of
-from ..ring._writer import FINAL_KEYS, VectorWriter
+from ..ring._writer import VectorWriter
 from ..values import _nests
 from ..values._convert import AnyArray, as_env_id, as_numpy
 
@@ -18,7 +21,7 @@ class InFlight:
     """Keeps each environment's action and extras from its send to its result."""
 
     def __init__(self, ring: Ring, writer: VectorWriter, count: int) -> None:
-        attachment = attachment_of(ring)
+        attachment = attachment_of(ring).for_envs()
         self._schema, self._converter = attachment.schema, attachment.converter
         self._extras = tuple(ring.extras)
         self._mutable = frozenset(ring.mutable).intersection(self._extras)
@@ -57,8 +60,8 @@ class InFlight:
 
     def _targets(self, actions: Any) -> AnyArray:
         """With no env_id, actions are for every environment, or else for the last received."""
-        while isinstance(actions, Mapping | tuple) and not isinstance(self._schema.action, int):
-            actions = next(iter(actions.values() if isinstance(actions, Mapping) else actions))
+        path, _ = next(_nests.walk(self._schema.action))
+        actions = functools.reduce(operator.getitem, path, actions)
         is_whole = as_numpy(actions, "action").shape[:1] == self._all.shape
         return self._all if is_whole else self._latest
 
@@ -78,23 +81,23 @@ class InFlight:
 
     def store(self, obs: Any, *outcome: Any, info: Any) -> None:
         """`outcome` is the rewards and both flags, or nothing after a reset()."""
-        if not isinstance(info, Mapping):
-            info = _joined(info, {"env_id", *FINAL_KEYS})
-        self._latest = ids = as_env_id(info.get("env_id", self._all), len(self._all))
+        if isinstance(info, Mapping):
+            named = info.get("env_id", self._all)
+        else:  # a list, as DictInfoToList gives
+            named = [each.get("env_id", row) for row, each in enumerate(info)]
+        self._latest = ids = as_env_id(named, len(self._all))
         doing = self._doing[ids]
         self._doing[ids] = _IDLE
         stepped = doing == _STEPPING
         if not stepped.all():
             fresh = doing == _RESETTING
-            self._writer.reset(_take(obs, fresh), env_id=ids[fresh])
+            self._writer.reset(_nests.take(obs, fresh), env_id=ids[fresh])
             if not (outcome and stepped.any()):
                 return
-            wanted = info.keys() & {*FINAL_KEYS, *self._extras}
-            info = {name: _take(info[name], stepped) for name in wanted}
-            ids, obs, outcome = ids[stepped], _take(obs, stepped), _take(outcome, stepped)
+            info = self._rows_of(info, stepped)
+            ids, (obs, outcome) = ids[stepped], _nests.take((obs, outcome), stepped)
         kept = {field: values[ids] for field, values in self._kept.items()}
-        extras = {name: info[name] for name in self._extras if name in info}
-        extras |= {name: _nests.build(tree, kept) for name, tree in self._given.items()}
+        extras = {name: _nests.build(tree, kept) for name, tree in self._given.items()}
         if len(ids) < len(self._all) or (ids != self._all).any():
             if "env_id" in self._extras:
                 raise ValueError(
@@ -106,16 +109,9 @@ class InFlight:
         actions = _nests.build(self._schema.action, kept)
         self._writer.step(actions, obs, rewards, terminated, truncated, info, **extras)
 
-
-def _joined(infos: Any, names: set[str]) -> dict[str, list[Any]]:
-    """From a list with an info for each row, as DictInfoToList gives."""
-    found = names.intersection(name for info in infos for name in info)
-    return {name: [info.get(name) for info in infos] for name in found}
-
-
-def _take(batch: Any, rows: AnyArray) -> Any:
-    if isinstance(batch, list):
-        return list(itertools.compress(batch, rows))
-    if isinstance(batch, Mapping):
-        return {key: _take(part, rows) for key, part in batch.items()}
-    return tuple(_take(part, rows) for part in batch) if isinstance(batch, tuple) else batch[rows]
+    def _rows_of(self, info: Any, rows: AnyArray) -> Any:
+        """Of the parts that the writer uses."""
+        if not isinstance(info, Mapping):
+            return list(itertools.compress(info, rows))
+        used = {*FINAL_KEYS, "final_info", *self._extras}
+        return _nests.take({k: v for k, v in info.items() if str(k).lstrip("_") in used}, rows)

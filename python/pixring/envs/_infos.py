@@ -8,12 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core
-from ..workers._pool import pack as pickled
+from ..workers import _serving
 from ._board import Board
 
 Info: TypeAlias = dict[Any, Any]
 
-LATEST, FINAL = 0, 1
 _NUMBERS = (int, float, bool)
 _PLAIN = frozenset({*_NUMBERS, str, type(None)})  # what marshal gives back as it was
 
@@ -27,7 +26,7 @@ def _encode(value: Any) -> Any:
         return {key: _encode(item) for key, item in value.items()}
     if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc":
         return value.dtype.str, value.shape if kind is np.ndarray else None, value.tobytes()
-    return pickled(value)
+    return _serving.packer.pack(value)
 
 
 def _decode(value: Any) -> Any:
@@ -42,7 +41,7 @@ def _decode(value: Any) -> Any:
 
 
 def pack(board: Board, env: int, kind: int, info: Any) -> bytes:
-    """A plain dict as it is, any other in a list, or the size of one in the board's file."""
+    """A plain dict as it is, any other in a list, or None for one that is in the board's file."""
     if not isinstance(info, dict):
         raise TypeError(f"info must be a dict, not {info!r:.80}.")
     if type(info) is dict and _PLAIN.issuperset(map(type, (*info, *info.values()))):
@@ -51,14 +50,14 @@ def pack(board: Board, env: int, kind: int, info: Any) -> bytes:
         packed = marshal.dumps([_encode(info)])
     if len(packed) <= _core.INFO_BYTES:
         return packed
-    board.write_info(env, kind, packed)
-    return marshal.dumps(len(packed))
+    board.write(kind, env, packed)
+    return marshal.dumps(None)
 
 
 def unpack(board: Board, env: int, kind: int, packed: bytes) -> Info:
     value = marshal.loads(packed) if packed else {}
-    if type(value) is int:
-        value = marshal.loads(board.read_info(env, kind, value))
+    if value is None:
+        value = marshal.loads(board.read(kind, env))
     info: Info = value if type(value) is dict else _decode(value[0])
     return info
 

@@ -1,46 +1,80 @@
 """The ways in which Play chooses actions. Each turns a batch of observations into a Choice."""
 
-import copy
 import itertools
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from ..ring import _weights
-from ..ring._ring import Ring
+from ..ring._ring import Ring, puller_of
 from ..values import _nests, _schema
 from ..values._convert import AnyArray
+from ._models import is_torch_module, models_in
 
-Batch: TypeAlias = dict[int, AnyArray]  # by the number of the field
 Choice: TypeAlias = tuple[Any, Mapping[str, Any]]  # actions and extras
+Choose: TypeAlias = Callable[[dict[int, AnyArray]], Choice]  # from observations, by field
+
+_OTHERWISE = "If the policy needs none of them, or gets them itself, give Play pull=False."
 
 
-def from_callable(policy: Any, ring: Ring, schema: _schema.Schema) -> Callable[[Batch], Choice]:
+def blind(choose_actions: Callable[[], Any]) -> Choose:
+    return lambda _: (choose_actions(), {})
+
+
+class Chooser:
     """A method has its object's weights, so `agent.act` works as `agent` does."""
-    torch: Any = sys.modules.get("torch")
-    model = getattr(policy, "__self__", policy)
-    is_torch = isinstance(model, getattr(getattr(torch, "nn", None), "Module", ()))
-    tensors = list(itertools.chain(model.parameters(), model.buffers())) if is_torch else []
-    if _weights.is_shared(tensors):
-        model, policy = copy.deepcopy((model, policy))  # or pulls would write to the learner's
-    device = tensors[0].device if tensors else "cpu"
-    has_weights = hasattr(model, "state_dict") and hasattr(model, "load_state_dict")
 
-    def choose(batch: Batch) -> Choice:
-        if has_weights:
-            ring.pull(model)
-        if not is_torch:
-            return _split(policy(_nests.build(schema.observation, batch)), schema.action)
-        obs = {field: torch.from_numpy(array).to(device) for field, array in batch.items()}
+    def __init__(
+        self, policy: Any, ring: Ring, schema: _schema.Schema, train: bool, pull: bool
+    ) -> None:
+        self._policy, self._ring, self._schema, self._pulls = policy, ring, schema, pull
+        self._models, self._model = models_in(policy), None
+        for module in filter(is_torch_module, self._models):
+            module.train(train)
+        owner = getattr(policy, "__self__", policy)
+        self._torch: Any = sys.modules["torch"] if is_torch_module(owner) else None
+        self._device = next((each.device for each in _tensors(owner)), "cpu")
+
+    def __call__(self, batch: dict[int, AnyArray]) -> Choice:
+        if self._pulls and self._model is None:
+            self._model = self._taker()
+        if self._model is not None:
+            self._ring.pull(self._model)
+        torch, tree = self._torch, self._schema.observation
+        if torch is None:
+            return self._split(self._policy(_nests.build(tree, batch)))
+        obs = {field: torch.from_numpy(array).to(self._device) for field, array in batch.items()}
         with torch.no_grad():
-            return _split(policy(_nests.build(schema.observation, obs)), schema.action)
+            return self._split(self._policy(_nests.build(tree, obs)))
 
-    return choose
+    def _taker(self) -> Any:
+        """The one model that the published weights are for, or None while there are none."""
+        if (newest := puller_of(self._ring).newest()) is None:
+            return None
+        fitting = [model for model in self._models if _weights.fits(newest[1], model)]
+        if len(self._models) == 1 and _weights.is_module(self._models[0]):
+            fitting = self._models  # if it does not fit, the pull says why
+        if len(fitting) != 1:
+            found = ", ".join(type(model).__name__ for model in fitting or self._models) or "none"
+            raise ValueError(
+                f"weights are published, and {len(fitting) or 'none'} of the models that the "
+                f"policy uses ({found}) could take them. Make it a torch module or a method of "
+                f"one, or give it state_dict() and load_state_dict(). {_OTHERWISE}"
+            )
+        for tensor in _tensors(fitting[0]):
+            if _weights.is_shared([tensor]):
+                tensor.data = tensor.data.clone()  # or pulls would write to the learner's
+        return fitting[0]
+
+    def _split(self, chosen: Any) -> Choice:
+        """The action may itself be a pair that ends in a dict. With extras there is one more."""
+        return chosen if _pairs(chosen) > _pairs(self._schema.action) else (chosen, {})
 
 
-def _split(chosen: Any, action: _nests.Tree) -> Choice:
-    """The action may itself be a pair that ends in a dict. With extras there is one pair more."""
-    return chosen if _pairs(chosen) > _pairs(action) else (chosen, {})
+def _tensors(model: Any) -> list[Any]:
+    if not is_torch_module(model):
+        return []
+    return list(itertools.chain(model.parameters(), model.buffers()))
 
 
 def _pairs(value: Any) -> int:

@@ -45,7 +45,6 @@ class Read(NamedTuple):
     wanted: frozenset[tuple[str, int]] | None  # (part, field or -1), or None for all
     timeout: float
     runs: _run_options.RunOptions
-    doubts: tuple[str, ...] = ()
 
     def wants(self, output: tuple[str, int]) -> bool:
         for part, tree in self.runs.trees:

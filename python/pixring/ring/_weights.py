@@ -16,7 +16,7 @@ from ..values import _nests
 from ..values._convert import AnyArray, is_jax_array, is_tensor
 from ..values._nests import Path, dotted, open_pytree
 from ..values._spaces import BFLOAT16
-from ._weight_bytes import unpack_paths
+from ._weight_bytes import unpack, unpack_paths
 
 Pulled: TypeAlias = tuple[int, AnyArray] | None  # a version of the weights, and their packed form
 
@@ -176,6 +176,18 @@ def _added(model: Mapping[Any, Any], lacked: dict[Path, Any]) -> dict[Any, Any]:
             "model like the one that was published, or into an empty dict."
         )
     return dict(_nests.grown({path: _copied(value) for path, value in lacked.items()}))
+
+
+def fits(packed: AnyArray, model: Any) -> bool:
+    """Whether the model has a place of the right shape for each entry, and a module no others."""
+    module = is_module(model)
+    leaves = _nests.walk(model.state_dict() if module else model, (), open_pytree)
+    current = {dotted(path): leaf for path, leaf in leaves}
+    state = rename_for(unpack(packed), current)
+    with contextlib.suppress(ValueError):
+        check_fits(state, current, same_keys=module)
+        return state.keys() <= current.keys()
+    return False
 
 
 def load(packed: AnyArray, model: Any) -> None:

@@ -12,8 +12,7 @@ from .. import _core, _options
 from ..values import _nests
 from ..values._attachment import Attachment
 from ..values._convert import AnyArray, as_env_id
-
-FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+from . import _infos
 
 
 class _Streams(_core.Streams):
@@ -74,8 +73,11 @@ class VectorWriter(_Streams, _core.VectorWriter):
         self._autoreset = _options.autoreset(autoreset)
         self._count = _options.count("n", n)
         self._leading = (self._count,)
+        self._ended = np.zeros(self._count, bool)  # kept only for extras, in next_step mode
         self._final: dict[int, AnyArray] = {}
         self._repeats = _options.choice("final_obs", final_obs, ("required", "repeat")) == "repeat"
+        if self._repeats and self._autoreset != "same_step":
+            raise ValueError("final_obs='repeat' is for autoreset='same_step'. Leave it out.")
         mode = _core.AUTORESETS[self._autoreset]
         super().__init__(ring, timeout, self._count, mode, self._repeats)
 
@@ -91,7 +93,11 @@ class VectorWriter(_Streams, _core.VectorWriter):
         """
         if mask is not None and env_id is not None:
             raise TypeError("mask and env_id both say which environments to reset. Give one.")
-        self._reset(None if env_id is None else self._ids(env_id), obs, mask)
+        ids = None if env_id is None else self._ids(env_id)
+        self._reset(ids, obs, mask)
+        if mask is not None:
+            ids = self._converter.convert(self._converter.plans["mask"], mask, self._count)
+        self._ended[... if ids is None else ids] = False
 
     def step(
         self,
@@ -108,15 +114,21 @@ class VectorWriter(_Streams, _core.VectorWriter):
     ) -> npt.NDArray[np.int64]:
         """Store what `envs.step(actions)` returned: for every environment, or those in `env_id`.
 
-        Returns each step's index, or -1 where the call was an automatic reset.
+        Extras that are not given come from the info. Returns each step's index, or -1 where the
+        call was an automatic reset.
         """
         ids, rows = self._subset(env_id, extras)
         flags = _flags(terminated, rows), _flags(truncated, rows)
-        final = None
-        if self._autoreset == "same_step":
-            final = self._final_observations(*flags, info, ids, rows)
+        final, ended, found = None, None, _infos.find_final(info)
+        if self._autoreset == "same_step" or found is not None or self._schema.extras:
+            ended = self._ends(*flags, rows)
+            final = self._final_observations(found, np.flatnonzero(ended).tolist(), ids, rows)
+            for name in self._schema.extras.keys() - extras.keys():
+                extras |= self._from_info(name, info, ended, ids)
         index = np.empty(rows, np.int64)
         self._step(ids, index, actions, obs, rewards, *flags, priority, extras, final)
+        if ended is not None and self._autoreset == "next_step":
+            self._ended[... if ids is None else ids] = ended & (index >= 0)
         return index
 
     def add(
@@ -152,16 +164,39 @@ class VectorWriter(_Streams, _core.VectorWriter):
         ids = self._ids(env_id)
         return ids, len(ids)
 
+    def _ends(self, terminated: Any, truncated: Any, rows: int) -> AnyArray:
+        convert, plans = self._converter.convert, self._converter.plans
+        flag = convert(plans["terminated"], terminated, rows)
+        return flag | convert(plans["truncated"], truncated, rows)
+
+    def _from_info(self, name: Any, info: Any, ended: AnyArray, ids: AnyArray | None) -> Any:
+        """If no row has it, the library finds it in the server's reply, or says that it lacks."""
+        tree, rows = self._schema.extras[name], len(ended)
+        arrays = {field: array[:rows] for field, array in self._allocate(tree).items()}
+        lacks = np.ones(rows, bool)
+        for source, own in _infos.sources(info, ended & (self._autoreset == "same_step")):
+            lacks[_infos.fill(self._converter, name, source, own, arrays)] = False
+        if lacks.all():
+            return {}
+        lacks &= ~self._ended[... if ids is None else ids]
+        if lacks.any() and name not in self._schema.mutable():
+            env = lacks.argmax() if ids is None else ids[lacks.argmax()]
+            raise ValueError(
+                f'field "{name}" has no value for environment {env}. Give one with every step, or '
+                "put one in every step's info."
+            )
+        return {name: _nests.build(tree, arrays)}
+
     def _final_observations(
-        self, terminated: Any, truncated: Any, info: Any, ids: AnyArray | None, rows: int
+        self, final: Any, ended: list[int], ids: AnyArray | None, rows: int
     ) -> Any:
         converter = self._converter
-        ended = np.flatnonzero(
-            converter.convert(converter.plans["terminated"], terminated, rows)
-            | converter.convert(converter.plans["truncated"], truncated, rows)
-        ).tolist()
-        final = _find_final(info) if ended else None
-        if not ended or (final is None and self._repeats):
+        if ended and final is not None and self._autoreset != "same_step":
+            raise ValueError(
+                "the info has a final observation, so these environments reset in the same step, "
+                f"and autoreset is {self._autoreset!r}. Give autoreset='same_step'."
+            )
+        if not ended or (final is None and (self._repeats or self._autoreset != "same_step")):
             return None
         tree = self._schema.observation
         if isinstance(final, Mapping) or (isinstance(final, tuple) and isinstance(tree, tuple)):
@@ -185,11 +220,3 @@ class VectorWriter(_Streams, _core.VectorWriter):
 
 def _flags(given: Any, rows: int) -> Any:
     return np.zeros(rows, bool) if given is None else given
-
-
-def _find_final(info: Any) -> Any:
-    """In one info for the whole batch, or in a list with one for each environment."""
-    if isinstance(info, Mapping):
-        return next((info[key] for key in FINAL_KEYS if key in info), None)
-    each = list(map(_find_final, info)) if isinstance(info, list | tuple) else []
-    return each if any(one is not None for one in each) else None

@@ -15,13 +15,15 @@ from torchrl.collectors.utils import split_trajectories
 from torchrl.envs import EnvBase
 from torchrl.modules import RandomPolicy
 
-from .. import _options, _store
+from .. import _options
 from .._errors import Closed, Full, WriterDied
+from ..buffers import _store
 from ..read._batch import Batch
 from ..read._loader import Loader
 from ..ring._ring import Ring
 from ..values._spaces import Array
 from ..workers import _pool
+from ..workers._serving import Job
 from . import _worker
 from ._buffer import ring_options
 from ._given import refuse_unknown
@@ -127,7 +129,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         postproc: Callable[[TensorDictBase], TensorDictBase] | None = None,
         replay_buffer: Any = None,
         num_sub_threads: int = 1,
-        start_method: str = "spawn",
+        start_method: str = "forkserver",
         memory: _options.Count | None = None,
         codec: str | Mapping[Any, str] = "auto",
         level: int = 1,
@@ -221,7 +223,9 @@ class Collector(BaseCollector):  # type: ignore[misc]
         with self._running():
             self.update_policy_weights_()
             environ = {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
-            self._pool.start(_pool.Job(_worker.Worker, (job,), environ) for job in jobs)
+            self._pool.prepare([Job(_worker.Worker, (job,)) for job in jobs])
+            for rank in range(workers):
+                self._pool.start(rank, environ)
             self._settle_shape(frames)
 
     def _settle_shape(self, frames: int) -> None:
@@ -253,7 +257,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
     @property
     def pids(self) -> list[int]:
         """The workers' process ids."""
-        return [worker.process.pid for worker in self._pool.workers]
+        return [worker.pid for worker in self._pool.workers.values()]
 
     def _check_open(self) -> None:
         if self.closed:

@@ -1,6 +1,5 @@
 """What becomes of the TorchRL options, storages, samplers and writers that users pass in."""
 
-import functools
 import math
 import warnings
 import weakref
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from torchrl import data as rl
 
 from .. import _options
+from ._overrides import override
 from ._storage import RingSampler
 
 _REDUCTIONS = ("max", "min", "mean", "median", "sum")
@@ -80,11 +80,11 @@ def claim_storage(storage: Any, buffer: Any) -> None:
     _claimed.add(storage)
     # This keeps it as long as the buffer, since dropping it may delete the ring's directory.
     weakref.finalize(buffer, _claimed.discard, storage)
-    storage.attach = functools.partial(_attach_unless_claimed, storage)
+    override(storage, attach=_attach)
 
 
-def _attach_unless_claimed(storage: Any, buffer: Any) -> None:
-    if storage in _claimed:  # a copy is not
+def _attach(storage: Any, buffer: Any) -> None:
+    if storage in _claimed:
         raise ValueError(_SHARED)
     type(storage).attach(storage, buffer)
 
@@ -114,9 +114,7 @@ def make_sampler(sampler: Any, prioritized: bool, given: dict[str, Any]) -> Any:
                 "max_priority_within_buffer= cannot be served: a new step gets the largest "
                 "priority ever given. Leave it out."
             )
-        ours = RingSampler(sampler, sampler._eps, _reduction(sampler.reduction))
-        sampler.update_priority = functools.partial(_update_priority, sampler, ours)
-        return ours
+        return RingSampler(sampler, sampler._eps, _reduction(sampler.reduction))
     if type(sampler) in (rl.RandomSampler, rl.SamplerWithoutReplacement, *_SLICE_SAMPLERS):
         return sampler
     if sampler is not None:
@@ -133,13 +131,3 @@ def make_sampler(sampler: Any, prioritized: bool, given: dict[str, Any]) -> Any:
 
 def _reduction(name: Any) -> str:
     return _options.choice("reduction", name, _REDUCTIONS)
-
-
-def _update_priority(
-    theirs: Any, ours: RingSampler, index: Any, priority: Any, *, storage: Any = None
-) -> None:
-    """Users who keep their sampler may call it, in place of the buffer."""
-    if storage is None or storage is ours.storage or storage in _claimed:
-        ours.update_priority(index, priority)
-    else:
-        type(theirs).update_priority(theirs, index, priority, storage=storage)

@@ -3,21 +3,20 @@
 import copy
 import itertools
 import math
-import random
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torchrl.collectors import Collector
 from torchrl.envs import EnvBase
 
-from .._store import Steps
 from ..buffers import _stacking
+from ..buffers._store import Steps
 from ..ring import _weight_bytes, _weights
 from ..ring._ring import Ring, puller_of
 from ..ring._writer import VectorWriter
+from ..workers._seeds import Seeds
 from . import _layout
 
 # A worker holds this many steps of each environment at most, however long the batch is.
@@ -69,7 +68,7 @@ class Worker:
         self._job = job
         self._interrupted = False
         torch.set_num_threads(job.threads)
-        self._seed_process(job.seed)
+        Seeds(*[job.seed] * 3).sow()
         env = make_env(job.env, job.env_options)
         if job.reseed_env:
             env.set_seed(job.seed)
@@ -101,12 +100,6 @@ class Worker:
         self._layout: _layout.Layout | None = None
         self._writer: VectorWriter | None = None
         self._first: Steps | None = None
-
-    @staticmethod
-    def _seed_process(seed: int) -> None:
-        torch.manual_seed(seed)
-        np.random.seed(seed % 2**32)
-        random.seed(seed)
 
     def shape(self) -> tuple[tuple[int, ...], int]:
         return self._env_shape, self._length
@@ -160,7 +153,7 @@ class Worker:
                 _layout.add(self._writer, _layout.take(steps, slice(time, None, self._chunk)))
 
     def set_seed(self, seed: int, static_seed: bool) -> int:
-        self._seed_process(seed)
+        Seeds(seed, seed, seed).sow()
         following = self._collector.set_seed(seed, static_seed=static_seed)
         self._collector.reset()
         return seed if following is None else int(following)

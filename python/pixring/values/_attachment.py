@@ -1,6 +1,7 @@
 """What is behind a Ring. Its writers and loaders are made from this, and adapters may use it."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 from .. import _core, _process
 from . import _schema
@@ -24,6 +25,12 @@ class Attachment:
             raise
         self.converter = Converter(self.schema)
         _process.watch_exit()
+
+    def for_envs(self) -> Self:
+        """The same handle, with the casts for what environments return."""
+        twin = copy.copy(self)
+        twin.converter = Converter(self.schema, for_envs=True)
+        return twin
 
     def field_stats(self) -> dict[str, dict[str, Any]]:
         """For each image and stack, by its name."""

@@ -36,9 +36,8 @@ class _Target(NamedTuple):
 
 
 _PRIORITY = _Target("priority", np.dtype(np.float32), rounds=True)
-# What a call carries beside the schema's fields.
+# What a call carries beside the schema's fields and the reward.
 _SCALARS = (
-    _Target("reward", np.dtype(np.float32), rounds=True),
     _PRIORITY,
     *(_Target(name, np.dtype(bool)) for name in ("terminated", "truncated", "mask")),
 )
@@ -182,10 +181,10 @@ def _as_bfloat16(value: Any, target: _Target) -> AnyArray:
         with contextlib.suppress(TypeError, RuntimeError):  # as_numpy() says why
             rounded = value.detach().bfloat16()
             if value.dtype == torch.bfloat16 or rounded.isfinite().all():
-                bits: AnyArray = rounded.view(torch.int16).numpy(force=True)
-                return bits.view(BFLOAT16)
+                bits: AnyArray = rounded.view(torch.int16).numpy(force=True).view(BFLOAT16)
+                return bits
     elif getattr(value, "dtype", None) is BFLOAT16:
-        return np.asarray(value)
+        return np.asarray(value, BFLOAT16)
     array = as_numpy(value, target.name)
     with np.errstate(all="ignore"):
         wide = np.asarray(np.clip(array, -1e39, 1e39) if array.dtype.kind == "O" else array, "f")
@@ -200,22 +199,32 @@ def _as_bfloat16(value: Any, target: _Target) -> AnyArray:
 
 
 class Converter:
-    """Turns users' values into exact contiguous arrays for one schema, or says why it cannot."""
+    """Turns users' values into exact contiguous arrays for one schema, or says why it cannot.
 
-    def __init__(self, schema: _schema.Schema) -> None:
+    One `for_envs` lets pass what Gymnasium does: keys that a space lacks, and axes of length 1.
+    """
+
+    def __init__(
+        self, schema: _schema.Schema, for_envs: bool = False, reward: str = "float32"
+    ) -> None:
+        self._for_envs, self._count = for_envs, len(schema.fields)
+        scalars = _Target("reward", np.dtype(reward), rounds=True), *_SCALARS
         fields = (
             _Target(field.name, np.dtype(field.dtype), field.shape, rounds=field.role == "reward")
             for field in schema.fields
         )
-        self.targets = (*fields, *_SCALARS)
+        self.targets = (*fields, *scalars)
         # The extension stores an integer in this range without asking.
-        ranges = ((each.dtype.name, *_exact_range(each.dtype)) for each in self.targets)
-        self.ranges = tuple((_core.DTYPES[d], low, min(high, INT64_MAX)) for d, low, high in ranges)
+        ranges = ((each, *_exact_range(each.dtype)) for each in self.targets)
+        self.ranges = tuple(
+            (_core.DTYPES[each.dtype.name], low, min(high, INT64_MAX), each.shape)
+            for each, low, high in ranges
+        )
         self.plans: dict[str, Any] = {
             "obs": _plan(schema.observation, "obs"),
             "action": _plan(schema.action, "action"),
             "extras": {name: _plan(tree, str(name)) for name, tree in schema.extras.items()},
-            **{each.name: index for index, each in enumerate(_SCALARS, len(schema.fields))},
+            **{each.name: index for index, each in enumerate(scalars, len(schema.fields))},
         }
         self._mutable = {name: _plan(tree, name) for name, tree in schema.mutable().items()}
 
@@ -228,7 +237,8 @@ class Converter:
         shape = leading + target.shape
         if array.shape != shape:
             # A lone number may come with or without axes of length 1.
-            if _squeezed(target.shape) or _squeezed(array.shape) != _squeezed(leading):
+            is_loose = self._for_envs or not _squeezed(target.shape)
+            if not is_loose or _squeezed(array.shape) != _squeezed(shape):
                 if isinstance(rows, tuple):
                     raise ValueError(
                         f"{target.name} has shape {array.shape}, but must have {shape}: the shape "
@@ -264,7 +274,7 @@ class Converter:
         for key in keys:
             if key not in given:
                 raise ValueError(f"{label} lacks the key {key!r}. It needs all of {list(keys)}.")
-        for key in given:
+        for key in () if self._for_envs else given:
             if key not in keys:
                 raise ValueError(
                     f"{label} has the key {key!r}, which is not among the ring's {list(keys)}. "
@@ -292,7 +302,7 @@ class Converter:
                     "Ring(mutable=[...])."
                 )
             fields |= self.convert_all(self._mutable[name], value, shape)
-        return [fields.get(index) for index in range(len(self.targets) - len(_SCALARS))]
+        return [fields.get(index) for index in range(self._count)]
 
     def store_row(self, plan: Plan, value: Any, arrays: Mapping[int, AnyArray], row: int) -> None:
         """Put one environment's nested value into that row of each field's array."""

@@ -99,6 +99,11 @@ def build(tree: "Tree | None", items: Sequence[Any] | Mapping[int, Any]) -> Any:
     return tree and tuple([build(child, items) for child in tree])
 
 
+def take(batch: Any, rows: Any) -> Any:
+    """The same rows of each array."""
+    return mapped(lambda array: array[rows], batch)
+
+
 def pruned(function: Callable[[Path, Any], Any], nest: Any, path: Path = ()) -> Any:
     """A nest of `function(path, leaf)`. What becomes None or empty is left out of a dict.
 

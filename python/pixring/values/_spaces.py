@@ -1,5 +1,6 @@
 """The description of one array in a step."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -73,6 +74,12 @@ class Array:
             low, high = (np.broadcast_to(np.asarray(each, stored), lengths) for each in limits)
             bounds = Bounds(_options.choice("bounds.kind", kind, _ARRAY_SPACES), low, high)
         object.__setattr__(self, "bounds", bounds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By arguments, so that a pickle names nothing private."""
+        bounds: Any = self.bounds and tuple(self.bounds)
+        make = functools.partial(Array, bounds=bounds)
+        return make, (self.shape, self.dtype.name, self.image)
 
     def __repr__(self) -> str:
         image = "" if self.image is None else f", image={self.image}"

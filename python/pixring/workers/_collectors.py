@@ -1,18 +1,14 @@
 """Collectors in supervised processes on this machine."""
 
-import contextlib
-import multiprocessing
-import os
+import time
 from collections.abc import Callable, Iterable
-from multiprocessing import util
-from multiprocessing.connection import Connection
 from typing import Any
 
 from .. import _options
-from .._errors import WriterDied
 from ..ring._ring import Ring
-from . import _last_words, _pool, _supervisor
-from ._supervisor import GRACE, SLICE, Over, Task
+from . import _pool, _supervisor
+from ._serving import Job
+from ._supervisor import SLICE, Over, Task
 
 
 class Collectors(_supervisor.Supervisor):
@@ -32,49 +28,29 @@ class Collectors(_supervisor.Supervisor):
         args: Iterable[Any] = (),
         *,
         max_restarts: int = 0,
-        start_method: str = "spawn",
+        start_method: str = "forkserver",
     ) -> None:
         task, n, max_restarts = _supervisor.check(ring, collect, n, args, max_restarts)
         pool = _pool.Pool("Collectors", start_method)
-        self._run = run = _Run(ring, n, max_restarts, pool)
-        # At exit, this runs before the pool's own finalizer. It never runs in a forked child.
-        util.Finalize(self, run.stop, exitpriority=20)
-        try:
-            members = [_Member(run, rank, type(ring), task) for rank in range(n)]
-            pool.start(member.next_job() for member in members)
-            run.start(members)
-        except BaseException:
-            run.stop()  # the caller has nothing to close
-            raise
-
-    def __del__(self) -> None:
-        run = getattr(self, "_run", None)
-        if run and run.was_dropped():
-            _supervisor.log.warning(
-                "Collectors was dropped, so its workers have stopped. Use it in a `with`, or keep "
-                "it in a variable."
-            )
+        run = _Run(ring, n, max_restarts, pool)
+        with self._starting(run):
+            pool.prepare([Job(_Collector, (type(ring), ring.name, task))] * n)
+            run.start([_Member(run, rank) for rank in range(n)])
 
 
 class _Run(_supervisor.Run):
     def __init__(self, ring: Ring, workers: int, max_restarts: int, pool: _pool.Pool) -> None:
         super().__init__(ring, workers, max_restarts)
-        self.pool, self._pid = pool, os.getpid()
+        self.pool = pool
 
-    def was_dropped(self) -> bool:
-        return any(member.is_busy() for member in self.members) and not self.is_over()
-
-    def stop(self) -> None:
-        if self._pid == os.getpid():  # a forked child may leave the parent's `with` too
-            super().stop()
-            self.pool.stop(GRACE)
+    def release(self) -> None:
+        self.pool.kill()
 
 
 class _Collector:
     """In the worker. It gives `collect` a handle of its own, which that may close."""
 
-    def __init__(self, kind: type[Ring], name: str, task: Task, last_words: Connection) -> None:
-        _last_words.send_to(last_words)
+    def __init__(self, kind: type[Ring], name: str, task: Task) -> None:
         self._ring, self._task = kind.open(name), task
 
     def ready(self) -> None:
@@ -90,35 +66,22 @@ class _Collector:
 class _Member(_supervisor.Member):
     _run: _Run
 
-    def __init__(self, run: _Run, rank: int, kind: type[Ring], task: Task) -> None:
-        super().__init__(run, rank)
-        self._arguments = kind, run.ring.name, task
-
-    def next_job(self) -> _pool.Job:
-        self._last_words, self._theirs = multiprocessing.Pipe(duplex=False)
-        return _pool.Job(_Collector, (*self._arguments, self._theirs), self.identity.variables())
-
     def attempt(self) -> Exception | None:
-        worker = self._run.pool.workers[self.rank]
         try:
-            if self.stats["restarts"]:
-                worker = self._run.pool.restart(self.rank, self.next_job())
+            worker = self._run.pool.start(self.rank, self.identity.variables())
+        except Exception as error:
+            return error
+        try:
             self._call(worker, "ready")
             self.stats.update(state="running", relayed=False)
             self.result = self._call(worker, "run")
         except Over:
-            self._dismiss(worker)
+            self.result = self._dismiss(worker)
         except _pool.WorkerFailed as failure:
-            if failure.trace is not None:
+            if failure.trace is not None or not self._run.is_over():
                 return failure
-            if not self._run.is_over():
-                return WriterDied(f"{failure}\n\n{_last_words.read(self._last_words)}".strip())
-        except Exception as error:  # it could not be started again
-            return error
         finally:
-            worker.stop(GRACE)
-            self._last_words.close()
-            self._theirs.close()
+            self._dismiss(worker)
         return None
 
     def _call(self, worker: _pool.Worker, name: str) -> Any:
@@ -128,11 +91,8 @@ class _Member(_supervisor.Member):
                 raise Over
         return worker.reply()
 
-    def _dismiss(self, worker: _pool.Worker) -> None:
-        """A failure after the end of the run harms nothing."""
-        worker.interrupt()
-        if self.stats["state"] == "running" and worker.poll(GRACE):
-            with contextlib.suppress(_pool.WorkerFailed):
-                self.result = worker.reply()
-        else:
-            worker.stop(0)
+    def _dismiss(self, worker: _pool.Worker) -> Any:
+        """One that is in an environment's step gets longer, so that it can close them after it."""
+        is_stepping = worker.last_words()[0] >= 0
+        patience = _pool.PATIENCE if is_stepping else _pool.GRACE
+        return worker.stop(time.monotonic() + patience * (self.stats["state"] == "running"))

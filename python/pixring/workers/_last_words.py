@@ -1,69 +1,83 @@
-"""Where a collector was when it crashed or hung. With no supervisor to read it, it is printed."""
+"""What a worker was doing when it ended: a number, and where it crashed or hung.
+
+Each has a page of its pool's file. With no pool to read them, the words are printed.
+"""
 
 import contextlib
 import faulthandler
+import mmap
 import os
-import sys
+import struct
 import threading
-import time
-import traceback
 from collections.abc import Iterator
-from multiprocessing.connection import Connection
-from typing import NoReturn
 
-_PIPE_BYTES = 64 << 10
-_CHECKS_PER_TIMEOUT = 8
-_pipe: Connection | None = None
+from .. import _core
 
+PAGE_BYTES = 64 << 10
+# The number is that of the environment that is being stepped, or one of these.
+NOTHING, CLOSING, CLOSED = -1, -2, -3
+_NUMBER = struct.Struct("q")
 
-def send_to(pipe: Connection) -> None:
-    global _pipe
-    _pipe = pipe
-    os.set_blocking(pipe.fileno(), False)  # nobody reads it until this process has died
-    faulthandler.enable(pipe.fileno(), all_threads=False)
+page: mmap.mmap | bytearray = bytearray(_NUMBER.pack(NOTHING))
+_words = 2
 
 
-def read(pipe: Connection) -> str:
-    return os.read(pipe.fileno(), _PIPE_BYTES).decode(errors="replace") if pipe.poll() else ""
+def leave_in(file: int, rank: int) -> None:
+    """In the worker."""
+    global page, _words
+    page = mmap.mmap(file, PAGE_BYTES, offset=rank * PAGE_BYTES)
+    _words = os.open(f"/proc/self/fd/{file}", os.O_WRONLY)  # with a position of its own
+    os.lseek(_words, rank * PAGE_BYTES + _NUMBER.size, os.SEEK_SET)
+    faulthandler.enable(_words, all_threads=False)
+    _answer_signal()
 
 
-class Watchdog:
-    """Ends this process if a call outlasts the timeout, since a hung call cannot be interrupted."""
-
-    began: float | None = None  # when the call in progress did
-
-    @contextlib.contextmanager
-    def watching(self, timeout: float | None) -> Iterator[None]:
-        if timeout is None:
-            yield
-            return
-        done = threading.Event()
-        arguments = timeout, done, threading.get_ident()
-        thread = threading.Thread(target=self._watch, args=arguments, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-
-    def _watch(self, timeout: float, done: threading.Event, watched: int) -> None:
-        file, period = _pipe.fileno() if _pipe else 2, timeout / _CHECKS_PER_TIMEOUT
-        while not done.is_set():
-            # A call that holds the GIL stops this thread too, and then this timer runs out.
-            faulthandler.dump_traceback_later(timeout + max(period, 1), file=file, exit=True)
-            began = self.began
-            if began is not None and time.monotonic() - began > timeout:
-                _die(file, timeout, watched)
-            done.wait(period)
-        faulthandler.cancel_dump_traceback_later()
+def _answer_signal() -> None:
+    faulthandler.register(_core.LAST_WORDS_SIGNAL, _words, all_threads=False, chain=True)
 
 
-def _die(file: int, timeout: float, watched: int) -> NoReturn:
-    frame = sys._current_frames()[watched]  # noqa: SLF001
-    stack = "".join(traceback.format_stack(frame))
-    text = f"An environment hung for more than timeout={timeout:g} s, at:\n{stack}"
+def doing() -> int:
+    return int(_NUMBER.unpack_from(page)[0])
+
+
+def note(number: int) -> None:
+    _NUMBER.pack_into(page, 0, number)
+
+
+@contextlib.contextmanager
+def closing() -> Iterator[None]:
+    """Whoever stops this worker waits for as long as this takes."""
+    note(CLOSING)
     try:
-        os.write(file, text.encode(errors="replace"))
+        yield
     finally:
-        os._exit(1)
+        note(CLOSED)
+
+
+@contextlib.contextmanager
+def ending_a_hang(board: _core.Board, timeout: float) -> Iterator[None]:
+    """Watch this thread's stepper from within the process, and end the process if it hangs."""
+    _answer_signal()
+    done, finish = os.pipe()
+    words = f"An environment hung for more than timeout={timeout:g} s."
+    arguments = 0, timeout, done, done, words, _words, threading.get_ident()
+    thread = threading.Thread(target=board.watch, args=arguments, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        os.write(finish, b"\0")
+        thread.join()
+        os.close(done)
+        os.close(finish)
+
+
+def clear(file: int, rank: int) -> None:
+    """This and read() are for the parent."""
+    used = len(read(file, rank)[1])
+    os.pwrite(file, _NUMBER.pack(NOTHING) + bytes(used), rank * PAGE_BYTES)
+
+
+def read(file: int, rank: int) -> tuple[int, bytes]:
+    found = os.pread(file, PAGE_BYTES, rank * PAGE_BYTES)
+    return _NUMBER.unpack_from(found)[0], found[_NUMBER.size :].rstrip(b"\0")

@@ -1,340 +1,269 @@
-"""Supervised worker processes. Each makes one object, whose methods the parent then calls.
-
-The object may have `close()`, which runs when its worker stops, and `interrupt()`, which another
-thread calls just before, so that a long call can end early.
-"""
+"""Worker processes, as the learner sees them. They are the children of a keeper."""
 
 import contextlib
 import gc
 import importlib
-import io
 import multiprocessing
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from multiprocessing import reduction, util
+from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing import util
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _core, _options
 from .._errors import WriterDied
+from . import _keeper, _last_words, _orphans, _serving
+from ._imports import Imports
+from ._parcels import Packer, Reducer, reduce_shared
+from ._serving import Job, Packed
 
-PATIENCE = 10.0  # seconds that workers get to close what they hold
-_ORPHAN_PATIENCE = 2.0
-_LIVENESS_SECONDS = 0.5
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_starting = threading.Lock()  # the environment belongs to the whole process
-
-Reducer = Callable[[Any], Any]
-
-
-def _unlock_in_child() -> None:
-    global _starting
-    _starting = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_unlock_in_child)
+PATIENCE = 10.0  # seconds that workers get to finish what they are doing
+GRACE = 2.0  # the same, when nobody will use the result
+_SLICE = 0.05
 
 
 class WorkerFailed(WriterDied):
     """`trace` is the traceback of a call that raised, or None if the process died."""
 
-    def __init__(self, message: str, rank: int = 0, trace: str | None = None) -> None:
+    def __init__(self, message: str, trace: str | None = None) -> None:
         super().__init__(message)
-        self.rank, self.trace = rank, trace
-
-
-class Job(NamedTuple):
-    make: Callable[..., Any]
-    args: tuple[Any, ...] = ()
-    environ: Mapping[str, str] = {}
-
-
-def pack(value: Any, reduce: Reducer | None = None) -> bytes:
-    try:
-        base: Any = importlib.import_module("cloudpickle").Pickler
-    except ImportError:
-        base = pickle.Pickler
-
-    class Pickler(base):  # type: ignore[misc]
-        def reducer_override(self, obj: Any) -> Any:
-            if reduce and (reduced := reduce(obj)) is not NotImplemented:
-                return reduced
-            if reducer := _sharing_reducer(obj):
-                return reducer(obj)
-            return getattr(super(), "reducer_override", lambda _: NotImplemented)(obj)
-
-    with io.BytesIO() as file:
-        Pickler(file).dump(value)
-        return file.getvalue()
-
-
-def _sharing_reducer(obj: Any) -> Reducer | None:
-    """How multiprocessing would pass a pipe, a shared array or a shared tensor.
-
-    Other tensors are copied: a worker that loads weights must not write to the learner's.
-    """
-    known: dict[type, Reducer] = reduction.ForkingPickler._extra_reducers  # type: ignore[attr-defined]
-    reducer = known.get(type(obj))
-    if reducer is None or reducer.__module__ == reduction.__name__:
-        return None
-    memory = getattr(obj, "_untyped_storage", obj)
-    is_copied = hasattr(memory, "is_shared") and not (
-        memory.device.type == "cpu" and memory.is_shared()
-    )
-    return None if is_copied else reducer
+        self.trace = trace
 
 
 class _Parcel:
-    """Packs a job while its process is being started, the only time that locks can be packed.
+    """Packs the jobs while the keeper is being started, the only time that locks can be packed.
 
-    It is sent afterwards, as start() would hang on a large job if the child died first.
+    They go into a file, as start() would hang on a large job if the child died first.
     """
 
-    def __init__(self, job: Job, reduce: Reducer | None) -> None:
-        self.job, self._reduce = job, reduce
-        self.packed: bytes | None = None
+    def __init__(
+        self, jobs: Sequence[Job], file: int, packer: Packer, reduce: Reducer | None
+    ) -> None:
+        self._jobs, self._file, self._packer, self._reduce = jobs, file, packer, reduce
+        self._reduced: dict[int, tuple[Any, Any]] = {}
+
+    def _reduce_once(self, obj: Any) -> Any:
+        """multiprocessing cannot pass one file twice, as it would for two jobs."""
+        if self._reduce and (own := self._reduce(obj)) is not NotImplemented:
+            return own
+        if id(obj) not in self._reduced and (shared := reduce_shared(obj)) is not NotImplemented:
+            self._reduced[id(obj)] = obj, shared
+        return self._reduced.get(id(obj), (obj, NotImplemented))[1]
+
+    def __getitem__(self, rank: int) -> Job:
+        return self._jobs[rank]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        try:
-            self.packed = pack(self.job, self._reduce)
-        except Exception as error:
-            remedy = "" if "cloudpickle" in sys.modules else ", or run: pip install cloudpickle"
-            raise TypeError(
-                f"a function or its arguments cannot be sent to a worker ({error}). Pass a "
-                f"top-level function that makes them there{remedy}."
-            ) from error
-        return type(None), ()
+        places: dict[int, Packed] = {}
+        end = len(self._jobs) * _last_words.PAGE_BYTES
+        for job in {id(job): job for job in self._jobs}.values():
+            try:
+                packed = self._packer.pack(job, "all", self._reduce_once)
+            except Exception as error:
+                remedy = "" if "cloudpickle" in sys.modules else ", or run: pip install cloudpickle"
+                raise TypeError(
+                    f"a function or its arguments cannot be sent to a worker ({error}). Pass a "
+                    f"top-level function that makes them there{remedy}."
+                ) from error
+            places[id(job)] = Packed(end, len(packed))
+            with open(self._file, "r+b", closefd=False) as file:
+                file.seek(end)
+                end += file.write(packed)
+        return list, ([places[id(job)] for job in self._jobs],)
 
 
 @contextlib.contextmanager
-def _environment(own: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
-    """A spawned child loads BLAS with the main module, before any code of ours runs."""
-    with _starting:
-        is_told = any(name in os.environ for name in _THREAD_VARIABLES)
-        added = {**({} if is_told else dict.fromkeys(_THREAD_VARIABLES, "1")), **own}
-        before = {name: os.environ.get(name) for name in added}
-        os.environ.update(added)
-        try:
-            yield added
-        finally:
-            for name, value in before.items():
-                if value is None:
-                    del os.environ[name]
-                else:
-                    os.environ[name] = value
-
-
-def _limit_threads(environ: Mapping[str, str]) -> None:
-    """For the libraries that a forked child has inherited."""
-    os.environ.update(environ)
-    if environ.get("OMP_NUM_THREADS") != "1":
-        return
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)
-    with contextlib.suppress(ImportError):
-        importlib.import_module("threadpoolctl").threadpool_limits(1)
-
-
-def _await_end(lifeline: Connection, served: list[Any]) -> None:
-    """A thread, because the kernel's signal for a parent's death follows the parent's thread."""
-    parent, parent_id = multiprocessing.parent_process(), os.getppid()
-    assert parent is not None
-
-    def is_orphan(timeout: float, *others: Connection) -> bool:
-        # Another child of the parent may hold the sentinel open.
-        gone = parent.sentinel in wait([parent.sentinel, *others], timeout)
-        return gone or os.getppid() != parent_id
-
-    while not is_orphan(_LIVENESS_SECONDS, lifeline) and not lifeline.poll():
-        pass
-    if served and hasattr(served[0], "interrupt"):
-        with contextlib.suppress(Exception):
-            served[0].interrupt()
-    while not is_orphan(_LIVENESS_SECONDS):
-        pass
-    time.sleep(_ORPHAN_PATIENCE)
-    _core.close_all()  # the last user of a ring removes it
-    os._exit(1)
-
-
-@contextlib.contextmanager
-def _holding_garbage() -> Iterator[None]:
-    """Until a forked worker has frozen what it inherited, nothing may be collected."""
-    was_enabled = gc.isenabled()
+def _shielded() -> Iterator[None]:
+    """Until it is ready, a keeper must take no Ctrl-C, and a forked one collect no garbage."""
+    was_enabled, mask = gc.isenabled(), signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         gc.disable()
         yield
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _serve(
-    pipe: Connection, lifeline: Connection, parcel: _Parcel | None, environ: Mapping[str, str]
-) -> None:
-    """A worker's life. Each reply is (traceback or None, the exception or the result)."""
-    gc.freeze()  # finalizing the parent's garbage may wait for threads that only the parent has
-    gc.enable()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C too, and stops us
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    sources: list[Any] = [pipe, lifeline, parent.sentinel]
-    served: list[Any] = []
-    threading.Thread(target=_await_end, args=(lifeline, served), daemon=True).start()
-
-    def receive() -> bytes | None:
-        with contextlib.suppress(EOFError, ConnectionError):
-            if wait(sources) == [pipe]:
-                return pipe.recv_bytes()
-        return None
-
-    def report(error: BaseException) -> None:
-        trace = "".join(traceback.format_exception(error))
-        try:
-            pickle.loads(message := pack((trace, error)))
-        except Exception:
-            message = pack((trace, None))
-        pipe.send_bytes(message)
-
-    with contextlib.suppress(ConnectionError), contextlib.ExitStack() as leaving:
-        try:
-            job = parcel.job if parcel else (packed := receive()) and pickle.loads(packed)
-            if not job:
-                return
-            _limit_threads(environ)
-            served.append(job.make(*job.args))
-        except Exception as error:
-            return report(error)
-        leaving.callback(served.clear)  # or the watching thread would keep it past the exit
-        leaving.callback(getattr(served[0], "close", lambda: None))
-        while message := receive():
-            try:
-                name, *arguments = pickle.loads(message)
-                reply = pack((None, getattr(served[0], name)(*arguments)))
-            except Exception as error:
-                report(error)
-            else:
-                pipe.send_bytes(reply)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class Worker:
     """One process. It answers each call in order, and belongs to one thread at a time."""
 
-    def __init__(
-        self, rank: int, owner: str, job: Job, context: Any, reduce: Reducer | None
-    ) -> None:
+    def __init__(self, rank: int, owner: str, file: Connection, packer: Packer) -> None:
         self.rank, self._title = rank, f"worker {rank} of {owner}"
+        self._file, self._packer = file, packer
         self.unanswered = 0
-        self._has_answered = False
-        self.pipe, their_pipe = context.Pipe()
-        their_lifeline, self._lifeline = context.Pipe(duplex=False)
-        self._parcel = _Parcel(job, reduce)
-        with their_pipe, their_lifeline, _environment(job.environ) as environ:
-            # Not a daemon, which could not start processes of its own.
-            self.process = context.Process(
-                target=_serve,
-                args=(their_pipe, their_lifeline, self._parcel, environ),
-                name=f"pixring-collector-{rank}",
-            )
-            with _holding_garbage():
-                self.process.start()
+        self.pid, self.mark = 0, _orphans.new_mark()
+        self._exit_code: int | None = None
+        self._has_ended = False
+        self.pipe, self._their_pipe = multiprocessing.Pipe()
+        self._lifeline, self._their_lifeline = socket.socketpair()
+
+    def hand_over(self, control: Connection) -> None:
+        theirs = self._their_pipe, self._their_lifeline
+        with theirs[0], theirs[1], socket.socket(fileno=os.dup(control.fileno())) as keeper:
+            socket.send_fds(keeper, [b"\0"], [each.fileno() for each in theirs])
+
+    def _listen(self, timeout: float | None) -> None:
+        """For the keeper's next word: the pid, the exit code, or nothing if it is gone itself."""
+        if self._has_ended or not wait([self._lifeline], timeout):
+            return
+        word = b""
+        with contextlib.suppress(ConnectionError):
+            word = self._lifeline.recv(_keeper.NUMBER.size)
+        if word and not self.pid:
+            (self.pid,) = _keeper.NUMBER.unpack(word)
+        else:
+            self._exit_code = _keeper.NUMBER.unpack(word)[0] if word else None
+            if not word:  # so nobody has ended what the worker started
+                _orphans.end(lambda pid, _: _orphans.mark_of(pid) == self.mark)
+            self._has_ended = True
 
     @contextlib.contextmanager
-    def whole(self) -> Iterator[None]:
+    def _whole(self) -> Iterator[None]:
         """After half a message, as Ctrl-C can leave, both sides would wait for ever."""
         try:
             yield
         except BaseException as error:
             if not isinstance(error, EOFError | ConnectionError):
-                self.process.kill()
+                self.signal(signal.SIGKILL)
             raise
 
-    def send_job(self) -> None:
-        """Apart from starting, so that many workers load their modules at once."""
-        if self._parcel.packed is not None:
-            self._send(self._parcel.packed)
-            self._parcel.packed = None
-
-    def _send(self, message: bytes) -> None:
-        with contextlib.suppress(ConnectionError):  # poll() and reply() say what happened
-            self.pipe.send_bytes(message)
-
     def tell(self, name: str, *arguments: Any) -> None:
-        self.tell_packed(pack((name, *arguments)))
-
-    def tell_packed(self, message: bytes) -> None:
-        with self.whole():
-            self._send(message)
+        message = self._packer.pack((name, *arguments), "missing")
+        with self._whole():
+            with contextlib.suppress(ConnectionError):  # poll() and reply() say what happened
+                self.pipe.send_bytes(message)
             self.unanswered += 1
 
-    def poll(self, timeout: float = 0) -> bool:
+    def poll(self, timeout: float | None = 0) -> bool:
         """Whether reply() would return, or raise, at once."""
-        # A worker's own children can keep its pipe open, so the process is asked as well.
-        return self.pipe.poll(timeout) or not self.process.is_alive()
+        return self.pipe.poll(timeout)
 
     def reply(self) -> Any:
         """Wait for the result of the oldest unanswered call, or raise WorkerFailed."""
-        while not self.poll(_LIVENESS_SECONDS):
-            pass
+        self.poll(None)
+        if not self.pid:
+            self._listen(None)
         try:
-            with self.whole():
+            with self._whole():
                 self.unanswered = max(self.unanswered - 1, 0)
-                if not self.pipe.poll():
-                    raise EOFError
                 message = self.pipe.recv_bytes()
         except (EOFError, OSError):
             raise self._died() from None
         trace, value = pickle.loads(message)
-        self._has_answered = True
         if trace is not None:
-            raise WorkerFailed(f"{self._title} raised:\n\n{trace}", self.rank, trace) from value
+            raise WorkerFailed(f"{self._title} raised:\n\n{trace}", trace) from value
         return value
 
+    def ask(self, name: str, *arguments: Any) -> Any:
+        self.tell(name, *arguments)
+        return self.reply()
+
+    def last_words(self) -> tuple[int, str]:
+        """The environment that it was stepping, if that is not negative, and where it was."""
+        doing, words = _last_words.read(self._file.fileno(), self.rank)
+        return doing, words.decode(errors="replace").partition(f'  File "{_serving.__file__}"')[0]
+
     def _died(self) -> WorkerFailed:
-        self.process.join(1)
-        code = self.process.exitcode
-        if code is not None and code < 0:
-            cause = f"was killed by signal {-code} ({signal.strsignal(-code)})"
-            remedy = "Check the environment's native code, and whether memory ran out."
+        while not self._has_ended:
+            self._listen(None)
+        code, (doing, words) = self._exit_code, self.last_words()
+        if not self.pid:
+            return WorkerFailed(
+                f"{self._title} could not be started: see the output above. A script must start "
+                "workers under `if __name__ == '__main__':`."
+            )
+        if code is None:
+            cause = "ended with the process that it was forked from. Check whether memory ran out"
+        elif code == -_core.LAST_WORDS_SIGNAL:
+            cause = "hung"
+        elif code < 0:
+            cause = (
+                f"was killed by signal {-code} ({signal.strsignal(-code)}). Check the "
+                "environment's native code, and whether memory ran out"
+            )
         else:
-            cause, remedy = f"exited with status {code}", "See its output above."
-            if not self._has_answered:
-                remedy += " A script must start workers under `if __name__ == '__main__':`."
-        return WorkerFailed(f"{self._title} (pid {self.process.pid}) {cause}. {remedy}", self.rank)
+            cause = f"exited with status {code}. See its output above"
+        where = f", in environment {doing}," * (doing >= 0)
+        return WorkerFailed(f"{self._title} (pid {self.pid}){where} {cause}.\n\n{words}".strip())
+
+    def signal(self, number: int) -> None:
+        """From any thread."""
+        with contextlib.suppress(OSError):
+            self._lifeline.send(bytes([number]))
 
     def interrupt(self) -> None:
         """Ask it to stop, from any thread. The reply to a call in progress can still be read."""
-        with contextlib.suppress(OSError):
-            self._lifeline.send_bytes(b"")  # closing is not enough: forked siblings hold it too
+        self.signal(_keeper.INTERRUPT)
 
-    def stop(self, timeout: float = PATIENCE) -> None:
+    def stop(self, deadline: float, lets_close: bool = True) -> Any:
+        """Returns once all that it started is gone, with the result of a call that it finished.
+
+        It is killed at the deadline, on the monotonic clock, unless it is closing what it holds.
+        """
+        result = None
         self.interrupt()
-        self.pipe.close()
-        self._lifeline.close()
+        self._their_lifeline.close()  # if it was never handed over
         try:
-            self.process.join(timeout)
+            while not self.pipe.closed and not (self._has_ended and not self.unanswered):
+                doing, now = self.last_words()[0], time.monotonic()
+                if doing == _last_words.CLOSING and lets_close:
+                    deadline = max(deadline, now + GRACE)
+                elif doing == _last_words.CLOSED:
+                    deadline = min(deadline, now + GRACE)
+                if now >= deadline:
+                    self.signal(signal.SIGKILL)
+                if not self.unanswered:
+                    self._listen(_SLICE)
+                elif self.poll(_SLICE):
+                    with contextlib.suppress(Exception):  # a failure now harms nothing
+                        result = self.reply()
         finally:
-            if self.process.is_alive():
-                self.process.kill()
-                self.process.join()
+            self.signal(signal.SIGKILL)  # a second Ctrl-C ends the patience
+            self.pipe.close()
+            self._lifeline.close()
+        return result
 
 
-def _stop(workers: Sequence[Worker], timeout: float = PATIENCE) -> None:
-    for worker in workers:
-        worker.interrupt()
-    deadline = time.monotonic() + timeout
-    try:
-        for worker in workers:
-            worker.stop(max(deadline - time.monotonic(), 0))
-    finally:
-        for worker in workers:  # a second Ctrl-C ends the patience
-            worker.stop(0)
+class _Processes:
+    """What must end, apart from the Pool so that dropping that can end it."""
+
+    def __init__(self) -> None:
+        self.workers: dict[int, Worker] = {}
+        self.keeper: Any = None
+        self.control: Connection | None = None
+
+    def dismiss_keeper(self) -> None:
+        if self.control is not None and not self.control.closed:
+            with self.control, socket.socket(fileno=os.dup(self.control.fileno())) as keeper:
+                keeper.shutdown(socket.SHUT_RDWR)  # closing is not enough: forks hold it too
+        if self.keeper is not None:
+            self.keeper.join(PATIENCE if any(each.pid for each in self.workers.values()) else 0)
+            self.keeper.kill()  # it may still be importing the script
+            self.keeper.join()
+
+    def kill(self) -> None:
+        """For workers that belong to other threads."""
+        for worker in list(self.workers.values()):
+            worker.signal(signal.SIGKILL)
+        self.dismiss_keeper()
+
+    def stop(self, patience: float = PATIENCE, lets_close: bool = True) -> None:
+        workers = list(self.workers.values())
+        with contextlib.ExitStack() as stopping:
+            stopping.callback(self.dismiss_keeper)
+            for worker in workers:
+                worker.interrupt()
+                stopping.callback(worker.stop, 0, False)
+            deadline = time.monotonic() + patience
+            for worker in workers:
+                worker.stop(deadline, lets_close)
 
 
 class Pool:
@@ -344,62 +273,72 @@ class Pool:
     parts, as `Pickler.reducer_override` does.
     """
 
-    def __init__(
-        self, owner: str, start_method: str = "spawn", reduce: Reducer | None = None
-    ) -> None:
-        _options.choice("start_method", start_method, multiprocessing.get_all_start_methods())
-        module = "torch.multiprocessing" if "torch" in sys.modules else "multiprocessing"
-        self._context = importlib.import_module(module).get_context(start_method)
+    def __init__(self, owner: str, start_method: str, reduce: Reducer | None = None) -> None:
+        methods = multiprocessing.get_all_start_methods()
+        self._start_method = _options.choice("start_method", start_method, methods)
         self._owner, self._reduce = owner, reduce
-        self.workers: list[Worker] = []
+        self.packer = Packer.for_workers(are_forked=self._start_method == "fork")
+        self._file = Connection(_core.memory_file())  # which multiprocessing can pass on
+        self._processes = _Processes()
+        self._lock = threading.Lock()
+        self.workers = self._processes.workers
+        self.stop, self.kill = self._processes.stop, self._processes.kill
         # It runs before multiprocessing waits for its children, and never in a forked child.
-        util.Finalize(self, _stop, (self.workers,), exitpriority=10)
+        util.Finalize(self, self._processes.stop, exitpriority=10)
 
-    def _start(self, rank: int, job: Job) -> Worker:
-        return Worker(rank, self._owner, job, self._context, self._reduce)
+    def prepare(self, jobs: Sequence[Job]) -> None:
+        """Start the keeper, with each rank's job. One that is given twice is packed once."""
+        self._jobs = jobs
+        os.ftruncate(self._file.fileno(), len(jobs) * _last_words.PAGE_BYTES)
+        self._start_keeper()
 
-    def start(self, jobs: Iterable[Job]) -> None:
-        """A failure of `job.make` is raised by the worker's first reply()."""
-        for job in jobs:
-            self.workers.append(self._start(len(self.workers), job))
-        for worker in self.workers:
-            worker.send_job()
+    def _start_keeper(self) -> None:
+        module = "torch.multiprocessing" if "torch" in sys.modules else "multiprocessing"
+        method = "fork" if self._start_method == "fork" else "spawn"
+        context = importlib.import_module(module).get_context(method)
+        self._processes.control, theirs = context.Pipe()
+        parcel = _Parcel(self._jobs, self._file.fileno(), self.packer, self._reduce)
+        arguments = os.getpid(), theirs, self._file, parcel, self.packer, self._start_method
+        keeper = context.Process(None, _keeper.keep, "pixring-keeper", arguments)
+        with theirs, _serving.environment({}), _shielded():
+            keeper.start()
+            self._processes.keeper = keeper
 
-    def restart(self, rank: int, job: Job, timeout: float = PATIENCE) -> Worker:
-        self.workers[rank].stop(timeout)
-        self.workers[rank] = worker = self._start(rank, job)
-        worker.send_job()
+    def start(
+        self, rank: int, variables: Mapping[str, str], imports: Imports | None = None
+    ) -> Worker:
+        """From any thread, once the rank's last worker has stopped.
+
+        A failure to start, or of `job.make`, is raised by the worker's first reply().
+        """
+        handled = [int(n) for n in _keeper.JOB_SIGNALS if signal.getsignal(n) != signal.SIG_DFL]
+        with self._lock:
+            if rank in self.workers and self._has_lost_keeper():
+                self._processes.dismiss_keeper()
+                self._start_keeper()
+            control = self._processes.control
+            assert control is not None
+            _last_words.clear(self._file.fileno(), rank)
+            self.workers[rank] = worker = Worker(rank, self._owner, self._file, self.packer)
+            with contextlib.suppress(ConnectionError):
+                try:
+                    control.send(
+                        _keeper.Request(rank, worker.mark, dict(variables), imports or [], handled)
+                    )
+                finally:
+                    worker.hand_over(control)
         return worker
 
-    def ask(self, name: str, *arguments: Any) -> list[Any]:
-        """Call a method in every worker. A failure is raised once all have answered or died."""
-        for worker in self.workers:
-            worker.tell(name, *arguments)
-        return self.replies()
-
-    def replies(self) -> list[Any]:
-        """The result of each worker's latest call, for those that have one unanswered."""
-        results, failures = {}, []
-        for worker in self.workers:
-            while worker.unanswered:
-                try:
-                    results[worker.rank] = worker.reply()
-                except WorkerFailed as failure:
-                    failures.append(failure)
-        del failures[1:]
-        if failures:
-            raise failures.pop()  # left in the list, its traceback would keep this pool alive
-        return list(results.values())
+    def _has_lost_keeper(self) -> bool:
+        """It never writes."""
+        return self._processes.control is not None and self._processes.control.poll()
 
     def poll(self, results: dict[int, Any], timeout: float = 0) -> bool:
         """Add the replies that have come to `results`, by rank, and raise a failure at once.
 
         Returns whether any call is still unanswered.
         """
-        busy = [worker for worker in self.workers if worker.unanswered]
+        busy = [worker for worker in self.workers.values() if worker.unanswered]
         wait([worker.pipe for worker in busy], timeout if busy else 0)
         results.update({worker.rank: worker.reply() for worker in busy if worker.poll()})
         return any(worker.unanswered for worker in busy)
-
-    def stop(self, timeout: float = PATIENCE) -> None:
-        _stop(self.workers, timeout)

@@ -14,6 +14,7 @@ from ..ring._weights import Pulled
 from ..ring._writer import VectorWriter, Writer
 from ..values import _schema
 from ..values._convert import AnyArray
+from . import _last_words
 from ._supervisor import Identity, Task
 
 # run(), take(), give() and stop() each wait in a thread of their own.
@@ -147,6 +148,9 @@ class Collector:
     def give(self, version: int, weights: AnyArray) -> None:
         assert self._queue is not None
         self._queue.deliver(version, weights)
+
+    def is_closing(self) -> bool:
+        return _last_words.doing() == _last_words.CLOSING
 
     def stop(self) -> None:
         """Make `collect` raise Closed, in the processes that it started too if it has a queue."""

@@ -1,19 +1,21 @@
 """What the local and the Ray Collectors share: restarts, results, failures and the end of a run."""
 
+import contextlib
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from multiprocessing import util
 from typing import Any, NamedTuple, Self
 
 from .. import _options
 from .._errors import Closed, WriterDied
 from ..ring._ring import Ring, attachment_of
+from ._restarts import Restarts
+from ._seeds import Seeds
 
 SLICE = 0.2  # seconds between checks for the end of the run
-GRACE = 2.0  # seconds that a collector has to end by itself
-_FIRST_BACK_OFF, _LONGEST_BACK_OFF = 0.1, 10.0
 _MAX_COLLECTORS = 4096
 
 log = logging.getLogger("pixring")
@@ -22,9 +24,12 @@ log = logging.getLogger("pixring")
 class Task(NamedTuple):
     collect: Callable[..., Any]
     args: tuple[Any, ...]
+    seeds: Seeds
 
     def run(self, ring: Ring) -> Any:
         """In the collector. The end of the run is no failure."""
+        me = Identity.of_this_process()
+        self.seeds.mixed(me.rank, me.restarts).sow()
         try:
             return self.collect(ring, *self.args)
         except Closed:
@@ -60,7 +65,8 @@ def check(ring: Any, collect: Any, n: Any, args: Any, max_restarts: Any) -> tupl
     if isinstance(args, str | bytes | Mapping) or not isinstance(args, Iterable):
         raise TypeError(f"args must be a tuple, such as (seed,), not {args!r:.80}.")
     n = _options.count("n", n, 1, _MAX_COLLECTORS)
-    return Task(collect, tuple(args)), n, _options.count("max_restarts", max_restarts, -1)
+    task = Task(collect, tuple(args), Seeds.for_workers())
+    return task, n, _options.count("max_restarts", max_restarts, -1)
 
 
 class Over(Exception):
@@ -75,9 +81,8 @@ class Run:
         self.attachment = attachment_of(self.ring)
         self.members: list[Member] = []
         self.closing = threading.Event()
-        self.abandoned = False
         self._lock = threading.Lock()
-        self._left = workers
+        self._left, self._pid = workers, os.getpid()
         self._any_failed = False
         # Reads then wait for a restart, and for the collectors that have yet to write.
         self.attachment.handle.supervise(True)
@@ -100,15 +105,26 @@ class Run:
         self.attachment.handle.supervise(False)
         if self._any_failed and not self.is_over() and not self.ring.stats()["writers"]:
             log.error("no collector is left, so ring %r is shut down", self.ring.name)
-            self.abandoned = True
             self.ring.shutdown()
 
+    def was_dropped(self) -> bool:
+        return any(member.is_busy() for member in self.members) and not self.is_over()
+
+    def release(self) -> None:
+        """Give up what the members used."""
+        raise NotImplementedError
+
     def stop(self) -> None:
+        if self._pid != os.getpid():  # a forked child may leave the parent's `with` too
+            return
         self.closing.set()
-        for member in self.members:
-            if member.is_busy() and member is not threading.current_thread():
-                member.done.wait()
-                member.join()
+        try:
+            for member in self.members:
+                if member.is_busy() and member is not threading.current_thread():
+                    member.done.wait()
+                    member.join()
+        finally:
+            self.release()
         if not self.ring.closed:
             self.attachment.handle.supervise(False)  # some members may never have started
         self.ring.close()
@@ -152,15 +168,17 @@ class Member(threading.Thread):
             self.done.set()
 
     def _supervise(self) -> None:
-        back_off = _FIRST_BACK_OFF
+        restarts = Restarts(self._run.max_restarts)
         while error := self.attempt():
             self.error, self.stats["error"] = error, str(error) or repr(error)
-            again = self.stats["restarts"] != self._run.max_restarts
-            log.warning("collector %d failed%s: %s", self.rank, " and will restart" * again, error)
-            if not again or self._run.closing.wait(back_off) or self._run.is_over():
+            again = " and will restart" * restarts.are_left
+            log.warning("collector %d failed%s: %s", self.rank, again, error)
+            if not restarts.are_left:
                 break
-            back_off = min(2 * back_off, _LONGEST_BACK_OFF)
-            self.stats.update(state="starting", restarts=self.stats["restarts"] + 1)
+            error = None  # if the run ends before its restart, it has not failed for good
+            if not restarts.take(self._run.closing) or self._run.is_over():
+                break
+            self.stats.update(state="starting", restarts=restarts.count)
         self.stats["state"] = "failed" if error else "finished"
         self._run.leave(failed=error is not None)
 
@@ -170,6 +188,25 @@ class Supervisor:
 
     _run: Run
     _reported = False
+
+    @contextlib.contextmanager
+    def _starting(self, run: Run) -> Iterator[None]:
+        self._run = run
+        # At exit, this runs before a pool's own finalizer.
+        util.Finalize(self, run.stop, exitpriority=20)
+        try:
+            yield
+        except BaseException:
+            run.stop()  # the caller has nothing to close
+            raise
+
+    def __del__(self) -> None:
+        run = getattr(self, "_run", None)
+        if run and run.was_dropped():
+            log.warning(
+                "Collectors was dropped, so its workers have stopped. Use it in a `with`, or keep "
+                "it in a variable."
+            )
 
     def stats(self) -> list[dict[str, Any]]:
         """One dict for each collector, by rank."""
@@ -195,10 +232,10 @@ class Supervisor:
     def close(self) -> None:
         """Stop the collectors now, and leave the ring as it is. Steps on their way are dropped.
 
-        Raises WriterDied if the run was ended because no collector was left.
+        Raises WriterDied if any failed for good, unless join() has done so.
         """
         self._run.stop()
-        if self._run.abandoned and not self._reported:
+        if not self._reported:
             self._raise_failure()
 
     def __enter__(self) -> Self:

@@ -368,7 +368,8 @@ def test_the_run_goes_on_when_a_node_is_killed(start, make_ring, far_node):
         check(next(loader), arrived)
     assert [each["state"] for each in collectors.stats()] == ["running", "failed", "starting"]
 
-    collectors.close()
+    with pytest.raises(pixring.WriterDied, match="1 of 3 collectors failed"):
+        collectors.close()
     assert [ring.stats()[key] for key in ("writers", "writers_died", "shut_down")] == [0, 0, False]
     ring.shutdown()
     for batch in loader:
