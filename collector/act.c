@@ -9,7 +9,7 @@ int writer_ask(pxr_writer *self, pxr_error *error)
     /* An ended episode may ask: a vector needs an action for the step that only resets it. */
     if (!status && self->episode == EPISODE_NONE)
         status = writer_check_in_episode(self, error);
-    return status ? status : mailbox_ask(&self->asking, error);
+    return status ? status : mailbox_ask(&self->asking, self->last_reward, error);
 }
 
 int writer_await(pxr_writer *self, waiter *wait, pxr_error *error)
@@ -33,6 +33,7 @@ void writer_take_reply(pxr_writer *self, void *const *values, size_t position)
         if (value && values && values[i])
             memcpy((uint8_t *)values[i] + position * each->bytes, value, each->bytes);
     }
+    self->reply_version = mailbox_version(&self->asking);
     self->has_reply = true;
     mailbox_withdraw(&self->asking);
 }

@@ -194,6 +194,15 @@ static uint8_t *fill_row(pxr_writer *self, const source *observation)
     return row;
 }
 
+static void copy_action(const pxr_writer *self, uint8_t *to, const uint8_t *from)
+{
+    for (uint32_t i = 0; i < self->field_count; i++) {
+        if (self->fields[i].spec.role == PXR_ACTION)
+            memcpy(to + self->layout->offsets[i], from + self->layout->offsets[i],
+                   self->fields[i].bytes);
+    }
+}
+
 /* The same, going on to a new block if need be. Any two rows fit in an empty one. */
 static int place_row(pxr_writer *self, const source *observation, bool continues, uint8_t **row,
                      pxr_error *error)
@@ -201,12 +210,16 @@ static int place_row(pxr_writer *self, const source *observation, bool continues
     *row = fill_row(self, observation);
     if (*row)
         return 0;
+    /* Row 0 repeats the action too, as a client whose step then fails may ask from there. */
+    block_view full = {self->out.memory, self->out.block_bytes, self->layout};
+    if (continues && self->out.memory && self->out.rows)
+        copy_action(self, self->last_row, view_row(&full, self->out.rows - 1));
     int status = stream_next_block(&self->out, error);
     if (status)
         return status;
     forget_from(self, 0);
     if (continues) {
-        fill_row(self, NULL);
+        copy_action(self, fill_row(self, NULL), self->last_row);
         stream_commit_observation(&self->out, self->episode == EPISODE_FRESH);
     }
     *row = fill_row(self, observation);
@@ -242,6 +255,7 @@ static int try_reset(pxr_writer *self, source observation, pxr_error *error)
         return status;
     stream_commit_observation(&self->out, true);
     accept(self, &observation);
+    self->last_reward = 0;
     if (self->episode == EPISODE_RUNNING)
         stream_announce_episode(&self->out);
     self->episode = EPISODE_FRESH;
@@ -330,11 +344,12 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
         memcpy(row + self->layout->offsets[i], given_or_replied(self, step, i),
                self->fields[i].bytes);
     }
-    row_header header = {.reward = step->reward,
-                         .version = (uint32_t)step->version,
-                         .flags = (self->episode == EPISODE_FRESH ? ROW_FIRST : 0) |
-                                  (step->terminated ? ROW_TERMINATED : 0) |
-                                  (step->truncated ? ROW_TRUNCATED : 0)};
+    row_header header = {
+        .reward = step->reward,
+        .version =
+            self->has_reply && self->reply_version ? self->reply_version : (uint32_t)step->version,
+        .flags = (self->episode == EPISODE_FRESH ? ROW_FIRST : 0) |
+                 (step->terminated ? ROW_TERMINATED : 0) | (step->truncated ? ROW_TRUNCATED : 0)};
     uint64_t ticket;
     status = stream_begin_step(&self->out, &ticket, error);
     if (status) {
@@ -347,6 +362,7 @@ static int try_step(pxr_writer *self, const step_input *step, int64_t *index, px
     if (index)
         *index = (int64_t)ticket;
     accept(self, observation);
+    self->last_reward = step->reward;
     self->episode = step->terminated || step->truncated ? EPISODE_ENDED : EPISODE_RUNNING;
     if (self->episode == EPISODE_ENDED)
         stream_announce_episode(&self->out);

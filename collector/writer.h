@@ -25,7 +25,9 @@ struct pxr_writer {
     uint8_t *last_row; /* the last observation's small fields, and the extras of a reply */
     bool *replied;     /* by field */
     bool has_reply;
-    bool keeps_last; /* a reset leaves the observation before it in the same block */
+    uint32_t reply_version;
+    float last_reward; /* 0 after a reset */
+    bool keeps_last;   /* a reset leaves the observation before it in the same block */
 };
 
 /* One pointer per field, each to an array of which entry `position` is meant. */

@@ -75,6 +75,8 @@ const part parts[PART_COUNT] = {
     {"future", .role = PXR_OBSERVATION, .anchor = ANCHOR_FUTURE, .offset = 1},
     {"future_steps", future_steps, .dtype = PXR_INT64},
     {"padded", .dtype = PXR_BOOL, .padding = true},
+    {"prev_action", .role = PXR_ACTION, .offset = -1},
+    {"prev_reward", sum_rewards, .dtype = PXR_FLOAT32},
 };
 
 const char *pxr_part_name(uint32_t bit)

@@ -3,7 +3,7 @@
 
 #include "learner/select/selection.h"
 
-#define PART_COUNT 19
+#define PART_COUNT 21
 
 /* The steps that one position of a run covers. */
 typedef struct span {

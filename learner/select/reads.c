@@ -40,7 +40,8 @@ static const read_kind reads[] = {
                          .shifted_apart = PXR_PART_NEXT_OBS},
     [PXR_READ_REQUESTS] = {"server", &select_requests, READER_SERVER,
                            TAKES_NEXT | TAKES_REPLY | TAKES_BATCH_SIZE,
-                           .usual_parts = PXR_PART_OBS | PXR_PART_STREAM | PXR_PART_FIRST},
+                           .usual_parts = PXR_PART_OBS | PXR_PART_STREAM | PXR_PART_FIRST,
+                           .other_parts = PXR_PART_PREV_ACTION | PXR_PART_PREV_REWARD},
     [PXR_READ_PLACES] = {"places", &select_places, READER_UNSEATED, TAKES_GATHER, PXR_PART_OBS,
                          .other_parts = PXR_PART_STREAM | PXR_PART_FIRST},
 };

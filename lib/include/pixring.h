@@ -670,6 +670,9 @@ enum pxr_part {
     PXR_PART_FUTURE = 1 << 16,       /* one output for each field in `future_mask` */
     PXR_PART_FUTURE_STEPS = 1 << 17, /* int64 */
     PXR_PART_PADDED = 1 << 18, /* bool; one for each rule of `offsets`, whose number is its field */
+    /* A server's, if `parts` has them: what led to each observation. 0 at an episode's start. */
+    PXR_PART_PREV_ACTION = 1 << 19, /* one output for each field of the action */
+    PXR_PART_PREV_REWARD = 1 << 20, /* float32 */
 };
 
 /** "obs", "next_obs", "reward" and so on, or NULL for an unknown part. */
@@ -893,7 +896,8 @@ PXR_API int pxr_loader_load_state(pxr_loader *loader, const void *state, size_t 
 
 /**
  * Answer `count` requests. `values` holds host arrays with that leading axis, for every action
- * field and any of the extras. Clients that have died or moved on are skipped.
+ * field and any of the extras. Clients that have died or moved on are skipped. Their steps get this
+ * process's pxr_ring_version(), or while that is 0 the last that it published.
  */
 PXR_API int pxr_loader_reply(pxr_loader *loader, const uint64_t *tokens, size_t count,
                              const void *const *values, pxr_error *error);

@@ -147,6 +147,8 @@ AT(seat_entry, end_ticket, 80);
 AT(seat_entry, version, 88);
 AT(seat_entry, left_block, 96);
 AT(seat_entry, on_answer, 104);
+AT(seat_entry, request_reward, 120);
+AT(seat_entry, reply_version, 124);
 
 SIZE(block_entry, 64);
 AT(block_entry, word, 0);

@@ -149,8 +149,10 @@ typedef struct seat_entry {
     _Atomic uint64_t steps;
     _Atomic uint64_t end_ticket;
     _Atomic uint64_t version;
-    _Atomic uint64_t left_block; /* a link to where its last holder closed, or 0 */
-    event on_answer;             /* what a client waits on */
+    _Atomic uint64_t left_block;    /* a link to where its last holder closed, or 0 */
+    event on_answer;                /* what a client waits on */
+    _Atomic float request_reward;   /* that led to the request's observation */
+    _Atomic uint32_t reply_version; /* of the server's weights */
 } seat_entry;
 
 enum block_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };

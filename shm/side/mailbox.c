@@ -15,7 +15,7 @@ static uint64_t current_token(const mailbox *self)
     return (uint64_t)self->client->owner << 32 | self->requests;
 }
 
-int mailbox_ask(mailbox *self, pxr_error *error)
+int mailbox_ask(mailbox *self, float reward, pxr_error *error)
 {
     pxr_ring *ring = self->client->ring;
     seat_entry *me = &ring->seats[self->client->seat];
@@ -28,6 +28,7 @@ int mailbox_ask(mailbox *self, pxr_error *error)
     self->requests++;
     self->open = true;
     poke(&me->request_place, (uint64_t)self->client->block << 32 | (self->client->rows - 1));
+    poke(&me->request_reward, reward);
     /* Pairs with the load in request_find(): the place is this request's, or a later one's. */
     atomic_store(&me->request, current_token(self));
     return 0;
@@ -65,6 +66,11 @@ const void *mailbox_value(const mailbox *self, uint32_t index)
                                                      : NULL;
 }
 
+uint32_t mailbox_version(const mailbox *self)
+{
+    return peek(&self->client->ring->seats[self->client->seat].reply_version);
+}
+
 uint32_t request_scan_end(const pxr_ring *ring)
 {
     return (uint32_t)minus_or_zero(seats_touched(ring), FIRST_WRITER_SEAT);
@@ -86,6 +92,7 @@ uint64_t request_find(const pxr_ring *ring, uint32_t number, cursor *observation
                  cursor_enter(ring, in_block, observation) &&
                  cursor_stand(ring, (uint32_t)place, observation) &&
                  observation->stream == peek(&who->stream);
+    observation->header.reward = peek(&who->request_reward);
     return found ? token : 0;
 }
 
@@ -96,7 +103,8 @@ static uint32_t seat_of(const pxr_ring *ring, uint64_t token)
     return seat >= FIRST_WRITER_SEAT && seat < seats_touched(ring) ? seat : 0;
 }
 
-static void answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position)
+static void answer(pxr_ring *ring, uint64_t token, const void *const *values, size_t position,
+                   uint32_t version)
 {
     uint32_t seat = seat_of(ring, token);
     if (!seat || unanswered(&ring->seats[seat]) != token)
@@ -110,6 +118,7 @@ static void answer(pxr_ring *ring, uint64_t token, const void *const *values, si
             memcpy(reply + ring->layout.row.offsets[i],
                    (const uint8_t *)values[i] + position * each->bytes, each->bytes);
     }
+    poke(&ring->seats[seat].reply_version, version);
     /* Pairs with the load in mailbox_await(). */
     atomic_store(&ring->seats[seat].reply, token);
 }
@@ -117,8 +126,12 @@ static void answer(pxr_ring *ring, uint64_t token, const void *const *values, si
 void requests_answer(pxr_ring *ring, const uint64_t *tokens, size_t count,
                      const void *const *values)
 {
+    /* A server that pulls no weights and sets no version acts with those that it publishes. */
+    uint64_t version = pxr_ring_version(ring);
+    if (!version && ring->has_published)
+        version = peek(&ring->state->weights_version);
     for (size_t i = 0; i < count; i++)
-        answer(ring, tokens[i], values, i);
+        answer(ring, tokens[i], values, i, (uint32_t)version);
     /* Afterwards, so that a vector of clients wakes once and finds all its answers. */
     for (size_t i = 0; i < count; i++) {
         uint32_t seat = seat_of(ring, tokens[i]);

@@ -16,7 +16,7 @@ typedef struct mailbox {
 } mailbox;
 
 /* Ask the server about the last row, unless that has been asked already. */
-int mailbox_ask(mailbox *self, pxr_error *error);
+int mailbox_ask(mailbox *self, float reward, pxr_error *error);
 
 /* Call after a group of clients has asked, so that the server wakes once for them all. */
 void requests_announce(pxr_ring *ring, uint32_t count);
@@ -27,6 +27,9 @@ int mailbox_await(mailbox *self, pxr_error *error);
 /* End the request. What the server gave for a field is NULL if it gave nothing. */
 void mailbox_withdraw(mailbox *self);
 const void *mailbox_value(const mailbox *self, uint32_t index);
+
+/* Of the weights that the reply was made with, or 0. */
+uint32_t mailbox_version(const mailbox *self);
 
 /* The unanswered request of writer `number`, which is below max_writers; 0 for none. */
 uint64_t request_find(const pxr_ring *ring, uint32_t number, cursor *observation);

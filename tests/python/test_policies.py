@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from support import NUMBER, frame, in_thread, numbers, play
+from support import FRAME, NUMBER, frame, in_thread, numbers, play, python
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 import pixring
@@ -264,3 +264,47 @@ def test_shutdown_frees_a_waiting_client(make_ring):
         next(server)
         ring.shutdown()
         assert isinstance(action.exception(20), pixring.Closed)
+
+
+def test_a_request_has_what_led_to_it_across_blocks_and_resets(make_ring):
+    action = {"move": NUMBER, "aim": pixring.Array((2,), "float32")}
+    ring, steps = make_ring(FRAME, action, memory="256KiB", codec="raw"), 400
+
+    def client():
+        with ring.writer(timeout=60) as writer:
+            for step in range(steps):
+                if step % 150 == 0:
+                    writer.reset(frame(step))
+                writer.step(writer.act(), frame(step + 1), step + 0.5)
+
+    done = in_thread(client)
+    server = ring.server(1, fields=["prev_action", "prev_reward"], timeout=60)
+    for step, request in zip(range(steps), server, strict=False):
+        move, reward = (step, step - 0.5) if step % 150 else (0, 0)
+        assert (request.prev_action["move"][0], request.prev_reward[0]) == (move, reward)
+        assert request.prev_action["aim"].tolist() == [[move, -move]]
+        request.reply({"move": [step + 1], "aim": [[step + 1, -step - 1]]})
+    done.result(60)
+    with pytest.raises(ValueError, match="prev_action"):
+        ring.transitions(1, fields=["prev_action"])
+
+
+@pytest.mark.parametrize("how", ["set", "published"])
+def test_a_clients_steps_have_the_servers_version(make_ring, how):
+    ring = make_ring()
+    code = """
+import sys, numpy as np, pixring
+writer = pixring.Ring.open(sys.argv[1]).writer()
+writer.reset(obs := np.zeros((16, 16), np.uint8))
+for _ in range(3):
+    writer.step(writer.act(), obs, 0)
+"""
+    with ring.server(1, timeout=60) as server, python(code, ring.name) as client:
+        for version, request in zip((1, 2, 3), server, strict=False):
+            if how == "set":
+                ring.version = version
+            else:
+                ring.publish({"weight": np.zeros(1)})
+            request.reply([0])
+        assert client.wait(60) == 0
+    assert ring.gather([0, 1, 2], fields=["version"]).version.tolist() == [1, 2, 3]

@@ -26,7 +26,8 @@ _MARK = '{"pixring.python":1,'
 _PARAMETERS = {"self", "actions", "rewards", "info", "priority"}
 _BATCH_METHODS = {"keys", "items", "reply"}
 # An extra may have the name of a part that only an option adds.
-_PLAIN_PARTS = [part for part in _core.PARTS if part not in ("future", "future_steps", "padded")]
+_ADDED_PARTS = ("future", "future_steps", "padded", "prev_action", "prev_reward")
+_PLAIN_PARTS = [part for part in _core.PARTS if part not in _ADDED_PARTS]
 RESERVED = frozenset({*_PLAIN_PARTS, *_PARAMETERS, *_BATCH_METHODS})
 
 
@@ -139,6 +140,8 @@ class Schema:
         trees = {part: (part, nests.get(part, -1)) for part in _PLAIN_PARTS if part != "extras"}
         for key, tree in self.extras.items():
             trees.setdefault(str(key), ("extras", tree))
+        trees.setdefault("prev_action", ("prev_action", self.action))
+        trees.setdefault("prev_reward", ("prev_reward", -1))
         return trees
 
     def find_in_batch(self, option: str, name: Any) -> tuple[str, Tree]:
