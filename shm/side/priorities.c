@@ -61,7 +61,7 @@ static int64_t find_largest(const pxr_ring *ring, window held, uint32_t enough)
 }
 
 /* Nothing here orders anything: a priority that a review misses is found by the next. */
-void priorities_review(pxr_ring *ring)
+static void review_largest(pxr_ring *ring)
 {
     window held = ring_window(ring);
     uint32_t was = peek(&ring->state->max_priority);
@@ -84,7 +84,7 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
     if (ring->config.mode == PXR_REPLAY && review_is_due(ring, ticket))
-        priorities_review(ring);
+        review_largest(ring);
     word_column_put(ring, ticket,
                     priority ? note_priority(ring, *priority)
                              : as_stored(peek(&ring->state->max_priority), true));
@@ -180,7 +180,7 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
         log_updates(ring, index, count, now.low, held, before);
     tally(&ring->state->stale_updates, stale);
     if (largest_falls)
-        priorities_review(ring);
+        review_largest(ring);
     return 0;
 }
 

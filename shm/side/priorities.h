@@ -6,10 +6,6 @@
 /* A NULL priority means about the largest among the steps held. */
 void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority);
 
-/* Look for that largest again. Writers do so a few times in a lap, and updaters when they halve it.
- */
-void priorities_review(pxr_ring *ring);
-
 /* False if the step's writer has not stored one yet, or a later lap has replaced it. */
 bool priority_read(const pxr_ring *ring, uint64_t ticket, float *priority);
 

@@ -8,7 +8,6 @@
 #include "shm/region/names.h"
 #include "shm/region/sizing.h"
 #include "shm/side/columns.h"
-#include "shm/side/priorities.h"
 #include "shm/transfer/source.h"
 
 #define LOADED_GENERATION 1ULL
@@ -40,7 +39,7 @@ static int index_rows(pxr_transfer *self, uint32_t number, const snapshot_record
             cursor at = {.block = number, .row = row, .header = header};
             step_set_values(ring, 0, &at, source_values(self, record, row));
         } else if (ring->config.mode == PXR_REPLAY && header.ticket >= self->trailer.low) {
-            priority_install(ring, header.ticket, &(float){source_priority(&block, row)});
+            word_column_put(ring, header.ticket, bits_from_float(source_priority(&block, row)));
             index_install(ring, header.ticket, number, row);
         }
     }
@@ -160,7 +159,7 @@ static int finish(pxr_transfer *self, pxr_error *error)
     if (self->offset + sizeof *trailer != trailer->file_bytes ||
         self->checksum != trailer->last_checksum)
         return source_damaged(self, "its blocks do not match its trailer", error);
-    raise_to(&state->max_priority, uint32_t, bits_from_float(trailer->max_priority));
+    poke(&state->max_priority, bits_from_float(trailer->max_priority + 0.0F));
     poke(&state->head, trailer->head);
     raise_to(&state->low, uint64_t, trailer->low);
     poke(&state->streams_opened, trailer->streams_opened);
@@ -174,9 +173,6 @@ static int finish(pxr_transfer *self, pxr_error *error)
     if (self->ring->config.mode == PXR_QUEUE) {
         queue_finish_clear(self->ring);
         queue_recount(self->ring);
-    } else {
-        /* The saved largest priority may be that of a step that is gone. */
-        priorities_review(self->ring);
     }
     int status = ring_announce(self->unborn, self->ring, error);
     self->unborn = NULL;

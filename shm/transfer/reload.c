@@ -7,6 +7,7 @@
 #include "shm/transfer/load.h"
 #include "shm/transfer/source.h"
 
+#include <math.h>
 #include <stdio.h>
 
 typedef struct saved_block {
@@ -100,7 +101,8 @@ static int rewrite_step(pxr_transfer *self, const block_view *block, uint32_t ro
         stream_flush(writer->out);
     int status = first || !writer->out ? start_episode(self, block, row, stream_id, error) : 0;
     if (!status)
-        status = writer->step(writer, block, row, source_priority(block, row), values, error);
+        status =
+            writer->step(writer, block, row, fabsf(source_priority(block, row)), values, error);
     job->end_ticket = step.ticket + 1;
     job->in_episode = !(step.flags & (ROW_TERMINATED | ROW_TRUNCATED));
     return status;

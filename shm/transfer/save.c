@@ -11,7 +11,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <math.h>
 #include <unistd.h>
 
 /* For a writer in the middle of a step. Once `head` is fixed, waiting costs the oldest steps. */
@@ -57,7 +56,7 @@ static void fix_window(pxr_transfer *self)
         .ratio_start = peek(&state->ratio_start),
         .ratio_forgiven = peek(&state->ratio_forgiven),
         .weights_version = max_u64(peek(&state->weights_version), peek(&state->weights_base)),
-        .max_priority = fmaxf(1, float_from_bits(peek(&state->max_priority))),
+        .max_priority = float_from_bits(peek(&state->max_priority)),
         .memory_limited = ring_is_memory_limited(ring)};
     self->steps_held = now.head - now.low;
     /* A step that is still unfinished is the last of its stream, so it leaves a hole but no gap. */
@@ -124,7 +123,7 @@ static void copy_priorities(pxr_transfer *self, const snapshot_record *record)
         row_header header = view_header(&copy, row);
         float priority = 0;
         if (ring->config.mode == PXR_REPLAY && header.flags & ROW_STEP &&
-            !priority_read(ring, header.ticket, &priority)) {
+            !priority_read_stored(ring, header.ticket, &priority)) {
             /* A later lap has its slot, so the step is evicted like an overwritten one. */
             self->trailer.low =
                 max_u64(self->trailer.low, min_u64(header.ticket + 1, self->trailer.head));

@@ -5,6 +5,7 @@
 #include "shm/side/priorities.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <sys/stat.h>
 
 int source_damaged(const pxr_transfer *self, const char *problem, pxr_error *error)
@@ -57,7 +58,7 @@ int source_survey(const pxr_transfer *self, const snapshot_record *record, block
             continue;
         }
         if (row == 0 || header.ticket >= self->trailer.head || header.ticket < found->end_ticket ||
-            priority_check(source_priority(&block, row), 0, NULL))
+            !isfinite(source_priority(&block, row)))
             return source_damaged(self, "a step is impossible", error);
         if (found->step_end == 0)
             found->first_ticket = header.ticket;
@@ -106,7 +107,7 @@ static int read_trailer(pxr_transfer *self, pxr_error *error)
         return source_damaged(self, "it is cut short, or has something after its end", error);
     if (trailer->checksum != trailer_checksum(trailer) || trailer->low > trailer->head ||
         trailer->head > INT64_MAX / 2 || trailer->streams_opened > INT64_MAX / 2 ||
-        !(trailer->max_priority >= 1) || priority_check(trailer->max_priority, 0, NULL))
+        priority_check(trailer->max_priority, 0, NULL))
         return source_damaged(self, "its trailer is wrong", error);
     if (trailer->records > self->saved.config.block_count)
         return source_damaged(self, "it has more blocks than its ring", error);
