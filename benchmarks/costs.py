@@ -183,7 +183,7 @@ def rare_sequences() -> Iterator[Cost]:
                 writer = ring.writer()
                 for each in lengths:
                     play(writer, each)
-                loader = ring.sequences(32, length, seed=0, timeout=30)
+                loader = ring.sequences(32, length, pad=False, seed=0, timeout=30)
                 next(loader)
                 works[key] = partial(_batches_while_writing, writer, loader)
             cost = medians(works)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "learner/staged.h"
-#include "learner/workers.h"
+#include "lib/workers.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>

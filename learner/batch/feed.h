@@ -2,7 +2,7 @@
 #pragma once
 
 #include "learner/uring.h"
-#include "learner/workers.h"
+#include "lib/workers.h"
 #include "shm/log/ring.h"
 
 typedef struct feed {

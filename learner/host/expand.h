@@ -2,8 +2,8 @@
 #pragma once
 
 #include "learner/staged.h"
-#include "learner/workers.h"
 #include "lib/simd/simd.h"
+#include "lib/workers.h"
 
 #include <stdatomic.h>
 

@@ -413,7 +413,7 @@ static int dispatcher_init(dispatcher *self, PyObject *arguments, PyObject *Py_U
     board *shared;
     uint32_t batch_size;
     if (!PyArg_ParseTuple(arguments, "O!I", board_type, &shared, &batch_size) ||
-        values_attach(&self->base, NULL, shared->converter) < 0)
+        values_attach(&self->base, shared->converter) < 0)
         return -1;
     size_t envs = shared->envs, workers = shared->workers;
     ledger *book = calloc(1, sizeof *book + workers * sizeof *book->workers +

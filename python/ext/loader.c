@@ -348,7 +348,7 @@ static int loader_init(loader *self, PyObject *arguments, PyObject *Py_UNUSED(ke
     int code = -1;
     if (mask && PyBytes_Size(mask) != pxr_schema_count(pxr_ring_schema(ring->pointer)))
         PyErr_SetString(PyExc_SystemError, "the field mask does not match the ring's schema");
-    else if (values_attach(&self->base, ring, converter) == 0)
+    else if (values_attach(&self->base, converter) == 0)
         code = open_loader(self, ring, &read.options);
     handle_leave(ring);
     return code;

@@ -110,7 +110,7 @@ values *values_new(PyObject *converter)
     return self;
 }
 
-int values_attach(handle *owner, handle *Py_UNUSED(ring), PyObject *converter)
+int values_attach(handle *owner, PyObject *converter)
 {
     if (owner->values) {
         PyErr_SetString(PyExc_TypeError, "this handle was opened before. Make a new one.");

@@ -25,7 +25,7 @@ typedef struct values values;
 
 /* `converter` is a pixring.values._convert.Converter. Attaching gives a new handle its values. */
 values *values_new(PyObject *converter);
-int values_attach(handle *owner, handle *ring, PyObject *converter);
+int values_attach(handle *owner, PyObject *converter);
 void values_free(values *self);
 
 /*

@@ -343,7 +343,7 @@ static int writer_init(writer *self, PyObject *arguments, PyObject *Py_UNUSED(ke
                           &rows, &autoreset, &self->repeats_final) ||
         handle_enter(ring) < 0)
         return -1;
-    bool failed = values_attach(&self->base, ring, converter) < 0;
+    bool failed = values_attach(&self->base, converter) < 0;
     if (!failed) {
         self->rows = rows;
         failed = open_writer(self, ring, autoreset);

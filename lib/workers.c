@@ -1,4 +1,4 @@
-#include "learner/workers.h"
+#include "lib/workers.h"
 
 #include "lib/error.h"
 
