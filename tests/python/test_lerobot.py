@@ -202,7 +202,7 @@ def film(folder, planes, rate=10, **options):
     """Put a flat frame for each (Y, U, V) in place of the top camera's first video."""
     with av.open(str(folder / f"videos/{TOP}/chunk-000/file-000.mp4"), "w") as video:
         stream = video.add_stream("libx264", rate, {"qp": "0", **options}, width=48, height=32)
-        stream.pix_fmt = "yuv444p"
+        stream.codec_context.pix_fmt = "yuv444p"
         for each in planes:
             values = np.uint8(each)[:, None, None] * np.ones((32, 48), np.uint8)
             video.mux(stream.encode(av.VideoFrame.from_ndarray(values, format="yuv444p")))

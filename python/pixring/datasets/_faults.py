@@ -47,7 +47,7 @@ def reading(path: Path, episode: int | None = None, remedy: str = COPY_AGAIN) ->
     """Around a library that parses `path`: each has many ways to say that a file is bad."""
     try:
         yield
-    except (ImportError, MemoryError, Corrupt):
+    except (ImportError, MemoryError, Warning, Corrupt):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _OF_THE_MACHINE:

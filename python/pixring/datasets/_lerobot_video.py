@@ -42,11 +42,11 @@ class Camera:
         if self._stream.codec_context is None:
             problem = f"PyAV {av.__version__} has no decoder for it"
             raise damaged(path, problem, f"Encode it again with lerobot, or {leave_out}")
-        stored = getattr(self._stream.format, "name", "gray")
+        stored = getattr(self._stream.codec_context.format, "name", "gray")
         if self._depth and not (stored.startswith("gray") or stored.endswith("12le")):
             problem = f"meta/info.json calls it a depth map, but it is {stored} and not 12-bit grey"
             raise damaged(path, problem, f"{CORRECT}, or {leave_out}")
-        self._stream.thread_type = "AUTO"
+        self._stream.codec_context.thread_type = "AUTO"
         self._path = path
 
     def check(self, path: Path, episode: int, end: float) -> None:

@@ -179,10 +179,10 @@ def _encode(
                 bar.update()
             graph.push(frame)
             for ready in _drained(graph):
-                if not stream.codec_context.is_open:
-                    stream.width, stream.height = ready.width, ready.height
-                    stream.pix_fmt = ready.format.name
-                    stream.options = {} if kind == "gif" else _MP4_OPTIONS
+                if not (encoder := stream.codec_context).is_open:
+                    encoder.width, encoder.height = ready.width, ready.height
+                    encoder.pix_fmt = ready.format.name
+                    encoder.options = {} if kind == "gif" else _MP4_OPTIONS
                 container.mux(stream.encode(ready))
         container.mux(stream.encode())
 
