@@ -1,4 +1,4 @@
-# The extension pixring._core. It keeps to the limited API, so one build serves Python 3.11 and up.
+# The extension pixring._core. It keeps to the limited API, so a build serves newer Pythons too.
 
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
 execute_process(
