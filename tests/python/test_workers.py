@@ -406,3 +406,29 @@ def test_a_signal_to_the_whole_job_is_left_to_the_learner_that_handles_it():
             assert not envs.step([0])[3].any()
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+MANY = """
+import os, sys, gymnasium, pixring.gymnasium
+
+def kilobytes(pid):
+    with open(f"/proc/{pid}/smaps_rollup") as file:
+        return next(int(line.split()[1]) for line in file if line.startswith("Pss_Anon:"))
+
+if __name__ == "__main__":
+    import multiprocessing
+
+    makers = [lambda: gymnasium.make("CartPole-v1")] * 64
+    for envs in (gymnasium.vector.AsyncVectorEnv, pixring.gymnasium.VectorEnv):
+        envs = envs(makers) if envs is pixring.gymnasium.VectorEnv else envs(makers, context="fork")
+        envs.reset()
+        envs.step(envs.action_space.sample())
+        children = [child.pid for child in multiprocessing.active_children()]
+        print(sum(map(kilobytes, [os.getpid(), *children, *getattr(envs, "pids", ())])))
+        envs.close()
+"""
+
+
+def test_64_envs_take_at_most_twice_the_memory_of_async_vector_env_with_fork(script):
+    theirs, ours = map(int, script(MANY).stdout.split())
+    assert ours <= 2 * theirs
