@@ -37,7 +37,7 @@ typedef struct slot {
     _Atomic bool has_stepped; /* the outcome and its observation are here, and in the ring */
     _Atomic bool truncated;
     bool terminated;
-    bool has_final; /* it was reset in the same step */
+    _Atomic bool has_final; /* it was reset in the same step */
     uint16_t info_bytes[INFO_KINDS];
     double reward;
     _Atomic uint64_t steps;

@@ -94,7 +94,8 @@ static void enqueue(ledger *book, uint32_t env, uint8_t command, uint8_t buffer)
     theirs->command = command;
     theirs->from = theirs->to;
     theirs->to = book->buffer ? book->buffer : !theirs->from;
-    /* ring_bells() orders this store. */
+    /* ring_bells() orders these stores. */
+    atomic_store_explicit(&theirs->has_final, false, memory_order_relaxed);
     atomic_store_explicit(&theirs->has_stepped, false, memory_order_relaxed);
     *queue_entry(book->shared, worker, book->workers[worker].queued++) = env;
     book->envs[env].state = QUEUED;

@@ -286,7 +286,9 @@ static PyObject *step_env(stepper *self)
 static int advance(stepper *self)
 {
     slot *own = own_slot(self);
-    own->has_final = false;
+    /* Pairs with the store below, by the worker before this one: the ended step's info is whole. */
+    if (atomic_load_explicit(&own->has_final, memory_order_acquire))
+        return reset_env(self);
     if (own->command != COMMAND_STEP ||
         (own->had_ended && self->shared->autoreset == PXR_AUTORESET_NEXT_STEP)) {
         put_outcome(own, 0, false, false);
@@ -295,11 +297,12 @@ static int advance(stepper *self)
     PyObject *info = step_env(self);
     if (!info)
         return -1;
-    own->has_final = resets_at_once(self);
-    int code = put_info(self, own->has_final ? INFO_FINAL : INFO_LATEST, info);
+    bool resets = resets_at_once(self);
+    int code = put_info(self, resets ? INFO_FINAL : INFO_LATEST, info);
     Py_DECREF(info);
-    if (code < 0 || !own->has_final)
+    if (code < 0 || !resets)
         return code;
+    atomic_store_explicit(&own->has_final, true, memory_order_release);
     spend(self, &own_desk(self)->write_ns);
     return reset_env(self);
 }

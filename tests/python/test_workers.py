@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib.util
 import multiprocessing
 import os
@@ -21,7 +22,7 @@ import pixring
 
 gymnasium = pytest.importorskip("gymnasium")
 
-from test_vector_env_support import KILL, Obedient  # noqa: E402
+from test_vector_env_support import END, KILL, RAISE, Obedient  # noqa: E402
 
 from pixring.gymnasium import Play, VectorEnv  # noqa: E402
 
@@ -256,13 +257,16 @@ def test_a_seed_at_the_top_of_a_script_repeats_its_workers_different_numbers(scr
 
 
 class Simulated(Obedient):
-    """It starts a child, and a daemon in a session of its own."""
+    """It starts a program, a daemon in a session of its own, and a fork."""
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.child = subprocess.Popen(["sleep", "600"])
         daemon = "setsid env -i sleep 600 >/dev/null 2>&1 & echo $!"
         self.pids = self.child.pid, int(subprocess.check_output(daemon, shell=True))
+        helper = shared.Process(target=time.sleep, args=(600,), daemon=True)
+        helper.start()
+        self.pids += (helper.pid,)
 
     def stick(self):
         print(os.getpid(), *self.pids, flush=True)
@@ -292,7 +296,7 @@ VectorEnv([Simulated], start_method="fork", image_dtype="float32").call("stick")
 def test_a_worker_that_is_stuck_in_native_code_ends_when_its_learner_dies():
     with python(STUCK, Path(__file__).parent) as learner:
         pids = list(map(int, learner.stdout.readline().split()))
-    assert len(pids) == 3
+    assert len(pids) == 4
     wait_until(lambda: not any(map(is_running, pids)))
 
 
@@ -432,3 +436,90 @@ if __name__ == "__main__":
 def test_64_envs_take_at_most_twice_the_memory_of_async_vector_env_with_fork(script):
     theirs, ours = map(int, script(MANY).stdout.split())
     assert ours <= 2 * theirs
+
+
+IMPORTED = """
+import numpy as np, pixring.gymnasium, levels
+from test_vector_env_support import Obedient
+
+rng = np.random.default_rng()
+
+class Game(Obedient):
+    def facts(self):
+        drawn = rng.random(), levels.Levels.rng.random(), levels.legacy.rand(), levels.plain()
+        return *drawn, np.log(levels.fixed.rand()), levels.file.readline()
+
+if __name__ == "__main__":
+    log = open(__file__ + ".log", "w")  # no global of the env's, which only uses np.log
+    with pixring.gymnasium.VectorEnv([Game] * 3) as envs:
+        print([len(set(each)) for each in zip(*envs.call("facts"))])
+"""
+LEVELS = """
+import random, numpy as np
+legacy, fixed, file = np.random.RandomState(), np.random.RandomState(0), open(__file__, "rb", 0)
+
+class Levels:
+    rng = np.random.default_rng()
+"""
+
+
+@pytest.mark.parametrize("plain", ["random.random", "random.Random().random"])
+def test_workers_share_no_unseeded_generator_and_no_position_in_a_file(script, plain):
+    own = "own = random.Random()\nplain = own.random" if "Random" in plain else f"plain = {plain}"
+    done = script(IMPORTED, levels=LEVELS + own)
+    assert done.stdout == "[3, 3, 3, 3, 1, 1]\n"
+    assert ("makes a random.Random" in done.stderr) == ("Random" in plain)
+
+
+class NeverCloses(Obedient):
+    def close(self):
+        time.sleep(600)
+
+
+def test_an_env_that_fails_and_then_cannot_close_is_still_reported(make_ring, monkeypatch):
+    monkeypatch.setattr("pixring.workers._last_words._FAILED_CLOSE_SECONDS", 0.2)
+    monkeypatch.setattr("pixring.envs._crew.GRACE", 0.2)
+    monkeypatch.setattr("pixring.envs._envs.GRACE", 0.2)
+    envs = forked([NeverCloses] * 2, timeout=0.5)
+    envs.reset()
+    with pytest.raises(pixring.WriterDied, match="the simulator broke"):
+        envs.step([RAISE, 0])
+    play = Play(NeverCloses, lambda _: [RAISE])
+    with pytest.raises(pixring.WriterDied, match=r"(?s)the simulator broke.* in close"):
+        pixring.Collectors(make_ring(), play, 1, start_method="fork").join(60)
+
+
+def test_a_vector_env_that_failed_or_whose_functions_hold_it_is_freed():
+    class Owner:
+        def __init__(self):
+            self.envs = forked([lambda: Obedient(self)])
+
+    def files():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))
+
+    before, pids = files(), Owner().envs.pids
+    with pytest.raises(pixring.WriterDied), forked([Obedient]) as envs:
+        envs.reset()
+        envs.step([RAISE])
+    del envs
+    wait_until(lambda: files() <= before)
+    assert not any(map(is_running, pids))
+
+
+def test_an_ended_episode_keeps_its_info_though_its_reset_kills_the_worker():
+    class DiesOnce(Obedient):
+        def reset(self, **options):
+            if getattr(self, "count", 10) > 10:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().reset(**options)
+
+        def step(self, action):
+            return *super().step(action)[:4], {"score": 7}
+
+    with forked([DiesOnce], max_restarts=2, autoreset_mode="same_step") as envs:
+        envs.reset()
+        assert envs.step([END])[4]["final_info"]["score"].tolist() == [7]
+        os.kill(envs.pids[0], signal.SIGKILL)
+        wait_until(lambda: envs.stats()["workers"][0]["restarts"] == 2)
+        assert envs.call("_frame")[0][0, 0] == 10  # which only an env that was reset has

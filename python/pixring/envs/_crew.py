@@ -18,7 +18,7 @@ from .. import _core
 from .._errors import Error, WriterDied
 from ..ring._ring import Ring, attachment_of
 from ..workers._imports import Imports
-from ..workers._pool import GRACE, Pool, Worker, WorkerFailed
+from ..workers._pool import GRACE, PATIENCE, Jobs, Pool, Worker, WorkerFailed
 from ..workers._restarts import Restarts
 from ..workers._seeds import Seeds
 from ..workers._serving import IMPORTS, Job
@@ -48,10 +48,10 @@ class Crew:
         self.settings: dict[tuple[int, str], Call] = {}  # for restarted environments
         self.failure: BaseException | None = None  # that ends the vector env
         self._supervised: Ring | None = None
-        self._watchers: list[threading.Event] = []  # each is set when its thread is done
+        self._watchers: dict[threading.Thread, threading.Event] = {}  # set when it is done
         self._closing = threading.Event()
         self._woken, self._waker = Pipe(duplex=False)
-        self._deadline, self._lets_close = 0.0, True
+        self._deadline = self._closing_seconds = 0.0
         self._pid, self.timeout = os.getpid(), math.inf
 
     def envs_of(self, rank: int) -> range:
@@ -60,13 +60,15 @@ class Crew:
     def _start(self, rank: int, restarts: int = 0, imports: Imports | None = None) -> Worker:
         return self.pool.start(rank, Identity(rank, self._workers, restarts).variables(), imports)
 
-    def start(self, makers: Sequence[Callable[[], object]]) -> list[Traits]:
-        began, jobs = time.monotonic(), {}
+    def jobs_for(self, makers: Sequence[Callable[[], object]]) -> Jobs:
         shared = Shared(self.file, self._envs, Seeds.for_workers(), Registered())
         shares = [makers[own.start : own.stop] for own in map(self.envs_of, range(self._workers))]
-        for own in shares:
-            jobs[(*map(id, own),)] = Job(EnvWorker, (own, shared))
-        self.pool.prepare([jobs[(*map(id, own),)] for own in shares])
+        distinct = {(*map(id, own),): Job(EnvWorker, (own, shared)) for own in shares}
+        return Jobs(distinct[(*map(id, own),)] for own in shares)
+
+    def start(self, jobs: Jobs) -> list[Traits]:
+        began = time.monotonic()
+        self.pool.prepare(jobs)
         try:
             first = self._start(0)
             # The others then share what an environment imports, which is worth the wait for many.
@@ -100,27 +102,29 @@ class Crew:
             self.restarts.append(Restarts(max_restarts))
             done = threading.Event()
             name = f"pixring-worker-{worker.rank}"
-            threading.Thread(None, self._watch, name, (worker, done), daemon=True).start()
-            self._watchers.append(done)
+            thread = threading.Thread(None, self._watch, name, (worker, done), daemon=True)
+            thread.start()
+            self._watchers[thread] = done
 
     def _watch(self, worker: Worker, done: threading.Event) -> None:
         restarts = self.restarts[worker.rank]
         try:
             while failure := self._serve(worker, is_new=restarts.count > 0):
-                worker.stop(time.monotonic() + GRACE)
                 # A restart does not help with a ring that is shut down or full.
                 if isinstance(failure.__cause__, Error):
                     raise failure.__cause__
                 if not restarts.are_left:
                     raise failure
                 _log.warning("restarting a worker, whose episodes are truncated. %s", failure)
+                worker.stop(time.monotonic() + GRACE, min(self.timeout, PATIENCE))
                 if not restarts.take(self._closing):
                     break
                 worker = self._start(worker.rank, restarts.count)
         except Exception as error:
             self.failure = self.failure or error
+            worker.stop(time.monotonic() + GRACE, min(self.timeout, PATIENCE))
         finally:
-            worker.stop(self._deadline, self._lets_close)
+            worker.stop(self._deadline, self._closing_seconds)
             done.set()
 
     def _serve(self, worker: Worker, is_new: bool) -> WriterDied | None:
@@ -172,17 +176,19 @@ class Crew:
             f"{self._workers}. If they cannot, leave that out."
         ) * (len(own) > 1)
 
-    def stop(self, patience: float, lets_close: bool = True) -> None:
-        """`patience` is for steps in progress. Closing an environment is waited for as it lets."""
+    def stop(self, patience: float, closing: float = math.inf) -> None:
+        """`patience` is for steps in progress, and `closing` for the environments' close()."""
         if self._pid != os.getpid() or self._waker.closed:
             return
+        if threading.current_thread() in self._watchers:  # the garbage collector runs anywhere
+            return threading.Thread(target=self.stop, args=(patience, closing)).start()
         try:
-            self._deadline, self._lets_close = time.monotonic() + patience, lets_close
+            self._deadline, self._closing_seconds = time.monotonic() + patience, closing
             self._closing.set()
             self._waker.send_bytes(b"")
             if not self._watchers:
-                self.pool.stop(min(patience, GRACE), lets_close)
-            for done in self._watchers:
+                self.pool.stop(min(patience, GRACE), closing)
+            for done in self._watchers.values():
                 done.wait()
         finally:
             self.pool.kill()

@@ -42,7 +42,7 @@ class EnvWorker:
     def __init__(self, makers: Sequence[Callable[[], Any]], shared: Shared) -> None:
         me = Identity.of_this_process()
         shared.seeds.mixed(me.rank, me.restarts).sow()
-        self._rank, self._file = me.rank, shared.file
+        self._rank, self._file, self._is_restarted = me.rank, shared.file, me.restarts > 0
         self._ring: Ring | None = None
         self._stepping = Stepping(_board.share(shared.envs, me.workers, me.rank).start)
         try:
@@ -98,6 +98,10 @@ class EnvWorker:
                     "says where."
                 )
             calls = pickle.loads(self._board.read(_board.CALL, self._rank))
+            if self._is_restarted:
+                self._is_restarted = False
+                for env in self._stepping.never_reset():
+                    env.reset()  # so that render() works. Its next step is still a truncation
             return _serving.packer.pack((None, [self._stepping.apply(*call) for call in calls]))
         except Exception as error:
             return _serving.packer.pack_error(error, traceback.format_exc())

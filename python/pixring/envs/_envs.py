@@ -116,9 +116,10 @@ class Envs:
         self._closing = contextlib.ExitStack()
         self._crew = crew = Crew(owner, count, workers, start_method or "forkserver")
         # At exit this runs before the pool's own finalizer. It never runs in a forked child.
-        util.Finalize(self, crew.stop, (PATIENCE,), exitpriority=20)
+        self._finalize = util.Finalize(self, crew.stop, (PATIENCE,), exitpriority=20)
         try:
-            self.traits = crew.start(self.makers)
+            self._jobs = crew.jobs_for(self.makers)
+            self.traits = crew.start(self._jobs)
             schema = self._fit(self.traits, differ, stacking)
             layout = _board.Layout(schema, count, workers, autoreset)
             self._board = _board.Board(crew.file, layout)
@@ -132,7 +133,7 @@ class Envs:
             orders = Orders(layout, ring.name if ring else None, max_concurrency)
             crew.attach(orders, self._board.core, max_restarts, timeout)
         except BaseException:
-            self.close(GRACE)
+            self.close(GRACE, PATIENCE)
             raise
 
     def _fit(self, traits: list[Traits], differ: bool, stacking: dict[str, Any]) -> _schema.Schema:
@@ -190,7 +191,7 @@ class Envs:
                 "one in the child."
             )
         if self._crew.failure is not None and not self.dispatcher.closed:
-            self.close(GRACE)
+            self.close(GRACE, min(self._crew.timeout, PATIENCE))
             raise self._crew.failure
 
     def _await(self, ready: Callable[[float], bool], timeout: float | None = None) -> None:
@@ -305,7 +306,8 @@ class Envs:
         self.apply(calls)
         self._crew.settings |= {(call[0], name): call for call in calls}
 
-    def close(self, patience: float | None = None, lets_close: bool = True) -> None:
+    def close(self, patience: float | None = None, closing: float = math.inf) -> None:
         """With no `patience`, a step in progress has as long as any other."""
         with self._closing:
-            self._crew.stop(self._crew.timeout if patience is None else patience, lets_close)
+            self._crew.stop(self._crew.timeout if patience is None else patience, closing)
+        self._finalize.cancel()  # it holds the crew, and through a failure this object

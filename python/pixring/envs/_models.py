@@ -36,7 +36,7 @@ def _is_model(value: Any) -> bool:
 def _attributes(code: Any) -> frozenset[str]:
     function = inspect.unwrap(getattr(code, "__func__", code))
     is_python = isinstance(function, types.FunctionType)
-    return frozenset(names_in(function.__code__) if is_python else ())
+    return frozenset(names_in(function.__code__, attributes=True) if is_python else ())
 
 
 def _parts(value: Any, names: frozenset[str]) -> Iterator[tuple[Any, frozenset[str]]]:
@@ -44,7 +44,7 @@ def _parts(value: Any, names: frozenset[str]) -> Iterator[tuple[Any, frozenset[s
     if isinstance(value, types.FunctionType):
         names = _attributes(value)
         used = inspect.getclosurevars(value).nonlocals.values()
-        scope = [value.__globals__[name] for name in names if name in value.__globals__]
+        scope = map(value.__globals__.get, names_in(value.__code__))
         defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
         yield from ((part, names) for part in (*used, *scope, *defaults))
     elif isinstance(value, types.MethodType):

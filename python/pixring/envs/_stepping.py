@@ -168,6 +168,9 @@ class Stepping:
                 error.add_note(f"Raised by environment {number}.")
             raise
 
+    def never_reset(self) -> list[Any]:
+        return [env for env, step in zip(self.envs, self._steps, strict=True) if step is None]
+
     def apply(self, number: int, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         row = number - self.first
         with blamed_on(number):

@@ -1,5 +1,6 @@
 """A Gymnasium vector env."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeAlias, Unpack
@@ -254,7 +255,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """`timeout` bounds the wait for steps in progress. `terminate` closes no env."""
-        self._envs.close(0 if terminate else timeout, lets_close=not terminate)
+        self._envs.close(0 if terminate else timeout, 0 if terminate else math.inf)
 
     def __enter__(self) -> Self:
         return self

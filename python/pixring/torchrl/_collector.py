@@ -223,7 +223,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
         with self._running():
             self.update_policy_weights_()
             environ = {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
-            self._pool.prepare([Job(_worker.Worker, (job,)) for job in jobs])
+            packed = _pool.Jobs(Job(_worker.Worker, (job,)) for job in jobs)
+            self._pool.prepare(packed)
             for rank in range(workers):
                 self._pool.start(rank, environ)
             self._settle_shape(frames)

@@ -34,7 +34,8 @@ class Collectors(_supervisor.Supervisor):
         pool = _pool.Pool("Collectors", start_method)
         run = _Run(ring, n, max_restarts, pool)
         with self._starting(run):
-            pool.prepare([Job(_Collector, (type(ring), ring.name, task))] * n)
+            self._jobs = _pool.Jobs([Job(_Collector, (type(ring), ring.name, task))] * n)
+            pool.prepare(self._jobs)
             run.start([_Member(run, rank) for rank in range(n)])
 
 

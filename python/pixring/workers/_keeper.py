@@ -18,11 +18,10 @@ import time
 from collections.abc import Sequence
 from multiprocessing import reduction, resource_tracker
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import _core
-from . import _imports, _last_words, _orphans, _seeds, _serving
+from . import _forks, _imports, _last_words, _orphans, _serving
 from ._parcels import Packer
 from ._serving import Job, Packed
 
@@ -46,27 +45,12 @@ class Request(NamedTuple):
     handled: list[int]  # the signals that are left to the learner, as it has handlers for them
 
 
-def _why_no_fork() -> str | None:
-    """A fork has no copy of other threads, and cannot use its parent's GPU."""
-    for task in Path("/proc/self/task").iterdir():
-        with contextlib.suppress(OSError):
-            name = (task / "comm").read_text().strip()
-            if int(task.name) != os.getpid() and name != "jemalloc_bg_thd":  # which survives forks
-                return f"starts a thread, {name!r}"
-    files = (os.path.realpath(fd) for fd in Path("/proc/self/fd").iterdir())
-    gpus = ("/dev/nvidia", "/dev/dri/", "/dev/kfd", "/dev/dxg")
-    return "opens a GPU" if any(file.startswith(gpus) for file in files) else None
-
-
 class _Inherited:
     """Passes this process's open files on to a spawned one. The jobs' pickles have the numbers."""
 
     def __init__(self) -> None:
-        self._files = []
         # multiprocessing passes the tracker's itself.
-        for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, resource_tracker.getfd()}:
-            with contextlib.suppress(OSError):
-                self._files += [fd] * os.get_inheritable(fd)
+        self._files = {*_forks.open_files(True)} - {0, 1, 2, resource_tracker.getfd()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, ([reduction.DupFd(fd) for fd in self._files],)
@@ -83,6 +67,9 @@ def _work(keeper: int, request: Request, file: int, pipe: Connection, rest: Any,
     for number in JOB_SIGNALS:
         # Not SIG_IGN, which the programs that it starts would inherit.
         signal.signal(number, (lambda *_: None) if number in request.handled else signal.SIG_DFL)
+    # Or the learner would not see the pipe close, if this process ends with its keeper.
+    os.set_inheritable(pipe.fileno(), False)
+    os.register_at_fork(after_in_child=pipe.close)
     _last_words.leave_in(file, request.rank)
     _serving.serve(pipe, file, *rest)
 
@@ -133,29 +120,31 @@ class Keeper:
         self._control, self._file, self._jobs, self._packer = control, file, jobs, packer
         self._start_method = start_method
         self._kept: dict[int, _Kept] = {}
-        self._generators: list[Any] | None = None
+        self._shared: _forks.Shared | None = None
         self._woken, self._waker = socket.socketpair()
 
     def leave_behind(self) -> None:
         """In a forked worker."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        others = [file for each in self._kept.values() for file in (each.pipe, each.lifeline)]
-        self._control.close()
-        for file in (self._woken, self._waker, *others):
+        for file in self._own_files():
             file.close()
-        for generator in self._generators or ():
-            _seeds.reseed(generator)
+        if self._shared is not None:
+            self._shared.separate()
+
+    def _own_files(self) -> list[Any]:
+        others = [file for each in self._kept.values() for file in (each.pipe, each.lifeline)]
+        return [self._control, self._woken, self._waker, *others]
 
     def _prepare_forks(self) -> None:
-        if self._start_method == "forkserver" and (reason := _why_no_fork()):
+        if reason := _forks.why_not([file.fileno() for file in self._own_files()]):
             logging.getLogger("pixring").warning(
                 "importing the script and its modules %s, so each worker imports them itself. That "
                 "takes more time and memory: do such things under the main guard, or in the env.",
                 reason,
             )
             self._start_method = "spawn"
-        self._generators = _seeds.unseeded_generators()
+        self._shared = _forks.Shared()
         gc.freeze()  # or collecting would copy every shared page
 
     def _start(self, request: Request) -> None:
@@ -166,14 +155,13 @@ class Keeper:
         pipe, lifeline = (socket.socket(fileno=fd) for fd in files)
         pipe.set_inheritable(False)
         lifeline.set_inheritable(False)
-        if imports and self._start_method != "spawn":
+        self._kept[-1] = kept = _Kept(mark, pipe, lifeline)
+        if self._start_method == "forkserver" and (imports or self._shared is None):
             _imports.repeat(imports, variables)
-        if imports or self._generators is None:
             self._prepare_forks()
         is_fork = self._start_method != "spawn"
         context: Any = multiprocessing.get_context("fork" if is_fork else "spawn")
         rest = self._jobs[rank], self._packer, variables
-        self._kept[-1] = kept = _Kept(mark, pipe, lifeline)
         with Connection(os.dup(pipe.fileno())) as theirs, _serving.environment(variables):
             own = self if is_fork else self._inherited
             arguments = os.getpid(), request, self._file.fileno(), theirs, rest, own
@@ -183,11 +171,11 @@ class Keeper:
         self._kept[kept.process.pid] = self._kept.pop(-1)
         kept.tell(kept.process.pid)
 
-    def _end_orphans(self) -> None:
-        """Those with the keeper's own mark are the script's."""
+    def _end_orphans(self, ended: set[int | None]) -> None:
+        """Also those of a worker's own workers. Those with the keeper's mark are the script's."""
         own = os.getpid()
         wanted = {_orphans.mark_of(own), *(each.mark for each in self._kept.values())}
-        _orphans.end(lambda pid, parent: parent == own and _orphans.mark_of(pid) not in wanted)
+        _orphans.end(lambda parent, mark: mark in ended or (parent == own and mark not in wanted))
 
     def _reap(self) -> None:
         ended = []
@@ -201,7 +189,7 @@ class Keeper:
         for pid in [pid for pid, each in self._kept.items() if each.process.exitcode is not None]:
             ended.append(self._kept.pop(pid))
         if ended:
-            self._end_orphans()
+            self._end_orphans({each.mark for each in ended})
         for each in ended:
             each.tell(each.process.exitcode)
             each.pipe.shutdown(socket.SHUT_RDWR)
@@ -235,7 +223,7 @@ class Keeper:
                     each.send(signal.SIGKILL)
                 elif not is_wanted:
                     each.abandon()
-        _orphans.end(lambda _, parent: parent == os.getpid())
+        _orphans.end(lambda parent, _: parent == os.getpid())
         self._reap()
 
 

@@ -8,14 +8,18 @@ import faulthandler
 import mmap
 import os
 import struct
+import sys
 import threading
+import traceback
 from collections.abc import Iterator
 
 from .. import _core
+from .._errors import Closed
 
 PAGE_BYTES = 64 << 10
 # The number is that of the environment that is being stepped, or one of these.
 NOTHING, CLOSING, CLOSED = -1, -2, -3
+_FAILED_CLOSE_SECONDS = 10
 _NUMBER = struct.Struct("q")
 
 page: mmap.mmap | bytearray = bytearray(_NUMBER.pack(NOTHING))
@@ -46,11 +50,18 @@ def note(number: int) -> None:
 
 @contextlib.contextmanager
 def closing() -> Iterator[None]:
-    """Whoever stops this worker waits for as long as this takes."""
+    """Whoever stops this worker waits for this. After a failure nobody does, so it is timed."""
     note(CLOSING)
+    failure = sys.exception()
+    is_timed = isinstance(page, mmap.mmap) and not isinstance(failure, Closed | None)
+    if is_timed:
+        os.write(_words, traceback.format_exc().encode(errors="replace")[: PAGE_BYTES // 2])
+        faulthandler.dump_traceback_later(_FAILED_CLOSE_SECONDS, file=_words, exit=True)
     try:
         yield
     finally:
+        if is_timed:
+            faulthandler.cancel_dump_traceback_later()
         note(CLOSED)
 
 

@@ -36,13 +36,13 @@ def _running() -> Iterator[tuple[int, int]]:
                 yield int(pid), int(parent)
 
 
-def end(is_orphan: Callable[[int, int], bool]) -> None:
-    """`is_orphan` takes a pid and its parent's. This goes on until none is left."""
+def end(is_orphan: Callable[[int, int | None], bool]) -> None:
+    """`is_orphan` takes a process's parent and its mark. This goes on until none is left."""
     is_done = False
     while not is_done:
         is_done = True
         for pid, parent in _running():
-            if is_orphan(pid, parent):
+            if is_orphan(parent, mark_of(pid)):
                 with contextlib.suppress(OSError):  # it has ended, or runs as another user
                     os.kill(pid, signal.SIGKILL)
                     is_done = False

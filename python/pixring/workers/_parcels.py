@@ -7,11 +7,13 @@ copied by cloudpickle.
 
 import ast
 import contextlib
+import dis
 import enum
 import functools
 import importlib
 import io
 import pickle
+import random
 import symtable
 import sys
 import types
@@ -19,6 +21,8 @@ from collections.abc import Callable, Iterator
 from multiprocessing import reduction
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
 
 Reducer = Callable[[Any], Any]
 Globals = Literal["all", "missing", "none"]  # which of them the receiver takes
@@ -36,12 +40,17 @@ def _defined_on_import(script: str) -> frozenset[str]:
     return frozenset(_assigned([s for s in body if s not in guards]) - _assigned([*guards]))
 
 
-def names_in(code: types.CodeType) -> Iterator[str]:
-    """Every global and attribute that it may use."""
-    yield from code.co_names
+def names_in(code: types.CodeType, attributes: bool = False) -> Iterator[str]:
+    """Every global that it may use, and perhaps every attribute."""
+    loads = (
+        each
+        for each in dis.get_instructions(code)
+        if "GLOBAL" in each.opname or "LOAD_NAME" in each.opname
+    )
+    yield from code.co_names if attributes else (each.argval for each in loads)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from names_in(constant)
+            yield from names_in(constant, attributes)
 
 
 def _in_script(name: str) -> Any:
@@ -128,19 +137,20 @@ class Packer(NamedTuple):
         used = {
             name: script[name]
             for name in names & script.keys()
-            if name[:2] != "__"
-            and (name not in self.shared or self._can_pack(script[name], reduce))
+            if name[:2] != "__" and (name not in self.shared or self._is_sent(script[name], reduce))
         }
         is_plain_class = isinstance(defined, type) and not isinstance(defined, enum.EnumType)
         values = {
             name: value
             for name, value in (vars(defined).items() if is_plain_class else ())
-            if name[0] != "_" and not hasattr(value, "__get__") and self._can_pack(value, reduce)
+            if name[0] != "_" and not hasattr(value, "__get__") and self._is_sent(value, reduce)
         }
         return used, values
 
-    def _can_pack(self, value: Any, reduce: Reducer) -> bool:
-        """For what importing makes. In place of a lock or a file, a worker keeps its own."""
+    def _is_sent(self, value: Any, reduce: Reducer) -> bool:
+        """For what importing makes. In place of a lock or a generator, a worker keeps its own."""
+        if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            return False
         with contextlib.suppress(Exception):
             return bool(self.pack(value, "none", reduce))
         return False

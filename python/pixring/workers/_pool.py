@@ -3,14 +3,17 @@
 import contextlib
 import gc
 import importlib
+import math
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import socket
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import util
 from multiprocessing.connection import Connection, wait
@@ -34,6 +37,10 @@ class WorkerFailed(WriterDied):
     def __init__(self, message: str, trace: str | None = None) -> None:
         super().__init__(message)
         self.trace = trace
+
+
+class Jobs(list[Job]):
+    """The user's object keeps them. As they may refer to it, a pool holds them only weakly."""
 
 
 class _Parcel:
@@ -121,7 +128,7 @@ class Worker:
         else:
             self._exit_code = _keeper.NUMBER.unpack(word)[0] if word else None
             if not word:  # so nobody has ended what the worker started
-                _orphans.end(lambda pid, _: _orphans.mark_of(pid) == self.mark)
+                _orphans.end(lambda _, mark: mark == self.mark)
             self._has_ended = True
 
     @contextlib.contextmanager
@@ -168,7 +175,10 @@ class Worker:
     def last_words(self) -> tuple[int, str]:
         """The environment that it was stepping, if that is not negative, and where it was."""
         doing, words = _last_words.read(self._file.fileno(), self.rank)
-        return doing, words.decode(errors="replace").partition(f'  File "{_serving.__file__}"')[0]
+        below = (
+            rf'  File "{re.escape(_serving.__file__)}", line \d+ in serve\n'  # none is the user's
+        )
+        return doing, re.split(below, words.decode(errors="replace"))[0]
 
     def _died(self) -> WorkerFailed:
         while not self._has_ended:
@@ -202,19 +212,20 @@ class Worker:
         """Ask it to stop, from any thread. The reply to a call in progress can still be read."""
         self.signal(_keeper.INTERRUPT)
 
-    def stop(self, deadline: float, lets_close: bool = True) -> Any:
+    def stop(self, deadline: float, closing: float = math.inf) -> Any:
         """Returns once all that it started is gone, with the result of a call that it finished.
 
-        It is killed at the deadline, on the monotonic clock, unless it is closing what it holds.
+        It is killed at the deadline, on the monotonic clock, or `closing` seconds later while it
+        is closing what it holds.
         """
-        result = None
+        result, latest = None, deadline + closing
         self.interrupt()
         self._their_lifeline.close()  # if it was never handed over
         try:
             while not self.pipe.closed and not (self._has_ended and not self.unanswered):
                 doing, now = self.last_words()[0], time.monotonic()
-                if doing == _last_words.CLOSING and lets_close:
-                    deadline = max(deadline, now + GRACE)
+                if doing == _last_words.CLOSING:
+                    deadline = min(max(deadline, now + GRACE), latest)
                 elif doing == _last_words.CLOSED:
                     deadline = min(deadline, now + GRACE)
                 if now >= deadline:
@@ -254,16 +265,16 @@ class _Processes:
             worker.signal(signal.SIGKILL)
         self.dismiss_keeper()
 
-    def stop(self, patience: float = PATIENCE, lets_close: bool = True) -> None:
+    def stop(self, patience: float = PATIENCE, closing: float = math.inf) -> None:
         workers = list(self.workers.values())
         with contextlib.ExitStack() as stopping:
             stopping.callback(self.dismiss_keeper)
             for worker in workers:
                 worker.interrupt()
-                stopping.callback(worker.stop, 0, False)
+                stopping.callback(worker.stop, 0, 0)
             deadline = time.monotonic() + patience
             for worker in workers:
-                worker.stop(deadline, lets_close)
+                worker.stop(deadline, closing)
 
 
 class Pool:
@@ -286,9 +297,9 @@ class Pool:
         # It runs before multiprocessing waits for its children, and never in a forked child.
         util.Finalize(self, self._processes.stop, exitpriority=10)
 
-    def prepare(self, jobs: Sequence[Job]) -> None:
+    def prepare(self, jobs: "Jobs") -> None:
         """Start the keeper, with each rank's job. One that is given twice is packed once."""
-        self._jobs = jobs
+        self._jobs = weakref.proxy(jobs)
         os.ftruncate(self._file.fileno(), len(jobs) * _last_words.PAGE_BYTES)
         self._start_keeper()
 
