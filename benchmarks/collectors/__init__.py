@@ -1,1 +1,0 @@
-"""pixring beside other ways of stepping many envs. docs/performance.md has the method."""

@@ -1,0 +1,85 @@
+"""Measure pixring beside its peers, check their outputs, and print the worst ratio first."""
+
+import argparse
+import contextlib
+import json
+import re
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from . import report
+from .cases import CASES
+from .measure import measure
+from .processes import BENCHMARKS, Sides
+from .table import Case, Entry
+
+TOLERANCE = 0.95  # against another commit
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="REGEX", help="only the cases whose names match one")
+    add("--list", action="store_true", help="print the cases' names, and measure nothing")
+    add("--full", action="store_true", help="add slow cases, and peers that need installing")
+    add("--against", metavar="COMMIT", help="the peer is this commit, or this built checkout")
+    add("--rounds", type=int, default=7, help="turns that each side gets")
+    add("--shrink", type=int, default=1, metavar="N", help="hold N times fewer steps, as a check")
+    add("--out", type=Path, default=BENCHMARKS.parent / "build/benchmark.json", help="the results")
+    options = parser.parse_args()
+    if min(options.rounds, options.shrink) < 1:
+        parser.error("--rounds and --shrink must be at least 1")
+    return options
+
+
+def _as_asked(case: Case, options: argparse.Namespace) -> Case:
+    def fitted(entries: list[Entry]) -> list[Entry]:
+        return [
+            e.but(options=e.options | {"steps": e.options["steps"] // options.shrink})
+            if "steps" in e.options
+            else e
+            for e in entries
+            if options.full or not e.place
+        ]
+
+    ours, peers, others = map(fitted, (case.ours, case.peers, case.others))
+    if not options.against:
+        return replace(case, ours=ours, peers=peers, others=others)
+    place = str(Path(options.against).resolve()) if "/" in options.against else options.against
+    ours = [entry for entry in ours if not entry.place]
+    earlier = [e.but(name=f"{e.name} of {options.against}", place=place) for e in ours]
+    return replace(case, ours=ours, peers=earlier, others=[], target=TOLERANCE)
+
+
+def main() -> int:
+    options = _options()
+    pattern = re.compile("|".join(options.patterns), re.IGNORECASE)
+    chosen = [case for case in CASES if pattern.search(case.name)]
+    if not chosen:
+        sys.exit("no case matches. --list prints their names.")
+    if options.list:
+        print(*(case.name for case in chosen), sep="\n")
+        return 0
+    pairs = [(case, _as_asked(case, options)) for case in chosen]
+    pairs = [(w, c) for w, c in pairs if c.ours and (c.quick or options.full or options.patterns)]
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    log, results, start = options.out.with_suffix(".log"), [], time.monotonic()
+    with log.open("w") as output, contextlib.closing(Sides(output)) as sides:
+        for at, (whole, case) in enumerate(pairs):
+            print(f"{time.monotonic() - start:4.0f} s  {case.name}", file=sys.stderr)
+            absent = {e.name for e in whole.entries} - {e.name for e in case.entries}
+            left_out = [", ".join(sorted(absent))] if absent and not options.against else []
+            results.append(measure(case, sides, options.rounds) | {"left_out": left_out})
+            sides.keep_only({e.side for _, later in pairs[at + 1 :] for e in later.entries})
+    options.out.write_text(json.dumps({"results": results}, indent=1) + "\n")
+    print(report.markdown(results))
+    if len(pairs) < len(chosen):
+        print(f"\n{len(chosen) - len(pairs)} more cases need --full, or cannot run in this way.")
+    print(f"\n{time.monotonic() - start:.0f} s. Results: {options.out}. The sides' output: {log}.")
+    return any(result["failures"] for result in results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,1 +1,0 @@
-"""Random samples with action chunks from a two-camera dataset: pixring and LeRobotDataset."""
