@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 import traceback
 from types import CodeType
 
@@ -15,6 +16,7 @@ from ._errors import Closed
 
 # For each fork between the first import and this process: which of its parent's it was.
 lineage: tuple[int, ...] = ()
+STARTED = time.time()  # or soon after
 _children = 0
 _OURS = os.path.dirname(__file__) + os.sep, contextlib.__file__  # which wraps some of our functions
 _watching = False

@@ -181,7 +181,14 @@ def by_arrays(model):
     return lambda obs: weights["0.bias"]
 
 
+def by_part(model):
+    agent = pytest.importorskip("torch").nn.ModuleDict({"critic": constant(1.0), "actor": model})
+    return lambda obs: act_with(agent.actor, obs)
+
+
+online = {"0.weight": np.zeros((1, 1)), "0.bias": np.zeros(1)}  # no Agent uses this one
 HIDDEN = {
+    "part": by_part,
     "lambda": lambda model: lambda obs: act_with(model, obs),
     "partial": lambda model: functools.partial(act_with, model),
     "object": Agent,

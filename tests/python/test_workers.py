@@ -523,3 +523,28 @@ def test_an_ended_episode_keeps_its_info_though_its_reset_kills_the_worker():
         os.kill(envs.pids[0], signal.SIGKILL)
         wait_until(lambda: envs.stats()["workers"][0]["restarts"] == 2)
         assert envs.call("_frame")[0][0, 0] == 10  # which only an env that was reset has
+
+
+EDITED = """
+import pathlib, pixring.gymnasium
+from test_vector_env_support import Obedient
+
+class Game(Obedient):
+    def prize(self):
+        return 1
+
+if __name__ == "__main__":
+    import ale_py, gymnasium
+
+    script = pathlib.Path(__file__)
+    script.write_text(script.read_text().replace("return 1", "return 2"))
+    with pixring.gymnasium.VectorEnv([Game]) as envs:
+        print(envs.call("prize"))
+    pixring.gymnasium.VectorEnv([lambda: gymnasium.make("ALE/Pong-v5")]).close()
+"""
+
+
+def test_workers_run_the_code_that_the_learner_does_though_the_script_was_edited(script):
+    pytest.importorskip("ale_py")
+    done = script(EDITED)
+    assert done.stdout == "(1,)\n" and "Overriding" not in done.stderr

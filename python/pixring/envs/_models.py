@@ -80,9 +80,14 @@ def models_in(policy: Any) -> list[Any]:
                 seen[id(value), names] = value
                 if _is_model(value):
                     models[id(value)] = value
-                else:
+                if is_torch_module(value):  # the weights may be those of one part
+                    below += [(part, names) for n, part in value.named_children() if n in names]
+                elif id(value) not in models:
                     below += _parts(value, names)
         level = below
-    modules = [model for model in models.values() if is_torch_module(model)]
-    inner = {id(part) for module in modules for part in module.modules() if part is not module}
-    return [model for key, model in models.items() if key not in inner]
+    return list(models.values())
+
+
+def outermost(models: list[Any]) -> list[Any]:
+    inner = {id(p) for m in filter(is_torch_module, models) for p in m.modules() if p is not m}
+    return [model for model in models if id(model) not in inner]

@@ -9,7 +9,7 @@ from ..ring import _weights
 from ..ring._ring import Ring, puller_of
 from ..values import _nests, _schema
 from ..values._convert import AnyArray
-from ._models import is_torch_module, models_in
+from ._models import is_torch_module, models_in, outermost
 
 Choice: TypeAlias = tuple[Any, Mapping[str, Any]]  # actions and extras
 Choose: TypeAlias = Callable[[dict[int, AnyArray]], Choice]  # from observations, by field
@@ -29,7 +29,7 @@ class Chooser:
     ) -> None:
         self._policy, self._ring, self._schema, self._pulls = policy, ring, schema, pull
         self._models, self._model = models_in(policy), None
-        for module in filter(is_torch_module, self._models):
+        for module in filter(is_torch_module, outermost(self._models)):
             module.train(train)
         owner = getattr(policy, "__self__", policy)
         self._torch: Any = sys.modules["torch"] if is_torch_module(owner) else None
@@ -51,9 +51,9 @@ class Chooser:
         """The one model that the published weights are for, or None while there are none."""
         if (newest := puller_of(self._ring).newest()) is None:
             return None
-        fitting = [model for model in self._models if _weights.fits(newest[1], model)]
-        if len(self._models) == 1 and _weights.is_module(self._models[0]):
-            fitting = self._models  # if it does not fit, the pull says why
+        fitting = outermost([model for model in self._models if _weights.fits(newest[1], model)])
+        if not fitting and len(whole := outermost(self._models)) == 1 and is_torch_module(whole[0]):
+            fitting = whole  # so that the pull says how they differ
         if len(fitting) != 1:
             found = ", ".join(type(model).__name__ for model in fitting or self._models) or "none"
             raise ValueError(

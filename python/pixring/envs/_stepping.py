@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -56,17 +57,15 @@ class Registered:
                 self._specs[name] = spec
 
     def make(self, make_env: Callable[[], Any]) -> Any:
-        registry = gymnasium.registry
-        registry |= {name: spec for name, spec in self._specs.items() if name in registry}
+        if not self._specs.keys() <= gymnasium.registry.keys():
+            # The module that registered them here does so again, once an env imports it.
+            warnings.filterwarnings("ignore", ".*Overriding environment")
+        gymnasium.registry.update(self._specs)
         try:
             return make_env()
         except gymnasium.error.UnregisteredEnv as error:
             error.add_note("If the script registers this id, do that outside its main guard.")
-            if self._specs.keys() <= registry.keys():
-                raise
-        # Only now, as a module that registers an id which is there already warns of it.
-        registry |= self._specs
-        return self.make(make_env)
+            raise
 
 
 def check_same(traits: Sequence[Traits], first: int = 0, names: Sequence[str] = ()) -> None:

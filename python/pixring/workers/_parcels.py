@@ -24,6 +24,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from .. import _process
+
 Reducer = Callable[[Any], Any]
 Globals = Literal["all", "missing", "none"]  # which of them the receiver takes
 
@@ -122,6 +124,8 @@ class Packer(NamedTuple):
             return cls(frozenset(vars(main)))
         # multiprocessing imports no package's __main__.
         is_imported = script.endswith(".py") and Path(script).name != "__main__.py"
+        # If it has been edited since, a worker would find other code under the same names.
+        is_imported = is_imported and Path(script).stat().st_mtime < _process.STARTED
         return cls(_defined_on_import(script) if is_imported else frozenset())
 
     def _is_shared(self, obj: Any) -> bool:
@@ -134,11 +138,12 @@ class Packer(NamedTuple):
         """The script's globals that a function or class uses, and the values set on the class."""
         script = vars(sys.modules["__main__"])
         names = {name for function in _functions(defined) for name in names_in(function.__code__)}
-        used = {
-            name: script[name]
-            for name in names & script.keys()
-            if name[:2] != "__" and (name not in self.shared or self._is_sent(script[name], reduce))
-        }
+        used = {name: script[name] for name in names & script.keys() if name[:2] != "__"}
+        for name, value in list(used.items()):
+            if name not in self.shared:
+                self._check(name, value, reduce)
+            elif not self._is_sent(value, reduce):
+                del used[name]
         is_plain_class = isinstance(defined, type) and not isinstance(defined, enum.EnumType)
         values = {
             name: value
@@ -146,6 +151,12 @@ class Packer(NamedTuple):
             if name[0] != "_" and not hasattr(value, "__get__") and self._is_sent(value, reduce)
         }
         return used, values
+
+    def _check(self, name: str, value: Any, reduce: Reducer) -> None:
+        try:
+            self.pack(value, "none", reduce)
+        except Exception as error:
+            raise TypeError(f"it uses the global {name!r}: {error}") from error
 
     def _is_sent(self, value: Any, reduce: Reducer) -> bool:
         """For what importing makes. In place of a lock or a generator, a worker keeps its own."""

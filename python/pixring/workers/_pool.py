@@ -29,6 +29,7 @@ from ._serving import Job, Packed
 PATIENCE = 10.0  # seconds that workers get to finish what they are doing
 GRACE = 2.0  # the same, when nobody will use the result
 _SLICE = 0.05
+_OWN_CALLS = re.compile(rf'  File "{re.escape(_serving.__file__)}", line \d+ in serve\n')
 
 
 class WorkerFailed(WriterDied):
@@ -76,7 +77,7 @@ class _Parcel:
                 remedy = "" if "cloudpickle" in sys.modules else ", or run: pip install cloudpickle"
                 raise TypeError(
                     f"a function or its arguments cannot be sent to a worker ({error}). Pass a "
-                    f"top-level function that makes them there{remedy}."
+                    f"top-level function that makes them there, or start_method='fork'{remedy}."
                 ) from error
             places[id(job)] = Packed(end, len(packed))
             with open(self._file, "r+b", closefd=False) as file:
@@ -175,10 +176,7 @@ class Worker:
     def last_words(self) -> tuple[int, str]:
         """The environment that it was stepping, if that is not negative, and where it was."""
         doing, words = _last_words.read(self._file.fileno(), self.rank)
-        below = (
-            rf'  File "{re.escape(_serving.__file__)}", line \d+ in serve\n'  # none is the user's
-        )
-        return doing, re.split(below, words.decode(errors="replace"))[0]
+        return doing, _OWN_CALLS.split(words.decode(errors="replace"))[0]
 
     def _died(self) -> WorkerFailed:
         while not self._has_ended:
@@ -186,8 +184,8 @@ class Worker:
         code, (doing, words) = self._exit_code, self.last_words()
         if not self.pid:
             return WorkerFailed(
-                f"{self._title} could not be started: see the output above. A script must start "
-                "workers under `if __name__ == '__main__':`."
+                f"{self._title} could not be started: see the output above. A script must be a "
+                "file, and start workers under `if __name__ == '__main__':`."
             )
         if code is None:
             cause = "ended with the process that it was forked from. Check whether memory ran out"
