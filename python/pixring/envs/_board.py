@@ -16,6 +16,7 @@ BUFFERS = _core.FIRST_LENT_BUFFER + 8  # a page costs nothing until it is used
 # The kinds of parcel. The first three are an environment's, and the others a worker's.
 LATEST_INFO, FINAL_INFO, RESET_ARGUMENTS, CALL, ANSWER = _KINDS = range(5)
 
+_BYTE = np.dtype(np.uint8)
 _LINE = 64
 _PARCEL_ROOM = 1 << 32  # in a sparse file
 _SIZE_BYTES = 8
@@ -46,7 +47,8 @@ class Board:
     def __init__(self, file: Connection, layout: Layout) -> None:
         self._file, self.layout, self.schema = file, layout, layout.schema
         fields = layout.schema.fields
-        self._cell_bytes = [math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in fields]
+        self._forms = [((layout.envs, *each.shape), np.dtype(each.dtype)) for each in fields]
+        self._cell_bytes = [math.prod(shape[1:]) * dtype.itemsize for shape, dtype in self._forms]
         self.observed = [i for i, field in enumerate(fields) if field.role == "obs"]
         self._starts: dict[int, int] = {}
         head = _core.board_bytes(layout.envs, layout.workers, len(fields))
@@ -76,15 +78,15 @@ class Board:
     def buffer(self, number: int) -> AnyArray:
         """A new array of its bytes, which lives for as long as any view of it does."""
         start = self._first_buffer + number * self._buffer_bytes
-        return np.ndarray(self._buffer_bytes, np.uint8, self._memory, start)
+        return np.ndarray(self._buffer_bytes, _BYTE, self._memory, start)
 
     def arrays(self, memory: Any, indices: Any) -> dict[int, AnyArray]:
         """These fields of a buffer, with a row for each environment."""
-        fields, envs = self.schema.fields, self.layout.envs
-        return {
-            i: np.ndarray((envs, *fields[i].shape), fields[i].dtype, memory, self._starts[i])
-            for i in indices
-        }
+        arrays = {}
+        for index in indices:
+            shape, dtype = self._forms[index]
+            arrays[index] = np.ndarray(shape, dtype, memory, self._starts[index])
+        return arrays
 
     def _offset(self, kind: int, number: int) -> int:
         return len(self._memory) + (len(_KINDS) * number + kind) * _PARCEL_ROOM

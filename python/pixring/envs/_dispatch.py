@@ -15,6 +15,7 @@ from ._board import BUFFERS, Board
 
 REPEAT, RESET, RESET_AS_TOLD = range(3)  # what a reset does with each environment
 COPIED = 0  # in place of a buffer to lend
+_INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
 _open: "weakref.WeakSet[Dispatch]" = weakref.WeakSet()
 
@@ -70,7 +71,7 @@ class Dispatch:
     def outcomes(self) -> tuple[Any, ...]:
         """Observations by field, env_id, rewards, both flags, and the rows that have infos."""
         size, empty = self._size, np.empty
-        rest = empty(size, np.int64), empty(size), empty(size, bool), empty(size, bool)
+        rest = empty(size, _INT64), empty(size), empty(size, _BOOL), empty(size, _BOOL)
         buffer, infos = self.core.outcomes(*rest)
         if buffer == COPIED:
             obs = dict(zip(self._finals, NUMPY.allocate(self._copies)[0], strict=True))
