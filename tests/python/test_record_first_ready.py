@@ -181,3 +181,17 @@ def test_a_mutable_extra_may_be_left_out_of_some_sends():
         for _ in range(ENVS):
             envs.recv()
         assert sorted(ring.gather(np.arange(len(ring)), fields=["serial"]).serial) == sorted(sent)
+
+
+def test_what_would_be_stored_as_a_step_and_is_none_is_refused():
+    restarting = pixring.gymnasium.VectorEnv([Chase], context="fork", max_restarts=1)
+    with restarting, pytest.raises(ValueError, match="restart as a step"):
+        Record(restarting, capacity=9)
+    pool = type("Pool", (pixring.gymnasium.VectorEnv,), {"__module__": "envpool.python"})
+    with recording(pool([Chase], context="fork"), ()) as envs:
+        envs.reset()
+        envs.send([0])
+        with pytest.raises(ValueError, match=r"recv\(\) them first"):
+            envs.reset()
+        envs.recv()
+        assert len(envs.ring) == 1

@@ -129,10 +129,6 @@ def call_method(env: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, An
     return env.get_wrapper_attr(name)(*args, **kwargs)
 
 
-def set_wrapper_attr(env: Any, name: str, value: Any) -> None:
-    env.set_wrapper_attr(name, value)
-
-
 def is_wrapped(env: Any, wrapper: type) -> bool:
     while not isinstance(env, wrapper) and env is not env.unwrapped:
         env = env.env

@@ -11,7 +11,6 @@ from multiprocessing import util
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
-import numpy.typing as npt
 
 from .. import _options, _process
 from ..ring._ring import Ring, attachment_of
@@ -54,14 +53,7 @@ class Report(NamedTuple):
 
 
 # Observations, env_id, rewards, terminated, truncated, and the reports.
-Results = tuple[
-    Any,
-    npt.NDArray[np.int64],
-    npt.NDArray[np.float64],
-    npt.NDArray[np.bool_],
-    npt.NDArray[np.bool_],
-    Sequence[Report],
-]
+Results = tuple[Any, AnyArray, AnyArray, AnyArray, AnyArray, Sequence[Report]]
 
 
 class Envs:
@@ -92,23 +84,21 @@ class Envs:
         if ring is not None and not isinstance(ring, Ring):
             raise TypeError(f"ring must be a pixring.Ring or None, not {ring!r:.80}.")
         self.count = count = _options.count("len(env_fns)", len(self.makers), 1, MAX_ENVS)
-        wanted = count if options.get("workers") is None else options["workers"]
-        workers = _options.count(
-            "workers", min(_options.count("workers", wanted), count), 1, _MAX_WORKERS
+        given: dict[str, Any] = {**options, "device": device, "batch_size": batch_size}
+        given = {
+            name: each for name, each in given.items() if each is not None and each is not False
+        }
+        workers = min(
+            _options.count("workers", given.get("workers", count), 1, _MAX_WORKERS), count
         )
-        self.batch_size = (
-            count if batch_size is None else _options.count("batch_size", batch_size, 1, count)
-        )
+        self.batch_size = _options.count("batch_size", given.get("batch_size", count), 1, count)
         max_restarts = _options.count("max_restarts", options.get("max_restarts", 0), -1)
         timeout = time_limit(options.get("timeout"))
         if max_concurrency is not None:
             max_concurrency = _options.count("max_concurrency", max_concurrency)
             timeout *= math.ceil(workers / max_concurrency)  # a worker may wait for the others
-        given: dict[str, Any] = {**options, "device": device}
         stacking = {name: given[name] for name in _STACKING if name in given}
-        reading = {
-            n: given[n] for n in _READING if given.get(n) is not None and given[n] is not False
-        }
+        reading = {name: given[name] for name in _READING if name in given}
         self.all = np.arange(count)
         self._owner, self._lineage = owner, _process.lineage
         self._asked: list[int] | None = None  # the worker of each call that is on its way
@@ -146,13 +136,9 @@ class Envs:
         if self._ring is None:
             return stacked
         stored = attachment_of(self._ring).schema
-        own = _fit.schema_for(stored, *spaces)
-        if stacking.get("frame_stack", 1) != 1 and _fit.stacks_of(stacked) != _fit.stacks_of(
-            stored
-        ):
-            raise ValueError(
-                "frame_stack or stack_axis differs from the ring's. Give them only there."
-            )
+        own, stacks = _fit.schema_for(stored, *spaces), _fit.stacks_of(stacked)
+        if stacking.get("frame_stack", 1) != 1 and stacks != _fit.stacks_of(stored):
+            raise ValueError("frame_stack or stack_axis differs from the ring's. Leave it out.")
         return own
 
     @property

@@ -69,12 +69,15 @@ class InFlight:
         known = {**self._schema.extras, "priority": self._converter.plans["priority"]}
         for name in extras.keys() - known.keys():
             raise TypeError(f"the ring has no extra {name!r}. It takes {list(known)}.")
-        if (extras.keys() ^ self._given.keys()) - self._mutable and _STEPPING in self._doing:
+        if (extras.keys() ^ self._given.keys()) - self._mutable and self.is_waiting():
             raise TypeError(
                 f"this call has the extras {list(extras)}, and those still on their way have "
                 f"{list(self._given)}. Give the same ones each time."
             )
         return {name: known[name] for name in extras}
+
+    def is_waiting(self) -> bool:
+        return _STEPPING in self._doing
 
     def sent(self, ids: AnyArray) -> None:
         self._doing[ids] = _STEPPING

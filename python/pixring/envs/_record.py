@@ -55,6 +55,8 @@ class Record:
         _fit.check_is_env(env)
         if not isinstance(env, gymnasium.Env | vector.VectorEnv):
             raise TypeError(f"Record wraps a Gymnasium Env or VectorEnv, not {env!r:.80}.")
+        if getattr(env.unwrapped, "max_restarts", 0):
+            raise ValueError("Record would store a restart as a step. Give the VectorEnv ring=.")
         super().__init__(env)  # type: ignore[call-arg]
         _options.seconds(timeout)
         self._timeout, self._final_obs = timeout, final_obs
@@ -201,6 +203,11 @@ class _RecordFirstReady(_RecordVector):
 
     def _begin_reset(self, mask: Any = None) -> bool:
         """Returns whether the ring will be in step with every env afterwards."""
+        is_envpool = type(self.env.unwrapped).__module__.startswith("envpool")
+        if is_envpool and self._in_step and self._in_flight.is_waiting():
+            raise ValueError(
+                "EnvPool would return the results on their way as the reset's. recv() them first."
+            )
         in_step, self._in_step = self._in_step, False
         is_whole = mask is None or bool(np.all(mask))
         if is_whole or not in_step:

@@ -22,7 +22,7 @@ MAX_ENVS = 65536
 class Traits(NamedTuple):
     observation_space: Any
     action_space: Any
-    metadata: dict[str, Any]
+    metadata: Any
     render_mode: str | None
 
 
@@ -103,15 +103,7 @@ class Stepping:
                         "its function gave a vector env. Make a single one. Play takes envs=."
                     )
                 self.envs.append(env)
-        return [
-            Traits(
-                env.observation_space,
-                env.action_space,
-                dict(getattr(env, "metadata", {})),
-                getattr(env, "render_mode", None),
-            )
-            for env in self.envs
-        ]
+        return [Traits(*(getattr(env, name, None) for name in Traits._fields)) for env in self.envs]
 
     def attach(
         self,

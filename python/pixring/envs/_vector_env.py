@@ -79,10 +79,10 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
             max_concurrency=max_concurrency,
             **options,
         )
-        self.closed = False
+        self.closed, self.max_restarts = False, options.get("max_restarts", 0)
         self.env_fns, self.num_envs, self.batch_size = envs.makers, envs.count, envs.batch_size
         self.autoreset_mode = vector.AutoresetMode[autoreset.upper()]
-        self.metadata = envs.traits[0].metadata | {"autoreset_mode": self.autoreset_mode}
+        self.metadata = {**(envs.traits[0].metadata or {}), "autoreset_mode": self.autoreset_mode}
         self.render_mode = envs.traits[0].render_mode
         self.single_action_space = envs.traits[0].action_space
         self.action_space = batch_space(self.single_action_space, self.batch_size)
@@ -237,8 +237,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(values) != self.num_envs:
             raise ValueError(f"values has {len(values)} entries. Give one, or {self.num_envs}.")
-        setter = _env_worker.set_wrapper_attr
-        self._envs.set(name, [(env, setter, (name, value)) for env, value in enumerate(values)])
+        setters = (operator.methodcaller("set_wrapper_attr", name, value) for value in values)
+        self._envs.set(name, [(env, setter, ()) for env, setter in enumerate(setters)])
 
     def render(self) -> tuple[Any, ...]:
         render = operator.methodcaller("render")
