@@ -228,6 +228,8 @@ def broken():
         ([lambda: Noise(gymnasium.spaces.Text(5))], {}, TypeError, "not a space of fixed size"),
         (Obedient, {}, TypeError, "list of functions"),
         ([Obedient()], {}, TypeError, "list of functions"),
+        (itertools.repeat(Obedient), {}, ValueError, "past the limit"),
+        ([Obedient], {"observation_mode": (1, 2)}, ValueError, "observation_mode"),
         ([], {}, TypeError, "list of functions"),
         ([Obedient], {"workers": 0}, ValueError, "workers"),
         ([Obedient], {"batch_size": 2}, ValueError, "batch_size"),

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import itertools
 import math
 import multiprocessing
 import pickle
@@ -74,7 +75,7 @@ class Envs:
     ) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"{name!r} is not an option of {owner}.")
-        self.makers = list(env_fns) if np.iterable(env_fns) else []
+        self.makers = list(itertools.islice(env_fns, MAX_ENVS + 1)) if np.iterable(env_fns) else []
         if not self.makers or not all(map(callable, self.makers)):
             raise TypeError(
                 "env_fns must be a list of functions that each make an environment, such as "

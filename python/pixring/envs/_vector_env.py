@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any, Self, TypeAlias, Unpack
 
 import numpy as np
@@ -60,7 +60,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
             )
         if context and start_method and context != start_method:
             raise TypeError("context and start_method are the same option. Give one.")
-        if not isinstance(observation_mode, tuple):
+        is_pair = isinstance(observation_mode, tuple) and len(observation_mode) == 2
+        if not (is_pair and all(isinstance(each, spaces.Space) for each in observation_mode)):
             modes = "same", "different"
             observation_mode = _options.choice("observation_mode", observation_mode, modes)
         by_value = {mode.value: mode for mode in vector.AutoresetMode}
@@ -113,7 +114,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
     def async_reset(self, seed: Seed = None, options: dict[str, Any] | None = None) -> None:
         """Start resetting. recv() gives the first observations, with no reward."""
         mask = None
-        if options is not None and "reset_mask" in options:
+        if isinstance(options, Mapping) and "reset_mask" in options:
             options = dict(options)
             mask = self._checked_mask(options.pop("reset_mask"))
         seeds = enumerate(self._seeds(seed))
@@ -126,7 +127,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
     def _seeds(self, seed: Seed) -> Sequence[int | None]:
         if seed is None:
             return [None] * self.num_envs
-        if not isinstance(seed, Iterable):
+        if isinstance(seed, str) or not isinstance(seed, Sized) or getattr(seed, "ndim", 1) == 0:
             first = _options.count("seed", seed, 0, 2**128)
             return range(first, first + self.num_envs)
         if len(seed) != self.num_envs:
@@ -255,6 +256,7 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """`timeout` bounds the wait for steps in progress. `terminate` closes no env."""
+        _options.seconds(timeout)
         self._envs.close(0 if terminate else timeout, 0 if terminate else math.inf)
 
     def __enter__(self) -> Self:
