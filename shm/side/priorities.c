@@ -40,13 +40,13 @@ static uint32_t note_priority(pxr_ring *ring, float priority)
     return as_stored(bits, false);
 }
 
-/* The bits of the largest priority that counts, or -1. It stops at `enough`. */
-static int64_t find_largest(const pxr_ring *ring, window held, uint32_t enough)
+/* Raise `largest` to the bits of each priority in `part` that counts, until it is `enough`. */
+static int64_t find_largest(const pxr_ring *ring, window held, window part, int64_t largest,
+                            uint32_t enough)
 {
-    int64_t largest = -1;
-    uint64_t slot = held.low % ring->config.slots;
-    uint64_t lap = ticket_lap(ring, held.low);
-    for (uint64_t ticket = held.low; ticket < held.head && largest < enough; ticket++) {
+    uint64_t slot = part.low % ring->config.slots;
+    uint64_t lap = ticket_lap(ring, part.low);
+    for (uint64_t ticket = part.low; ticket < part.head && largest < enough; ticket++) {
         uint64_t word = peek(&ring->index[slot].priority);
         uint32_t bits = (uint32_t)word & ~SIGN;
         if (bits > largest && word >> 32 == (uint32_t)lap && bits < bits_from_float(INFINITY) &&
@@ -60,15 +60,30 @@ static int64_t find_largest(const pxr_ring *ring, window held, uint32_t enough)
     return largest;
 }
 
-/* Nothing here orders anything: a priority that a review misses is found by the next. */
-static void review_largest(pxr_ring *ring)
+/*
+ * Lower the largest, unless some step still has as much. The search widens from the ticket `near`,
+ * so that updates in order do not go over the same steps again and again. Nothing here orders
+ * anything: a review that misses an update lowers it too far, until the next priority raises it.
+ */
+static void review_largest(pxr_ring *ring, uint64_t near)
 {
     window held = ring_window(ring);
     uint32_t was = peek(&ring->state->max_priority);
     bool has_steps = held.low < held.head && table_backs(&ring->index_table, held.head - 1);
-    int64_t largest = has_steps ? find_largest(ring, held, was) : -1;
-    atomic_compare_exchange_strong(&ring->state->max_priority, &was,
-                                   largest < 0 ? ONE : (uint32_t)largest);
+    near = min_u64(max_u64(near, held.low), held.head);
+    window seen = {near, near};
+    int64_t largest = -1;
+    for (uint64_t reach = 64;
+         has_steps && largest < was && (seen.low > held.low || seen.head < held.head); reach *= 2) {
+        window wider = {max_u64(minus_or_zero(near, reach), held.low),
+                        min_u64(near + reach, held.head)};
+        largest = find_largest(ring, held, (window){seen.head, wider.head}, largest, was);
+        largest = find_largest(ring, held, (window){wider.low, seen.low}, largest, was);
+        seen = wider;
+    }
+    if (largest < was)
+        atomic_compare_exchange_strong(&ring->state->max_priority, &was,
+                                       largest < 0 ? ONE : (uint32_t)largest);
 }
 
 /* Two to four times in a lap. */
@@ -84,7 +99,7 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
     if (ring->config.mode == PXR_REPLAY && review_is_due(ring, ticket))
-        review_largest(ring);
+        review_largest(ring, 0);
     word_column_put(ring, ticket,
                     priority ? note_priority(ring, *priority)
                              : as_stored(peek(&ring->state->max_priority), true));
@@ -164,14 +179,15 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
     /* If we die before logging, this entry stays a gap, and learners read every priority again. */
     uint64_t before = atomic_fetch_add(&ring->state->updates, held > 0);
     uint32_t largest = peek(&ring->state->max_priority);
-    bool largest_falls = false;
+    int64_t fallen = -1; /* a ticket that had the largest */
     uint64_t stale = 0;
     for (size_t i = 0; i < count; i++) {
         bool in_window = index[i] >= (int64_t)now.low;
         uint32_t old =
             in_window ? (uint32_t)peek(&index_slot(ring, (uint64_t)index[i])->priority) : 0;
-        largest_falls |= (old & ~SIGN) == largest && counts(old, (uint64_t)index[i], now) &&
-                         2 * priorities[i] < float_from_bits(largest);
+        if ((old & ~SIGN) == largest && counts(old, (uint64_t)index[i], now) &&
+            2 * priorities[i] < float_from_bits(largest))
+            fallen = index[i];
         if (!in_window ||
             !word_column_replace(ring, (uint64_t)index[i], note_priority(ring, priorities[i])))
             stale += index[i] != -1;
@@ -179,8 +195,8 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
     if (held)
         log_updates(ring, index, count, now.low, held, before);
     tally(&ring->state->stale_updates, stale);
-    if (largest_falls)
-        review_largest(ring);
+    if (fallen >= 0)
+        review_largest(ring, (uint64_t)fallen);
     return 0;
 }
 
