@@ -4,11 +4,20 @@
 #include "learner/backend.h"
 #include "learner/batch/outputs.h"
 
+/* Where the caller will have a batch of this shape expanded. */
+typedef struct loan {
+    ARRAY(void *) outputs; /* NULL for one that is not wanted */
+    uint32_t rows;         /* 0 if there is no loan */
+    uint32_t length;
+} loan;
+
 typedef struct batch {
     const output_list *outputs;
     ARRAY(staged_output) placed; /* by output */
     staging memory;
     uint64_t bytes;
+    uint64_t bytes_passed; /* that were lent, or staged for earlier slices */
+    void *const *lent;     /* by output, or NULL. If set, the batch ends up expanded there */
     receipt receipt;
 } batch;
 
@@ -26,11 +35,19 @@ static inline size_t staged_item_bytes(const output *out)
     return out->shape.stack ? out->shape.stack * sizeof(frame_descriptor) : out->item_bytes;
 }
 
+/* Whether its values go straight to the caller's memory. Frames must be decoded on the way. */
+static inline bool batch_bypasses(const batch *self, size_t number)
+{
+    return self->lent && self->lent[number] && !self->outputs->items[number].shape.stack;
+}
+
 /* A sample's first item of output `number`. */
 static inline void *batch_items(const batch *self, size_t number, const selection *chosen,
                                 size_t sample)
 {
     const output *out = &self->outputs->items[number];
-    return self->memory.host + self->placed.items[number].offset +
-           sample * items_per_sample(out, chosen) * staged_item_bytes(out);
+    uint8_t *first = batch_bypasses(self, number)
+                         ? self->lent[number]
+                         : self->memory.host + self->placed.items[number].offset;
+    return first + sample * items_per_sample(out, chosen) * staged_item_bytes(out);
 }

@@ -1,59 +1,43 @@
 #include "learner/batch/parts.h"
 
-static void sum_rewards(const part *self, const span *steps, void *item)
+static float return_of(const part *self, const span *steps)
 {
     const step *each = steps->at[self->anchor];
     double sum = each->at.header.reward;
     for (uint32_t i = 1; i < steps->count; i++)
         sum = (--each)->at.header.reward + steps->gamma * sum;
-    *(float *)item = (float)sum;
+    return (float)sum;
 }
 
-static void discount(const part *self, const span *steps, void *item)
+static float discount_of(const part *self, const span *steps)
 {
     const step *end = steps->at[self->anchor];
     double product = steps->gamma;
     for (uint32_t i = 1; i < steps->count; i++)
         product *= steps->gamma;
-    *(float *)item = end->at.header.flags & ROW_TERMINATED ? 0 : (float)product;
+    return end->at.header.flags & ROW_TERMINATED ? 0 : (float)product;
 }
 
-static void weight(const part *self, const span *steps, void *item)
-{
-    (void)self;
-    *(float *)item = steps->weight;
-}
+/* A part's `compute`, from the value of one item in terms of `self` and its span `each`. */
+#define COMPUTE(name, type, value)                                                                 \
+    static void name(const part *restrict self, const span *steps, size_t count,                   \
+                     void *restrict items)                                                         \
+    {                                                                                              \
+        (void)self;                                                                                \
+        for (const span *each = steps; each < steps + count; each++)                               \
+            ((type *)items)[each - steps] = (value);                                               \
+    }
 
-static void has_flag(const part *self, const span *steps, void *item)
-{
-    *(bool *)item = steps->at[self->anchor]->at.header.flags & self->flag;
-}
-
-static void is_last(const part *self, const span *steps, void *item)
-{
-    *(bool *)item = steps->at[self->anchor]->last;
-}
-
-static void ticket(const part *self, const span *steps, void *item)
-{
-    *(uint64_t *)item = steps->is_final ? UINT64_MAX : steps->at[self->anchor]->at.header.ticket;
-}
-
-static void stream_number(const part *self, const span *steps, void *item)
-{
-    *(uint64_t *)item = steps->at[self->anchor]->at.stream;
-}
-
-static void version(const part *self, const span *steps, void *item)
-{
-    *(uint64_t *)item = steps->at[self->anchor]->at.header.version;
-}
-
-static void future_steps(const part *self, const span *steps, void *item)
-{
-    (void)self;
-    *(uint64_t *)item = steps->future_steps;
-}
+COMPUTE(sum_rewards, float, return_of(self, each))
+COMPUTE(discount, float, discount_of(self, each))
+/* resolve_weights() lowers it, once every run's mass is known. */
+COMPUTE(weight, float, !!(each->at[ANCHOR_START]->at.header.flags & ROW_STEP))
+COMPUTE(has_flag, bool, each->at[self->anchor]->at.header.flags & self->flag)
+COMPUTE(is_last, bool, each->at[self->anchor]->last)
+COMPUTE(ticket, uint64_t, each->is_final ? UINT64_MAX : each->at[self->anchor]->at.header.ticket)
+COMPUTE(stream_number, uint64_t, each->at[self->anchor]->at.stream)
+COMPUTE(version, uint64_t, each->at[self->anchor]->at.header.version)
+COMPUTE(future_steps, uint64_t, each->future_steps)
 
 const part parts[PART_COUNT] = {
     {"obs", .role = PXR_OBSERVATION},

@@ -135,8 +135,6 @@ static bool plan_position(plan *self, const output *out, const selection *chosen
 
 bool plan_sample(plan *self, const selection *chosen, size_t sample, batch *into)
 {
-    if (chosen->out_of_memory)
-        return false;
     const output *outputs = into->outputs->items;
     /* Position by position, so that pieces come in the order they lie in, and their reads merge. */
     for (uint32_t position = 0; position < chosen->length; position++) {

@@ -1,9 +1,12 @@
 #include "learner/batch/resolve.h"
 
 #include "learner/batch/locate.h"
+#include "lib/simd/simd.h"
 #include "shm/side/columns.h"
 
 #include <math.h>
+
+#define SPANS_AT_ONCE 64
 
 static void normalize_vector(const output *out, const block_view *view, uint32_t row, float *values)
 {
@@ -49,6 +52,29 @@ static void copy_field(const output *out, const selection *chosen, size_t sample
     }
 }
 
+/* The same for a field that lies ready in its row, and for many samples. */
+SPECIALISED void copy_rows(const output *restrict out, const selection *restrict chosen,
+                           size_t first, size_t end, uint8_t *restrict value, size_t bytes)
+{
+    block_view blocks = cursor_view(chosen->ring, 0);
+    row_layout const *restrict layout = blocks.layout;
+    uint32_t row_bytes = layout->bytes;
+    const uint8_t *top =
+        blocks.memory + blocks.bytes - row_bytes + layout->offsets[out->info.field];
+    for (size_t sample = first; sample < end; sample++) {
+        for (uint32_t i = 0; i < positions_per_sample(out, chosen); i++, value += bytes) {
+            uint32_t row;
+            const cursor *at =
+                output_locate(out, chosen, sample, output_position(out, chosen, sample, i), &row);
+            if (at)
+                validated_copy(
+                    value, top + (size_t)at->block * blocks.bytes - (size_t)row * row_bytes, bytes);
+            else
+                memset(value, 0, bytes);
+        }
+    }
+}
+
 /* For a value that takes more than copying from its row. */
 static void resolve_at_step(const output *out, const selection *chosen, size_t sample, target found,
                             const stretch *in, uint8_t *value)
@@ -66,7 +92,7 @@ static void resolve_at_step(const output *out, const selection *chosen, size_t s
     one.last = (uint32_t)found.number < chosen->runs.items[sample].count
                    ? steps[found.number].last
                    : found.number == chosen->around.items[sample].ending;
-    out->from.compute(&out->from, &(span){{&one, &one}, 1, .gamma = chosen->gamma}, value);
+    out->from.compute(&out->from, &(span){{&one, &one}, 1, .gamma = chosen->gamma}, 1, value);
 }
 
 /* Otherwise each row would be waited for in turn. Not if the offsets skip most of them. */
@@ -141,52 +167,88 @@ static void update_rewards(const selection *chosen, size_t sample)
         before->header.reward = step_reward(chosen->ring, before);
 }
 
-void resolve_fields(const selection *chosen, size_t sample, batch *into)
+static void resolve_output(const output *out, const selection *chosen, size_t first, size_t end,
+                           uint8_t *value)
 {
-    if (pxr_ring_schema(chosen->ring)->mutable_bytes)
-        update_rewards(chosen, sample);
-    for (size_t number = 0; number < into->outputs->count && !chosen->out_of_memory; number++) {
-        const output *out = &into->outputs->items[number];
-        if (!out->of && !chosen->rules.has_offsets)
-            break;
-        if (out->offsets && !out->shape.stack)
-            resolve_time_axis(out, chosen, sample, batch_items(into, number, chosen, sample));
-        else if (out->of && !out->shape.stack)
-            copy_field(out, chosen, sample, batch_items(into, number, chosen, sample));
+    size_t bytes = out->item_bytes;
+    if (out->offsets || out->of->spec.is_mutable || out->norm) {
+        for (size_t sample = first; sample < end; sample++) {
+            (out->offsets ? resolve_time_axis : copy_field)(out, chosen, sample, value);
+            value += items_per_sample(out, chosen) * bytes;
+        }
+    } else if (bytes == 4) {
+        copy_rows(out, chosen, first, end, value, 4);
+    } else if (bytes == 8) {
+        copy_rows(out, chosen, first, end, value, 8);
+    } else {
+        copy_rows(out, chosen, first, end, value, bytes);
     }
 }
 
-static void compute_position(const span *steps, size_t item, batch *into)
+/* `item` is the number in the batch of the first span. */
+static void compute_spans(const selection *chosen, const span *spans, size_t count, size_t item,
+                          batch *into)
 {
     const output *outputs = into->outputs->items;
     for (size_t number = into->outputs->count; number-- && !outputs[number].of;) {
-        const part *from = &outputs[number].from;
-        size_t bytes = outputs[number].item_bytes;
-        if (outputs[number].offsets)
-            continue;
-        uint8_t *value = into->memory.host + into->placed.items[number].offset + item * bytes;
-        if (steps)
-            from->compute(from, steps, value);
-        else
-            memset(value, from->padding, bytes);
+        const output *out = &outputs[number];
+        uint8_t *values = batch_items(into, number, chosen, 0);
+        if (!out->offsets)
+            out->from.compute(&out->from, spans, count, values + item * out->item_bytes);
     }
 }
 
-void resolve_computed(const selection *chosen, double beta, batch *into)
+static void compute_parts(const selection *chosen, size_t first, size_t end, batch *into)
 {
+    span spans[SPANS_AT_ONCE];
+    size_t sample = first;
+    uint32_t position = 0;
+    while (sample < end) {
+        size_t item = sample * chosen->length + position;
+        size_t count = min_u64(end * chosen->length - item, SPANS_AT_ONCE);
+        for (size_t i = 0; i < count; i++) {
+            span_find(chosen, sample, position, &spans[i]);
+            position = position + 1 < chosen->length ? position + 1 : 0;
+            sample += position == 0;
+        }
+        compute_spans(chosen, spans, count, item, into);
+    }
+}
+
+void resolve_runs(const selection *chosen, size_t first, size_t end, batch *into)
+{
+    if (chosen->out_of_memory)
+        return;
+    bool has_columns = pxr_ring_schema(chosen->ring)->mutable_bytes;
+    for (size_t sample = first; has_columns && sample < end; sample++)
+        update_rewards(chosen, sample);
+    compute_parts(chosen, first, end, into);
+    for (size_t number = 0; number < into->outputs->count; number++) {
+        const output *out = &into->outputs->items[number];
+        if ((out->of || out->offsets) && !out->shape.stack)
+            resolve_output(out, chosen, first, end, batch_items(into, number, chosen, first));
+    }
+}
+
+void resolve_weights(const selection *chosen, double beta, batch *into)
+{
+    size_t number = 0;
+    while (number < into->outputs->count &&
+           into->outputs->items[number].info.part != PXR_PART_WEIGHT)
+        number++;
+    if (number == into->outputs->count)
+        return;
     const run *runs = chosen->runs.items;
     double least = INFINITY;
     for (size_t sample = 0; sample < chosen->runs.count; sample++)
         least = runs[sample].mass < least ? runs[sample].mass : least;
-    for (size_t sample = 0, item = 0; sample < chosen->runs.count; sample++) {
+    float *weights = batch_items(into, number, chosen, 0);
+    for (size_t sample = 0; sample < chosen->runs.count; sample++, weights += chosen->length) {
+        if (runs[sample].mass == least)
+            continue;
         /* (N * P) ** -beta over its batch maximum, in which N and the total mass cancel. */
-        double mass = runs[sample].mass;
-        span steps = {.gamma = chosen->gamma,
-                      .weight = mass == least ? 1 : (float)pow(least / mass, beta)};
-        if (chosen->rules.has_future)
-            steps.future_steps = chosen->around.items[sample].future_steps;
-        for (uint32_t position = 0; position < chosen->length; position++)
-            compute_position(span_find(chosen, sample, position, &steps) ? &steps : NULL, item++,
-                             into);
+        float weight = (float)pow(least / runs[sample].mass, beta);
+        for (uint32_t position = 0; position < run_positions(chosen, sample); position++)
+            weights[position] = weight;
     }
 }

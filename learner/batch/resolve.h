@@ -3,8 +3,8 @@
 
 #include "learner/batch/batch.h"
 
-/* Copy what a sample needs from rows and columns. Its run must be found intact afterwards. */
-void resolve_fields(const selection *chosen, size_t sample, batch *into);
+/* Write all but the frames of the samples [first, end). Their runs must be verified afterwards. */
+void resolve_runs(const selection *chosen, size_t first, size_t end, batch *into);
 
-/* Fill in the computed parts, once no run will be drawn again. */
-void resolve_computed(const selection *chosen, double beta, batch *into);
+/* Call once every run is final. */
+void resolve_weights(const selection *chosen, double beta, batch *into);

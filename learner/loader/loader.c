@@ -66,6 +66,9 @@ int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader 
         pxr_loader_close(self);
         return status;
     }
+    run_rules *rules = &self->stages.chooser->chosen.rules;
+    rules->ignores_last =
+        !rules->looks_around && pxr_loader_find_output(self, PXR_PART_LAST, -1) < 0;
     self->ahead = (prefetcher){&self->stages, self->batches, .count = self->options.prefetch + 1};
     describe_fallbacks(self);
     *loader = self;
@@ -176,10 +179,10 @@ static void present(pxr_loader *self, batch *staged, pxr_batch *shape)
 static void count_current(pxr_loader *self)
 {
     self->delivered++;
-    self->staged_bytes += self->current->bytes;
+    self->staged_bytes += self->current->bytes + self->current->bytes_passed;
 }
 
-int pxr_loader_peek(pxr_loader *self, double timeout, pxr_batch *shape, pxr_error *error)
+static int offer_next(pxr_loader *self, double timeout, pxr_batch *shape, pxr_error *error)
 {
     const pxr_read_options *options = &self->options;
     waiter wait = {.timeout = timeout};
@@ -213,6 +216,19 @@ int pxr_loader_peek(pxr_loader *self, double timeout, pxr_batch *shape, pxr_erro
     return 0;
 }
 
+/* A loan lasts for one call. With prefetching there is none, and the other thread reads this. */
+static int end_loan(pxr_loader *self, int status)
+{
+    if (self->stages.offer.rows)
+        self->stages.offer.rows = 0;
+    return status;
+}
+
+int pxr_loader_peek(pxr_loader *self, double timeout, pxr_batch *shape, pxr_error *error)
+{
+    return end_loan(self, offer_next(self, timeout, shape, error));
+}
+
 void pxr_loader_accept(pxr_loader *self)
 {
     const batch *staged = self->offered;
@@ -243,9 +259,10 @@ int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_
     if (!status)
         status = outputs_check_size(&self->stages.outputs, &self->options, count, error);
     if (status)
-        return status;
+        return end_loan(self, status);
     self->current = NULL;
-    status = pipeline_fill(&self->stages, self->batches, &wait, index, count, error);
+    status =
+        end_loan(self, pipeline_fill(&self->stages, self->batches, &wait, index, count, error));
     if (status)
         return status;
     present(self, self->batches, shape);
@@ -253,23 +270,64 @@ int pxr_loader_gather(pxr_loader *self, const int64_t *index, size_t count, pxr_
     return 0;
 }
 
-int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *cuda_stream, pxr_error *error)
+static int check_buffers(const pxr_loader *self, void *const *outputs, pxr_error *error)
 {
-    uint32_t count = pxr_loader_output_count(self);
     if (self->forks != fork_generation)
         return fail_inherited(error, "loader");
-    if (!self->current || !outputs)
-        return fail(error, -EINVAL,
-                    "there is no batch to expand, or nowhere to put it. Stage one first.");
-    for (uint32_t i = 0; i < count; i++) {
+    if (!outputs)
+        return fail(error, -EINVAL, "a batch has nowhere to go. Give a buffer for each output.");
+    for (uint32_t i = 0; i < self->stages.outputs.count; i++) {
         uint32_t dtype = self->stages.outputs.items[i].info.dtype;
-        if ((uintptr_t)outputs[i] % pxr_dtype_size(dtype))
+        if ((uintptr_t)outputs[i] & (pxr_dtype_size(dtype) - 1))
             return fail(error, -EINVAL, "output %u is not aligned for %s. Use memory from malloc.",
                         i, pxr_dtype_name(dtype));
     }
-    return self->stages.device->ops->expand(self->stages.device, &self->current->memory,
-                                            self->current->placed.items, count, outputs,
-                                            cuda_stream, error);
+    return 0;
+}
+
+int pxr_loader_lend(pxr_loader *self, void *const *outputs, uint32_t rows, uint32_t length,
+                    pxr_error *error)
+{
+    const output_list *listed = &self->stages.outputs;
+    loan *offer = &self->stages.offer;
+    int status = end_loan(self, check_buffers(self, outputs, error));
+    /* A batch that is on offer comes again, from wherever it lies. */
+    if (status || self->options.device != PXR_HOST || self->options.prefetch || self->offered)
+        return status;
+    if (!array_reserve(&offer->outputs, listed->count))
+        return fail_no_memory(error, "a batch");
+    self->current = NULL;
+    for (size_t i = 0; i < listed->count; i++) {
+        /* Its frames would be gone, should the caller want them after all. */
+        if (!outputs[i] && listed->items[i].shape.stack)
+            return 0;
+        offer->outputs.items[i] = outputs[i];
+    }
+    offer->rows = rows;
+    offer->length = length;
+    return 0;
+}
+
+int pxr_loader_expand(pxr_loader *self, void *const *outputs, void *cuda_stream, pxr_error *error)
+{
+    uint32_t count = pxr_loader_output_count(self);
+    batch *staged = self->current;
+    int status = check_buffers(self, outputs, error);
+    if (status)
+        return status;
+    if (!staged)
+        return fail(error, -EINVAL, "there is no batch to expand. Stage one first.");
+    if (!staged->lent)
+        return self->stages.device->ops->expand(self->stages.device, &staged->memory,
+                                                staged->placed.items, count, outputs, cuda_stream,
+                                                error);
+    for (uint32_t i = 0; i < count; i++) {
+        const staged_output *placed = &staged->placed.items[i];
+        const void *made = staged->lent[i] ? staged->lent[i] : staged->memory.host + placed->offset;
+        if (outputs[i] && outputs[i] != made)
+            memmove(outputs[i], made, placed->bytes);
+    }
+    return 0;
 }
 
 int pxr_loader_release(pxr_loader *self, pxr_error *error)

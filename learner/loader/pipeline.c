@@ -13,6 +13,12 @@
 /* Later frames may compress worse, so this many batches leave room for twice their size. */
 #define WARM_UP_BATCHES 8
 
+/* Samples with no more than this outside their frames are resolved while others are selected. */
+#define LIGHT_SAMPLE (4 * KIB)
+
+/* A lent batch is staged in slices that expand to this much or more, so staging stays cached. */
+#define SLICE_BYTES (12 * MIB)
+
 /* Rounds of redrawing after which a batch is given up, so that timeouts are kept. */
 #define MAX_ROUNDS 1000
 
@@ -50,6 +56,9 @@ void pipeline_free(pipeline *self, bool inherited)
     outputs_free(&self->outputs);
     for (size_t i = 0; i < PXR_MAX_THREADS; i++)
         decoder_free(&self->decoders[i]);
+    free(self->offer.outputs.items);
+    free(self->slice.items);
+    free(self->slice_targets.items);
     free(self->unstaged.items);
     free(self->needs.pieces.items);
     free(self->needs.ranges.items);
@@ -79,6 +88,18 @@ static int reserve(pipeline *self, batch *into, size_t keep, pxr_error *error)
     return status;
 }
 
+/* The bytes of a sample's outputs that are frames, or of the others. */
+static uint64_t sample_bytes(const pipeline *self, bool of_frames)
+{
+    uint64_t bytes = 0;
+    for (const output *out = self->outputs.items; out < self->outputs.items + self->outputs.count;
+         out++) {
+        if (!!out->shape.stack == of_frames)
+            bytes += items_per_sample(out, &self->chooser->chosen) * out->item_bytes;
+    }
+    return bytes;
+}
+
 /* Give each output its place in the staging, ahead of the pieces. */
 static int lay_out(pipeline *self, const selection *chosen, batch *into, pxr_error *error)
 {
@@ -86,20 +107,29 @@ static int lay_out(pipeline *self, const selection *chosen, batch *into, pxr_err
     uint64_t frame_bytes = 0;
     if (!array_reserve(&into->placed, self->outputs.count))
         return fail_no_memory(error, "a batch");
+    const loan *offer = &self->offer;
+    bool fits = offer->rows && offer->rows == chosen->runs.count && offer->length == chosen->length;
+    into->lent = fits ? offer->outputs.items : NULL;
     into->bytes = 16; /* offset 0 means none */
+    into->bytes_passed = 0;
     for (size_t i = 0; i < self->outputs.count; i++) {
         const output *out = &self->outputs.items[i];
         uint64_t items = (uint64_t)chosen->runs.count * items_per_sample(out, chosen);
+        uint64_t bytes = round_up(items * staged_item_bytes(out), 16);
         staged_output *placed = &into->placed.items[i];
         *placed =
             (staged_output){.bytes = items * out->item_bytes, .count = items, .shape = out->shape};
-        placed->offset = batch_take(into, round_up(items * staged_item_bytes(out), 16));
+        if (batch_bypasses(into, i))
+            into->bytes_passed += bytes;
+        else
+            placed->offset = batch_take(into, bytes);
         if (out->shape.stack)
             placed->norm_offset =
                 batch_take(into, round_up(2 * sizeof(float) * out->shape.norm_count, 16));
         frames += items * out->shape.stack;
         frame_bytes += out->shape.stack ? items * out->of->bytes : 0;
     }
+    self->has_frames = frames;
     /* Sized once for every frame being a piece of its own, so that no batch has to allocate. */
     size_t pieces = min_u64(2 * frames, 64 * KIB);
     if (!array_reserve(&self->unstaged, chosen->runs.count) ||
@@ -118,7 +148,7 @@ static int lay_out(pipeline *self, const selection *chosen, batch *into, pxr_err
     return status;
 }
 
-/* Copy all that these samples need out of the ring. */
+/* Copy the frames that these samples need out of the ring. */
 static int fetch(pipeline *self, batch *into, const uint32_t *samples, size_t count,
                  pxr_error *error)
 {
@@ -126,8 +156,9 @@ static int fetch(pipeline *self, batch *into, const uint32_t *samples, size_t co
     size_t kept = into->bytes;
     needs->pieces.count = needs->ranges.count = needs->encoded_bytes = needs->some_need_keys = 0;
     needs->keeps_packed = self->device->decodes_packed;
-    for (size_t i = 0; i < count; i++) {
-        resolve_fields(&self->chooser->chosen, samples[i], into);
+    if (self->chooser->chosen.out_of_memory)
+        return fail_no_memory(error, "a batch");
+    for (size_t i = 0; self->has_frames && i < count; i++) {
         if (!plan_sample(needs, &self->chooser->chosen, samples[i], into))
             return fail_no_memory(error, "a batch");
     }
@@ -164,19 +195,20 @@ static int verify(pipeline *self, batch *into, uint32_t *samples, size_t count, 
     if (!status)
         verify_pieces(&self->needs, (piece_memory){self->encoded.items, into->memory.host},
                       self->pool, self->decoders);
-    for (size_t i = *lost; !status && i < count; i++)
+    for (size_t i = *lost; !status && self->has_frames && i < count; i++)
         status = verify_sample(&self->needs, chosen, samples[i], into, error);
     return status;
 }
 
-/* Stage every sample, drawing again for those that writers overwrite meanwhile. */
-static int stage_samples(pipeline *self, batch *into, attempt *now, pxr_error *error)
+/* Stage the samples [first, end), drawing again for those that writers overwrite meanwhile. */
+static int stage_samples(pipeline *self, batch *into, size_t first, size_t end, attempt *now,
+                         pxr_error *error)
 {
     selector *chooser = self->chooser;
-    size_t left = chooser->chosen.runs.count;
+    size_t left = end - first;
     size_t at_once = left;
-    for (uint32_t sample = 0; sample < left; sample++)
-        self->unstaged.items[sample] = sample;
+    for (size_t i = 0; i < left; i++)
+        self->unstaged.items[i] = (uint32_t)(first + i);
     for (uint32_t round = 0, futile = 0; left; round++) {
         size_t count = min_u64(left, at_once);
         uint32_t *samples = self->unstaged.items + left - count;
@@ -185,8 +217,11 @@ static int stage_samples(pipeline *self, batch *into, attempt *now, pxr_error *e
         int status = 0;
         if (round && (!chooser->ops->redraw || futile == MAX_ROUNDS))
             return select_later(now, ANY_PROGRESS, "steps that last long enough to be read");
-        for (size_t i = 0; round && !status && i < count; i++)
+        for (size_t i = 0; round && !status && i < count; i++) {
             status = chooser->ops->redraw(chooser, samples[i], samples[i] + 1, now, error);
+            if (!status)
+                resolve_runs(&chooser->chosen, samples[i], samples[i] + 1, into);
+        }
         if (!status)
             status = fetch(self, into, samples, count, error);
         if (!status)
@@ -206,20 +241,103 @@ static int stage_samples(pipeline *self, batch *into, attempt *now, pxr_error *e
     return 0;
 }
 
+/* Decode the staged frames of the samples [first, end) into the memory that was lent. */
+static int expand_slice(pipeline *self, batch *into, size_t first, size_t end, pxr_error *error)
+{
+    if (!array_reserve(&self->slice, self->outputs.count) ||
+        !array_reserve(&self->slice_targets, self->outputs.count))
+        return fail_no_memory(error, "a batch");
+    staged_output *slices = self->slice.items;
+    void **targets = self->slice_targets.items;
+    uint32_t count = 0;
+    for (size_t i = 0; i < self->outputs.count; i++) {
+        const output *out = &self->outputs.items[i];
+        if (!out->shape.stack)
+            continue;
+        size_t items = items_per_sample(out, &self->chooser->chosen);
+        staged_output *slice = &slices[count];
+        *slice = into->placed.items[i];
+        slice->offset += first * items * staged_item_bytes(out);
+        slice->count = (end - first) * items;
+        slice->bytes = slice->count * out->item_bytes;
+        targets[count++] = (uint8_t *)into->lent[i] + first * items * out->item_bytes;
+    }
+    return self->device->ops->expand(self->device, &into->memory, slices, count, targets, NULL,
+                                     error);
+}
+
+static int stage_slices(pipeline *self, batch *into, attempt *now, pxr_error *error)
+{
+    size_t samples = self->chooser->chosen.runs.count;
+    if (!into->lent || !self->has_frames)
+        return stage_samples(self, into, 0, samples, now, error);
+    /* A disk wants all its reads at once. */
+    size_t slices = self->source.on_disk ? 1 : samples * sample_bytes(self, true) / SLICE_BYTES;
+    slices = min_u64(max_u64(slices, 1), max_u64(samples / workers_count(self->pool), 1));
+    uint64_t before_pieces = into->bytes;
+    int status = 0;
+    for (size_t i = 0; !status && i < slices; i++) {
+        size_t first = samples * i / slices;
+        size_t end = samples * (i + 1) / slices;
+        into->bytes_passed += into->bytes - before_pieces;
+        into->bytes = before_pieces;
+        status = stage_samples(self, into, first, end, now, error);
+        if (!status)
+            status = expand_slice(self, into, first, end, error);
+    }
+    return status;
+}
+
+/* A batch whose runs are being selected. */
+typedef struct forming {
+    pipeline *stages;
+    batch *into;
+    size_t samples; /* that it is laid out for, or 0 while its runs are left for later */
+} forming;
+
+static void resolve_early(void *listener, size_t first, size_t end)
+{
+    forming *self = listener;
+    const selection *chosen = &self->stages->chooser->chosen;
+    /* Longer copies would let writers outrun the draws. A failure comes again, and is told then. */
+    if (first == 0)
+        self->samples = sample_bytes(self->stages, false) <= LIGHT_SAMPLE &&
+                                !lay_out(self->stages, chosen, self->into, NULL)
+                            ? chosen->runs.count
+                            : 0;
+    if (self->samples)
+        resolve_runs(chosen, first, end, self->into);
+}
+
+static int select_and_resolve(pipeline *self, batch *into, attempt *now, pxr_error *error)
+{
+    const selection *chosen = &self->chooser->chosen;
+    forming early = {self, into, 0};
+    now->on_runs = resolve_early;
+    now->listener = &early;
+    int status = selector_select(self->chooser, now, error);
+    now->on_runs = NULL;
+    now->listener = NULL;
+    size_t first = early.samples == chosen->runs.count ? now->told : 0;
+    if (!status && first == 0)
+        status = lay_out(self, chosen, into, error);
+    for (; !status && first < chosen->runs.count; first += RUNS_TOLD_TOGETHER)
+        resolve_runs(chosen, first, min_u64(first + RUNS_TOLD_TOGETHER, chosen->runs.count), into);
+    return status;
+}
+
 static int stage(pipeline *self, batch *into, attempt *now, pxr_error *error)
 {
     const selection *chosen = &self->chooser->chosen;
     int status = self->device->ops->acquire(self->device, &into->memory, error);
     now->awaited = atomic_load(&self->awaited);
     if (!status)
-        status = selector_select(self->chooser, now, error);
+        status = select_and_resolve(self, into, now, error);
     if (!status)
-        status = lay_out(self, chosen, into, error);
-    if (!status)
-        status = stage_samples(self, into, now, error);
+        status = stage_slices(self, into, now, error);
     if (status)
         return status;
-    resolve_computed(chosen, atomic_load_explicit(&self->beta, memory_order_relaxed), into);
+    resolve_weights(chosen, atomic_load_explicit(&self->beta, memory_order_relaxed), into);
     uint64_t scratch = chosen->runs.capacity * sizeof(run) + chosen->steps.capacity * sizeof(step) +
                        self->needs.pieces.capacity * sizeof(needed_piece) +
                        self->needs.ranges.capacity * sizeof(range) + self->encoded.capacity;

@@ -12,11 +12,15 @@ typedef struct pipeline {
     workers *expand_pool; /* only if a prefetch thread has the other */
     feed source;
     plan needs;
+    loan offer; /* for the next batch. Only a host loader that does not prefetch has one */
     ARRAY(uint8_t) encoded;
     decoder decoders[PXR_MAX_THREADS];
-    ARRAY(uint32_t) unstaged; /* samples */
-    size_t staging_bytes;     /* what every batch's staging is grown to */
-    uint64_t raw_bytes;       /* what this one would need if no frame were shared or encoded */
+    ARRAY(uint32_t) unstaged;   /* samples */
+    ARRAY(staged_output) slice; /* of each output that has frames */
+    ARRAY(void *) slice_targets;
+    bool has_frames;
+    size_t staging_bytes; /* what every batch's staging is grown to */
+    uint64_t raw_bytes;   /* what this one would need if no frame were shared or encoded */
 
     /* Shared with the user's thread. Relaxed: none of them orders anything. */
     _Atomic double beta;

@@ -12,7 +12,7 @@
 typedef struct trail {
     cursor at;
     uint64_t steps;       /* gone so far */
-    surroundings *record; /* of the stretches passed, or NULL */
+    surroundings *record; /* of the stretches passed, or NULL to leap over them */
     int32_t origin;       /* the number of the step that it set out from */
 } trail;
 
@@ -42,7 +42,11 @@ static void note_stretch(selection *self, const trail *way, uint32_t row, uint32
 /* Go on until `most` steps are gone. An episode that ends just there is reported as ended. */
 static run_end go_on(selection *self, trail *way, uint64_t most)
 {
-    while (!(way->at.header.flags & (ROW_TERMINATED | ROW_TRUNCATED))) {
+    for (;;) {
+        if (!way->record)
+            way->steps += leaps_take(&self->leaps, self->ring, &way->at, most - way->steps);
+        if (way->at.header.flags & (ROW_TERMINATED | ROW_TRUNCATED))
+            break;
         cursor next = way->at;
         walk moved = cursor_next(self->ring, &next);
         if (moved.outcome == WALK_LOST)
@@ -51,6 +55,8 @@ static run_end go_on(selection *self, trail *way, uint64_t most)
             break;
         if (way->steps == most || moved.outcome == WALK_PENDING)
             return way->steps == most ? RUN_FULL : RUN_PENDING;
+        if (!way->record)
+            leaps_learn(&self->leaps, &way->at, &next);
         uint32_t row = next.row;
         if (!cursor_skip(self->ring, &next, most - way->steps - 1))
             return RUN_LOST;
@@ -149,23 +155,6 @@ verdict around_find_offsets(selection *self, size_t sample)
     return found == WHOLE && (end == RUN_PENDING || end == RUN_LOST) ? NOT_YET : found;
 }
 
-/* Go to the episode's last step so far, setting out from as near to it as is known. */
-static run_end go_to_end(selection *self, trail *way)
-{
-    const cursor start = way->at;
-    known_episode *known = &self->known_episodes[start.stream % KNOWN_EPISODES];
-    const row_header *newest = &known->newest.header;
-    bool is_known = newest->flags & ROW_STEP && known->newest.stream == start.stream &&
-                    known->since <= start.header.ticket && start.header.ticket <= newest->ticket &&
-                    row_position(*newest) < ROW_LAST_POSITION;
-    if (is_known)
-        *way = (trail){known->newest, .steps = row_position(*newest) - row_position(start.header)};
-    run_end end = go_on(self, way, UINT64_MAX);
-    if (end != RUN_LOST)
-        *known = (known_episode){is_known ? known->since : start.header.ticket, way->at};
-    return end;
-}
-
 /* Below `choices`, with the chance of k in proportion to gamma ** k. */
 static uint64_t draw_distance(uint64_t bits, uint64_t choices, double gamma)
 {
@@ -180,7 +169,7 @@ verdict around_draw_future(selection *self, size_t sample)
 {
     const cursor *start = &run_steps(self, sample)->at;
     trail way = {.at = *start};
-    if (go_to_end(self, &way) != RUN_EPISODE_ENDED)
+    if (go_on(self, &way, UINT64_MAX) != RUN_EPISODE_ENDED)
         return NOT_YET;
     uint64_t bits = random_at(random_at(self->random_key, sample), FUTURE_COUNTER);
     uint64_t distance = draw_distance(bits, way.steps + 1, self->rules.future_gamma);

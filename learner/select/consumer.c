@@ -32,8 +32,8 @@ int consumer_walk_runs(consumer *self, attempt *now, pxr_error *error)
     }
     for (size_t sample = 0; sample < out->runs.count; sample++) {
         uint32_t count = out->runs.items[sample].count;
-        if (count &&
-            run_walk(self->base.ring, run_steps(out, sample), count, true, &count) != RUN_FULL)
+        if (count && run_walk(self->base.ring, run_steps(out, sample), count, true, false,
+                              &count) != RUN_FULL)
             return select_later(now, ANY_PROGRESS, "steps, after it was cleared");
     }
     return 0;

@@ -36,7 +36,7 @@ static bool shuffle(epochs *self)
 }
 
 /* Give these samples the epoch's next whole runs. Returns the first sample that got none. */
-static size_t take_runs(epochs *self, size_t first, size_t end, const attempt *now)
+static size_t take_runs(epochs *self, size_t first, size_t end, attempt *now)
 {
     selector *base = &self->over.base;
     uint64_t *offset = &self->over.chosen.offset;
@@ -44,11 +44,14 @@ static size_t take_runs(epochs *self, size_t first, size_t end, const attempt *n
     while (first < end && *offset < self->order.count) {
         const uint64_t *tickets = self->order.items + *offset;
         size_t count = min_u64(end - first, self->order.count - *offset);
-        for (size_t i = 0; i < count; i++)
-            cursor_prefetch_entry(base->ring, tickets[i]);
-        select_prefetch_rows(base->ring, now, tickets, count);
-        for (size_t i = 0; i < count; i++)
-            first += starts_judge(&self->starts, &base->chosen, first, tickets[i]) == WHOLE;
+        scout ahead;
+        select_scout(base, now, tickets, count, &ahead);
+        for (size_t i = 0; i < count; i++) {
+            bool is_found = scout_next(&ahead, &run_steps(&base->chosen, first)->at);
+            first += starts_judge_found(&self->starts, &base->chosen, first, tickets[i],
+                                        is_found) == WHOLE;
+            select_tell(now, first);
+        }
         *offset += count;
     }
     return first;

@@ -5,10 +5,10 @@
 #include "lib/random.h"
 #include "shm/log/protocol.h"
 
-static bool walk_if_held(selector *self, size_t sample, uint64_t ticket)
+static bool walk_if_held(selector *self, size_t sample, uint64_t ticket, scout *ahead)
 {
     step *steps = run_steps(&self->chosen, sample);
-    if (!cursor_find(self->ring, ticket, &steps->at))
+    if (!scout_next(ahead, &steps->at))
         return false;
     protocol_passed(GATHER_1_FOUND);
     /* These come last: a walk passes over the steps that a release or a clear takes meanwhile. */
@@ -18,14 +18,14 @@ static bool walk_if_held(selector *self, size_t sample, uint64_t ticket)
 
 static int find_runs(selector *self, size_t first, size_t end, attempt *now, pxr_error *error)
 {
-    for (size_t i = first; i < end; i++)
-        cursor_prefetch_entry(self->ring, (uint64_t)now->tickets[i]);
-    select_prefetch_rows(self->ring, now, (const uint64_t *)now->tickets + first, end - first);
+    scout ahead;
+    select_scout(self, now, (const uint64_t *)now->tickets + first, end - first, &ahead);
     for (size_t i = first; i < end; i++) {
         if (now->tickets[i] == -1 && self->options->pad)
-            continue;
-        if (now->tickets[i] < 0 || !walk_if_held(self, i, (uint64_t)now->tickets[i]))
+            scout_pass(&ahead);
+        else if (now->tickets[i] < 0 || !walk_if_held(self, i, (uint64_t)now->tickets[i], &ahead))
             return fail_not_held(self->ring, now->tickets[i], i, error);
+        select_tell(now, i + 1);
     }
     return 0;
 }

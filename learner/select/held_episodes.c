@@ -36,7 +36,7 @@ static int find_episode(selector *base, attempt *now, pxr_error *error)
             break;
         run_steps(out, 0)->at = first;
         /* The window comes last: a walk passes over the blocks that are evicted meanwhile. */
-        if (run_walk(base->ring, run_steps(out, 0), (uint32_t)count, false,
+        if (run_walk(base->ring, run_steps(out, 0), (uint32_t)count, false, false,
                      &out->runs.items->count) == RUN_FULL &&
             ticket >= ring_window(base->ring).low)
             return 0;

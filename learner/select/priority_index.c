@@ -15,6 +15,19 @@
 /* The updater of a gap that lasts this long may be dead. */
 #define GAP_PATIENCE SECOND
 
+static size_t count_below(const ticket_list *sorted, uint64_t ticket)
+{
+    size_t below = 0;
+    for (size_t end = sorted->count; below < end;) {
+        size_t middle = below + (end - below) / 2;
+        if (sorted->items[middle] < ticket)
+            below = middle + 1;
+        else
+            end = middle;
+    }
+    return below;
+}
+
 bool priority_index_init(priority_index *self, const pxr_ring *ring, double alpha)
 {
     self->ring = ring;
@@ -22,8 +35,12 @@ bool priority_index_init(priority_index *self, const pxr_ring *ring, double alph
     self->slots = ring_get_facts(ring).slots;
     self->updates_kept = ring_get_facts(ring).updates_kept;
     self->updates_seen = updates_logged(ring);
+    const ticket_list *among = self->among;
+    if (among && among->count)
+        self->first_leaf = count_below(among, round_up(among->items[0], self->slots));
     return array_reserve(&self->pending, PENDING_AT_FIRST) &&
-           array_reserve(&self->gaps, GAPS_AT_FIRST) && sum_tree_init(&self->tree, self->slots);
+           array_reserve(&self->gaps, GAPS_AT_FIRST) &&
+           sum_tree_init(&self->tree, among ? among->count : self->slots);
 }
 
 void priority_index_free(priority_index *self)
@@ -33,10 +50,35 @@ void priority_index_free(priority_index *self)
     free(self->gaps.items);
 }
 
-uint64_t priority_index_ticket(const priority_index *self, uint64_t slot)
+/* It is past the window if that covers none. */
+static uint64_t ticket_in_slot(const priority_index *self, uint64_t slot)
 {
     uint64_t low = self->covered.low;
-    return low + (slot + self->slots - low % self->slots) % self->slots;
+    uint64_t first = low % self->slots;
+    return low + (slot >= first ? slot - first : slot + self->slots - first);
+}
+
+uint64_t priority_index_ticket(const priority_index *self, uint64_t leaf)
+{
+    return self->among ? self->among->items[(leaf + self->first_leaf) % self->among->count]
+                       : ticket_in_slot(self, leaf);
+}
+
+/* Of a ticket that has copies. With `among` too, leaves are in the order of their slots. */
+static uint64_t leaf_of(const priority_index *self, uint64_t ticket)
+{
+    const ticket_list *among = self->among;
+    return among ? (count_below(among, ticket) + among->count - self->first_leaf) % among->count
+                 : ticket % self->slots;
+}
+
+/* The first ticket from this one on that has copies. */
+static uint64_t next_listed(const priority_index *self, uint64_t ticket)
+{
+    size_t below = self->among ? count_below(self->among, ticket) : 0;
+    return !self->among                 ? ticket
+           : below < self->among->count ? self->among->items[below]
+                                        : UINT64_MAX;
 }
 
 static bool covers(const priority_index *self, uint64_t ticket)
@@ -55,29 +97,18 @@ static void look_again_later(priority_index *self, uint64_t ticket)
 
 double priority_index_mass(const priority_index *self, uint64_t ticket)
 {
-    return covers(self, ticket) ? sum_tree_mass(&self->tree, ticket % self->slots) : 0;
+    return covers(self, ticket) && next_listed(self, ticket) == ticket
+               ? sum_tree_mass(&self->tree, leaf_of(self, ticket))
+               : 0;
 }
 
 void priority_index_exclude(priority_index *self, uint64_t ticket, bool for_good)
 {
     if (priority_index_mass(self, ticket) == 0)
         return;
-    sum_tree_set(&self->tree, ticket % self->slots, 0);
+    sum_tree_set(&self->tree, leaf_of(self, ticket), 0);
     if (!for_good)
         look_again_later(self, ticket);
-}
-
-static size_t count_below(const ticket_list *sorted, uint64_t ticket)
-{
-    size_t below = 0;
-    for (size_t end = sorted->count; below < end;) {
-        size_t middle = below + (end - below) / 2;
-        if (sorted->items[middle] < ticket)
-            below = middle + 1;
-        else
-            end = middle;
-    }
-    return below;
 }
 
 size_t priority_index_copies(const priority_index *self, uint64_t ticket)
@@ -88,10 +119,10 @@ size_t priority_index_copies(const priority_index *self, uint64_t ticket)
 
 bool priority_index_list_excluded(const priority_index *self, ticket_list *list)
 {
-    for (uint64_t ticket = self->covered.low; ticket < self->covered.head; ticket++) {
+    for (uint64_t ticket = next_listed(self, self->covered.low); ticket < self->covered.head;
+         ticket = next_listed(self, ticket + 1)) {
         float priority;
-        if (priority_index_mass(self, ticket) > 0 || !priority_index_copies(self, ticket) ||
-            !priority_read(self->ring, ticket, &priority))
+        if (priority_index_mass(self, ticket) > 0 || !priority_read(self->ring, ticket, &priority))
             continue;
         if (!array_reserve(list, list->count + 1))
             return false;
@@ -107,7 +138,7 @@ static void read_ticket(priority_index *self, uint64_t ticket)
     if (!copies)
         return;
     if (priority_read(self->ring, ticket, &priority))
-        sum_tree_set(&self->tree, ticket % self->slots,
+        sum_tree_set(&self->tree, leaf_of(self, ticket),
                      (double)copies * pow(priority + PRIORITY_FLOOR, self->alpha));
     else
         look_again_later(self, ticket);
@@ -119,7 +150,7 @@ static bool read_logged(priority_index *self, log_gap wanted)
     log_gap *open = NULL;
     for (uint64_t number = wanted.begin, slot; number != wanted.end; number++) {
         if (update_read(self->ring, number, &slot)) {
-            read_ticket(self, priority_index_ticket(self, slot));
+            read_ticket(self, ticket_in_slot(self, slot));
             open = NULL;
         } else if (open) {
             open->end++;
@@ -154,8 +185,9 @@ void priority_index_catch_up(priority_index *self)
     uint64_t logged = updates_logged(self->ring);
     window was = self->covered;
     window now = self->covered = ring_window(self->ring);
-    for (uint64_t ticket = was.low; ticket < min_u64(now.low, was.head); ticket++)
-        sum_tree_set(&self->tree, ticket % self->slots, 0);
+    for (uint64_t ticket = next_listed(self, was.low); ticket < min_u64(now.low, was.head);
+         ticket = next_listed(self, ticket + 1))
+        sum_tree_set(&self->tree, leaf_of(self, ticket), 0);
 
     /* Each is put back at or before where it was, so the list is rewritten in place. */
     size_t pending = self->pending.count;
@@ -170,6 +202,7 @@ void priority_index_catch_up(priority_index *self)
         self->pending.count = self->gaps.count = 0;
         self->must_read_all = false;
     }
-    for (uint64_t ticket = first_unread; ticket < now.head; ticket++)
+    for (uint64_t ticket = next_listed(self, first_unread); ticket < now.head;
+         ticket = next_listed(self, ticket + 1))
         read_ticket(self, ticket);
 }

@@ -14,6 +14,7 @@ typedef struct log_gap {
 typedef struct priority_index {
     const pxr_ring *ring;
     const ticket_list *among; /* NULL, or the only tickets that have a mass, sorted */
+    size_t first_leaf;        /* the position in `among` of the ticket with the lowest slot */
     double alpha;
     uint64_t slots;
     window covered;
@@ -26,12 +27,13 @@ typedef struct priority_index {
     sum_tree tree;
 } priority_index;
 
+/* Set `among` first. The tree has a leaf for each of those, or else for each slot. */
 bool priority_index_init(priority_index *self, const pxr_ring *ring, double alpha);
 void priority_index_free(priority_index *self);
 void priority_index_catch_up(priority_index *self);
 
-/* The covered ticket in this slot. It is past the window if there is none. */
-uint64_t priority_index_ticket(const priority_index *self, uint64_t slot);
+/* The ticket of a leaf that has a mass. */
+uint64_t priority_index_ticket(const priority_index *self, uint64_t leaf);
 
 /* How often `among` has the ticket, which its mass is multiplied by. 1 if there is no list. */
 size_t priority_index_copies(const priority_index *self, uint64_t ticket);

@@ -50,11 +50,12 @@ static run_end walk_windows(selection *self, size_t sample)
     step *steps = run_steps(self, sample);
     uint32_t *count = &self->runs.items[sample].count;
     if (!self->rules.cross_episodes)
-        return run_walk(self->ring, steps, self->most_steps, false, count);
-    run_end end = run_walk(self->ring, steps, self->length, true, count);
+        return run_walk(self->ring, steps, self->most_steps, false, self->rules.ignores_last,
+                        count);
+    run_end end = run_walk(self->ring, steps, self->length, true, false, count);
     if (end != RUN_FULL || self->n_step == 1)
         return end;
-    end = run_walk(self->ring, steps + self->length - 1, self->n_step, false, count);
+    end = run_walk(self->ring, steps + self->length - 1, self->n_step, false, false, count);
     *count += self->length - 1;
     return end;
 }

@@ -6,9 +6,6 @@
 
 #include <inttypes.h>
 
-/* Rows are fetched at least this many draws before they are walked. */
-#define PREFETCH_DISTANCE 8
-
 /* Draw a ticket for each sample in [first, end). False if there is nothing to draw. */
 static bool draw(sampler *self, size_t first, size_t end)
 {
@@ -23,10 +20,12 @@ static bool draw(sampler *self, size_t first, size_t end)
         if (prioritized)
             self->descents[i].rest = random_fraction(bits) * total;
         else
-            self->tickets[i] = starts_at(&self->starts, random_below(bits, choices));
+            self->tickets[i] = random_below(bits, choices);
     }
-    if (!prioritized)
+    if (!prioritized) {
+        starts_pick(&self->starts, self->tickets + first, end - first);
         return true;
+    }
     sum_tree_find(&self->priorities.tree, self->descents + first, end - first);
     for (size_t i = first; i < end; i++) {
         self->tickets[i] = priority_index_ticket(&self->priorities, self->descents[i].node);
@@ -70,25 +69,27 @@ static int wait_for_whole_run(const sampler *self, attempt *now, pxr_error *erro
                         out->rules.has_offsets ? ", with all that its offsets name" : "", held);
 }
 
-/* Walk the sample's draw, and draw again until its run is whole. */
-static int settle_run(sampler *self, size_t sample, attempt *now, pxr_error *error)
+/* Walk the sample's draw, which is the scout's next, and draw again until its run is whole. */
+static int settle_run(sampler *self, size_t sample, scout *ahead, attempt *now, pxr_error *error)
 {
     const pxr_read_options *options = self->base.options;
     selection *out = &self->base.chosen;
-    for (;;) {
-        uint64_t ticket = self->tickets[sample];
-        verdict found = starts_judge(&self->starts, out, sample, ticket);
-        if (found == WHOLE) {
-            starts_note_hit(&self->starts, out);
-            return 0;
-        }
+    uint64_t ticket = self->tickets[sample];
+    verdict found = starts_judge_found(&self->starts, out, sample, ticket,
+                                       scout_next(ahead, &run_steps(out, sample)->at));
+    while (found != WHOLE) {
         if (options->prioritized)
             exclude_run(self, sample, found);
         else if (starts_note_miss(&self->starts, out, sample, ticket, error))
             return -ENOMEM;
         if (!draw(self, sample, sample + 1))
             return wait_for_whole_run(self, now, error);
+        ticket = self->tickets[sample];
+        found = starts_judge(&self->starts, out, sample, ticket);
     }
+    starts_note_hit(&self->starts, out);
+    select_tell(now, sample + 1);
+    return 0;
 }
 
 static int await_min_steps(sampler *self, attempt *now, pxr_error *error)
@@ -119,19 +120,13 @@ static size_t take_fresh_runs(sampler *self)
 
 static int draw_runs(sampler *self, size_t first, size_t end, attempt *now, pxr_error *error)
 {
-    const selector *base = &self->base;
     if (first < end && !draw(self, first, end))
         return wait_for_whole_run(self, now, error);
-    for (size_t sample = first; sample < end; sample++)
-        cursor_prefetch_entry(base->ring, self->tickets[sample]);
-    size_t group = self->on_disk ? end - first : CURSOR_PREFETCH_GROUP;
+    scout ahead;
+    select_scout(&self->base, now, self->tickets + first, end - first, &ahead);
     int status = 0;
-    for (size_t sample = first, fetched = first; !status && sample < end; sample++) {
-        for (; fetched < min_u64(end, sample + PREFETCH_DISTANCE); fetched += group)
-            select_prefetch_rows(base->ring, now, self->tickets + fetched,
-                                 min_u64(group, end - fetched));
-        status = settle_run(self, sample, now, error);
-    }
+    for (size_t sample = first; !status && sample < end; sample++)
+        status = settle_run(self, sample, &ahead, now, error);
     return status;
 }
 

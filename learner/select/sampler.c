@@ -209,7 +209,6 @@ bool sampler_init(selector *base)
     const pxr_read_options *options = base->options;
     self->starts = (start_set){.ring = base->ring};
     self->fresh.first_stream = streams_before_job(base->ring);
-    self->on_disk = ring_get_facts(base->ring).on_disk;
     self->tickets = calloc(options->batch_size, sizeof *self->tickets);
     self->descents = calloc(options->batch_size, sizeof *self->descents);
     if (options->among) {

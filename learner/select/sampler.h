@@ -10,7 +10,6 @@ enum { TRACE_TICKETS, TRACE_DRAWS, TRACE_MASSES, TRACE_LISTS };
 
 typedef struct sampler {
     selector base;
-    bool on_disk;
     uint64_t *tickets; /* drawn, by sample */
     tree_draw *descents;
 

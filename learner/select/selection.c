@@ -14,10 +14,7 @@ static bool clear_surroundings(selection *self, size_t runs)
         !array_reserve(&self->stretches, runs * STRETCHES_PER_RUN))
         return false;
     memset(self->around.items, 0, runs * sizeof(surroundings));
-    if (!self->rules.has_future || self->known_episodes)
-        return true;
-    self->known_episodes = calloc(KNOWN_EPISODES, sizeof(known_episode));
-    return self->known_episodes;
+    return !self->rules.has_future || self->leaps.blocks || leaps_init(&self->leaps, self->ring);
 }
 
 int selection_resize(selection *self, size_t runs, uint64_t length, pxr_error *error)
@@ -61,7 +58,7 @@ void selection_free(selection *self)
     free(self->steps.items);
     free(self->around.items);
     free(self->stretches.items);
-    free(self->known_episodes);
+    free(self->leaps.blocks);
 }
 
 stretch run_stretch(const selection *self, size_t sample, int32_t number)
@@ -110,12 +107,14 @@ bool run_is_intact(const selection *self, size_t sample)
 }
 
 run_end run_walk(const pxr_ring *ring, step *steps, uint32_t limit, bool cross_episodes,
-                 uint32_t *count)
+                 bool ignores_last, uint32_t *count)
 {
     for (*count = 1;; ++*count) {
         step *current = &steps[*count - 1];
-        cursor next = current->at;
         current->last = current->at.header.flags & (ROW_TERMINATED | ROW_TRUNCATED);
+        if (*count == limit && ignores_last)
+            return RUN_FULL;
+        cursor next = current->at;
         bool goes_on = *count < limit && cross_episodes;
         walk moved =
             current->last && !goes_on ? (walk){.outcome = WALK_END} : cursor_next(ring, &next);

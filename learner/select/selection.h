@@ -1,6 +1,7 @@
 /* The steps that a selector chose for a batch. The later stages know nothing else of the read. */
 #pragma once
 
+#include "learner/select/leaps.h"
 #include "shm/log/held.h"
 #include "shm/log/queue.h"
 
@@ -38,6 +39,7 @@ typedef struct run_rules {
     bool has_offsets;
     bool has_future;
     bool looks_around; /* any of the last three */
+    bool ignores_last; /* nothing asks whether a run's last step ends its episode */
     bool no_final_obs;
     uint32_t edge;
     uint32_t stride;
@@ -72,14 +74,6 @@ typedef struct surroundings {
     uint64_t future_steps;
 } surroundings;
 
-/* How far an episode was followed, so that a long one is not followed again for each draw. */
-typedef struct known_episode {
-    uint64_t since; /* the ticket of one of its steps */
-    cursor newest;
-} known_episode;
-
-#define KNOWN_EPISODES 256
-
 /* A run has `length` positions, and at each a window of up to `n_step` steps begins. */
 typedef struct selection {
     const pxr_ring *ring;
@@ -97,8 +91,8 @@ typedef struct selection {
     ARRAY(step) steps;
     ARRAY(surroundings) around; /* by sample, if the rules look around */
     ARRAY(stretch) stretches;
-    bool out_of_memory;            /* for a stretch, so the batch must not be used */
-    known_episode *known_episodes; /* by stream, modulo their number */
+    bool out_of_memory; /* for a stretch, so the batch must not be used */
+    leap_table leaps;   /* for future steps */
 } selection;
 
 /* Start afresh, with empty runs. */
@@ -143,9 +137,12 @@ bool run_is_intact(const selection *self, size_t sample);
 typedef enum verdict { WHOLE, NOT_YET, NEVER } verdict;
 typedef enum run_end { RUN_FULL, RUN_EPISODE_ENDED, RUN_PENDING, RUN_LOST } run_end;
 
-/* Extend a run from steps[0].at to at most `limit` steps, noting which are last in an episode. */
+/*
+ * Extend a run from steps[0].at to at most `limit` steps, noting which are last in an episode. For
+ * the step at the limit that takes a look at one more row, unless it `ignores_last`.
+ */
 run_end run_walk(const pxr_ring *ring, step *steps, uint32_t limit, bool cross_episodes,
-                 uint32_t *count);
+                 bool ignores_last, uint32_t *count);
 
 /* What is kept of a selection until its batch is delivered. */
 typedef struct receipt {

@@ -25,6 +25,10 @@ int selector_open(const selector_ops *ops, reader_role role, pxr_ring *ring,
     *self = (selector){.ops = ops, .ring = ring, .options = options};
     self->seed = options->has_seed ? random_at(options->seed, 0) : random_entropy();
     self->chosen = (selection){ring, run_rules_of(options), .n_step = options->n_step};
+    self->on_disk = ring_get_facts(ring).on_disk;
+    for (size_t i = 0; i < pxr_ring_schema(ring)->fields.count; i++)
+        self->deepest_stack = (uint32_t)max_u64(self->deepest_stack,
+                                                pxr_ring_schema(ring)->fields.items[i].spec.stack);
     if (options->among)
         self->among_digest = checksum(0, options->among, options->among_count * sizeof(int64_t));
     atomic_init(&self->gamma, options->gamma);
@@ -73,6 +77,7 @@ static int try_select(selector *self, attempt *now, bool survey, pxr_error *erro
     now->writers = self->writers;
     now->writers.shut_down = ring_is_shut_down(self->ring);
     now->longest_sleep = WAIT_SLICE;
+    now->told = 0;
     self->chosen.random_key = random_at(self->seed, self->batches);
     int status = self->ops->select(self, now, error);
     return status == -ENODATA ? fail_finished(self->ring, error) : status;
@@ -246,25 +251,35 @@ int select_await_min_steps(const selector *self, attempt *now, pxr_error *error)
                         "%" PRIu64 " steps, of which it has %" PRIu64, wanted, count);
 }
 
-void select_prefetch_rows(const pxr_ring *ring, const attempt *now, const uint64_t *tickets,
-                          size_t count)
+/* Start every read before waiting for the first. */
+static void read_rows(const pxr_ring *ring, uring *queue, const uint64_t *tickets, size_t count)
 {
     /* Read only to cache their pages: a disk takes one batch faster than many hints. */
     static uint8_t discarded[LONGEST_RANGE];
     range ranges[RANGES_PER_READ];
     size_t listed = 0;
-    for (size_t i = 0; !now->disk_queue && i < count; i += CURSOR_PREFETCH_GROUP)
-        cursor_prefetch_rows(ring, tickets + i, min_u64(CURSOR_PREFETCH_GROUP, count - i));
-    for (size_t i = 0; now->disk_queue && i < count; i++) {
+    for (size_t i = 0; i < count; i++)
+        scout_read_entry(ring, tickets[i]);
+    for (size_t i = 0; i < count; i++) {
         uint64_t offset = 0;
-        size_t bytes = cursor_rows_around(ring, tickets[i], &offset);
-        if (bytes > sizeof discarded)
-            cursor_prefetch_rows(ring, &tickets[i], 1);
+        size_t bytes = scout_rows_around(ring, tickets[i], &offset);
+        if (!queue || bytes > sizeof discarded)
+            scout_read_rows(ring, tickets[i]);
         else if (bytes)
             ranges[listed++] = (range){.source = offset, .bytes = (uint32_t)bytes};
         if (listed == RANGES_PER_READ || (listed && i + 1 == count)) {
-            uring_read(now->disk_queue, ranges, listed, (uint8_t *[]){discarded});
+            uring_read(queue, ranges, listed, (uint8_t *[]){discarded});
             listed = 0;
         }
     }
+}
+
+void select_scout(const selector *self, const attempt *now, const uint64_t *tickets, size_t count,
+                  scout *out)
+{
+    const selection *chosen = &self->chosen;
+    if (self->on_disk)
+        read_rows(self->ring, now->disk_queue, tickets, count);
+    scout_start(out, self->ring, tickets, count,
+                (row_reach){self->deepest_stack, chosen->most_steps - chosen->rules.ignores_last});
 }

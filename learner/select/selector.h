@@ -5,6 +5,7 @@
 #include "learner/select/state.h"
 #include "learner/uring.h"
 #include "shm/log/reader.h"
+#include "shm/log/scout.h"
 
 #include <pthread.h>
 
@@ -16,6 +17,11 @@ typedef struct attempt {
     uring *disk_queue; /* of a ring on disk, if its feed has one */
     writers_state writers;
     uint32_t clears;
+
+    /* If set, it is told of runs as they become final, while their rows are in the cache. */
+    void (*on_runs)(void *listener, size_t first, size_t end);
+    void *listener;
+    size_t told; /* runs so far. A selector that starts afresh tells of them again */
 
     uint64_t wake_at;      /* the head, or a server's count of requests, worth waking for */
     int64_t longest_sleep; /* of a server */
@@ -47,6 +53,8 @@ struct selector {
     const selector_ops *ops;
     pxr_ring *ring;
     const pxr_read_options *options;
+    bool on_disk;
+    uint32_t deepest_stack; /* of frames: so many rows before a step may be needed */
     reader seat;
     pthread_mutex_t releasing; /* held by whoever releases steps or counts them */
     writers_state writers;     /* as last surveyed */
@@ -98,5 +106,18 @@ bool select_note_clears(selector *self, const attempt *now);
 /* select_later() for a ring that has too few steps, unless it will never have enough. */
 int select_await_min_steps(const selector *self, attempt *now, pxr_error *error);
 
-void select_prefetch_rows(const pxr_ring *ring, const attempt *now, const uint64_t *tickets,
-                          size_t count);
+/* Start finding these steps, and fetching the rows that their runs will need. */
+void select_scout(const selector *self, const attempt *now, const uint64_t *tickets, size_t count,
+                  scout *out);
+
+/* So many runs' rows and outputs stay in the nearest cache. */
+#define RUNS_TOLD_TOGETHER 16
+
+/* The runs before `end` are final, and so is the selection's length. */
+static inline void select_tell(attempt *now, size_t end)
+{
+    if (!now->on_runs || end < now->told + RUNS_TOLD_TOGETHER)
+        return;
+    now->on_runs(now->listener, now->told, end);
+    now->told = end;
+}

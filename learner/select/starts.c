@@ -10,12 +10,20 @@
 
 verdict starts_judge(const start_set *self, selection *out, size_t sample, uint64_t ticket)
 {
+    bool is_found =
+        ticket >= self->held.low && cursor_find(self->ring, ticket, &run_steps(out, sample)->at);
+    return starts_judge_found(self, out, sample, ticket, is_found);
+}
+
+verdict starts_judge_found(const start_set *self, selection *out, size_t sample, uint64_t ticket,
+                           bool is_found)
+{
     out->runs.items[sample].count = 0;
     if (ticket < self->held.low)
         return NEVER;
-    cursor *first = &run_steps(out, sample)->at;
+    const cursor *first = &run_steps(out, sample)->at;
     /* A queue is read only by lists of steps that it held, so one that is missing was released. */
-    if (!cursor_find(self->ring, ticket, first))
+    if (!is_found)
         return ring_get_facts(self->ring).mode == PXR_QUEUE ? NEVER : NOT_YET;
     verdict found = run_judge(out, sample);
     /* This comes last: a walk passes over the steps that a release takes meanwhile. */
@@ -74,13 +82,15 @@ uint64_t starts_count(const start_set *self)
     return self->whole.count + pending_in_play(self) + self->held.head - first_unsifted(self);
 }
 
-uint64_t starts_at(const start_set *self, uint64_t number)
+void starts_pick(const start_set *self, uint64_t *numbers, size_t count)
 {
-    if (number < self->whole.count)
-        return self->whole.items[number];
-    number -= self->whole.count;
-    size_t pending = pending_in_play(self);
-    return number < pending ? self->pending.items[number] : first_unsifted(self) + number - pending;
+    size_t whole = self->whole.count;
+    size_t listed = whole + pending_in_play(self);
+    uint64_t first_new = first_unsifted(self);
+    for (uint64_t *each = numbers; each < numbers + count; each++)
+        *each = *each >= listed ? first_new + *each - listed
+                : *each < whole ? self->whole.items[*each]
+                                : self->pending.items[*each - whole];
 }
 
 /* A sift goes through the tickets that were pending, and then through the new ones. */

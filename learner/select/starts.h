@@ -32,8 +32,14 @@ void starts_free(start_set *self);
 /* Walk a sample's run. One that falls short proves the same of a run from any of its steps. */
 verdict starts_judge(const start_set *self, selection *out, size_t sample, uint64_t ticket);
 
+/* The same, once the sample's first cursor has been looked for. */
+verdict starts_judge_found(const start_set *self, selection *out, size_t sample, uint64_t ticket,
+                           bool is_found);
+
 uint64_t starts_count(const start_set *self);
-uint64_t starts_at(const start_set *self, uint64_t number);
+
+/* Replace each number, which is below starts_count(), with its ticket. */
+void starts_pick(const start_set *self, uint64_t *numbers, size_t count);
 
 static inline void starts_note_hit(start_set *self, const selection *out)
 {

@@ -869,6 +869,15 @@ PXR_API int pxr_loader_gather(pxr_loader *loader, const int64_t *index, size_t c
 PXR_API int pxr_loader_expand(pxr_loader *loader, void *const *outputs, void *stream,
                               pxr_error *error);
 
+/**
+ * Before next, peek or gather: name the buffers that its batch will be expanded into, which hold
+ * `rows` of `length` positions. A host loader that does not prefetch builds a batch of that shape
+ * in them, which saves a copy. Still call pxr_loader_expand(). Until that batch is last expanded
+ * the buffers must stay valid and unchanged, and after a failure they hold nothing of use.
+ */
+PXR_API int pxr_loader_lend(pxr_loader *loader, void *const *outputs, uint32_t rows,
+                            uint32_t length, pxr_error *error);
+
 /** Queue mode: free every step delivered so far. */
 PXR_API int pxr_loader_release(pxr_loader *loader, pxr_error *error);
 

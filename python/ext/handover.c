@@ -23,12 +23,20 @@ static void drop_receipt(loader *self)
     self->base.unsettled_steps = 0;
 }
 
+static void accept_offer(handle *base)
+{
+    pxr_loader_accept(base->pointer);
+    Py_CLEAR(base->kept);
+}
+
 void loader_settle(handle *base)
 {
     if (((loader *)base)->receipt) {
-        pxr_loader_accept(base->pointer);
         drop_receipt((loader *)base);
+        accept_offer(base);
     }
+    if (!base->open)
+        Py_CLEAR(base->kept);
 }
 
 static void receipt_dealloc(receipt *self)
@@ -82,7 +90,7 @@ static int attach_receipts(PyObject *batch, PyObject *loaders, PyObject **attach
 static void deliver(loader *self, receipt *proof)
 {
     if (!proof || !comes_once(self)) {
-        pxr_loader_accept(self->base.pointer);
+        accept_offer(&self->base);
         return;
     }
     proof->of = self;

@@ -74,18 +74,13 @@ static PyObject *loader_outputs(handle *self, PyObject *Py_UNUSED(ignored))
     return outputs;
 }
 
-static int try_next(void *pointer, void *batch, double timeout, pxr_error *error)
-{
-    return pxr_loader_next(pointer, timeout, batch, error);
-}
-
 static int try_peek(void *pointer, void *batch, double timeout, pxr_error *error)
 {
     return pxr_loader_peek(pointer, timeout, batch, error);
 }
 
 /* Returns (rows, length, the requests' tokens or None). */
-static PyObject *stage(loader *self, attempt try_once, PyObject *argument)
+static PyObject *loader_peek(loader *self, PyObject *argument)
 {
     double timeout;
     if (!PyArg_Parse(argument, "d", &timeout) || handle_enter(&self->base) < 0)
@@ -94,99 +89,168 @@ static PyObject *stage(loader *self, attempt try_once, PyObject *argument)
     pxr_batch *batch = &self->staged;
     *batch = (pxr_batch)PXR_BATCH_INIT;
     PyObject *staged = NULL;
-    if (wait_for(&self->base, try_once, batch, timeout, false) == 0)
+    if (wait_for(&self->base, try_peek, batch, timeout, false) == 0)
         staged = Py_BuildValue("IIy#", batch->rows, batch->length, (const char *)batch->tokens,
                                (Py_ssize_t)(batch->rows * sizeof *batch->tokens));
     handle_leave(&self->base);
     return staged;
 }
 
-static PyObject *loader_next(loader *self, PyObject *timeout)
+static PyObject *leave_failed(loader *self)
 {
-    return stage(self, try_next, timeout);
+    handle_leave(&self->base);
+    return NULL;
 }
 
-static PyObject *loader_peek(loader *self, PyObject *timeout)
-{
-    return stage(self, try_peek, timeout);
-}
+/* Where a batch goes, in arrays that it may share with other loaders' batches. */
+typedef struct destination {
+    uint32_t rows;
+    uint32_t length;
+    unsigned long long first; /* of the arrays' rows */
+    unsigned long long total;
+    void *memory[MAX_OUTPUTS];
+} destination;
 
-static PyObject *loader_gather(loader *self, PyObject *array)
+static void aim(destination *self, uint32_t rows, uint32_t length)
 {
-    void *index;
-    size_t bytes;
-    if (array_memory(array, false, &index, &bytes) < 0 || handle_enter(&self->base) < 0)
-        return NULL;
-    self->staged = (pxr_batch)PXR_BATCH_INIT;
-    pxr_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    int code = pxr_loader_gather(self->base.pointer, index, bytes / sizeof(int64_t), &self->staged,
-                                 &error);
-    PyEval_RestoreThread(state);
-    return handle_return(&self->base, code, &error);
+    self->total = self->rows = rows;
+    self->length = length;
+    self->first = 0;
 }
-
-/* Where a staged batch goes in arrays that it may share with other loaders' batches. */
-typedef struct share {
-    uint64_t first;
-    uint64_t total;
-} share;
 
 /* A target is None to skip the output, an address, or an array on the host. */
-static int find_target(const loader *self, uint32_t index, PyObject *target, share place,
-                       void **memory)
+static int find_target(const loader *self, uint32_t index, PyObject *target, destination *place)
 {
+    void **memory = &place->memory[index];
     *memory = NULL;
     if (target == Py_None)
         return 0;
-    pxr_output output = {.size = sizeof output};
+    pxr_output output;
     pxr_loader_output(self->base.pointer, index, &output, NULL);
-    uint64_t row_bytes = (output.per_row ? 1 : self->staged.length) * (uint64_t)output.item_bytes;
-    size_t bytes = place.total * row_bytes;
+    uint64_t row_bytes = (output.per_row ? 1 : place->length) * (uint64_t)output.item_bytes;
+    size_t bytes = place->total * row_bytes;
     if (PyLong_Check(target) || !self->on_host)
         *memory = PyLong_AsVoidPtr(target);
     else
         array_memory(target, true, memory, &bytes);
     if (PyErr_Occurred())
         return -1;
-    if (bytes != place.total * row_bytes || place.first + self->staged.rows > place.total) {
+    if (bytes != place->total * row_bytes || place->first + place->rows > place->total) {
         PyErr_SetString(PyExc_SystemError, "an output does not have the size of the staged batch");
         return -1;
     }
     if (*memory)
-        *memory = (char *)*memory + place.first * row_bytes;
+        *memory = (char *)*memory + place->first * row_bytes;
     return 0;
 }
 
-static int expand_into(loader *self, PyObject *targets, share place, void *stream)
+static int find_targets(const loader *self, PyObject *targets, destination *place)
 {
-    void *memory[MAX_OUTPUTS];
     uint32_t count = pxr_loader_output_count(self->base.pointer);
     if (count > MAX_OUTPUTS || count != PyList_Size(targets)) {
         PyErr_Format(PyExc_SystemError, "the loader has %u outputs", count);
         return -1;
     }
     for (uint32_t i = 0; i < count; i++) {
-        if (find_target(self, i, PyList_GetItem(targets, i), place, &memory[i]) < 0)
+        if (find_target(self, i, PyList_GetItem(targets, i), place) < 0)
             return -1;
     }
-    pxr_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    int code = pxr_loader_expand(self->base.pointer, memory, stream, &error);
-    PyEval_RestoreThread(state);
-    return check(code, &error);
+    return 0;
 }
 
 static PyObject *loader_expand(loader *self, PyObject *arguments)
 {
     PyObject *targets;
-    unsigned long long stream, first = 0, total = self->staged.rows;
-    if (!PyArg_ParseTuple(arguments, "O!K|KK", &PyList_Type, &targets, &stream, &first, &total) ||
+    unsigned long long stream;
+    destination place;
+    aim(&place, self->staged.rows, self->staged.length);
+    if (!PyArg_ParseTuple(arguments, "O!K|KK", &PyList_Type, &targets, &stream, &place.first,
+                          &place.total) ||
         handle_enter(&self->base) < 0)
         return NULL;
-    int code = expand_into(self, targets, (share){first, total}, (void *)(uintptr_t)stream);
+    if (find_targets(self, targets, &place) < 0)
+        return leave_failed(self);
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code =
+        pxr_loader_expand(self->base.pointer, place.memory, (void *)(uintptr_t)stream, &error);
+    PyEval_RestoreThread(state);
+    return handle_return(&self->base, code, &error);
+}
+
+typedef struct peek_call {
+    pxr_batch *staged;
+    bool lends;
+    bool fits;
+    destination place;
+} peek_call;
+
+static int try_peek_into(void *pointer, void *argument, double timeout, pxr_error *error)
+{
+    peek_call *call = argument;
+    const destination *place = &call->place;
+    int code = call->lends
+                   ? pxr_loader_lend(pointer, place->memory, place->rows, place->length, error)
+                   : 0;
+    if (!code)
+        code = pxr_loader_peek(pointer, timeout, call->staged, error);
+    call->fits =
+        !code && call->staged->rows == place->rows && call->staged->length == place->length;
+    return call->fits ? pxr_loader_expand(pointer, place->memory, NULL, error) : code;
+}
+
+/* peek() and expand() on the host. A batch of another shape raises BufferError, and stays. */
+static PyObject *loader_peek_into(loader *self, PyObject *arguments)
+{
+    double timeout;
+    unsigned rows, length;
+    PyObject *targets, *stream;
+    if (!PyArg_ParseTuple(arguments, "dIIO!O", &timeout, &rows, &length, &PyList_Type, &targets,
+                          &stream) ||
+        handle_enter(&self->base) < 0)
+        return NULL;
+    loader_settle(&self->base);
+    peek_call call;
+    aim(&call.place, rows, length);
+    if (find_targets(self, targets, &call.place) < 0)
+        return leave_failed(self);
+    self->staged = (pxr_batch)PXR_BATCH_INIT;
+    call.staged = &self->staged;
+    /* Until it is accepted, a batch may be wanted again from the arrays that it was built in. */
+    call.lends = !self->base.kept;
+    if (call.lends)
+        self->base.kept = Py_NewRef(targets);
+    if (wait_for(&self->base, try_peek_into, &call, timeout, false) < 0)
+        return leave_failed(self);
     handle_leave(&self->base);
-    return none_unless(code);
+    return call.fits ? Py_NewRef(Py_None)
+                     : PyErr_Format(PyExc_BufferError, "the batch has another shape");
+}
+
+static PyObject *loader_gather_into(loader *self, PyObject *arguments)
+{
+    PyObject *array, *targets;
+    unsigned length;
+    unsigned long long stream;
+    void *index;
+    size_t bytes;
+    if (!PyArg_ParseTuple(arguments, "OIO!K", &array, &length, &PyList_Type, &targets, &stream) ||
+        array_memory(array, false, &index, &bytes) < 0 || handle_enter(&self->base) < 0)
+        return NULL;
+    destination place;
+    aim(&place, (uint32_t)(bytes / sizeof(int64_t)), length);
+    if (find_targets(self, targets, &place) < 0)
+        return leave_failed(self);
+    pxr_loader *opened = self->base.pointer;
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = pxr_loader_lend(opened, place.memory, place.rows, length, &error);
+    if (!code)
+        code = pxr_loader_gather(opened, index, place.rows, NULL, &error);
+    if (!code)
+        code = pxr_loader_expand(opened, place.memory, (void *)(uintptr_t)stream, &error);
+    PyEval_RestoreThread(state);
+    return handle_return(&self->base, code, &error);
 }
 
 static PyObject *loader_release(handle *self, PyObject *Py_UNUSED(ignored))
@@ -359,9 +423,9 @@ int add_loader(PyObject *module)
     static PyMethodDef methods[] = {
         {"warn", AS_METHOD(loader_warn), METH_O, NULL},
         {"outputs", AS_METHOD(loader_outputs), METH_NOARGS, NULL},
-        {"next", AS_METHOD(loader_next), METH_O, NULL},
         {"peek", AS_METHOD(loader_peek), METH_O, NULL},
-        {"gather", AS_METHOD(loader_gather), METH_O, NULL},
+        {"peek_into", AS_METHOD(loader_peek_into), METH_VARARGS, NULL},
+        {"gather_into", AS_METHOD(loader_gather_into), METH_VARARGS, NULL},
         {"expand", AS_METHOD(loader_expand), METH_VARARGS, NULL},
         {"release", AS_METHOD(loader_release), METH_NOARGS, NULL},
         {"set_beta", AS_METHOD(loader_set_beta), METH_O, NULL},

@@ -4,18 +4,14 @@
 #include "shm/log/index.h"
 #include "shm/log/seats.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-/* Rows before a step that its frame stack usually reaches. */
-#define ROWS_BEHIND 4
-
-/* All of the index is needed soon, so it comes off a disk in fewer, larger reads. */
-#define INDEX_READ_BYTES (64 * KIB)
-
 bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation)
 {
     return block_unchanged(&ring->blocks[number], generation);
+}
+
+uint32_t cursor_block_count(const pxr_ring *ring)
+{
+    return ring->config.block_count;
 }
 
 block_view cursor_view(const pxr_ring *ring, uint32_t number)
@@ -129,12 +125,18 @@ static bool search_blocks(pxr_ring *ring, uint64_t ticket, cursor *found)
     return false;
 }
 
+__attribute__((flatten)) bool cursor_find_at(const pxr_ring *ring, uint64_t ticket, uint32_t number,
+                                             uint32_t row, cursor *found)
+{
+    return cursor_enter(ring, number, found) && settle_on(ring, row, ticket, found);
+}
+
 bool cursor_find(pxr_ring *ring, uint64_t ticket, cursor *found)
 {
     uint32_t number;
     uint32_t row;
-    if (index_lookup(ring, ticket, &number, &row) && cursor_enter(ring, number, found) &&
-        settle_on(ring, row, ticket, found))
+    if (index_lookup(ring, ticket, &number, &row) &&
+        cursor_find_at(ring, ticket, number, row, found))
         return true;
     return ring->config.mode == PXR_QUEUE && search_blocks(ring, ticket, found);
 }
@@ -315,51 +317,4 @@ bool cursor_skip_back(const pxr_ring *ring, cursor *at, uint64_t most)
         }
     }
     return cursor_intact(ring, at->block, at->generation);
-}
-
-/* On disk a miss is a read, so start them all before waiting for the first. */
-static void prefetch_range(const pxr_ring *ring, const uint8_t *start, size_t bytes, size_t unit)
-{
-    if (ring->config.backing == PXR_BACKING_FILE) {
-        size_t into_unit = (uintptr_t)start % unit;
-        uint64_t left = ring->layout.total_bytes - (uint64_t)(start - into_unit - ring->base);
-        madvise((void *)(start - into_unit), min_u64(round_up(into_unit + bytes, unit), left),
-                MADV_WILLNEED);
-    }
-    size_t skew = (uintptr_t)start % 64;
-    prefetch_bytes(start - skew, min_u64(bytes + skew, KIB));
-}
-
-void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket)
-{
-    prefetch_range(ring, (const uint8_t *)index_slot(ring, ticket), 1, INDEX_READ_BYTES);
-}
-
-size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset)
-{
-    uint32_t number;
-    uint32_t row;
-    if (!index_lookup(ring, ticket, &number, &row))
-        return 0;
-    __builtin_prefetch(&ring->blocks[number]);
-    block_view view = block_contents(ring, number);
-    uint32_t after = (uint32_t)min_u64(row + 1, ring->layout.rows_per_block - 1);
-    uint32_t before = (uint32_t)minus_or_zero(row, ring->layout.row.bytes > 256 ? 1 : ROWS_BEHIND);
-    *offset = (uint64_t)(view_row(&view, after) - ring->base);
-    return (size_t)(after - before + 1) * view.layout->bytes;
-}
-
-void cursor_prefetch_rows(const pxr_ring *ring, const uint64_t *tickets, size_t count)
-{
-    uint64_t offsets[CURSOR_PREFETCH_GROUP] = {0};
-    size_t bytes[CURSOR_PREFETCH_GROUP];
-    for (size_t i = 0; i < count; i++)
-        bytes[i] = cursor_rows_around(ring, tickets[i], &offsets[i]);
-    /* A prefetch holds up the CPU until its page is looked up. Back to back, look-ups overlap. */
-    for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(ring->base + offsets[i]);
-    for (size_t i = 0; i < count; i++) {
-        if (bytes[i])
-            prefetch_range(ring, ring->base + offsets[i], bytes[i], (size_t)getpagesize());
-    }
 }

@@ -18,6 +18,10 @@ typedef struct cursor {
 /* False for a step that is evicted, released, or not published (yet, or ever). */
 bool cursor_find(pxr_ring *ring, uint64_t ticket, cursor *found);
 
+/* The same, in the place that the index gave for it. */
+bool cursor_find_at(const pxr_ring *ring, uint64_t ticket, uint32_t number, uint32_t row,
+                    cursor *found);
+
 /* Stand before the first unreleased row of a block, leaving `header`. False if it has no rows. */
 bool cursor_enter(const pxr_ring *ring, uint32_t number, cursor *at);
 
@@ -70,14 +74,5 @@ bool cursor_intact(const pxr_ring *ring, uint32_t number, uint32_t generation);
 /* Whether a queue's consumer has by now released the step that the cursor stands on. */
 bool cursor_was_released(const pxr_ring *ring, const cursor *at);
 
+uint32_t cursor_block_count(const pxr_ring *ring);
 block_view cursor_view(const pxr_ring *ring, uint32_t number);
-
-/* The most tickets for one cursor_prefetch_rows(). More than this only fill the CPU's queues. */
-#define CURSOR_PREFETCH_GROUP 16
-
-/* Start fetching what cursor_find() will need: first the index entry, and later the row. */
-void cursor_prefetch_entry(const pxr_ring *ring, uint64_t ticket);
-void cursor_prefetch_rows(const pxr_ring *ring, const uint64_t *tickets, size_t count);
-
-/* The bytes of the region that cursor_prefetch_rows() would fetch for a ticket, or 0. */
-size_t cursor_rows_around(const pxr_ring *ring, uint64_t ticket, uint64_t *offset);

@@ -3,11 +3,6 @@
 #include "lib/error.h"
 #include "shm/region/backing.h"
 
-static uint64_t lap_field(const pxr_ring *ring, uint64_t ticket)
-{
-    return ticket_lap(ring, ticket) << ring->layout.place_bits;
-}
-
 int index_make_room(pxr_ring *ring, pxr_error *error)
 {
     if (table_backs(&ring->index_table, UINT64_MAX - 1) &&
@@ -31,17 +26,4 @@ void index_install(pxr_ring *ring, uint64_t ticket, uint32_t number, uint32_t ro
     for (uint64_t seen = peek(place);
          seen < lap && !atomic_compare_exchange_weak(place, &seen, entry);) {
     }
-}
-
-bool index_lookup(const pxr_ring *ring, uint64_t ticket, uint32_t *number, uint32_t *row)
-{
-    if (!table_backs(&ring->index_table, ticket))
-        return false;
-    /* Pairs with the exchange in index_install(): the row is committed. */
-    uint64_t entry = atomic_load_explicit(&index_slot(ring, ticket)->place, memory_order_acquire);
-    uint64_t place = entry ^ lap_field(ring, ticket);
-    *row = (uint32_t)(place & ((1ULL << ring->layout.row_bits) - 1));
-    *number = (uint32_t)(place >> ring->layout.row_bits);
-    return place >> ring->layout.place_bits == 0 && *number < ring->config.block_count &&
-           *row < ring->layout.rows_per_block;
 }

@@ -222,14 +222,25 @@ static int check_batch(viewer *self, pxr_error *error)
     return status;
 }
 
+/* Every other batch is built in the viewer's own memory, so that both ways are tried. */
+static void lend_in_turn(viewer *self, size_t rows)
+{
+    uint32_t length = self->options.length ? self->options.length : 1;
+    self->lends = !self->lends;
+    if (self->lends && rows * length <= SCRIPT_MAX_STEPS)
+        pxr_loader_lend(self->loader, self->outputs, (uint32_t)rows, length, NULL);
+}
+
 int viewer_next(viewer *self, double timeout, pxr_error *error)
 {
+    lend_in_turn(self, self->options.batch_size);
     int status = pxr_loader_next(self->loader, timeout, &self->batch, error);
     return status ? status : check_batch(self, error);
 }
 
 int viewer_gather(viewer *self, const int64_t *index, size_t count, pxr_error *error)
 {
+    lend_in_turn(self, count);
     int status = pxr_loader_gather(self->loader, index, count, &self->batch, error);
     return status ? status : check_batch(self, error);
 }

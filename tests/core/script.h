@@ -42,6 +42,7 @@ typedef struct viewer {
     pxr_loader *loader;
     pxr_read_options options;
     pxr_batch batch;
+    bool lends;
     void *outputs[SCRIPT_MAX_OUTPUTS];
     uint8_t *obs;
     uint8_t *next_obs;

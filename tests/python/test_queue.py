@@ -130,7 +130,7 @@ def test_a_batch_that_found_no_memory_is_offered_again(make_ring, monkeypatch):
         raise MemoryError
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(np, "ndarray", fail)
+        patch.setattr(np, "empty", fail)
         next(loader)
     assert [next(loader).index.tolist() for _ in range(2)] == [[[0, 1]], [[2, 3]]]
 

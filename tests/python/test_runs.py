@@ -90,7 +90,7 @@ def test_n_step_and_gamma_can_be_set(ring):
 
 
 def test_each_row_may_have_its_own_n_step(ring):
-    loader = ring.sequences(2, 3, n_step=[1, 2], gamma=1, stride=4)
+    loader = ring.sequences(2, 3, n_step=[1, 2], gamma=1, stride=4, pad=False)
     assert loader.n_step.tolist() == [1, 2]
     assert numbers(next(loader).next_obs) == [[11, 12, 13], [12, 13, 14]]
     assert ring.gather([[0, 0]], [[1, 3]], 1).reward.tolist() == [[1, 3]]

@@ -49,9 +49,9 @@ class Maker:
 
     def allocate(self, specs: Sequence[Spec]) -> tuple[list[Any], list[Any]]:
         """New arrays, and a pointer to each: a buffer on the host, or an address on a GPU."""
-        ndarray = np.ndarray
+        ndarray, empty = np.ndarray, np.empty
         arrays: list[Any] = [
-            ndarray(shape, dtype, take(size)) if take else ndarray(shape, dtype)
+            ndarray(shape, dtype, take(size)) if take else empty(shape, dtype)
             for shape, dtype, take, size in specs
         ]
         return arrays, arrays

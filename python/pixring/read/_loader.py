@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -11,11 +12,13 @@ from .. import _core, _options, _process
 from ..values._attachment import Attachment
 from ..values._convert import as_index
 from . import _run_options, _state
+from ._arrays import Fill
 from ._batch import Batch, Request
-from ._outputs import Outputs
+from ._outputs import Outputs, Shape
 from ._read_options import Read, check_prioritized
 
 _CACHED_GATHERS = 4
+_FIXED_SHAPES = ("transitions", "sequences", "rollouts")  # but for the last batch of a pass
 _USUAL_BETA = 0.4  # of PXR_READ_OPTIONS_INIT
 _Result = TypeVar("_Result")
 
@@ -27,7 +30,7 @@ class Loader(_core.Batches):
     # So that setting an option that cannot change, such as `alpha`, is an error.
     __slots__ = (
         "__weakref__", "_born", "_handle", "_kind", "_lineage", "_members", "_n_step", "_outputs",
-        "_read", "_ring",
+        "_read", "_ring", "_usual",
     )  # fmt: skip
 
     def __init__(self, ring: Attachment, read: Read) -> None:
@@ -63,6 +66,12 @@ class Loader(_core.Batches):
             raise
         self._handle = handle
         self._lineage = _process.lineage
+        # On the host, arrays of the usual shape are made first, and the batch is built in them.
+        self._usual: tuple[Shape, Shape, Fill] | None = None
+        if self._kind in _FIXED_SHAPES and read.maker.device == _core.HOST:
+            rows, length = members["batch_size"], members.get("length", 1)
+            fill = functools.partial(handle.peek_into, read.timeout, rows, length)
+            self._usual = *self._leading(rows, length), fill
 
     def _own_handle(self) -> _core.Loader:
         """A loader that only samples is opened anew after a fork. The others refuse to work."""
@@ -91,7 +100,7 @@ class Loader(_core.Batches):
         self._handle.warn(3)
         return staged
 
-    def _leading(self, rows: int, length: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def _leading(self, rows: int, length: int) -> tuple[Shape, Shape]:
         """The leading shape of a batch, and of its fields that have one item for each row."""
         if self._kind == "episodes":
             return (length,), ()
@@ -99,6 +108,14 @@ class Loader(_core.Batches):
 
     def _peek(self, out: Batch | None) -> Batch:
         """The next batch, for the extension to hand over."""
+        if out is None and self._usual:
+            try:
+                fields = self._outputs.expand(*self._usual)
+            except BufferError:
+                pass
+            else:
+                self._handle.warn(2)
+                return Batch(fields, self._usual[0])
         rows, length, _ = self._stage()
         leading, row_leading = self._leading(rows, length)
         if out is not None:
@@ -216,11 +233,16 @@ class _GatherLoader(Loader):
         handle = self._own_handle()
         if n_steps is not None:
             handle.set_n_step(n_steps.tobytes() or np.uint32(1).tobytes())
-        self._staging(handle.gather, index)
-        handle.warn(4)
         length = self._members.get("gather_length")
         leading = (*index.shape, length) if length else index.shape
-        return Batch(self._outputs.expand(leading, index.shape), leading)
+        fill = functools.partial(handle.gather_into, index, length or 1)
+        try:
+            fields = self._staging(self._outputs.expand, leading, index.shape, fill)
+        except MemoryError:
+            fill([None] * len(self._outputs.paths()), 0)  # raises if the batch could never fit
+            raise
+        handle.warn(4)
+        return Batch(fields, leading)
 
 
 class Gatherer:

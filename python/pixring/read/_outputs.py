@@ -72,13 +72,15 @@ class Outputs:
     ) -> dict[str, Any]:
         """The staged batch, by name. `row_leading` is the leading shape of last_obs.
 
-        `fill` takes the place of the loader's expand(), for a batch that is staged in pieces.
+        `fill` takes the place of the loader's expand(), for a batch that is not staged yet.
         """
         shapes, plan = self._planned
         if shapes != (leading, row_leading):
             plan = self._plan(leading, row_leading)
             self._planned = (leading, row_leading), plan
-        write = functools.partial(self._fill, fill or self._loader.expand)
+        write = fill or self._loader.expand
+        if self._places or self._sources:
+            write = functools.partial(self._fill, write)
         try:
             arrays = self._maker.make(plan, write, self._sources)
         except self._maker.memory_errors as error:
@@ -89,10 +91,10 @@ class Outputs:
                 "fields=[...]."
             )
             raise
-        return {
-            name: arrays[tree] if type(tree) is int else _nests.build(tree, arrays)
-            for name, tree in self._trees.items()
-        }
+        fields = self._trees.copy()
+        for name, tree in self._trees.items():
+            fields[name] = arrays[tree] if type(tree) is int else _nests.build(tree, arrays)
+        return fields
 
     def refill(self, out: Batch, leading: Shape, row_leading: Shape) -> Batch:
         """Put the staged batch into the arrays of `out`. If they do not fit, nothing changes."""

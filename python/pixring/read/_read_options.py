@@ -1,5 +1,6 @@
 """From the options of a read, as users give them, to what the extension takes."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
@@ -15,6 +16,7 @@ _CHECKS = _options.checks_for(_core.READ_OPTIONS)
 _OWN = {"release", "among", "epochs", *_run_options.NAMES}  # those that are no member as they stand
 _OPTIONAL = {"edge", "pad", "prioritized", "alpha", "beta"}  # None leaves them to the library
 _MAX_AMONG = 1 << 28
+_PLAIN = frozenset({type(None), bool, int, float, str})
 
 
 class ReadOptions(TypedDict, total=False):
@@ -106,6 +108,30 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str
     if runs.trees:
         _check_added_names(schema, runs, wanted)
     return Read(members, images, maker, wanted, timeout, runs)
+
+
+def resolve_gather(schema: _schema.Schema, options: dict[str, Any]) -> Read:
+    """A gather's own options and the others. Remembered, where they cannot change their meaning."""
+    fields: Any = options.get("fields")
+    if type(fields) in (list, tuple) and _PLAIN.issuperset(map(type, fields)):
+        options["fields"] = tuple(fields)
+        values = (options | {"fields": None}).values()
+    else:
+        values = options.values()
+    # "cuda" is whichever GPU is current.
+    if _PLAIN.issuperset(map(type, values)) and options.get("device") != "cuda":
+        return _remembered_gather(schema, **options)
+    return _resolve_gather(schema, **options)
+
+
+def _resolve_gather(schema: _schema.Schema, /, **options: Any) -> Read:
+    own = {name: options.pop(name) for name in ("n_step", "gamma", "pad", "offsets", "edge")}
+    if (length := options.pop("length")) is not None:
+        own["gather_length"] = _options.count("length", length)
+    return resolve(schema, {"read": "gather", **own}, options)
+
+
+_remembered_gather = functools.lru_cache(maxsize=32, typed=True)(_resolve_gather)
 
 
 def check_prioritized(name: str, members: Mapping[str, Any]) -> None:

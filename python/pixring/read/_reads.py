@@ -5,13 +5,12 @@ from typing import Any, Unpack
 
 import numpy.typing as npt
 
-from .. import _options
 from .._options import Count
 from ..values._attachment import Attachment
 from ..values._schema import Schema
 from ._batch import Batch
 from ._loader import Gatherer, Loader, Server
-from ._read_options import Read, ReadOptions, resolve
+from ._read_options import Read, ReadOptions, resolve, resolve_gather
 from ._run_options import Offsets
 
 
@@ -158,11 +157,9 @@ class Reads:
 
         With `length`, each is the start of a run, which is masked where its episode has no more.
         """
-        own: dict[str, Any] = {"read": "gather", "n_step": n_step, "gamma": gamma, "pad": pad}
-        own["offsets"], own["edge"] = offsets, edge
-        if length is not None:
-            own["gather_length"] = _options.count("length", length)
-        return self._gatherer.gather(index, resolve(self._schema, own, options))
+        own = {"n_step": n_step, "gamma": gamma, "length": length, "pad": pad}
+        given = {**own, "offsets": offsets, "edge": edge, **options}
+        return self._gatherer.gather(index, resolve_gather(self._schema, given))
 
     def server(
         self, batch_size: Count, max_wait: float = 0.002, **options: Unpack[ReadOptions]
