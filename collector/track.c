@@ -36,10 +36,15 @@ static bool keeps_key(const track *self)
     return codec_numbered(self->of->spec.codec)->has_keys;
 }
 
+static uint32_t circle(const track *self)
+{
+    return self->of->spec.stack + 1;
+}
+
 bool track_init(track *self, const field *of)
 {
     *self = (track){.of = of};
-    self->history = allocate_frames((of->spec.stack + keeps_key(self)) * padded(self));
+    self->history = allocate_frames((circle(self) + keeps_key(self)) * padded(self));
     return self->history;
 }
 
@@ -50,12 +55,12 @@ void track_free(track *self)
 
 static uint8_t *key_frame(const track *self)
 {
-    return self->history + self->of->spec.stack * padded(self);
+    return self->history + circle(self) * padded(self);
 }
 
 static uint8_t *last_frame(const track *self, uint32_t index)
 {
-    return self->history + (self->oldest + index) % self->of->spec.stack * padded(self);
+    return self->history + (self->oldest + index) % circle(self) * padded(self);
 }
 
 static const uint8_t *incoming_frame(const track *self, uint32_t index)
@@ -66,6 +71,9 @@ static const uint8_t *incoming_frame(const track *self, uint32_t index)
 void track_receive(track *self, track_tools *tools, const uint8_t *observation)
 {
     uint8_t *split = tools->split[self->of - tools->fields];
+    tools->split_for[self->of - tools->fields] = self;
+    self->tools = tools;
+    self->observation = observation;
     self->incoming = split ? split : observation;
     self->shifted = false;
     /* The newest frame is fetched while the older ones are compared. */
@@ -124,6 +132,9 @@ bool track_store(track *self, track_tools *tools, stream *out, bool incoming, ro
         if (!store_frame(self, tools, out, frame, i == newest ? &stored->newest : &frames[i]))
             return false;
     }
+    /* Now, while it is in this thread's cache. */
+    if (incoming && self->shifted)
+        memcpy(last_frame(self, newest + 1), incoming_frame(self, newest), padded(self));
     stored->older = 0;
     if (first == newest)
         return true;
@@ -134,14 +145,14 @@ bool track_store(track *self, track_tools *tools, stream *out, bool incoming, ro
 
 void track_accept(track *self)
 {
-    uint32_t stack = self->of->spec.stack;
     if (self->shifted) {
-        memcpy(last_frame(self, 0), incoming_frame(self, stack - 1), padded(self));
-        self->oldest = (self->oldest + 1) % stack;
-    } else {
-        memcpy(self->history, self->incoming, stack * padded(self));
-        self->oldest = 0;
+        self->oldest = (self->oldest + 1) % circle(self);
+        return;
     }
+    if (self->tools->split_for[self->of - self->tools->fields] != self)
+        track_receive(self, self->tools, self->observation);
+    memcpy(self->history, self->incoming, self->of->spec.stack * padded(self));
+    self->oldest = 0;
 }
 
 void track_forget(track *self, uint32_t offset)

@@ -10,6 +10,7 @@ typedef struct track_tools {
     encoder codecs;
     const field *fields;
     uint8_t *split[PXR_MAX_FIELDS]; /* for frames that an observation does not hold as stored */
+    const struct track *split_for[PXR_MAX_FIELDS];
 } track_tools;
 
 /* Both inits are false if memory ran out, and need their free even so. */
@@ -18,8 +19,11 @@ void track_tools_free(track_tools *self);
 
 typedef struct track {
     const field *of;
-    uint8_t *history; /* the frames of the stream's last observation, in a circle; then the key */
-    const uint8_t *incoming;
+    /* A circle of the last observation's frames and a place for the next one; then the key. */
+    uint8_t *history;
+    const uint8_t *observation; /* as it was received */
+    const uint8_t *incoming;    /* its frames, as they are stored */
+    track_tools *tools;         /* that it was received with */
     uint32_t oldest;
     bool shifted;  /* the incoming stack is the last one, moved on by a frame */
     extent key_at; /* empty if the open block has no key to refer to */
@@ -29,7 +33,8 @@ typedef struct track {
 bool track_init(track *self, const field *of);
 void track_free(track *self);
 
-/* Take up a new observation. It and the tools must be left alone until it is stored or dropped. */
+/* Take up a new observation, which must last until it is accepted. Store it before the tools are
+ * used for another. */
 void track_receive(track *self, track_tools *tools, const uint8_t *observation);
 
 /* Whether the incoming observation is the last one, `by` frames on. */
@@ -38,7 +43,7 @@ bool track_matches(const track *self, uint32_t by);
 /* Append the incoming observation, or else the last one in full. False if the block is full. */
 bool track_store(track *self, track_tools *tools, stream *out, bool incoming, row_frames *stored);
 
-/* Make the incoming observation the last one. */
+/* Make the stored observation the last one. No other thread may be using its tools. */
 void track_accept(track *self);
 
 /* Stop referring to what lies at or past this offset of the block. */

@@ -2,6 +2,18 @@
 #include "collector/writer.h"
 #include "lib/checksum.h"
 #include "lib/error.h"
+#include "lib/workers.h"
+#include "shm/side/priorities.h"
+
+/* A writer is fetched twice this many lanes ahead, and then what it points to. */
+#define LANES_AHEAD 12
+
+/* With no threads to share them, few rows are filled at a time, so that publishing one group
+ * overlaps with fetching the next. */
+#define FEW_TOGETHER 16
+
+/* Waking a thread for less than this would cost more than it saves. */
+#define SHARE_BYTES (32 * KIB)
 
 typedef struct lane {
     pxr_writer *writer;
@@ -19,6 +31,9 @@ struct pxr_vector_writer {
     uint32_t rows_done;
     bool step_done;
     uint64_t unfinished; /* the digest of that call */
+    workers *pool;
+    track_tools *tools; /* for each thread but the caller, which has the writers' own */
+    uint32_t helpers;   /* the number of those */
     lane lanes[];
 };
 
@@ -57,8 +72,46 @@ int pxr_vector_writer_open(pxr_ring *ring, uint32_t count, uint32_t autoreset,
     return status;
 }
 
+static void stop_threads(pxr_vector_writer *self)
+{
+    /* A forked child has no threads to join. */
+    if (self->pool && self->lanes[0].writer->forks == fork_generation)
+        workers_free(self->pool);
+    for (uint32_t i = 0; i < self->helpers; i++)
+        track_tools_free(&self->tools[i]);
+    free(self->tools);
+    self->pool = NULL;
+    self->tools = NULL;
+    self->helpers = 0;
+}
+
+int pxr_vector_writer_set_threads(pxr_vector_writer *self, uint32_t threads, pxr_error *error)
+{
+    const pxr_writer *first = self->lanes[0].writer;
+    const pxr_ring *ring = first->out.ring;
+    if (threads < 1 || threads > PXR_MAX_THREADS)
+        return fail(error, -EINVAL, "threads=%u is out of range. Use 1 to %d.", threads,
+                    PXR_MAX_THREADS);
+    int status = writer_check_owner(first, error);
+    if (status)
+        return status;
+    stop_threads(self);
+    threads = (uint32_t)min_u64(threads, min_u64(self->count, MOST_TOGETHER));
+    if (threads == 1 || !first->has_frames)
+        return 0;
+    self->tools = calloc(threads - 1, sizeof *self->tools);
+    bool allocated = self->tools;
+    while (allocated && self->helpers < threads - 1)
+        allocated = track_tools_init(&self->tools[self->helpers++], pxr_ring_schema(ring),
+                                     ring_get_facts(ring).level);
+    return allocated ? workers_create(threads, &self->pool, error)
+                     : fail_no_memory(error, "a writer's threads");
+}
+
 void pxr_vector_writer_close(pxr_vector_writer *self)
 {
+    if (self)
+        stop_threads(self);
     for (uint32_t env = 0; self && env < self->count; env++)
         pxr_writer_close(self->lanes[env].writer);
     free(self);
@@ -161,26 +214,29 @@ static bool only_resets(const pxr_vector_writer *self, const pxr_vector_step *st
            each->writer->episode == EPISODE_ENDED;
 }
 
-static step_input lane_input(const pxr_vector_writer *self, const pxr_vector_step *step,
-                             uint32_t row)
+/* Member by member: a whole struct would be built on the stack, and stall when it is copied. */
+static inline void take_input(step_input *input, const pxr_vector_writer *self,
+                              const pxr_vector_step *step, uint32_t row, uint64_t version)
 {
     bool ends = resets_in_same_step(self, step, row);
-    return (step_input){.from = {step->values, row},
-                        .observation = {ends ? step->final_values : step->values, row},
-                        .repeats = ends && !step->final_values && step->repeat_final,
-                        .reward = step->rewards[row],
-                        .terminated = step->terminated[row],
-                        .truncated = step->truncated[row],
-                        .priority = step->priorities ? &step->priorities[row] : NULL,
-                        .version = pxr_ring_version(self->lanes[0].writer->out.ring)};
+    input->from = (source){step->values, row};
+    input->observation = (source){ends ? step->final_values : step->values, row};
+    input->repeats = ends && !step->final_values && step->repeat_final;
+    input->mutable_values = NULL;
+    input->reward = step->rewards[row];
+    input->terminated = step->terminated[row];
+    input->truncated = step->truncated[row];
+    input->priority = step->priorities ? &step->priorities[row] : NULL;
+    input->version = version;
 }
 
 static int check_lane(const pxr_vector_writer *self, const pxr_vector_step *step, uint32_t row,
-                      pxr_error *error)
+                      uint64_t version, pxr_error *error)
 {
     uint32_t env = env_of(subset_of(self, step), row);
     const lane *each = &self->lanes[env];
-    step_input input = lane_input(self, step, row);
+    step_input input;
+    take_input(&input, self, step, row, version);
     if (only_resets(self, step, each))
         return 0;
     if (each->missed_reset && !step->start_values)
@@ -199,28 +255,156 @@ static int check_lane(const pxr_vector_writer *self, const pxr_vector_step *step
                               : writer_check_in_episode(each->writer, error);
 }
 
-static int write_lane(pxr_vector_writer *self, const pxr_vector_step *step, lane *each,
-                      waiter *wait, pxr_error *error)
+static lane *lane_at(pxr_vector_writer *self, const pxr_vector_step *step, uint32_t row)
+{
+    return &self->lanes[env_of(subset_of(self, step), row)];
+}
+
+/* Once one lane has passed with no reply, most others can differ only in their state. */
+static int check_lanes(pxr_vector_writer *self, const pxr_vector_step *step, uint64_t version,
+                       pxr_error *error)
+{
+    uint32_t end = subset_of(self, step).count;
+    bool is_complete = false;
+    int status = 0;
+    for (uint32_t row = self->rows_done + self->step_done; !status && row < end; row++) {
+        const lane *each = lane_at(self, step, row);
+        bool is_plain = writer_in_episode(each->writer) && !each->missed_reset &&
+                        !resets_in_same_step(self, step, row);
+        if (is_plain && is_complete) {
+            status = step->priorities ? priority_check(step->priorities[row], row, error) : 0;
+        } else {
+            status = check_lane(self, step, row, version, error);
+            is_complete |= is_plain && !each->writer->has_reply;
+        }
+    }
+    return status;
+}
+
+/* Consecutive rows of a call, which are filled first and then published in order. */
+typedef struct group {
+    pxr_vector_writer *of;
+    const pxr_vector_step *step;
+    uint64_t version;
+    uint32_t first;
+    uint32_t count;
+    bool filled[MOST_TOGETHER];
+    pxr_writer *writers[MOST_TOGETHER];
+    step_input inputs[MOST_TOGETHER];
+} group;
+
+/* A lane that must reset first, or needs a block, is left for its turn. */
+static void fill_rows(void *context, size_t begin, size_t end, uint32_t worker)
+{
+    group *rows = context;
+    pxr_vector_writer *self = rows->of;
+    const pxr_vector_step step = *rows->step;
+    subset named = subset_of(self, &step);
+    uint32_t fetched = self->pool ? 0 : named.count;
+    track_tools *tools = worker ? &self->tools[worker - 1] : self->lanes[0].writer->tools;
+    for (size_t i = begin; i < end; i++) {
+        uint32_t row = rows->first + (uint32_t)i;
+        pxr_writer *writer = rows->writers[i] = self->lanes[env_of(named, row)].writer;
+        if (row + 2 * LANES_AHEAD < fetched)
+            prefetch_bytes(self->lanes[env_of(named, row + 2 * LANES_AHEAD)].writer,
+                           sizeof *writer);
+        if (row + LANES_AHEAD < fetched)
+            stream_prefetch(&self->lanes[env_of(named, row + LANES_AHEAD)].writer->out);
+        take_input(&rows->inputs[i], self, &step, row, rows->version);
+        bool continues = step.start_values
+                             ? writer_is_at(writer, tools, (source){step.start_values, row})
+                             : writer_in_episode(writer);
+        rows->filled[i] = continues && writer_fill(writer, tools, &rows->inputs[i]);
+    }
+}
+
+/* Reset the lane whose step is done, if its episode ended here, and go on to the next. */
+static int finish_lane(pxr_vector_writer *self, const pxr_vector_step *step, waiter *wait,
+                       pxr_error *error)
 {
     uint32_t row = self->rows_done;
-    source reset = {step->values, row};
-    if (!self->step_done) {
-        each->index = -1;
-        if (only_resets(self, step, each))
-            return writer_reset(each->writer, reset, wait, error);
-        step_input input = lane_input(self, step, row);
-        int status =
-            step->start_values
-                ? writer_move_to(each->writer, (source){step->start_values, row}, wait, error)
-                : 0;
+    lane *each = lane_at(self, step, row);
+    self->step_done = true;
+    int status = resets_in_same_step(self, step, row)
+                     ? writer_reset(each->writer, (source){step->values, row}, wait, error)
+                     : 0;
+    if (status)
+        return status;
+    each->missed_reset = each->missed_step = false;
+    self->rows_done++;
+    self->step_done = false;
+    return 0;
+}
+
+static int write_alone(pxr_vector_writer *self, const pxr_vector_step *step,
+                       const step_input *input, waiter *wait, pxr_error *error)
+{
+    uint32_t row = self->rows_done;
+    lane *each = lane_at(self, step, row);
+    int status = 0;
+    each->index = -1;
+    if (only_resets(self, step, each)) {
+        status = writer_reset(each->writer, (source){step->values, row}, wait, error);
+    } else {
+        if (step->start_values)
+            status = writer_move_to(each->writer, (source){step->start_values, row}, wait, error);
         if (!status)
-            status = writer_step(each->writer, &input, wait, &each->index, error);
-        if (status)
-            return status;
-        self->step_done = true;
+            status = writer_step(each->writer, input, wait, &each->index, error);
     }
-    return resets_in_same_step(self, step, row) ? writer_reset(each->writer, reset, wait, error)
-                                                : 0;
+    return status ? status : finish_lane(self, step, wait, error);
+}
+
+/* Publish the filled rows that come next. A reset may wait, so they end with the first. */
+static int publish_filled(pxr_vector_writer *self, group *rows, waiter *wait, pxr_error *error)
+{
+    const pxr_vector_step *step = rows->step;
+    uint32_t at = self->rows_done - rows->first;
+    uint32_t count = 1;
+    uint64_t ticket;
+    while (at + count < rows->count && rows->filled[at + count] &&
+           !resets_in_same_step(self, step, self->rows_done + count - 1))
+        count++;
+    int status = writers_publish(&rows->writers[at], &rows->inputs[at], &count, &ticket, error);
+    if (status)
+        return status == -EAGAIN ? stream_wait(&rows->writers[at]->out, wait, error) : status;
+    subset named = subset_of(self, step);
+    for (uint32_t i = 0, row = self->rows_done; i < count; i++, row++) {
+        lane *each = &self->lanes[env_of(named, row)];
+        each->index = (int64_t)(ticket + i);
+        each->missed_reset = each->missed_step = false;
+        rows->filled[at + i] = false;
+    }
+    self->rows_done += count - 1;
+    return finish_lane(self, step, wait, error);
+}
+
+static int write_group(pxr_vector_writer *self, group *rows, waiter *wait, pxr_error *error)
+{
+    const pxr_vector_step *step = rows->step;
+    const lane *first = lane_at(self, step, self->rows_done);
+    rows->first = self->rows_done;
+    rows->count = (uint32_t)min_u64(subset_of(self, step).count - rows->first,
+                                    self->pool ? MOST_TOGETHER : FEW_TOGETHER);
+    /* A reset needs no room, so it must not wait for any. */
+    if (only_resets(self, step, first))
+        return write_alone(self, step, NULL, wait, error);
+    int status = writer_admit(first->writer, &rows->count, error);
+    if (status)
+        return status == -EAGAIN ? stream_wait(&first->writer->out, wait, error) : status;
+    if (self->pool) {
+        size_t grain = SHARE_BYTES / pxr_ring_schema(first->writer->out.ring)->step_bytes + 1;
+        workers_run(self->pool, rows->count, grain, fill_rows, rows);
+    } else {
+        fill_rows(rows, 0, rows->count, 0);
+    }
+    for (uint32_t at = 0; !status && at < rows->count; at = self->rows_done - rows->first)
+        status = rows->filled[at] ? publish_filled(self, rows, wait, error)
+                                  : write_alone(self, step, &rows->inputs[at], wait, error);
+    for (uint32_t i = 0; status && i < rows->count; i++) {
+        if (rows->filled[i])
+            writer_drop(rows->writers[i]);
+    }
+    return status;
 }
 
 static uint64_t digest_values(const pxr_writer *writer, uint64_t digest, source from,
@@ -283,17 +467,16 @@ int pxr_vector_writer_step(pxr_vector_writer *self, const pxr_vector_step *given
                     "the last step failed when %u of %u environments were stored, and this one has "
                     "other data. Repeat that step to finish it, or reset every environment.",
                     self->rows_done + self->step_done, named.count);
-    for (uint32_t row = self->rows_done + self->step_done; !status && row < named.count; row++)
-        status = check_lane(self, &step, row, error);
-    while (!status && self->rows_done < named.count) {
-        lane *each = &self->lanes[env_of(named, self->rows_done)];
-        status = write_lane(self, &step, each, &wait, error);
-        if (!status) {
-            each->missed_reset = each->missed_step = false;
-            self->rows_done++;
-            self->step_done = false;
-        }
-    }
+    group rows; /* too large to clear */
+    rows.of = self;
+    rows.step = &step;
+    rows.version = pxr_ring_version(self->lanes[0].writer->out.ring);
+    if (!status)
+        status = check_lanes(self, &step, rows.version, error);
+    if (!status && self->step_done)
+        status = finish_lane(self, &step, &wait, error);
+    while (!status && self->rows_done < named.count)
+        status = write_group(self, &rows, &wait, error);
     if (status && !resumes && is_half_written(self))
         note_unfinished(self, &step);
     if (status)

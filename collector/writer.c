@@ -14,7 +14,7 @@ static void writer_free(pxr_writer *self)
         free(self->tools);
     }
     free(self->tracks);
-    free(self->last_row);
+    free(self->spare_row);
     free(self->replied);
     free(self);
 }
@@ -28,13 +28,15 @@ static bool allocate_buffers(pxr_writer *self, const pxr_ring *ring, const pxr_w
     self->layout = facts.row;
     self->tracks = calloc(self->field_count, sizeof *self->tracks);
     self->replied = calloc(self->field_count, sizeof *self->replied);
-    self->last_row = calloc(1, max_u64(facts.row->bytes, facts.row->reply_end));
+    self->spare_row = calloc(1, max_u64(facts.row->bytes, facts.row->reply_end));
     self->tools = sibling ? sibling->tools : calloc(1, sizeof *self->tools);
     self->owns_tools = self->tools && !sibling;
-    bool allocated = self->tracks && self->replied && self->last_row && self->tools &&
+    bool allocated = self->tracks && self->replied && self->spare_row && self->tools &&
                      (sibling || track_tools_init(self->tools, schema, facts.level));
-    for (uint32_t i = 0; allocated && i < self->field_count; i++)
+    for (uint32_t i = 0; allocated && i < self->field_count; i++) {
+        self->has_frames |= self->fields[i].frame_bytes != 0;
         allocated = !self->fields[i].frame_bytes || track_init(&self->tracks[i], &self->fields[i]);
+    }
     return allocated;
 }
 
@@ -135,94 +137,114 @@ static bool is_small_observation(const field *each)
     return each->spec.role == PXR_OBSERVATION && !each->frame_bytes;
 }
 
-static void receive(pxr_writer *self, source observation, bool continues)
+/* The row of the last observation. Once an episode has started, the open block always has one. */
+static const uint8_t *last_row(const pxr_writer *self)
 {
-    for (uint32_t i = 0; i < self->field_count; i++) {
+    block_view view = {self->out.memory, self->out.block_bytes, self->layout};
+    return view_row(&view, self->out.rows - 1);
+}
+
+static inline void receive(pxr_writer *self, track_tools *tools, source observation, bool continues)
+{
+    for (uint32_t i = 0; self->has_frames && i < self->field_count; i++) {
         if (!self->fields[i].frame_bytes)
             continue;
-        track_receive(&self->tracks[i], self->tools, value_of(self, observation, i));
+        track_receive(&self->tracks[i], tools, value_of(self, observation, i));
         self->tracks[i].shifted = continues && track_matches(&self->tracks[i], 1);
     }
 }
 
-static void accept(pxr_writer *self, const source *observation)
+static inline void accept(pxr_writer *self, bool received)
 {
-    for (uint32_t i = 0; observation && i < self->field_count; i++) {
+    for (uint32_t i = 0; received && self->has_frames && i < self->field_count; i++) {
         if (self->fields[i].frame_bytes)
             track_accept(&self->tracks[i]);
-        else if (is_small_observation(&self->fields[i]))
-            memcpy(self->last_row + self->layout->offsets[i], value_of(self, *observation, i),
-                   self->fields[i].bytes);
     }
     self->has_reply = false;
-    mailbox_withdraw(&self->asking);
+    if (self->asking.open)
+        mailbox_withdraw(&self->asking);
 }
 
 static void forget_from(pxr_writer *self, uint32_t offset)
 {
-    for (uint32_t i = 0; i < self->field_count; i++)
+    for (uint32_t i = 0; self->has_frames && i < self->field_count; i++)
         track_forget(&self->tracks[i], offset);
 }
 
-static void drop_row(pxr_writer *self)
+void writer_drop(pxr_writer *self)
 {
     stream_rewind(&self->out);
     forget_from(self, self->out.data_bytes);
 }
 
-/* Put the received observation, or with NULL the last one, in the next row. NULL if it is full. */
-static uint8_t *fill_row(pxr_writer *self, const source *observation)
+/* NULL only for a mutable extra. */
+static const uint8_t *given_or_replied(const pxr_writer *self, const step_input *step,
+                                       uint32_t number)
+{
+    const uint8_t *value = value_of(self, step->from, number);
+    bool replied = !value && self->has_reply && self->replied[number];
+    return replied ? self->spare_row + self->layout->offsets[number] : value;
+}
+
+/* What goes in a row. With no `observation`, that of the row `before` is repeated. */
+typedef struct row_input {
+    const source *observation; /* which has been received */
+    const uint8_t *before;
+    const step_input *step; /* NULL leaves the action and the extras zero */
+} row_input;
+
+/* The next row, or NULL if the block is full. */
+static inline uint8_t *fill_row(pxr_writer *self, track_tools *tools, row_input in)
 {
     uint8_t *row = stream_row(&self->out);
     for (uint32_t i = 0; row && i < self->field_count; i++) {
+        const field *each = &self->fields[i];
         uint32_t offset = self->layout->offsets[i];
         row_frames frames;
-        if (is_small_observation(&self->fields[i])) {
-            memcpy(row + offset,
-                   observation ? value_of(self, *observation, i) : self->last_row + offset,
-                   self->fields[i].bytes);
-        } else if (!self->fields[i].frame_bytes) {
-            if (!self->fields[i].spec.is_mutable)
-                memset(row + offset, 0, self->fields[i].bytes);
-        } else if (track_store(&self->tracks[i], self->tools, &self->out, observation, &frames)) {
+        if (each->frame_bytes) {
+            if (!track_store(&self->tracks[i], tools, &self->out, in.observation, &frames)) {
+                writer_drop(self);
+                return NULL;
+            }
             memcpy(row + offset, &frames, sizeof frames);
-        } else {
-            drop_row(self);
-            return NULL;
+        } else if (each->spec.role == PXR_OBSERVATION) {
+            memcpy(row + offset,
+                   in.observation ? value_of(self, *in.observation, i) : in.before + offset,
+                   each->bytes);
+        } else if (!each->spec.is_mutable && in.step) {
+            memcpy(row + offset, given_or_replied(self, in.step, i), each->bytes);
+        } else if (!each->spec.is_mutable) {
+            memset(row + offset, 0, each->bytes);
         }
     }
     return row;
 }
 
-static void copy_action(const pxr_writer *self, uint8_t *to, const uint8_t *from)
+static void copy_context(const pxr_writer *self, uint8_t *to, const uint8_t *from)
 {
     for (uint32_t i = 0; i < self->field_count; i++) {
-        if (self->fields[i].spec.role == PXR_ACTION)
+        if (self->fields[i].spec.role == PXR_ACTION || is_small_observation(&self->fields[i]))
             memcpy(to + self->layout->offsets[i], from + self->layout->offsets[i],
                    self->fields[i].bytes);
     }
 }
 
-/* The same, going on to a new block if need be. Any two rows fit in an empty one. */
-static int place_row(pxr_writer *self, const source *observation, bool continues, uint8_t **row,
-                     pxr_error *error)
+/* Go on in a new block. Any two rows fit in an empty one. */
+static int next_block(pxr_writer *self, bool continues, pxr_error *error)
 {
-    *row = fill_row(self, observation);
-    if (*row)
-        return 0;
     /* Row 0 repeats the action too, as a client whose step then fails may ask from there. */
-    block_view full = {self->out.memory, self->out.block_bytes, self->layout};
-    if (continues && self->out.memory && self->out.rows)
-        copy_action(self, self->last_row, view_row(&full, self->out.rows - 1));
+    if (continues)
+        copy_context(self, self->spare_row, last_row(self));
     int status = stream_next_block(&self->out, error);
     if (status)
         return status;
+    self->is_full = false;
     forget_from(self, 0);
     if (continues) {
-        copy_action(self, fill_row(self, NULL), self->last_row);
+        uint8_t *row = fill_row(self, self->tools, (row_input){.before = self->spare_row});
+        copy_context(self, row, self->spare_row);
         stream_commit_observation(&self->out, self->episode == EPISODE_FRESH);
     }
-    *row = fill_row(self, observation);
     return 0;
 }
 
@@ -243,18 +265,20 @@ static void inherit_keys(pxr_writer *self)
 
 static int try_reset(pxr_writer *self, source observation, pxr_error *error)
 {
-    uint8_t *row;
+    row_input in = {.observation = &observation};
     int status = stream_check_running(&self->out, error);
     if (status)
         return status;
     if (stream_inherit_block(&self->out))
         inherit_keys(self);
-    receive(self, observation, false);
-    status = place_row(self, &observation, self->keeps_last, &row, error);
-    if (status)
-        return status;
+    receive(self, self->tools, observation, false);
+    while (!fill_row(self, self->tools, in)) {
+        status = next_block(self, self->keeps_last, error);
+        if (status)
+            return status;
+    }
     stream_commit_observation(&self->out, true);
-    accept(self, &observation);
+    accept(self, true);
     self->last_reward = 0;
     if (self->episode == EPISODE_RUNNING)
         stream_announce_episode(&self->out);
@@ -271,14 +295,16 @@ int writer_reset(pxr_writer *self, source observation, waiter *wait, pxr_error *
     return status;
 }
 
-static bool is_at(pxr_writer *self, source observation)
+bool writer_is_at(pxr_writer *self, track_tools *tools, source observation)
 {
-    receive(self, observation, false);
+    if (!writer_in_episode(self))
+        return false;
+    receive(self, tools, observation, false);
     for (uint32_t i = 0; i < self->field_count; i++) {
         const field *each = &self->fields[i];
         if (each->frame_bytes ? !track_matches(&self->tracks[i], 0)
                               : is_small_observation(each) &&
-                                    memcmp(self->last_row + self->layout->offsets[i],
+                                    memcmp(last_row(self) + self->layout->offsets[i],
                                            value_of(self, observation, i), each->bytes) != 0)
             return false;
     }
@@ -287,7 +313,7 @@ static bool is_at(pxr_writer *self, source observation)
 
 int writer_move_to(pxr_writer *self, source observation, waiter *wait, pxr_error *error)
 {
-    if (writer_in_episode(self) && is_at(self, observation))
+    if (writer_is_at(self, self->tools, observation))
         return 0;
     /* The reply was asked for with this step in mind. */
     bool has_reply = self->has_reply;
@@ -296,20 +322,27 @@ int writer_move_to(pxr_writer *self, source observation, waiter *wait, pxr_error
     return status;
 }
 
-/* NULL only for a mutable extra. */
-static const uint8_t *given_or_replied(const pxr_writer *self, const step_input *step,
-                                       uint32_t number)
+int writer_admit(pxr_writer *self, uint32_t *count, pxr_error *error)
 {
-    const uint8_t *value = value_of(self, step->from, number);
-    bool replied = !value && self->has_reply && self->replied[number];
-    return replied ? self->last_row + self->layout->offsets[number] : value;
+    int status = stream_admit(&self->out, count, error);
+    return status ? status : limiter_admit_writer(&self->out, count);
 }
 
-static void store_columns(pxr_writer *self, const step_input *step, uint64_t ticket)
+bool writer_fill(pxr_writer *self, track_tools *tools, const step_input *step)
+{
+    if (self->is_full)
+        return false;
+    row_input in = {step->repeats ? NULL : &step->observation, last_row(self), step};
+    if (in.observation)
+        receive(self, tools, step->observation, true);
+    self->is_full = !fill_row(self, tools, in);
+    return !self->is_full;
+}
+
+static void store_values(pxr_writer *self, const step_input *step, uint64_t ticket)
 {
     cursor at = {.block = self->out.block, .row = self->out.rows, .header.ticket = ticket};
     uint32_t spare = column_spare_of_seat(self->out.seat);
-    priority_install(self->out.ring, ticket, step->priority);
     if (step->mutable_values) {
         step_set_values(self->out.ring, spare, &at, step->mutable_values);
         return;
@@ -324,49 +357,66 @@ static void store_columns(pxr_writer *self, const step_input *step, uint64_t tic
     }
 }
 
-static int try_step(pxr_writer *self, const step_input *step, int64_t *index, pxr_error *error)
+static void commit_step(pxr_writer *self, const step_input *step, uint64_t ticket)
 {
-    uint8_t *row;
-    int status = stream_admit(&self->out, error);
-    if (!status)
-        status = limiter_admit_writer(&self->out);
-    if (status)
-        return status;
-    const source *observation = step->repeats ? NULL : &step->observation;
-    if (observation)
-        receive(self, *observation, true);
-    status = place_row(self, observation, true, &row, error);
-    if (status)
-        return status;
-    for (uint32_t i = 0; i < self->field_count; i++) {
-        if (self->fields[i].spec.role == PXR_OBSERVATION || self->fields[i].spec.is_mutable)
-            continue;
-        memcpy(row + self->layout->offsets[i], given_or_replied(self, step, i),
-               self->fields[i].bytes);
-    }
-    row_header header = {
-        .reward = step->reward,
-        .version =
-            self->has_reply && self->reply_version ? self->reply_version : (uint32_t)step->version,
-        .flags = (self->episode == EPISODE_FRESH ? ROW_FIRST : 0) |
-                 (step->terminated ? ROW_TERMINATED : 0) | (step->truncated ? ROW_TRUNCATED : 0)};
-    uint64_t ticket;
-    status = stream_begin_step(&self->out, &ticket, error);
-    if (status) {
-        drop_row(self);
-        return status;
-    }
-    header.ticket = ticket;
-    store_columns(self, step, ticket);
-    stream_commit_step(&self->out, header);
-    if (index)
-        *index = (int64_t)ticket;
-    accept(self, observation);
+    bool is_servers = self->has_reply && self->reply_version;
+    stream_commit_step(&self->out, ticket, step->reward,
+                       is_servers ? self->reply_version : (uint32_t)step->version,
+                       (self->episode == EPISODE_FRESH ? ROW_FIRST : 0) |
+                           (step->terminated ? ROW_TERMINATED : 0) |
+                           (step->truncated ? ROW_TRUNCATED : 0));
+}
+
+static void finish_step(pxr_writer *self, const step_input *step)
+{
+    accept(self, !step->repeats);
     self->last_reward = step->reward;
     self->episode = step->terminated || step->truncated ? EPISODE_ENDED : EPISODE_RUNNING;
     if (self->episode == EPISODE_ENDED)
         stream_announce_episode(&self->out);
+}
+
+int writers_publish(pxr_writer *const *writers, const step_input *steps, uint32_t *count,
+                    uint64_t *ticket, pxr_error *error)
+{
+    stream *streams[MOST_TOGETHER];
+    pxr_ring *ring = writers[0]->out.ring;
+    int status = stream_begin_steps(&writers[0]->out, count, ticket, error);
+    if (status)
+        return status;
+    /* A pass for each part, because a compare-and-swap waits for all the stores before it. */
+    uint32_t taken = *count;
+    uint64_t first = *ticket;
+    for (uint32_t i = 0; i < taken; i++)
+        priority_install(ring, first + i, steps[i].priority);
+    for (uint32_t i = 0; pxr_ring_schema(ring)->mutable_bytes && i < taken; i++)
+        store_values(writers[i], &steps[i], first + i);
+    for (uint32_t i = 0; i < taken; i++) {
+        commit_step(writers[i], &steps[i], first + i);
+        streams[i] = &writers[i]->out;
+    }
+    stream_end_steps(streams, taken, first);
+    for (uint32_t i = 0; i < taken; i++)
+        finish_step(writers[i], &steps[i]);
     return 0;
+}
+
+static int try_step(pxr_writer *self, const step_input *step, int64_t *index, pxr_error *error)
+{
+    uint32_t count = 1;
+    uint64_t ticket;
+    int status = writer_admit(self, &count, error);
+    while (!status && !writer_fill(self, self->tools, step))
+        status = next_block(self, true, error);
+    if (status)
+        return status;
+    status = writers_publish(&self, step, &count, &ticket, error);
+    if (status)
+        writer_drop(self);
+    else if (index)
+        *index = (int64_t)ticket;
+    stream_prefetch(&self->out);
+    return status;
 }
 
 int writer_step(pxr_writer *self, const step_input *step, waiter *wait, int64_t *index,

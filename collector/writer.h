@@ -21,13 +21,15 @@ struct pxr_writer {
     const row_layout *layout;
     uint32_t forks;
     episode_state episode;
-    track *tracks;     /* by field; unused for those stored in rows */
-    uint8_t *last_row; /* the last observation's small fields, and the extras of a reply */
-    bool *replied;     /* by field */
+    track *tracks;      /* by field; unused for those stored in rows */
+    uint8_t *spare_row; /* the extras of a reply, and what one block hands on to the next */
+    bool *replied;      /* by field */
     bool has_reply;
     uint32_t reply_version;
     float last_reward; /* 0 after a reset */
-    bool keeps_last;   /* a reset leaves the observation before it in the same block */
+    bool has_frames;
+    bool is_full;    /* a step did not fit in the open block */
+    bool keeps_last; /* a reset leaves the observation before it in the same block */
 };
 
 /* One pointer per field, each to an array of which entry `position` is meant. */
@@ -53,6 +55,9 @@ static inline bool writer_in_episode(const pxr_writer *self)
     return self->episode == EPISODE_FRESH || self->episode == EPISODE_RUNNING;
 }
 
+/* The most steps that are published at once. Their rows stay in the cache until then. */
+#define MOST_TOGETHER 64
+
 /* `sibling`, unless NULL, is the writer that the same vector opened before this one. */
 int writer_open(pxr_ring *ring, const pxr_writer *sibling, pxr_writer **writer, pxr_error *error);
 
@@ -64,11 +69,25 @@ int writer_check_in_episode(const pxr_writer *self, pxr_error *error);
 
 int writer_reset(pxr_writer *self, source observation, waiter *wait, pxr_error *error);
 
-/* Reset, unless an episode is open at this very observation. */
+/* Whether an episode is open at this very observation. Moving there resets unless one is. */
+bool writer_is_at(pxr_writer *self, track_tools *tools, source observation);
 int writer_move_to(pxr_writer *self, source observation, waiter *wait, pxr_error *error);
 
 int writer_step(pxr_writer *self, const step_input *step, waiter *wait, int64_t *index,
                 pxr_error *error);
+
+/*
+ * A step in parts, for a vector. Admitting lowers `count` to the steps that may be written now.
+ * Filling puts the step in the next row, where no reader sees it, and is false if the block is
+ * full. Any thread may fill, with tools of its own. A filled row must be published or dropped.
+ */
+int writer_admit(pxr_writer *self, uint32_t *count, pxr_error *error);
+bool writer_fill(pxr_writer *self, track_tools *tools, const step_input *step);
+void writer_drop(pxr_writer *self);
+
+/* Publish the first `count` of these rows, or fewer, with the tickets from `ticket` on. */
+int writers_publish(pxr_writer *const *writers, const step_input *steps, uint32_t *count,
+                    uint64_t *ticket, pxr_error *error);
 
 /* Acting is ask, await and take, so that a vector has all its requests out at once. */
 int writer_ask(pxr_writer *self, pxr_error *error);

@@ -603,6 +603,13 @@ PXR_API int pxr_vector_writer_open(pxr_ring *ring, uint32_t count, uint32_t auto
                                    pxr_vector_writer **writer, pxr_error *error);
 PXR_API void pxr_vector_writer_close(pxr_vector_writer *writer);
 
+/**
+ * Encode the frames of each step on this many threads, the caller's included. It starts with 1.
+ * What is stored is the same with any number.
+ */
+PXR_API int pxr_vector_writer_set_threads(pxr_vector_writer *writer, uint32_t threads,
+                                          pxr_error *error);
+
 /** The stream of environment `env`, or -1 if there is no such environment. */
 PXR_API int64_t pxr_vector_writer_stream(const pxr_vector_writer *writer, uint32_t env);
 

@@ -1,6 +1,6 @@
 /*
- * Exact contiguous arrays, numbers, dicts and tuples are handled here, with no Python frame.
- * Everything else, and every refusal, is left to the converter.
+ * Contiguous arrays that are exact or small, numbers, dicts and tuples are handled here, with no
+ * Python frame. Everything else, and every refusal, is left to the converter.
  */
 #include "values.h"
 
@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define QUICK_BYTES (256U << 10)
+#define QUICK_CASTS 1024 /* numbers in an array: NumPy casts more than that sooner */
 #define SCALARS 5 /* the targets after the fields: the reward, the priority and three flags */
 #define BANKS 2   /* of pointers: a step may carry a second observation */
 
@@ -57,6 +58,7 @@ struct values {
     target *targets;
     const void **pointers;
     cell *cells;
+    void **casts; /* room for QUICK_CASTS numbers, once an entry has needed it */
     Py_buffer *views;
     size_t views_held;
 };
@@ -69,7 +71,8 @@ static int describe(values *self, PyObject *targets, PyObject *plans)
     self->pointers = PyMem_Calloc(BANKS * self->stride, sizeof *self->pointers);
     self->cells = PyMem_Calloc(BANKS * self->stride, sizeof *self->cells);
     self->views = PyMem_Calloc(BANKS * self->stride, sizeof *self->views);
-    if (!self->targets || !self->pointers || !self->cells || !self->views) {
+    self->casts = PyMem_Calloc(BANKS * self->stride, sizeof *self->casts);
+    if (!self->targets || !self->pointers || !self->cells || !self->views || !self->casts) {
         PyErr_NoMemory();
         return -1;
     }
@@ -126,6 +129,9 @@ void values_free(values *self)
     Py_DECREF(self->converter);
     for (int i = 0; i < INPUT_COUNT; i++)
         Py_XDECREF(self->plans[i]);
+    for (size_t i = 0; self->casts && i < BANKS * self->stride; i++)
+        PyMem_Free(self->casts[i]);
+    PyMem_Free(self->casts);
     PyMem_Free(self->targets);
     PyMem_Free(self->pointers);
     PyMem_Free(self->cells);
@@ -193,26 +199,25 @@ static bool store_real(double value, const target *to, cell *out)
            store_integer((int64_t)value, to, out);
 }
 
-static bool store_element(const Py_buffer *view, uint32_t from, const target *to, cell *out)
+/* `in` is aligned. */
+static bool store_element(const void *in, uint32_t from, const target *to, cell *out)
 {
-    cell in = {.i64 = 0};
-    memcpy(&in, view->buf, pxr_dtype_size(from));
     switch (from) {
     case PXR_BOOL:
     case PXR_UINT8:
-        return store_integer(in.u8, to, out);
+        return store_integer(*(const uint8_t *)in, to, out);
     case PXR_INT8:
-        return store_integer(in.i8, to, out);
+        return store_integer(*(const int8_t *)in, to, out);
     case PXR_INT16:
-        return store_integer(in.i16, to, out);
+        return store_integer(*(const int16_t *)in, to, out);
     case PXR_INT32:
-        return store_integer(in.i32, to, out);
+        return store_integer(*(const int32_t *)in, to, out);
     case PXR_INT64:
-        return store_integer(in.i64, to, out);
+        return store_integer(*(const int64_t *)in, to, out);
     case PXR_FLOAT32:
-        return store_real(in.f32, to, out);
+        return store_real(*(const float *)in, to, out);
     case PXR_FLOAT64:
-        return store_real(in.f64, to, out);
+        return store_real(*(const double *)in, to, out);
     default:
         return false;
     }
@@ -258,18 +263,56 @@ static uint32_t dtype_of(const Py_buffer *view)
     return by_letter[format[0]];
 }
 
-static bool is_exact(const Py_buffer *view, const pxr_field *field, Py_ssize_t rows)
+static bool is_lone_number(const pxr_field *field)
+{
+    return field->bytes == pxr_dtype_size(field->dtype);
+}
+
+/* A lone number may come with or without axes of length 1. */
+static bool has_shape(const Py_buffer *view, const pxr_field *field, Py_ssize_t rows)
 {
     int leading = rows != NO_ROWS;
-    if (dtype_of(view) != field->dtype || view->ndim != (int)field->rank + leading ||
-        (leading && view->shape[0] != rows))
+    if (is_lone_number(field)) {
+        Py_ssize_t longest = 1;
+        for (int axis = 0; axis < view->ndim; axis++)
+            longest = Py_MAX(longest, view->shape[axis]);
+        return longest == (leading ? rows : 1) && view->len == longest * view->itemsize;
+    }
+    if (view->ndim != (int)field->rank + leading || (leading && view->shape[0] != rows))
         return false;
     for (uint32_t axis = 0; axis < field->rank; axis++) {
         if ((uint64_t)view->shape[axis + leading] != field->shape[axis])
             return false;
     }
+    return true;
+}
+
+static bool is_plain(const Py_buffer *view)
+{
     return !((uintptr_t)view->buf & (uintptr_t)(view->itemsize - 1)) &&
            PyBuffer_IsContiguous(view, 'C');
+}
+
+/* False leaves the array to the converter. */
+static bool store_array(values *self, size_t entry, const Py_buffer *view, const target *to)
+{
+    uint32_t from = dtype_of(view);
+    size_t size = pxr_dtype_size(to->field.dtype);
+    Py_ssize_t count = from ? view->len / view->itemsize : 0;
+    if (!count || count > QUICK_CASTS)
+        return false;
+    /* Each store writes a whole cell. */
+    if (!self->casts[entry])
+        self->casts[entry] = PyMem_Malloc(QUICK_CASTS * size + sizeof(cell));
+    uint8_t *out = self->casts[entry];
+    for (Py_ssize_t i = 0; out && i < count; i++) {
+        cell number = {.i64 = 0};
+        if (!store_element((const char *)view->buf + i * view->itemsize, from, to, &number))
+            return false;
+        memcpy(out + (size_t)i * size, &number, sizeof number);
+    }
+    self->pointers[entry] = out;
+    return out;
 }
 
 /* Keep the newest view, which must hold exactly this field, until values_release(). */
@@ -293,18 +336,17 @@ static int load_field(values *self, bool second, size_t index, PyObject *value, 
     const pxr_field *field = &to->field;
     size_t entry = second * self->stride + index;
     cell *number = &self->cells[entry];
-    bool single = rows == NO_ROWS && field->bytes == pxr_dtype_size(field->dtype);
     self->pointers[entry] = number;
-    if (single && store_number(value, to, number))
+    if (rows == NO_ROWS && is_lone_number(field) && store_number(value, to, number))
         return 0;
 
     Py_buffer *view = &self->views[self->views_held];
     if (PyObject_CheckBuffer(value) && !PyBytes_Check(value)) {
         if (PyObject_GetBuffer(value, view, PyBUF_RECORDS_RO) == 0) {
-            if (is_exact(view, field, rows))
+            bool fits = has_shape(view, field, rows) && is_plain(view);
+            if (fits && dtype_of(view) == field->dtype)
                 return hold_view(self, entry, field, rows);
-            bool stored = single && view->len == view->itemsize &&
-                          store_element(view, dtype_of(view), to, number);
+            bool stored = fits && store_array(self, entry, view, to);
             PyBuffer_Release(view);
             if (stored)
                 return 0;

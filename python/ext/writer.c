@@ -12,6 +12,7 @@ typedef struct writer {
     double timeout;
     bool quick;
     int repeats_final;
+    unsigned threads;
     unsigned long long completed;
 } writer;
 
@@ -44,6 +45,12 @@ static int try_step(void *pointer, void *context, double timeout, pxr_error *err
     return pxr_writer_step(pointer, &step, timeout, made->index, error);
 }
 
+static const uint8_t *flags_of(const call *made, enum input which)
+{
+    static uint8_t none_set[PXR_MAX_STREAMS]; /* not const, or it would lie in the file */
+    return made->inputs[which] ? values_scalar(made->of->base.values, which) : none_set;
+}
+
 static int try_vector_step(void *pointer, void *context, double timeout, pxr_error *error)
 {
     const call *made = context;
@@ -52,10 +59,10 @@ static int try_vector_step(void *pointer, void *context, double timeout, pxr_err
         .size = sizeof step,
         .values = values_fields(given, OBS),
         .rewards = values_scalar(given, REWARD),
-        .terminated = values_scalar(given, TERMINATED),
-        .truncated = values_scalar(given, TRUNCATED),
+        .terminated = flags_of(made, TERMINATED),
+        .truncated = flags_of(made, TRUNCATED),
         .priorities = values_scalar(given, PRIORITY),
-        .final_values = made->inputs[FINAL] != Py_None ? values_fields(given, FINAL) : NULL,
+        .final_values = made->inputs[FINAL] ? values_fields(given, FINAL) : NULL,
         .start_values = made->inputs[START] ? values_fields(given, START) : NULL,
         .env_ids = made->env_ids,
         .env_count = (uint32_t)made->env_count,
@@ -99,7 +106,7 @@ static int complete(call *made, attempt try_once)
                   (made->inputs[INPUT_COUNT] &&
                    values_load_info(self->base.values, made->inputs[INPUT_COUNT]) < 0) ||
                   wait_for(&self->base, try_once, made, self->timeout, self->quick) < 0;
-    self->completed += !failed && made->index;
+    self->completed += !failed && made->inputs[REWARD];
     handle_leave(&self->base);
     return failed ? -1 : 0;
 }
@@ -230,21 +237,58 @@ static int take_env_ids(PyObject *array, call *made)
     return 1;
 }
 
-/* The last argument is given only for an add. */
-static PyObject *vector_step(writer *self, PyObject *arguments)
+/* From the flags on, None leaves an input out. */
+static int take_inputs(call *made, const enum input *order, PyObject *const *given, size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        made->inputs[order[i]] = order[i] > REWARD && given[i] == Py_None ? NULL : given[i];
+    if (!made->inputs[EXTRAS] || PyDict_Check(made->inputs[EXTRAS]))
+        return 0;
+    PyErr_SetString(PyExc_TypeError, "the extras are not a dict");
+    return -1;
+}
+
+/* A tuple of the first six arguments of add(), and its extras. */
+static int take_transitions(call *made, PyObject *steps)
+{
+    static const enum input order[] = {START, ACTION, REWARD, OBS, TERMINATED, TRUNCATED, EXTRAS};
+    PyObject *given[Py_ARRAY_LENGTH(order)];
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(order); i++) {
+        if (!(given[i] = PyTuple_GetItem(steps, (Py_ssize_t)i)))
+            return -1;
+    }
+    return take_inputs(made, order, given, Py_ARRAY_LENGTH(order));
+}
+
+static PyObject *write_vector(call *made)
+{
+    return none_unless(handle_warn(&made->of->base, 2) || handle_enter(&made->of->base) ||
+                       complete(made, try_vector_step));
+}
+
+/* The env_id, the index array, and then the inputs. The last is given only for an add. */
+static PyObject *vector_step(writer *self, PyObject *const *arguments, Py_ssize_t count)
+{
+    static const enum input order[] = {ACTION,   OBS,    REWARD, TERMINATED, TRUNCATED,
+                                       PRIORITY, EXTRAS, FINAL,  START};
     call made = {.of = self};
-    PyObject *index, **in = made.inputs;
+    size_t inputs = (size_t)count - 2;
     size_t index_bytes;
-    if (!PyArg_ParseTuple(arguments, "O&OOOOOOOO!O|O", take_env_ids, &made, &index, &in[ACTION],
-                          &in[OBS], &in[REWARD], &in[TERMINATED], &in[TRUNCATED], &in[PRIORITY],
-                          &PyDict_Type, &in[EXTRAS], &in[FINAL], &in[START]) ||
-        array_memory(index, true, &made.index, &index_bytes) < 0)
+    if (inputs != Py_ARRAY_LENGTH(order) && inputs != Py_ARRAY_LENGTH(order) - 1)
+        return PyErr_Format(PyExc_TypeError, "_step() got %zd arguments", count);
+    if (take_inputs(&made, order, arguments + 2, inputs) < 0 ||
+        !take_env_ids(arguments[0], &made) ||
+        array_memory(arguments[1], true, &made.index, &index_bytes) < 0)
         return NULL;
     if (index_bytes != (size_t)rows_of(&made) * sizeof(int64_t))
         return PyErr_Format(PyExc_SystemError, "the index array has the wrong size");
-    return none_unless(handle_warn(&self->base, 2) || handle_enter(&self->base) ||
-                       complete(&made, try_vector_step));
+    return write_vector(&made);
+}
+
+static PyObject *vector_add(writer *self, PyObject *steps)
+{
+    call made = {.of = self};
+    return take_transitions(&made, steps) < 0 ? NULL : write_vector(&made);
 }
 
 static PyObject *reset(call *made, int stack_level)
@@ -329,18 +373,19 @@ static int open_writer(writer *self, handle *ring, unsigned autoreset)
                handle_adopt(&self->base, HANDLE_WRITER, single, destroy_writer, ring);
     int code = pxr_vector_writer_open(ring->pointer, (uint32_t)steps, autoreset, &vector, &error);
     return check(code, &error) ||
-           handle_adopt(&self->base, HANDLE_WRITER, vector, destroy_vector_writer, ring);
+           handle_adopt(&self->base, HANDLE_WRITER, vector, destroy_vector_writer, ring) ||
+           check(pxr_vector_writer_set_threads(vector, self->threads, &error), &error);
 }
 
-/* The last three arguments are given only for a vector writer. */
+/* The last four arguments are given only for a vector writer. */
 static int writer_init(writer *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     handle *ring;
     PyObject *converter;
     Py_ssize_t rows = NO_ROWS;
     unsigned autoreset = 0;
-    if (!PyArg_ParseTuple(arguments, "O!Od|nIp", ring_type, &ring, &converter, &self->timeout,
-                          &rows, &autoreset, &self->repeats_final) ||
+    if (!PyArg_ParseTuple(arguments, "O!Od|nIpI", ring_type, &ring, &converter, &self->timeout,
+                          &rows, &autoreset, &self->repeats_final, &self->threads) ||
         handle_enter(ring) < 0)
         return -1;
     bool failed = values_attach(&self->base, converter) < 0;
@@ -369,7 +414,8 @@ int add_writers(PyObject *module)
         {NULL, NULL, 0, NULL},
     };
     static PyMethodDef vector_methods[] = {
-        {"_step", AS_METHOD(vector_step), METH_VARARGS, NULL},
+        {"_step", AS_METHOD(vector_step), METH_FASTCALL, NULL},
+        {"_add", AS_METHOD(vector_add), METH_O, NULL},
         {"_reset", AS_METHOD(vector_reset), METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };

@@ -8,7 +8,7 @@ int index_make_room(pxr_ring *ring, pxr_error *error)
     if (table_backs(&ring->index_table, UINT64_MAX - 1) &&
         table_backs(&ring->column_table, UINT64_MAX - 1))
         return 0;
-    /* Every writer looks here before each ticket, so no ticket is further ahead than this. */
+    /* Each seat gets one ticket for each look here, so none is further ahead than this. */
     uint64_t end = atomic_load(&ring->state->head) + ring->config.writer_seats + 1;
     return backing_cover_tickets(ring, end)
                ? 0

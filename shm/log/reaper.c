@@ -95,7 +95,7 @@ bool seats_settle(pxr_ring *ring, int64_t patience)
     int64_t deadline = patience ? clock_now() + patience : 0;
     for (uint32_t seat = FIRST_WRITER_SEAT, count = seats_touched(ring); seat < count; seat++) {
         const seat_entry *who = &ring->seats[seat];
-        /* Pairs with the stores in stream_begin_step() and end_publishing(). */
+        /* Pairs with the stores in stream_begin_steps() and end_publishing(). */
         uint64_t publishing = atomic_load(&who->publishing);
         while (publishing % 2 && word_state(atomic_load(&who->word)) == SEAT_LIVE &&
                atomic_load(&who->publishing) == publishing) {

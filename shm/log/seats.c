@@ -7,8 +7,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* Names a thread among all processes, which thread ids do not across pid namespaces. */
-static uint64_t thread_token(void)
+uint64_t thread_token(void)
 {
     static _Thread_local uint64_t token;
     static _Thread_local uint32_t generation;

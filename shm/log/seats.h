@@ -33,6 +33,9 @@ static inline bool seat_is_live(const seat_entry *who)
  */
 int seat_take_free(pxr_ring *ring, seat_kind kind, uint32_t *seat, pxr_error *error);
 
+/* Names the calling thread among all processes, which thread ids do not across pid namespaces. */
+uint64_t thread_token(void);
+
 /* Note that the calling thread is the one using the seat. */
 void seat_touch(pxr_ring *ring, uint32_t seat);
 

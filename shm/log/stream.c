@@ -88,16 +88,24 @@ int stream_check_running(const stream *self, pxr_error *error)
     return ring_is_shut_down(self->ring) ? fail_shut_down(self->ring, error) : 0;
 }
 
-int stream_admit(stream *self, pxr_error *error)
+/* Its own copy saves a look at a line of the seat that a step has no other use for. */
+static void touch_seat(stream *self, uint64_t thread)
+{
+    if (self->thread != thread)
+        seat_touch(self->ring, self->seat);
+    self->thread = thread;
+}
+
+int stream_admit(stream *self, uint32_t *count, pxr_error *error)
 {
     pxr_ring *ring = self->ring;
     int status = stream_check_running(self, error);
     if (status)
         return status;
-    seat_touch(ring, self->seat);
-    if (ring->config.mode == PXR_QUEUE && pxr_ring_length(ring) >= ring->config.slots)
-        return stream_note_wait(self, WAITING_ROOM);
-    return 0;
+    touch_seat(self, thread_token());
+    if (ring->config.mode == PXR_QUEUE)
+        *count = (uint32_t)min_u64(*count, ring->config.slots - pxr_ring_length(ring));
+    return *count ? 0 : stream_note_wait(self, WAITING_ROOM);
 }
 
 static void open_block(stream *self, uint32_t number, uint32_t sequence)
@@ -307,42 +315,58 @@ void stream_commit_observation(stream *self, bool first)
     stream_end_wait(self);
 }
 
-static int take_ticket(stream *self, uint64_t *ticket, pxr_error *error)
+void stream_prefetch(const stream *self)
+{
+    if (!self->memory)
+        return;
+    uint64_t tail = (uint64_t)(self->rows + 1) * self->row_bytes;
+    const uint8_t *row = self->memory + minus_or_zero(self->block_bytes, tail);
+    prefetch_bytes(row, min_u64(self->row_bytes + 63, PREFETCH_AHEAD));
+    __builtin_prefetch(&self->ring->blocks[self->block]);
+    __builtin_prefetch(&my_seat(self)->steps);
+}
+
+static int take_tickets(stream *self, uint32_t *count, uint64_t *ticket, pxr_error *error)
 {
     region_state *state = self->ring->state;
+    uint64_t slots = self->ring->config.slots;
     int status = stream_check_running(self, error);
     if (!status)
         status = index_make_room(self->ring, error);
     if (status)
         return status;
     if (self->ring->config.mode == PXR_REPLAY) {
-        *ticket = atomic_fetch_add(&state->head, 1);
+        *ticket = atomic_fetch_add(&state->head, *count);
         return 0;
     }
+    uint64_t wanted = *count;
     *ticket = atomic_load(&state->head);
     do {
-        if (minus_or_zero(*ticket, atomic_load(&state->released)) >= self->ring->config.slots)
+        uint64_t held = minus_or_zero(*ticket, atomic_load(&state->released));
+        if (held >= slots)
             return stream_note_wait(self, WAITING_ROOM);
-    } while (!atomic_compare_exchange_weak(&state->head, ticket, *ticket + 1));
+        *count = (uint32_t)min_u64(wanted, slots - held);
+    } while (!atomic_compare_exchange_weak(&state->head, ticket, *ticket + *count));
     return 0;
 }
 
 static void end_publishing(const stream *self)
 {
     _Atomic uint64_t *publishing = &my_seat(self)->publishing;
-    /* Pairs with seats_settle(): the step is committed and indexed, or was never begun. */
+    /* Pairs with seats_settle(): the steps are committed and indexed, or were never begun. */
     atomic_store_explicit(publishing, peek(publishing) + 1, memory_order_release);
 }
 
-int stream_begin_step(stream *self, uint64_t *ticket, pxr_error *error)
+int stream_begin_steps(stream *first, uint32_t *count, uint64_t *ticket, pxr_error *error)
 {
-    _Atomic uint64_t *publishing = &my_seat(self)->publishing;
+    /* One seat speaks for all, as seats_settle() looks at every seat and they die together. */
+    _Atomic uint64_t *publishing = &my_seat(first)->publishing;
     protocol_passed(PUBLISH_1_WROTE_DATA);
-    /* Pairs with seats_settle(): we see the shutdown, or the consumer waits for this step. */
+    /* Pairs with seats_settle(): we see the shutdown, or the consumer waits for these steps. */
     atomic_store(publishing, peek(publishing) + 1);
-    int status = take_ticket(self, ticket, error);
+    int status = take_tickets(first, count, ticket, error);
     if (status)
-        end_publishing(self);
+        end_publishing(first);
     else
         protocol_passed(PUBLISH_2_TOOK_TICKET);
     return status;
@@ -358,40 +382,51 @@ static void note_result(const stream *self)
          (uint64_t)self->position << 32 | bits);
 }
 
-void stream_commit_step(stream *self, row_header header)
+void stream_commit_step(stream *self, uint64_t ticket, float reward, uint32_t version,
+                        uint32_t flags)
 {
     pxr_ring *ring = self->ring;
     block_entry *entry = &ring->blocks[self->block];
     seat_entry *me = my_seat(self);
-    header.flags |= ROW_STEP | (self->flushed ? ROW_AFTER_FLUSH : 0);
+    flags |= ROW_STEP | (self->flushed ? ROW_AFTER_FLUSH : 0);
     if (has_feature(&ring->config, FEATURE_HISTORY))
-        header.flags |= self->position << ROW_POSITION_SHIFT;
+        flags |= self->position << ROW_POSITION_SHIFT;
     self->position += self->position < ROW_LAST_POSITION;
-    self->episode_return += header.reward;
-    memcpy(stream_row(self), &header, sizeof header);
+    self->episode_return += reward;
+    *(row_header *)stream_row(self) =
+        (row_header){.ticket = ticket, .reward = reward, .version = version, .flags = flags};
     if (self->step_end == 0)
-        poke(&entry->first_ticket, header.ticket);
-    poke(&entry->end_ticket, header.ticket + 1);
+        poke(&entry->first_ticket, ticket);
+    poke(&entry->end_ticket, ticket + 1);
     protocol_passed(PUBLISH_3_STORED_TICKET);
     self->flushed = false;
     self->step_end = ++self->rows;
     commit_rows(self);
     protocol_passed(PUBLISH_4_COMMITTED);
-    /* The consumer of a queue with many writers finds by the index which streams have moved. */
-    if (ring->config.mode == PXR_REPLAY ||
-        seats_touched(ring) > FIRST_WRITER_SEAT + QUEUE_FEW_STREAMS)
-        index_install(ring, header.ticket, self->block, self->rows - 1);
-    protocol_passed(PUBLISH_5_INDEXED);
-    __builtin_prefetch(index_slot(ring, header.ticket) + 8);
-    __builtin_prefetch(self->memory + minus_or_zero(self->block_bytes,
-                                                    (uint64_t)(self->rows + 2) * self->row_bytes));
-    end_publishing(self);
     poke(&me->steps, peek(&me->steps) + 1);
-    poke(&me->end_ticket, header.ticket + 1);
-    poke(&me->version, header.version);
-    if (header.flags & (ROW_TERMINATED | ROW_TRUNCATED))
+    poke(&me->end_ticket, ticket + 1);
+    poke(&me->version, version);
+    if (flags & (ROW_TERMINATED | ROW_TRUNCATED))
         note_result(self);
     stream_end_wait(self);
+}
+
+void stream_end_steps(stream *const *streams, uint32_t count, uint64_t ticket)
+{
+    pxr_ring *ring = streams[0]->ring;
+    /* The consumer of a queue with many writers finds by the index which streams have moved. */
+    bool indexed = ring->config.mode == PXR_REPLAY ||
+                   seats_touched(ring) > FIRST_WRITER_SEAT + QUEUE_FEW_STREAMS;
+    uint64_t thread = thread_token();
+    for (uint32_t i = 0; i < count; i++) {
+        stream *each = streams[i];
+        if (indexed)
+            index_install(ring, ticket + i, each->block, each->rows - 1);
+        protocol_passed(PUBLISH_5_INDEXED);
+        touch_seat(each, thread);
+    }
+    end_publishing(streams[0]);
+    prefetch_bytes(index_slot(ring, ticket + count) + 8, count * sizeof(index_entry));
     event_signal(&ring->state->on_step, peek(&ring->state->head));
 }
 

@@ -9,6 +9,7 @@ typedef struct stream {
     uint64_t id;
     uint32_t seat;
     uint32_t owner;
+    uint64_t thread; /* as its seat has it */
 
     uint8_t *memory; /* of the open block, or NULL before the first */
     uint32_t block;
@@ -40,8 +41,11 @@ void stream_close(stream *self);
 
 /* The calls that give -EAGAIN have changed nothing. Follow it with stream_wait() and try again. */
 
-/* 0 if a step could be published now. A row that is no step needs only stream_check_running(). */
-int stream_admit(stream *self, pxr_error *error);
+/*
+ * 0 if a step could be published now. `count` is lowered to the number that could. A row that is
+ * no step needs only stream_check_running().
+ */
+int stream_admit(stream *self, uint32_t *count, pxr_error *error);
 int stream_check_running(const stream *self, pxr_error *error);
 
 /* For a stream with no block yet: go on in the one that its seat's last holder closed, if any. */
@@ -80,9 +84,18 @@ static inline void stream_rewind(stream *self)
 /* Commit the next row as an observation alone: the start of an episode, or a block's context. */
 void stream_commit_observation(stream *self, bool first);
 
-/* Give the next row its ticket. Store the step's columns next, and then commit it without fail. */
-int stream_begin_step(stream *self, uint64_t *ticket, pxr_error *error);
-void stream_commit_step(stream *self, row_header header);
+/* Start fetching what the next step will write. */
+void stream_prefetch(const stream *self);
+
+/*
+ * Streams of one thread publish a step each together, so that they wait for memory only once. Fill
+ * their next rows, and take `count` consecutive tickets through the first stream: a queue may give
+ * fewer. Then, without fail, store the columns of each step and commit it, and end them all.
+ */
+int stream_begin_steps(stream *first, uint32_t *count, uint64_t *ticket, pxr_error *error);
+void stream_commit_step(stream *self, uint64_t ticket, float reward, uint32_t version,
+                        uint32_t flags);
+void stream_end_steps(stream *const *streams, uint32_t count, uint64_t ticket);
 
 /* The last row, for cursor_find_place(). */
 int64_t stream_last_place(const stream *self);

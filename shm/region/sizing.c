@@ -17,6 +17,9 @@
 /* A ring with only a capacity can add blocks freely, so it has seats for at least this many. */
 #define SPARE_WRITERS 1024
 
+/* An odd number of cache lines. */
+#define SKEW_BYTES (5 * 64)
+
 /* With only `memory`, the index is sized for steps as small as is `likely`, and no smaller. */
 static uint64_t small_step_bytes(const region_config *config, const pxr_schema *schema, bool likely)
 {
@@ -62,6 +65,19 @@ static uint32_t whole_block_bytes(uint64_t wanted, const pxr_schema *schema)
     uint64_t least = 2 * layout_largest_row(schema);
     uint64_t unit = wanted >= 4 * REGION_ALIGNMENT ? REGION_ALIGNMENT : 64;
     return (uint32_t)(wanted / unit * unit >= least ? wanted / unit * unit : round_up(least, 64));
+}
+
+/*
+ * Streams in lock step write at the same offset of their blocks. With blocks of whole pages, all
+ * those rows would compete for a few sets of each cache. Frames put streams out of step anyway.
+ */
+static uint32_t skewed(uint32_t block_bytes, const region_config *config, const pxr_schema *schema)
+{
+    bool only_rows = layout_largest_row(schema) == row_layout_of(schema).bytes;
+    bool helps = only_rows && config->backing != PXR_BACKING_FILE &&
+                 block_bytes % REGION_ALIGNMENT == 0 &&
+                 block_bytes >= 4 * layout_largest_row(schema) + SKEW_BYTES;
+    return helps ? block_bytes - SKEW_BYTES : block_bytes;
 }
 
 static uint64_t total_bytes(const region_config *config, const pxr_schema *schema)
@@ -158,7 +174,7 @@ int sizing_plan(region_config *config, const pxr_schema *schema, uint32_t stream
                               config->memory / (2ULL * streams + 1));
     wanted = max_u64(wanted, min_u64(config->memory / MAX_BLOCKS, MAX_BLOCK_BYTES));
     for (;; wanted -= wanted / 8 + 1) {
-        config->block_bytes = whole_block_bytes(wanted, schema);
+        config->block_bytes = skewed(whole_block_bytes(wanted, schema), config, schema);
         fit_blocks(config, schema);
         if (config->writer_seats >= streams || wanted < 2 * layout_largest_row(schema))
             break;

@@ -68,7 +68,8 @@ int pxr_ring_set_replay_ratio(pxr_ring *ring, double ratio, pxr_error *error)
     return 0;
 }
 
-static bool has_room(const pxr_ring *ring, double ratio)
+/* Whether a step may be written once `before` others have been. */
+static bool has_room(const pxr_ring *ring, double ratio, uint32_t before)
 {
     if (ratio == 0)
         return true;
@@ -76,21 +77,23 @@ static bool has_room(const pxr_ring *ring, double ratio)
      * learner in the same thread. */
     double slack = (double)atomic_load(&ring->state->ratio_slack);
     double round = ratio * (double)minus_or_zero(seats_touched(ring), FIRST_WRITER_SEAT);
-    return slack == 0 || credit(ring, ratio, atomic_load(&ring->state->head)) < slack + round;
+    uint64_t head = atomic_load(&ring->state->head) + before;
+    return slack == 0 || credit(ring, ratio, head) < slack + round;
 }
 
-int limiter_admit_writer(stream *self)
+int limiter_admit_writer(stream *self, uint32_t *count)
 {
-    return has_room(self->ring, ring_replay_ratio(self->ring))
-               ? 0
-               : stream_note_wait(self, WAITING_RATIO);
+    double ratio = ring_replay_ratio(self->ring);
+    while (*count && !has_room(self->ring, ratio, *count - 1))
+        *count /= 2;
+    return *count ? 0 : stream_note_wait(self, WAITING_RATIO);
 }
 
 void limiter_forgive(pxr_ring *ring)
 {
     uint64_t forgiven = atomic_load(&ring->state->ratio_forgiven);
     double ratio = ring_replay_ratio(ring);
-    if (has_room(ring, ratio))
+    if (has_room(ring, ratio, 0))
         return;
     double owed = fmin(fmax(credit(ring, ratio, atomic_load(&ring->state->head)), 0), 0x1p62);
     /* It fails if another reader was first, or if the ratio has changed. */

@@ -7,8 +7,9 @@
 #include "shm/log/reader.h"
 #include "shm/log/stream.h"
 
-/* -EAGAIN if the replay ratio allows no step now. */
-int limiter_admit_writer(stream *self);
+/* -EAGAIN if the replay ratio allows no step now. Otherwise `count` is lowered to what it allows.
+ */
+int limiter_admit_writer(stream *self, uint32_t *count);
 
 void limiter_start(reader *self, uint64_t min_steps, uint64_t batch_steps);
 

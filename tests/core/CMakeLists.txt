@@ -1,7 +1,7 @@
 add_library(script STATIC script.c)
 target_include_directories(script PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/lib/include)
 
-foreach(suite allocations codecs corners passes places property protocol races runs)
+foreach(suite allocations codecs corners passes places property protocol races runs together)
   pixring_add_test(test_${suite} test_${suite}.c)
   target_link_libraries(test_${suite} PRIVATE script)
 endforeach()

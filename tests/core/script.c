@@ -139,6 +139,44 @@ void player_run(player *self, uint32_t steps)
         must(player_step(self, 60, NULL, &error), &error);
 }
 
+team team_open(pxr_ring *ring)
+{
+    pxr_error error;
+    team self = {0};
+    must(pxr_vector_writer_open(ring, TEAM_SIZE, PXR_AUTORESET_DISABLED, &self.writer, &error),
+         &error);
+    return self;
+}
+
+int64_t team_action(const team *self, uint32_t member)
+{
+    return pxr_vector_writer_stream(self->writer, member) << 32 | self->steps;
+}
+
+int team_step(team *self, double timeout, int64_t index[TEAM_SIZE], pxr_error *error)
+{
+    uint8_t obs[2][TEAM_SIZE][SCRIPT_OBS_BYTES];
+    int64_t actions[TEAM_SIZE];
+    float rewards[TEAM_SIZE];
+    uint8_t terminated[TEAM_SIZE];
+    for (uint32_t i = 0; i < TEAM_SIZE; i++) {
+        actions[i] = team_action(self, i);
+        rewards[i] = (float)(self->steps % 64);
+        terminated[i] = ends_episode(actions[i]);
+        draw_stack(actions[i], 0, obs[0][i]);
+        draw_stack(actions[i], 1, obs[1][i]);
+    }
+    pxr_vector_step step = {.size = sizeof step,
+                            .start_values = (const void *[SCRIPT_FIELDS]){obs[0]},
+                            .values = (const void *[SCRIPT_FIELDS]){obs[1], actions},
+                            .rewards = rewards,
+                            .terminated = terminated,
+                            .truncated = (uint8_t[TEAM_SIZE]){0}};
+    int status = pxr_vector_writer_step(self->writer, &step, timeout, index, error);
+    self->steps += status == 0;
+    return status;
+}
+
 pxr_read_options read_options(uint32_t read, uint32_t batch_size, uint32_t length)
 {
     pxr_read_options options = PXR_READ_OPTIONS_INIT;

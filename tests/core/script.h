@@ -35,6 +35,18 @@ void player_run(player *self, uint32_t steps);
 /* The action of the step that it will write next. */
 int64_t player_action(const player *self);
 
+#define TEAM_SIZE 3
+
+/* Players whose steps a vector writer publishes together. */
+typedef struct team {
+    pxr_vector_writer *writer;
+    uint32_t steps; /* of each */
+} team;
+
+team team_open(pxr_ring *ring);
+int team_step(team *self, double timeout, int64_t index[TEAM_SIZE], pxr_error *error);
+int64_t team_action(const team *self, uint32_t member);
+
 /* The observation that the step with this action starts from. */
 void script_observation(int64_t action, uint8_t *obs);
 

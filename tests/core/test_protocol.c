@@ -29,10 +29,11 @@ typedef struct trial {
 
 static protocol_step trap_step;
 static int trap_signal;
+static uint32_t trap_passes; /* that it lets by first */
 
 static void spring_trap(protocol_step step)
 {
-    if (step != trap_step)
+    if (step != trap_step || trap_passes-- > 0)
         return;
     protocol_observer = NULL;
     raise(trap_signal);
@@ -42,6 +43,7 @@ static void set_trap(protocol_step step, int signal)
 {
     trap_step = step;
     trap_signal = signal;
+    trap_passes = 0;
     protocol_observer = spring_trap;
 }
 
@@ -231,6 +233,78 @@ TEST(a_process_stopped_at_any_step_for_a_lap_holds_up_nobody)
     at_every_step(SIGSTOP);
 }
 
+/* The trap is sprung by this member's part of a step that all three publish together. */
+static pid_t start_team(trial *self, protocol_step step, uint32_t member, int signal)
+{
+    pid_t child = fork_child();
+    if (child)
+        return child;
+    team victims = team_open(self->ring);
+    for (uint32_t i = 0; i < 20; i++) {
+        int64_t index[TEAM_SIZE];
+        if (i == 1) {
+            set_trap(step, signal);
+            trap_passes = member;
+        }
+        must(team_step(&victims, 60, index, &error), &error);
+        for (uint32_t each = 0; each < TEAM_SIZE; each++)
+            self->acknowledged[index[each]] = team_action(&victims, each); /* now 1 + its own */
+    }
+    pxr_vector_writer_close(victims.writer);
+    _exit(0);
+}
+
+static void run_team_trial(pxr_ring_options kind, protocol_step step, uint32_t member, int signal)
+{
+    trial *self = trial_begin(kind);
+    pid_t victim = start_team(self, step, member, signal);
+    int status = await_change(victim);
+    uint32_t paused = signal == SIGSTOP ? TEAM_SIZE : 0;
+    assert_true(paused ? WIFSTOPPED(status) : WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+    self->deaths = TEAM_SIZE - paused;
+    check_invariants(self, paused);
+    uint32_t tickets = step == PUBLISH_1_WROTE_DATA ? TEAM_SIZE : 2 * TEAM_SIZE;
+    assert_int_equal(stats_of(self->ring).written, tickets);
+    if (!paused && !self->queue) {
+        uint32_t committed = step == PUBLISH_5_INDEXED ? TEAM_SIZE
+                             : step >= PUBLISH_3_STORED_TICKET
+                                 ? member + (step == PUBLISH_4_COMMITTED)
+                                 : 0;
+        size_t found;
+        assert_ok(pxr_ring_indices(self->ring, NULL, 0, &found, &error));
+        assert_int_equal(found, TEAM_SIZE + committed);
+    }
+    write_laps(self);
+    check_invariants(self, paused);
+    if (paused) {
+        kill(victim, SIGCONT);
+        assert_int_equal(await_change(victim), 0);
+        check_invariants(self, 0);
+    }
+    trial_end(self);
+}
+
+static void at_every_step_of_a_team(int signal)
+{
+    for (protocol_step step = PUBLISH_1_WROTE_DATA; step <= PUBLISH_5_INDEXED; step++) {
+        for (uint32_t member = 0; member < (step < PUBLISH_3_STORED_TICKET ? 1 : TEAM_SIZE);
+             member++) {
+            for (size_t kind = 0; kind < sizeof kinds / sizeof *kinds; kind++)
+                run_team_trial(kinds[kind], step, member, signal);
+        }
+    }
+}
+
+TEST(a_vector_killed_among_its_steps_keeps_those_that_it_committed)
+{
+    at_every_step_of_a_team(SIGKILL);
+}
+
+TEST(a_vector_stopped_among_its_steps_for_a_lap_holds_up_nobody)
+{
+    at_every_step_of_a_team(SIGSTOP);
+}
+
 TEST(a_late_writer_does_not_hide_the_step_that_took_its_slot)
 {
     trial *self = trial_begin(kinds[1]);
@@ -363,6 +437,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_process_killed_at_any_step_loses_nothing),
         cmocka_unit_test(a_process_stopped_at_any_step_for_a_lap_holds_up_nobody),
+        cmocka_unit_test(a_vector_killed_among_its_steps_keeps_those_that_it_committed),
+        cmocka_unit_test(a_vector_stopped_among_its_steps_for_a_lap_holds_up_nobody),
         cmocka_unit_test(a_late_writer_does_not_hide_the_step_that_took_its_slot),
         cmocka_unit_test(a_consumer_killed_while_releasing_leaves_the_queue_its_whole_capacity),
         cmocka_unit_test(a_publisher_killed_midway_leaves_the_last_weights),

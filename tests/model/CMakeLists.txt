@@ -80,6 +80,13 @@ pixring_add_mutant(count_after_marking losing_a_writer the_count_is_exact)
 pixring_add_mutant(no_recount losing_the_consumer the_count_is_exact)
 pixring_add_mutant(recount_without_settling losing_the_consumer the_count_is_exact)
 
+pixring_add_scenario(replaying_a_vector together "SLOTS=3")
+pixring_add_scenario(queueing_a_vector together "SLOTS=2 QUEUE")
+pixring_add_mutant(index_before_all_commit replaying_a_vector entries_name_committed_rows)
+pixring_add_mutant(reaper_indexes_the_lead replaying_a_vector held_steps_are_found)
+pixring_add_mutant(room_for_one_takes_all queueing_a_vector the_capacity_holds)
+pixring_add_mutant(seat_speaks_for_itself queueing_a_vector the_count_is_exact)
+
 pixring_add_scenario(updating_a_word word_column "")
 pixring_add_mutant(put_over_any_lap updating_a_word later_laps_stay)
 pixring_add_mutant(lap_in_another_word updating_a_word values_keep_to_their_lap)

@@ -104,7 +104,7 @@ inline stream_next_block()
 #define HAS_ROOM(ticket) (ticket < released + CAPACITY)
 
 /* With no room it ends its publishing, waits until stream_admit() would pass, and begins again. */
-inline stream_begin_step()
+inline stream_begin_steps()
 {
     do
     :: d_step { HAS_ROOM(head) -> publishing[w] = true }
@@ -150,7 +150,7 @@ proctype writer(byte w; byte steps) provided (_pid == 1 || !writer_is_dead)
     byte at, seen;
     do
     :: steps > 0 && rows == ROWS -> stream_next_block()
-    :: steps > 0 && rows < ROWS -> stream_begin_step(); stream_commit_step()
+    :: steps > 0 && rows < ROWS -> stream_begin_steps(); stream_commit_step()
     :: atomic {
             steps == 0 ->
             blocks[open_block].state = SEALED;

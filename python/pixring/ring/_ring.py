@@ -235,14 +235,15 @@ class Ring(Reads):
         timeout: float | None = None,
         *,
         final_obs: str = "required",
+        threads: Count = 1,
     ) -> VectorWriter:
         """Open a stream for each of `n` environments.
 
         `autoreset` is Gymnasium's AutoresetMode, or "next_step", "same_step" or "disabled". If a
         simulator resets in the same step and gives no final observation, final_obs="repeat" lets
-        the one before stand in.
+        the one before stand in. `threads` encode the environments' frames, the caller's included.
         """
-        return VectorWriter(self._attachment, timeout, n, autoreset, final_obs)
+        return VectorWriter(self._attachment, timeout, n, autoreset, final_obs, threads)
 
     # Updating
 

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..values import _nests
 from ..values._attachment import Attachment
 from ..values._convert import AnyArray, as_env_id
 from . import _infos
+from ._pinned import Pinned, may_use_cuda
 
 
 class _Streams(_core.Streams):
@@ -69,17 +70,20 @@ class VectorWriter(_Streams, _core.VectorWriter):
         n: _options.Count,
         autoreset: str | enum.Enum,
         final_obs: str = "required",
+        threads: _options.Count = 1,
     ) -> None:
         self._autoreset = _options.autoreset(autoreset)
         self._count = _options.count("n", n)
         self._leading = (self._count,)
         self._ended = np.zeros(self._count, bool)  # kept only for extras, in next_step mode
         self._final: dict[int, AnyArray] = {}
+        self._pinned = Pinned(ring.schema.extras)
         self._repeats = _options.choice("final_obs", final_obs, ("required", "repeat")) == "repeat"
         if self._repeats and self._autoreset != "same_step":
             raise ValueError("final_obs='repeat' is for autoreset='same_step'. Leave it out.")
         mode = _core.AUTORESETS[self._autoreset]
-        super().__init__(ring, timeout, self._count, mode, self._repeats)
+        threads = _options.count("threads", threads)
+        super().__init__(ring, timeout, self._count, mode, self._repeats, threads)
 
     @property
     def streams(self) -> tuple[int, ...]:
@@ -93,6 +97,8 @@ class VectorWriter(_Streams, _core.VectorWriter):
         """
         if mask is not None and env_id is not None:
             raise TypeError("mask and env_id both say which environments to reset. Give one.")
+        if may_use_cuda():
+            obs, mask, env_id, _ = self._pinned.on_host((obs, mask, env_id))
         ids = None if env_id is None else self._ids(env_id)
         self._reset(ids, obs, mask)
         if mask is not None:
@@ -117,18 +123,29 @@ class VectorWriter(_Streams, _core.VectorWriter):
         Extras that are not given come from the info. Returns each step's index, or -1 where the
         call was an automatic reset.
         """
+        if may_use_cuda():
+            given = actions, obs, rewards, terminated, truncated, priority, env_id, extras
+            actions, obs, rewards, terminated, truncated, priority, env_id, extras, info = (
+                self._pinned.on_host(given, info)
+            )
         ids, rows = self._subset(env_id, extras)
-        flags = _flags(terminated, rows), _flags(truncated, rows)
-        final, ended, found = None, None, _infos.find_final(info)
-        if self._autoreset == "same_step" or found is not None or self._schema.extras:
-            ended = self._ends(*flags, rows)
-            final = self._final_observations(found, np.flatnonzero(ended).tolist(), ids, rows)
-            for name in self._schema.extras.keys() - extras.keys():
-                extras |= self._from_info(name, info, ended, ids)
+        final, ended, found = None, None, None if info is None else _infos.find_final(info)
+        declared = self._schema.extras
+        if self._autoreset == "same_step" or found is not None or declared:
+            ended = self._ends(terminated, truncated, rows)
+            if found is not None or self._autoreset == "same_step":
+                final = self._final_observations(found, ended.nonzero()[0].tolist(), ids, rows)
+            for name in declared:
+                if name not in extras:
+                    extras |= self._from_info(name, info, ended, ids)
         index = np.empty(rows, np.int64)
-        self._step(ids, index, actions, obs, rewards, *flags, priority, extras, final)
+        self._step(
+            ids, index, actions, obs, rewards, terminated, truncated, priority, extras, final
+        )
         if ended is not None and self._autoreset == "next_step":
-            self._ended[... if ids is None else ids] = ended & (index >= 0)
+            if np.count_nonzero(ended):
+                ended = ended & (index >= 0)
+            self._ended[... if ids is None else ids] = ended
         return index
 
     def add(
@@ -145,9 +162,14 @@ class VectorWriter(_Streams, _core.VectorWriter):
         **extras: Any,
     ) -> npt.NDArray[np.int64]:
         """Store one transition for each environment, as Writer.add does, whatever the mode."""
+        if may_use_cuda():
+            given = obs, actions, rewards, next_obs, terminated, truncated, priority, env_id, extras
+            obs, actions, rewards, next_obs, terminated, truncated, priority, env_id, extras, _ = (
+                self._pinned.on_host(given)
+            )
         ids, rows = self._subset(env_id, extras)
-        flags = _flags(terminated, rows), _flags(truncated, rows)
         index = np.empty(rows, np.int64)
+        flags = terminated, truncated
         self._step(ids, index, actions, next_obs, rewards, *flags, priority, extras, None, obs)
         return index
 
@@ -166,15 +188,19 @@ class VectorWriter(_Streams, _core.VectorWriter):
 
     def _ends(self, terminated: Any, truncated: Any, rows: int) -> AnyArray:
         convert, plans = self._converter.convert, self._converter.plans
-        flag = convert(plans["terminated"], terminated, rows)
-        return flag | convert(plans["truncated"], truncated, rows)
+        ended = np.zeros(rows, bool)
+        if terminated is not None:
+            ended = convert(plans["terminated"], terminated, rows)
+        return ended if truncated is None else ended | convert(plans["truncated"], truncated, rows)
 
     def _from_info(self, name: Any, info: Any, ended: AnyArray, ids: AnyArray | None) -> Any:
         """If no row has it, the library finds it in the server's reply, or says that it lacks."""
+        if _infos.is_whole(info, name, ended, self._autoreset == "same_step"):
+            return {name: info[name]}
         tree, rows = self._schema.extras[name], len(ended)
         arrays = {field: array[:rows] for field, array in self._allocate(tree).items()}
         lacks = np.ones(rows, bool)
-        for source, own in _infos.sources(info, ended & (self._autoreset == "same_step")):
+        for source, own in _infos.sources(name, info, ended & (self._autoreset == "same_step")):
             lacks[_infos.fill(self._converter, name, source, own, arrays)] = False
         if lacks.all():
             return {}
@@ -218,5 +244,6 @@ class VectorWriter(_Streams, _core.VectorWriter):
         return f"<pixring.VectorWriter of {self._count} streams, {self._autoreset}{closed}>"
 
 
-def _flags(given: Any, rows: int) -> Any:
-    return np.zeros(rows, bool) if given is None else given
+def adder_of(writer: VectorWriter) -> Callable[[tuple[Any, ...]], None]:
+    """For adapters: add() with no Python frame, from a tuple of six arguments and the extras."""
+    return writer._add  # noqa: SLF001

@@ -231,6 +231,9 @@ class Converter:
     def convert(self, index: int, value: Any, rows: Rows) -> AnyArray:
         """The value of one field."""
         target = self.targets[index]
+        if type(value) is np.ndarray and value.dtype == target.dtype and value.flags.carray:
+            if value.shape == (rows, *target.shape):
+                return value
         is_bfloat16 = target.dtype == BFLOAT16
         array = _as_bfloat16(value, target) if is_bfloat16 else as_numpy(value, target.name)
         leading = rows if isinstance(rows, tuple) else () if rows == NO_ROWS else (rows,)

@@ -84,8 +84,9 @@ class RelayRing(Ring):
         timeout: float | None = None,
         *,
         final_obs: str = "required",
+        threads: _options.Count = 1,
     ) -> VectorWriter:
-        return _RelayVectorWriter(attachment_of(self), timeout, n, autoreset, final_obs)
+        return _RelayVectorWriter(attachment_of(self), timeout, n, autoreset, final_obs, threads)
 
 
 # On the queue these would seem to work, and never reach the learner.

@@ -31,9 +31,22 @@ static stream_record *record_of(const arena *self, int64_t stream)
     return (stream_record *)self->ledger + stream;
 }
 
+static void collect_together(arena *self)
+{
+    pxr_error error;
+    for (team us = team_open(self->ring);;) {
+        if (must_repeat(self, team_step(&us, PATIENCE, NULL, &error), &error))
+            continue;
+        for (uint32_t i = 0; i < TEAM_SIZE; i++)
+            record_of(self, pxr_vector_writer_stream(us.writer, i))->acknowledged = us.steps;
+    }
+}
+
 static void collect(arena *self)
 {
     pxr_error error;
+    if (self->role == 0)
+        collect_together(self);
     player me = player_open(self->ring);
     stream_record *record = record_of(self, pxr_writer_stream(me.writer));
     for (;;) {
@@ -139,8 +152,9 @@ static void audit_drained(arena *self)
     }
     must(error.code != -ENODATA, &error);
     viewer_close(&mine.reader);
-    /* Each kill starts at most one stream, and each start of the job one for each collector. */
-    for (uint64_t stream = 0; stream < self->kills + (self->restarts + 1) * COLLECTORS; stream++) {
+    /* Each kill starts at most one collector, and each start of the job all of them. */
+    uint64_t streams = (self->kills + (self->restarts + 1) * COLLECTORS) * TEAM_SIZE;
+    for (uint64_t stream = 0; stream < streams; stream++) {
         const stream_record *record = record_of(self, (int64_t)stream);
         require(record->delivered >= record->acknowledged, "an acknowledged step never arrived");
         require(record->delivered <= record->acknowledged + 1, "a step arrived that nobody wrote");

@@ -6,10 +6,25 @@
 /* The ledger has a flag for each ticket: whether the call that wrote it returned. */
 #define TICKETS (1ULL << 28)
 
+static void collect_together(arena *self)
+{
+    atomic_bool *acknowledged = self->ledger;
+    pxr_error error;
+    int64_t tickets[TEAM_SIZE];
+    for (team us = team_open(self->ring);;) {
+        if (must_repeat(self, team_step(&us, PATIENCE, tickets, &error), &error))
+            continue;
+        for (uint32_t i = 0; i < TEAM_SIZE; i++)
+            acknowledged[tickets[i]] = true;
+    }
+}
+
 static void collect(arena *self)
 {
     atomic_bool *acknowledged = self->ledger;
     pxr_error error;
+    if (self->role == 0)
+        collect_together(self);
     player me = player_open(self->ring);
     for (int64_t ticket;;) {
         if (!must_repeat(self, player_step(&me, PATIENCE, &ticket, &error), &error))
