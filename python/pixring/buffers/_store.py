@@ -153,9 +153,10 @@ class Store:
         return len(self.current) if self.head else 0
 
     def write(self, steps: Steps) -> None:
-        ring, head = self.current, self.head
-        if self._write is None:
-            self._write = self._open_writer(ring)
+        ring, head = self._ring, self.head
+        if ring is None or self._write is None:
+            ring = self.current
+            self._write = self._write or self._open_writer(ring)
         try:
             self._write(steps)
             self.head += len(steps.terminated)
