@@ -74,13 +74,18 @@ static PyObject *loader_outputs(handle *self, PyObject *Py_UNUSED(ignored))
     return outputs;
 }
 
+static int try_next(void *pointer, void *batch, double timeout, pxr_error *error)
+{
+    return pxr_loader_next(pointer, timeout, batch, error);
+}
+
 static int try_peek(void *pointer, void *batch, double timeout, pxr_error *error)
 {
     return pxr_loader_peek(pointer, timeout, batch, error);
 }
 
 /* Returns (rows, length, the requests' tokens or None). */
-static PyObject *loader_peek(loader *self, PyObject *argument)
+static PyObject *stage(loader *self, attempt try_once, PyObject *argument)
 {
     double timeout;
     if (!PyArg_Parse(argument, "d", &timeout) || handle_enter(&self->base) < 0)
@@ -89,11 +94,21 @@ static PyObject *loader_peek(loader *self, PyObject *argument)
     pxr_batch *batch = &self->staged;
     *batch = (pxr_batch)PXR_BATCH_INIT;
     PyObject *staged = NULL;
-    if (wait_for(&self->base, try_peek, batch, timeout, false) == 0)
+    if (wait_for(&self->base, try_once, batch, timeout, false) == 0)
         staged = Py_BuildValue("IIy#", batch->rows, batch->length, (const char *)batch->tokens,
                                (Py_ssize_t)(batch->rows * sizeof *batch->tokens));
     handle_leave(&self->base);
     return staged;
+}
+
+static PyObject *loader_next(loader *self, PyObject *timeout)
+{
+    return stage(self, try_next, timeout);
+}
+
+static PyObject *loader_peek(loader *self, PyObject *timeout)
+{
+    return stage(self, try_peek, timeout);
 }
 
 static PyObject *leave_failed(loader *self)
@@ -423,6 +438,7 @@ int add_loader(PyObject *module)
     static PyMethodDef methods[] = {
         {"warn", AS_METHOD(loader_warn), METH_O, NULL},
         {"outputs", AS_METHOD(loader_outputs), METH_NOARGS, NULL},
+        {"next", AS_METHOD(loader_next), METH_O, NULL},
         {"peek", AS_METHOD(loader_peek), METH_O, NULL},
         {"peek_into", AS_METHOD(loader_peek_into), METH_VARARGS, NULL},
         {"gather_into", AS_METHOD(loader_gather_into), METH_VARARGS, NULL},
