@@ -422,6 +422,9 @@ PXR_API int pxr_ring_update(pxr_ring *ring, const int64_t *index, const void *co
 PXR_API int pxr_ring_publish(pxr_ring *ring, const void *const *parts, const size_t *part_bytes,
                              size_t count, uint64_t *version, pxr_error *error);
 
+/** The newest version, or 0. It costs one load, so it can be asked at every step. */
+PXR_API uint64_t pxr_ring_published(const pxr_ring *ring);
+
 /**
  * Wait for a version above `after`, and give a buffer size that fits every version. Fails with
  * -ESHUTDOWN if the publisher ends without closing the ring.

@@ -417,6 +417,15 @@ static PyObject *ring_publish(handle *self, PyObject *parts)
     return version;
 }
 
+static PyObject *ring_published(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    uint64_t version = pxr_ring_published(self->pointer);
+    handle_leave(self);
+    return PyLong_FromUnsignedLongLong(version);
+}
+
 typedef struct await_call {
     unsigned long long after;
     int wait;
@@ -484,6 +493,7 @@ int add_ring(PyObject *module)
         {"update", AS_METHOD(ring_update), METH_VARARGS, NULL},
         {"indices", AS_METHOD(ring_indices), METH_O, NULL},
         {"publish", AS_METHOD(ring_publish), METH_O, NULL},
+        {"published", AS_METHOD(ring_published), METH_NOARGS, NULL},
         {"await_weights", AS_METHOD(ring_await_weights), METH_VARARGS, NULL},
         {"pull", AS_METHOD(ring_pull), METH_O, NULL},
         {NULL, NULL, 0, NULL},

@@ -45,12 +45,11 @@ uint8_t *backing_map(int fd, const region_config *config, uint64_t bytes)
 }
 
 /* Collapsing a range that has one page fills in the rest, whatever shmem_enabled says. */
-static void prefer_huge_pages(pxr_ring *ring, uint64_t offset, uint64_t end)
+static void prefer_huge_pages(int fd, uint8_t *base, uint64_t offset, uint64_t end)
 {
     for (uint64_t at = round_up(offset, HUGE_PAGE_BYTES); at + HUGE_PAGE_BYTES <= end;
          at += HUGE_PAGE_BYTES) {
-        if (!file_allocate(ring->fd, at, 1) ||
-            madvise(ring->base + at, HUGE_PAGE_BYTES, MADV_COLLAPSE) != 0)
+        if (!file_allocate(fd, at, 1) || madvise(base + at, HUGE_PAGE_BYTES, MADV_COLLAPSE) != 0)
             return;
     }
 }
@@ -58,8 +57,23 @@ static void prefer_huge_pages(pxr_ring *ring, uint64_t offset, uint64_t end)
 static bool commit(pxr_ring *ring, uint64_t offset, uint64_t bytes)
 {
     if (ring->config.backing != PXR_BACKING_FILE)
-        prefer_huge_pages(ring, offset, offset + bytes);
+        prefer_huge_pages(ring->fd, ring->base, offset, offset + bytes);
     return file_allocate(ring->fd, offset, bytes);
+}
+
+bool backing_append(pxr_ring *ring, uint64_t bytes)
+{
+    uint64_t start = ring->layout.total_bytes;
+    uint64_t end = start + bytes;
+    /* Only a mapped range that lies within the file can be collapsed. */
+    bool is_huge = ring->config.backing != PXR_BACKING_FILE && bytes >= HUGE_PAGE_BYTES &&
+                   file_allocate(ring->fd, end - 1, 1);
+    uint8_t *base = is_huge ? backing_map(ring->fd, &ring->config, end) : NULL;
+    if (base) {
+        prefer_huge_pages(ring->fd, base, start, end);
+        munmap(base, end);
+    }
+    return file_allocate(ring->fd, start, bytes);
 }
 
 static bool has_memory_for(const pxr_ring *ring, uint64_t bytes)

@@ -11,6 +11,9 @@ uint8_t *backing_map(int fd, const region_config *config, uint64_t bytes);
 uint64_t backing_upfront_bytes(const region_config *config, const region_layout *layout);
 bool backing_commit_upfront(pxr_ring *ring);
 
+/* Back this much past the end of the region, where nothing is mapped. */
+bool backing_append(pxr_ring *ring, uint64_t bytes);
+
 /* Back a table's entries for all numbers below `end`. */
 bool backing_grow_table(pxr_ring *ring, const lazy_table *table, uint64_t end);
 

@@ -5,10 +5,10 @@
 #include "lib/error.h"
 #include "lib/files.h"
 #include "lib/machine.h"
-#include "lib/space.h"
 #include "shm/log/protocol.h"
 #include "shm/log/reaper.h"
 #include "shm/log/ring.h"
+#include "shm/region/backing.h"
 #include "shm/region/job.h"
 #include "shm/region/locks.h"
 
@@ -84,7 +84,7 @@ static int reserve_copies(pxr_ring *ring, uint64_t bytes, uint64_t *capacity, px
     uint64_t total = WEIGHT_COPIES * *capacity;
     errno = ENOMEM;
     if ((ring->config.backing != PXR_BACKING_FILE && machine_available_memory() < total) ||
-        !file_allocate(ring->fd, ring->layout.total_bytes, total))
+        !backing_append(ring, total))
         return fail_errno(error,
                           "cannot reserve %s beside ring \"%s\" for three copies of the weights",
                           SIZE_TEXT(total), ring->name);
@@ -133,6 +133,11 @@ int pxr_ring_publish(pxr_ring *ring, const void *const *parts, const size_t *par
     status = fill_copy(ring, parts, part_bytes, count, version, error);
     end_publishing(ring);
     return status;
+}
+
+uint64_t pxr_ring_published(const pxr_ring *ring)
+{
+    return atomic_load(&ring->state->weights_version);
 }
 
 /* Checked against the file, because the caller allocates this much. */

@@ -279,6 +279,8 @@ class Ring(Reads):
         `model` is a torch module or a dict. With nothing newer, this returns None, or with `wait`
         waits for up to `timeout` seconds.
         """
+        if wait is False and timeout is None and self._puller.is_current(model):
+            return None
         return self._puller.pull(model, lambda after: self._puller.newest(after, wait, timeout))
 
     @property

@@ -13,9 +13,9 @@ import numpy as np
 from .. import _core, _options
 from ..read._arrays import import_torch
 from ..values import _nests
-from ..values._convert import AnyArray, is_jax_array, is_tensor
+from ..values._convert import AnyArray, cast, is_jax_array, is_tensor
 from ..values._nests import Path, dotted, open_pytree
-from ..values._spaces import BFLOAT16
+from ..values._spaces import BFLOAT16, dtype_name
 from ._weight_bytes import unpack, unpack_paths
 
 Pulled: TypeAlias = tuple[int, AnyArray] | None  # a version of the weights, and their packed form
@@ -97,10 +97,10 @@ def _is_array(value: Any) -> bool:
 def _as_tensor(value: Any) -> Any:
     if is_tensor(value):
         return value
+    torch = import_torch("pull")
     if value.dtype == BFLOAT16:
-        return import_torch("pull").from_numpy(value.astype(np.float32)).bfloat16()
-    native = value.astype(value.dtype.newbyteorder("="), copy=False)
-    return import_torch("pull").from_numpy(native)
+        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), copy=False))
 
 
 def _as_array(value: Any) -> Any:
@@ -109,16 +109,26 @@ def _as_array(value: Any) -> Any:
     return (value.float() if "bfloat" in str(value.dtype) else value).numpy()
 
 
-def _as_jax(name: str, value: Any, own: Any) -> Any:
-    """A new array with the dtype and the devices of `own`."""
-    given = _as_array(value)
-    cast = given.astype(own.dtype)
-    if cast.dtype.kind in "biu" and (cast != given).any():
+def _in_dtype_of(own: Any, name: str, value: Any) -> Any:
+    """By the rule for steps. A dtype that no step can have is left to its own library."""
+    if not _is_array(own) or own.dtype == value.dtype:
+        return value
+    given, wanted = dtype_name(value.dtype), dtype_name(own.dtype)
+    if given == wanted or not {given, wanted} <= _core.DTYPES.keys():
+        return value
+    try:
+        return cast(value, np.dtype(wanted), name)
+    except ValueError:
         raise ValueError(
-            f"{name!r} was published as {given.dtype}, with values that the model's {own.dtype} "
-            "cannot hold. Pull into a model like the one that was published."
-        )
-    return sys.modules["jax"].device_put(cast, own.sharding if own.committed else None)
+            f"{name!r} was published as {given}, with values that the model's {wanted} cannot "
+            "hold. Pull into a model like the one that was published."
+        ) from None
+
+
+def _as_jax(value: Any, own: Any) -> Any:
+    """A new array with the dtype and the devices of `own`."""
+    sharding = own.sharding if own.committed else None
+    return sys.modules["jax"].device_put(_as_array(value).astype(own.dtype), sharding)
 
 
 def _copied(value: Any) -> Any:
@@ -206,9 +216,10 @@ def load(packed: AnyArray, model: Any) -> None:
     added = _added(
         target, {lacked[name]: state.pop(name) for name in [*state] if name not in paths}
     )
-    # These can be refused, so they come before anything is changed.
+    # A cast can be refused, so they all come before anything is changed.
+    state = {name: _in_dtype_of(current[name], name, value) for name, value in state.items()}
     new = {
-        paths[name]: _as_jax(name, state.pop(name), current[name])
+        paths[name]: _as_jax(state.pop(name), current[name])
         for name in [*state]
         if is_jax_array(current[name])
     }
@@ -237,6 +248,11 @@ class Puller:
             return model
         nested = (leaf for node in model.values() for _, leaf in _nests.walk(node, (), open_pytree))
         return next(filter(_is_array, itertools.chain(model.values(), nested)), None)
+
+    def is_current(self, model: Any) -> bool:
+        """Whether it has pulled the newest weights. Collectors ask this before every step."""
+        known = self._known.get(id(model)) or self._known.get(id(self._anchor(model)), (None, 0))
+        return self._handle.published() <= known[1]
 
     def newest(self, after: int = 0, wait: bool = False, timeout: float | None = None) -> Pulled:
         """The newest version above `after`. The stamp on steps stays as it is."""

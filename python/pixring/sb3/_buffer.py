@@ -261,9 +261,9 @@ class ReplayBuffer(buffers.ReplayBuffer):
                         break
             except (AttributeError, TypeError):
                 raise TypeError(
-                    f"infos must be a list with a dict for each environment, not {infos!r:.80}. For "
-                    "a Gymnasium vector env's, give the buffer handle_timeout_termination=False, "
-                    "and pass `terminated` as done."
+                    f"infos must be a list with a dict for each environment, not {infos!r:.80}. "
+                    "For a Gymnasium vector env's, give the buffer "
+                    "handle_timeout_termination=False, and pass `terminated` as done."
                 ) from None
         if type(action) is not _ARRAY or action.shape not in self._action_shapes:
             action = _array(action, "action")

@@ -5,6 +5,7 @@ Nothing is rounded, wrapped or cut, except that a float may go into a narrower f
 
 import contextlib
 import functools
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -174,16 +175,28 @@ def _cannot_hold(target: _Target, array: AnyArray, place: int) -> ValueError:
     )
 
 
-def _as_bfloat16(value: Any, target: _Target) -> AnyArray:
-    """A tensor is rounded by torch, so that only half as much leaves a GPU."""
-    if is_tensor(value) and value.is_floating_point():
+def cast(value: Any, dtype: np.dtype[Any], name: str) -> AnyArray:
+    """Any array or tensor in this dtype, or a ValueError that names a value that it cannot hold."""
+    target = _Target(name, dtype)
+    return _cast(_numbers_for(target, value), target)
+
+
+def _numbers_for(target: _Target, value: Any) -> AnyArray:
+    """Torch rounds a tensor to 16 bits: it is faster, and only half as much leaves a GPU."""
+    if target.dtype in (BFLOAT16, np.float16) and is_tensor(value) and value.is_floating_point():
         torch = sys.modules["torch"]
-        with contextlib.suppress(TypeError, RuntimeError):  # as_numpy() says why
-            rounded = value.detach().bfloat16()
-            if value.dtype == torch.bfloat16 or rounded.isfinite().all():
-                bits: AnyArray = rounded.view(torch.int16).numpy(force=True).view(BFLOAT16)
-                return bits
-    elif getattr(value, "dtype", None) is BFLOAT16:
+        # Torch would round a float64 twice on its way to float16.
+        if target.dtype == BFLOAT16 or value.dtype != torch.float64:
+            with contextlib.suppress(TypeError, RuntimeError):  # as_numpy() says why
+                rounded = value.detach().to(getattr(torch, target.dtype.name))
+                if value.dtype == rounded.dtype or all(map(math.isfinite, rounded.aminmax())):
+                    bits: AnyArray = rounded.view(torch.int16).numpy(force=True)
+                    return bits.view(target.dtype)
+    return _as_bfloat16(value, target) if target.dtype == BFLOAT16 else as_numpy(value, target.name)
+
+
+def _as_bfloat16(value: Any, target: _Target) -> AnyArray:
+    if getattr(value, "dtype", None) is BFLOAT16:
         return np.asarray(value, BFLOAT16)
     array = as_numpy(value, target.name)
     with np.errstate(all="ignore"):
@@ -231,11 +244,10 @@ class Converter:
     def convert(self, index: int, value: Any, rows: Rows) -> AnyArray:
         """The value of one field."""
         target = self.targets[index]
-        if type(value) is np.ndarray and value.dtype == target.dtype and value.flags.carray:
-            if value.shape == (rows, *target.shape):
-                return value
-        is_bfloat16 = target.dtype == BFLOAT16
-        array = _as_bfloat16(value, target) if is_bfloat16 else as_numpy(value, target.name)
+        is_exact = type(value) is np.ndarray and value.dtype == target.dtype and value.flags.carray
+        if is_exact and value.shape == (rows, *target.shape):
+            return value  # type: ignore[no-any-return]
+        array = _numbers_for(target, value)
         leading = rows if isinstance(rows, tuple) else () if rows == NO_ROWS else (rows,)
         shape = leading + target.shape
         if array.shape != shape:
