@@ -12,7 +12,7 @@ target_include_directories(pixring_launcher_options
 add_library(pixring_launcher_parts STATIC
   base/files.c base/processes.c base/signals.c base/system.c
   display/console.c display/monitor.c display/outlet.c display/plot.c display/progress.c
-  display/report.c display/sheet.c display/stb.c display/storage.c
+  display/report.c display/sheet.c display/stb.c display/storage.c display/workers.c
   game/collector.c game/game.c
   supervise/checkpoint.c supervise/child.c supervise/fleet.c supervise/keeper.c
   supervise/learner.c supervise/plan.c supervise/session.c

@@ -1,5 +1,7 @@
 #include "launcher/base/processes.h"
 
+#include "launcher/base/text.h"
+
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
@@ -58,6 +60,24 @@ static bool next_child(DIR *all, pid_t parent, process *child)
     if (all)
         closedir(all);
     return false;
+}
+
+int process_rank(pid_t pid)
+{
+    static const char prefix[] = "PIXRING_RANK=";
+    FILE *file = fopen(format_text("/proc/%d/environ", pid).text, "re");
+    if (!file)
+        return -1;
+    char *variable = NULL;
+    size_t size = 0;
+    int rank = -1;
+    while (rank < 0 && getdelim(&variable, &size, '\0', file) > 0) {
+        if (strncmp(variable, prefix, strlen(prefix)) == 0)
+            rank = (int)strtol(variable + strlen(prefix), NULL, 10);
+    }
+    free(variable);
+    fclose(file);
+    return rank;
 }
 
 int signal_children(int number, pid_t spared_group)

@@ -8,6 +8,9 @@
 
 bool process_is_stopped(pid_t pid);
 
+/* The PIXRING_RANK that it was started with, or -1. */
+int process_rank(pid_t pid);
+
 /* Signal this process's children outside `spared_group`. Returns how many. */
 int signal_children(int number, pid_t spared_group);
 

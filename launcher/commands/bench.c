@@ -1,6 +1,7 @@
 #include "launcher/commands/bench.h"
 
 #include "launcher/base/files.h"
+#include "launcher/base/signals.h"
 #include "launcher/base/system.h"
 #include "launcher/commands/summary.h"
 #include "launcher/display/console.h"
@@ -21,6 +22,7 @@ typedef struct series {
     uint32_t length;
     double steps[MAX_REPEATS];
     double samples[MAX_REPEATS];
+    slow_worker slow[MAX_REPEATS];
     json_t *summaries[MAX_REPEATS];
 } series;
 
@@ -72,6 +74,20 @@ static void print_row(const series *runs)
                  text_in(summary, "feed"), text_in(summary, "device"));
 }
 
+/* Only one that was slow in most rounds, or a busy moment would be blamed on it. */
+static const slow_worker *usual_laggard(const series *runs)
+{
+    static const slow_worker none;
+    for (const slow_worker *slow = runs->slow; slow < runs->slow + runs->length; slow++) {
+        uint32_t rounds = 0;
+        for (uint32_t i = 0; i < runs->length; i++)
+            rounds += runs->slow[i].pid && runs->slow[i].rank == slow->rank;
+        if (slow->pid && 2 * rounds > runs->length)
+            return slow;
+    }
+    return &none;
+}
+
 /* The ratio is taken within each round, so that a machine that drifts affects both sides. */
 static void print_scaling(const series *all, uint32_t count, unsigned cpus)
 {
@@ -90,6 +106,11 @@ static void print_scaling(const series *all, uint32_t count, unsigned cpus)
     if (peak != most)
         console_line("With %u workers, steps/s is %.2f of its peak at %u%s.", most->collectors,
                      ratio.median, peak->collectors, rounds > 1 ? range.text : "");
+    for (const series *runs = all; runs < all + count; runs++) {
+        if (usual_laggard(runs)->pid)
+            console_line("Of %u workers, one is far slower than the rest. It is %s.",
+                         runs->collectors, slow_worker_text(usual_laggard(runs)).text);
+    }
     if (most->collectors >= cpus)
         console_line("From %u workers on, the learner has to share a CPU with them.", cpus);
 }
@@ -104,7 +125,26 @@ static json_t *series_to_json(const series *runs)
     }
     json_t *summary = json_incref(median_summary(runs));
     json_object_set_new(summary, "repeats", repeats);
+    json_object_set_new(summary, "slow_worker", slow_worker_to_json(usual_laggard(runs)));
     return summary;
+}
+
+/* Returns the exit status with which the benchmark must end, or 0. */
+static int run_once(const session_plan *plan, session_result *result)
+{
+    session_run(plan, result);
+    /* Nobody could find this ring again, as its name was made up. A file has the user's name. */
+    if (result->last.stats.keep && result->last.stats.backing != PXR_BACKING_FILE)
+        pxr_ring_remove(result->name.text, false, NULL);
+    /* How a learner takes the end of the run does not change what was measured. */
+    if (!result->ended_early && !stop_signal() && result->status == result->fleet.learner_status)
+        return 0;
+    if (result->status)
+        return result->status;
+    console_warn("a collector or the learner exited before %g s were measured. Each must call "
+                 "connect(), and go on until the ring is shut down.",
+                 plan->seconds);
+    return EXIT_FAILURE;
 }
 
 /* The counts take turns, or a busy minute would look like the fault of one of them. */
@@ -118,9 +158,10 @@ static int measure(session_plan *plan, const options *given, series *all)
             long_text turn = format_text("round %u of %u: %u workers", round + 1,
                                          (uint32_t)given->repeats, plan->collectors);
             console_set_panel(format_text("%s, measuring...", turn.text).text);
-            session_run(plan, &result);
-            if (result.status)
-                return result.status;
+            int status = run_once(plan, &result);
+            if (status)
+                return status;
+            runs->slow[round] = result.slow;
             runs->steps[round] = steps_per_second(&result.start, &result.end);
             runs->samples[round] = samples_per_second(&result.start, &result.end);
             runs->summaries[runs->length++] = summary_to_json(plan, &result);
@@ -160,12 +201,12 @@ static void report(const options *given, const series *all, plot *chart)
 int command_bench(const options *given)
 {
     session_plan plan = given->plan;
-    plan.quiet = true;
+    plan.is_bench = true;
     plan.seconds = plan.seconds > 0 ? plan.seconds : DEFAULT_SECONDS;
     plan.warm_up = fmin(plan.seconds, MOST_WARM_UP_SECONDS);
     pxr_error error;
     if ((given->file && check_output(given->file, PXR_FILE_PLOT, given->force, &error)) ||
-        learner_settle_device(&plan.device, &error))
+        (!plan.learner && learner_settle_device(&plan.device, &error)))
         return console_fail(&error);
 
     long_text envs = format_text(", %u envs a worker", (uint32_t)plan.envs);

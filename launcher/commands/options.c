@@ -40,7 +40,7 @@ typedef struct flag {
 static const flag flags[] = {
     {IN(RUN), 'n', "workers", "N", COUNT, AT(collectors), MAX_WORKERS, "collectors to start (2)"},
     {IN(BENCH), 'n', "workers", "LIST", LIST, AT(counts), MAX_WORKERS,
-     "worker counts (1,2,4,8,16,32,64; to 8 with --env)"},
+     "worker counts (1,2,4,8; to 64 for the built-in game)"},
     {IN_SESSIONS, 0, "env", "GYM_ID", TEXT, AT(plan.env), 0, "play this Gymnasium environment"},
     {IN_SESSIONS, 0, "envs", "N", COUNT, AT(plan.envs), PXR_MAX_STREAMS,
      "environments for each collector (1)"},
@@ -75,7 +75,7 @@ static const flag flags[] = {
      "also save the checkpoint this often, such as 10m"},
     {IN(RUN), 0, "name", "NAME", TEXT, AT(plan.name), 0, "name of the ring"},
     {IN(LOAD), 0, "name", "NAME", TEXT, AT(name), 0, "name of the ring"},
-    {IN(RUN), 0, "learner", "'CMD'", TEXT, AT(plan.learner), 0,
+    {IN_SESSIONS, 0, "learner", "'CMD'", TEXT, AT(plan.learner), 0,
      "run this shell command as the learner"},
     {IN(BENCH), 0, "plot", "FILE.svg", TEXT, AT(file), 0, "draw the result"},
     {IN(PEEK), 'o', "output", "FILE.png", TEXT, AT(file), 0,
@@ -106,8 +106,11 @@ static const struct {
                          "  pixring run -n 8 --env ALE/Pong-v5 --memory 2GiB\n"
                          "  pixring run --envs 8 --checkpoint run.pixring --every 10m\n"
                          "  pixring run -n 8 --learner 'python train.py' -- python collect.py\n"},
-    [COMMAND_BENCH] = {"bench", " [options]", "Measure throughput for each number of collectors",
-                       .examples = "  pixring bench --workers 1,2,4,8 --plot scaling.svg\n"},
+    [COMMAND_BENCH] = {"bench", " [options] [-- COLLECTOR CMD...]",
+                       "Measure throughput for each number of collectors",
+                       .examples =
+                           "  pixring bench --workers 1,2,4,8 --plot scaling.svg\n"
+                           "  pixring bench --learner 'python train.py' -- python collect.py\n"},
     [COMMAND_LS] = {"ls", " [--json]", .summary = "List this user's rings"},
     [COMMAND_INFO] = {"info", " NAME_OR_FILE [--json]",
                       "Show the settings, counters and fields of a ring or a snapshot",
@@ -249,6 +252,11 @@ static int parse_flag(char *const *words, options *out, pxr_error *error)
     return taken + more;
 }
 
+static bool runs_sessions(command_id command)
+{
+    return IN_SESSIONS & 1U << command;
+}
+
 static int take_operand(const char *word, options *out, pxr_error *error)
 {
     if (commands[out->command].takes_name && !out->name)
@@ -257,7 +265,7 @@ static int take_operand(const char *word, options *out, pxr_error *error)
         out->file = word;
     else
         return set_error(error, -EINVAL, "unexpected \"%.64s\".%s Usage: pixring %s%s", word,
-                         out->command == COMMAND_RUN ? " Put -- before a collector's command." : "",
+                         runs_sessions(out->command) ? " Put -- before a collector's command." : "",
                          commands[out->command].name, commands[out->command].usage);
     return 0;
 }
@@ -341,7 +349,7 @@ int options_parse(int argc, char *const *argv, options *out, pxr_error *error)
             taken = take_operand(argv[i], out, error) ? -EINVAL : 1;
         else if (strcmp(argv[i], "--") != 0)
             taken = parse_flag(argv + i, out, error);
-        else if (out->command == COMMAND_RUN)
+        else if (runs_sessions(out->command))
             out->plan.command = argv + i + 1;
         else
             flags_ended = true;
@@ -351,6 +359,7 @@ int options_parse(int argc, char *const *argv, options *out, pxr_error *error)
     }
     /* Each Python collector needs a few hundred MiB, so their default stops earlier. */
     if (out->command == COMMAND_BENCH && !out->counts.length)
-        out->counts = (count_list){out->plan.env ? 4 : 7, {1, 2, 4, 8, 16, 32, 64}};
+        out->counts =
+            (count_list){out->plan.env || out->plan.command ? 4 : 7, {1, 2, 4, 8, 16, 32, 64}};
     return out->help ? 0 : check_complete(out, error);
 }

@@ -35,7 +35,9 @@ static int open_ring(const char *name_or_file, pxr_ring **ring, long_text *file,
         (!strchr(path.text, '/') && access(path.text, F_OK)))
         return code;
     code = pxr_ring_open_path(path.text, ring, error);
-    if (code)
+    bool is_damaged_ring = code == -EBADMSG && !strstr(error->message, "not a pixring ring") &&
+                           pxr_check_replace(path.text, PXR_FILE_SNAPSHOT, false, NULL);
+    if (code && !is_damaged_ring)
         *file = path;
     return code;
 }

@@ -110,11 +110,13 @@ void monitor_update(monitor *self, pxr_ring *ring)
         while (old < self->count && self->collectors[old].stats.stream < stats.stream)
             old++;
         bool known = old < self->count && self->collectors[old].stats.stream == stats.stream;
-        views[count++] = view_stream(self, &stats, known ? &self->collectors[old].stats : &fresh);
+        views[count] = view_stream(self, &stats, known ? &self->collectors[old].stats : &fresh);
+        views[count++].is_new = !known;
     }
     free(self->collectors);
     self->collectors = views;
     self->count = count;
+    self->slow = find_slow_worker(views, count, self->after.time - self->before.time);
 }
 
 void monitor_free(monitor *self)
@@ -189,6 +191,8 @@ static void print_totals(const monitor *self, FILE *file)
             stats->shut_down ? ", shut down" : "");
     verdict found = find_bottleneck(self);
     fprintf(file, "  bottleneck %s: %s\n", found.side, found.reason.text);
+    if (self->slow.pid)
+        fprintf(file, "  far slower %s\n", slow_worker_text(&self->slow).text);
 }
 
 void monitor_print(const monitor *self, const char *title, int rows, FILE *file)
@@ -199,7 +203,7 @@ void monitor_print(const monitor *self, const char *title, int rows, FILE *file)
         return;
     fprintf(file, "  %6s %8s  %-8s %10s %14s %11s %7s %5s\n", "stream", "pid", "state", "steps/s",
             "steps", "lag", "weights", "wait");
-    int64_t room = (int64_t)rows - ROWS_ABOVE_COLLECTORS;
+    int64_t room = (int64_t)rows - ROWS_ABOVE_COLLECTORS - (self->slow.pid != 0);
     int64_t shown = self->count <= room ? self->count : room - 1;
     for (int64_t i = 0; i < shown; i++) {
         const collector_view *view = &self->collectors[i];
@@ -265,6 +269,7 @@ json_t *monitor_to_json(const monitor *self, const char *name)
         {"encodings", report_text(self->encodings.text)},
         {"learner_wait", json_real(learner_wait(self))},
         {"bottleneck", report_text(find_bottleneck(self).side)},
+        {"slow_worker", slow_worker_to_json(&self->slow)},
         {"collectors", collectors},
     };
     return with_episodes(report_object(entries, COUNT_OF(entries)), stats);

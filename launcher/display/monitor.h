@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launcher/base/text.h"
+#include "launcher/display/workers.h"
 
 #include <jansson.h>
 #include <pixring.h>
@@ -22,19 +23,12 @@ double bytes_per_step(const pxr_ring_stats *stats);
 long_text episodes_line(const pxr_ring_stats *stats);
 json_t *with_episodes(json_t *object, const pxr_ring_stats *stats);
 
-typedef struct collector_view {
-    pxr_stream_stats stats;
-    double rate;
-    double waited; /* share of the interval */
-    uint64_t lag;  /* steps that others wrote since its last one */
-    const char *state;
-} collector_view;
-
 typedef struct monitor {
     reading before, after;
     long_text encodings;
     uint32_t count;
     collector_view *collectors; /* by stream */
+    slow_worker slow;
 } monitor;
 
 /* Start from a zeroed monitor. Rates exist from the second update on. */

@@ -8,8 +8,14 @@
 #include "launcher/display/storage.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* Only the program knows which images may be rounded, and a save would make a mistake final. */
 static int check_max_error(const session_plan *plan, const pxr_schema *schema, uint32_t saved,
@@ -70,13 +76,51 @@ static int load(const session_plan *plan, const char *name, pxr_ring **ring, pxr
     return code;
 }
 
-int checkpoint_resume(const checkpoint *self, const char *name, pxr_ring **ring, pxr_error *error)
+/* Each save replaces the checkpoint, so the lock is on a file beside it. */
+static int claim(checkpoint *self, pxr_error *error)
+{
+    const char *path = self->plan->checkpoint;
+    char real[PATH_MAX];
+    self->lock_path = format_text("%s.pixring-lock", realpath(path, real) ? real : path);
+    while (!self->lock) {
+        int lock = open(self->lock_path.text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+        struct stat facts = {0};
+        int cause = lock < 0 || flock(lock, LOCK_EX | LOCK_NB) || fstat(lock, &facts) ? errno : 0;
+        if (!cause && facts.st_nlink) /* or its holder removed it just now */
+            self->lock = lock;
+        else if (lock >= 0)
+            close(lock);
+        if (cause == EWOULDBLOCK)
+            return set_error(error, -EBUSY,
+                             "another run is using the checkpoint %.512s. Wait for it to end, or "
+                             "give this one another file.",
+                             path);
+        if (cause) {
+            console_warn("cannot lock %s (%s), so nothing keeps another run from saving there too.",
+                         path, strerror(cause));
+            break;
+        }
+    }
+    return 0;
+}
+
+void checkpoint_release(checkpoint *self)
+{
+    if (!self->lock)
+        return;
+    unlink(self->lock_path.text);
+    close(self->lock);
+    self->lock = 0;
+}
+
+int checkpoint_resume(checkpoint *self, const char *name, pxr_ring **ring, pxr_error *error)
 {
     const char *path = self->plan->checkpoint;
     if (!path)
         return 0;
     /* No flag forces a checkpoint: a file of another kind is refused when it is read. */
     int code = check_output(path, PXR_FILE_SNAPSHOT, true, error);
+    code = code ? code : claim(self, error);
     struct stat facts;
     if (code || lstat(path, &facts) != 0 || (stat(path, &facts) == 0 && facts.st_size == 0))
         return code;

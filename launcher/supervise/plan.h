@@ -35,7 +35,7 @@ typedef struct session_plan {
     double grace;
     const char *checkpoint;
     double every;
-    bool quiet; /* no progress */
+    bool is_bench; /* it shows no progress, and leaves out the start-up of any command */
 } session_plan;
 
 /* "built-in game", the Gymnasium id, or the collector's program. */

@@ -33,12 +33,14 @@ typedef struct session {
     checkpoint checkpoint;
     reading now;
     double launched;
+    double first_step;  /* when it was seen, or 0 */
     double ready_since; /* when start-up ended, or 0 */
     bool measuring;
     bool failed;
     bool told_slow;
     reading collectors_done; /* its time is 0 until they are */
     monitor view;
+    monitor measured; /* updated at each end of the measured interval */
     double next_progress;
 } session;
 
@@ -217,21 +219,46 @@ static void observe(session *self)
         note_fallback(result, notice, notice);
 }
 
-static bool all_have_started(session *self)
+static bool all_collectors_write(session *self)
 {
+    if (self->plan->command)
+        return count_started_workers(self->ring) >= self->plan->collectors;
     uint32_t writing = 0;
     pxr_stream_stats stats = {.size = sizeof stats, .stream = -1};
     while (pxr_ring_next_stream(self->ring, stats.stream, &stats) == 0)
         writing += stats.steps || (stats.waiting && !self->plan->policy);
-    return writing >= plan_streams(self->plan) && (!self->builtin || self->result->learner.samples);
+    return writing >= plan_streams(self->plan);
+}
+
+/* A user's collector may never write, and a user's learner may never read. */
+static bool all_have_started(session *self)
+{
+    const session_plan *plan = self->plan;
+    bool reads = self->builtin ? self->result->learner.samples
+                               : !plan->is_bench || self->now.stats.delivered;
+    if (reads && all_collectors_write(self))
+        return true;
+    if (self->first_step == 0 && self->now.stats.written > self->result->origin.stats.written)
+        self->first_step = self->now.time;
+    if (!plan->is_bench || !(plan->command || plan->learner) || self->first_step == 0 ||
+        self->now.time - self->first_step < SLOW_START_SECONDS)
+        return false;
+    console_warn("measuring now, although %s.",
+                 reads ? "not every collector has written" : "the learner has read nothing");
+    return true;
+}
+
+/* Nothing says how many streams a user's command opens, or how long it goes on. */
+static bool measures_from_first_step(const session_plan *plan)
+{
+    return plan->command && !plan->is_bench;
 }
 
 /* The measured interval leaves out start-up, which with many collectors can outlast it. */
 static void follow_start_up(session *self)
 {
     const pxr_ring_stats *stats = &self->now.stats;
-    if (self->plan->command) {
-        /* Nothing says how many streams a user's command opens, or how long it goes on. */
+    if (measures_from_first_step(self->plan)) {
         self->measuring = stats->written > self->result->origin.stats.written;
         if (!self->measuring)
             self->result->start = self->now;
@@ -242,13 +269,15 @@ static void follow_start_up(session *self)
     bool warm =
         self->now.time - self->ready_since >= self->plan->warm_up || stats->written > stats->steps;
     self->measuring = self->ready_since > 0 && warm;
-    if (self->measuring)
-        self->result->start = self->now;
+    if (!self->measuring)
+        return;
+    self->result->start = self->now;
+    monitor_update(&self->measured, self->ring);
 }
 
 static double seconds_left(const session *self)
 {
-    if (self->plan->seconds == 0 || !(self->measuring || self->plan->command))
+    if (self->plan->seconds == 0 || !(self->measuring || measures_from_first_step(self->plan)))
         return INFINITY;
     double since = self->measuring ? self->result->start.time : self->launched;
     return since + self->plan->seconds - now_seconds();
@@ -261,7 +290,7 @@ static void follow_last_collector(session *self)
     bool is_replay = stats->mode == PXR_REPLAY;
     if (self->collectors_done.time == 0) {
         self->collectors_done = self->now;
-        if (is_replay && self->plan->learner && !self->plan->quiet)
+        if (is_replay && self->plan->learner && !self->plan->is_bench)
             console_line("The collectors have finished. The learner goes on with %s steps.",
                          count_text((double)stats->steps).text);
     }
@@ -285,11 +314,11 @@ static void show_progress(session *self)
     double elapsed = now_seconds() - self->launched;
     if (!self->measuring && elapsed > SLOW_START_SECONDS && !self->told_slow) {
         console_warn("still waiting for %s.",
-                     self->ring ? "the collectors' first steps"
+                     self->ring ? "the collectors' first steps, or the learner's first batch"
                                 : "a child to call pixring.connect() or pxr_ring_connect()");
         self->told_slow = true;
     }
-    if (self->plan->quiet || !self->ring || now_seconds() < self->next_progress ||
+    if (self->plan->is_bench || !self->ring || now_seconds() < self->next_progress ||
         console_is_full(false))
         return;
     monitor_update(&self->view, self->ring);
@@ -336,9 +365,13 @@ static void finish(session *self)
     session_result *result = self->result;
     outlets_set_deadline(now_seconds() + seconds_left(self));
     console_set_panel("");
+    result->ended_early =
+        seconds_left(self) > 0 || result->fleet.collectors_left < self->plan->collectors;
     if (self->ring) {
         observe(self);
         result->end = self->now;
+        monitor_update(&self->measured, self->ring);
+        result->slow = self->measured.slow;
         pxr_ring_shutdown(self->ring);
     }
     fleet_stop(self->fleet);
@@ -368,7 +401,7 @@ static void supervise(session *self)
 {
     const session_plan *plan = self->plan;
     self->fleet = fleet_create(plan, self->result->name.text, &self->result->fleet);
-    if (!plan->quiet)
+    if (!plan->is_bench)
         console_line("Ring \"%s\": starting %u x %s.", self->result->name.text, plan->collectors,
                      plan_source(plan));
     self->launched = now_seconds();
@@ -392,6 +425,8 @@ void session_run(const session_plan *plan, session_result *result)
     if (stop_signal())
         result->status = 128 + stop_signal();
     monitor_free(&self.view);
+    monitor_free(&self.measured);
+    checkpoint_release(&self.checkpoint);
     if (self.ring)
         pxr_ring_close(self.ring);
     /* For a ring that a child created just before it was killed. */

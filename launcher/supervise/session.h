@@ -11,11 +11,13 @@
 typedef struct session_result {
     int status;
     bool had_ring;
+    bool ended_early; /* before `seconds` were measured with every child there */
     long_text name;
     reading origin;     /* the ring before this run wrote to it */
     reading start, end; /* the measured interval */
     reading last;       /* after every child has exited */
     double bytes_per_step;
+    slow_worker slow; /* over the measured interval */
     fleet_stats fleet;
     learner_stats learner;
     uint32_t checkpoints; /* saved */

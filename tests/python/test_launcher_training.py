@@ -273,3 +273,24 @@ def test_connect_without_a_launcher_goes_on_with_its_kept_file(monkeypatch, tmp_
             name = ring.name
             assert len(ring) == held
     cli("rm", name)
+
+
+def test_a_checkpoint_that_another_run_uses_is_refused(job, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    first = job.start("-n", 1, "--checkpoint", tmp_path / "run", "--every", 0.05)
+    wait_until((tmp_path / "run").exists)
+    words = ["--checkpoint", tmp_path / "link/run", *COLLECTOR]
+    assert "another run is using the checkpoint" in cli("run", *words, status=1).stderr
+    first.kill()
+    first.wait()
+    assert "Resumed" in cli("run", "-n", 1, "--seconds", 0.05, *words[:2]).stdout
+    assert not list(tmp_path.glob("*lock"))
+
+
+def test_info_says_that_a_ring_file_is_damaged(tmp_path):
+    number, path = pixring.Array((), "int64"), tmp_path / "ring"
+    pixring.Ring(number, number, capacity=100, path=path).close()
+    os.truncate(path, 8192)
+    with pytest.raises(pixring.Corrupt) as cause:
+        pixring.Ring.open(path=path)
+    assert str(cause.value) in cli("info", path, status=1).stderr
