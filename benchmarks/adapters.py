@@ -1,32 +1,27 @@
-"""The adapters' long checks, beside the libraries that they adapt. Each asserts its target.
+"""Stock agents learn through the adapters. Each check asserts its target.
 
-Usage: python benchmarks/adapters.py [atari] [cartpole] [dqn] [ppo] [--json FILE]
+Usage: python benchmarks/adapters.py [cartpole] [bits] [dqn] [ppo] [--json FILE]
 """
 
 import argparse
 import json
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ale_py
 import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3 import DQN
-from stable_baselines3.common import buffers
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecFrameStack
 
-from pixring.sb3 import ReplayBuffer
+from pixring.sb3 import HerReplayBuffer, ReplayBuffer
 
-ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
-ATARI_STEPS = 10_000
+BITS, BIT_STEPS, SEEDS = 12, 15_000, (0, 1, 2)
 SOLVED = 475
 EVALUATION_PERIOD = 2500
 
@@ -44,63 +39,6 @@ ZOO_OPTIONS: dict[str, Any] = {
     "exploration_fraction": 0.16,
     "exploration_final_eps": 0.04,
 }
-
-
-class Both(ReplayBuffer):
-    """Also gives each step to SB3's own buffer, so that one emulator run fills the two."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.theirs = buffers.ReplayBuffer(*arguments, **options)
-
-    def add(self, *step: Any) -> None:
-        super().add(*step)
-        self.theirs.add(*step)
-
-
-def sampling_speedup(ours: Any, theirs: Any, batch_size: int) -> float:
-    def seconds(buffer: Any) -> float:
-        start = time.process_time()
-        for _ in range(10):
-            buffer.sample(batch_size)
-        return time.process_time() - start
-
-    return round(statistics.median(seconds(theirs) / seconds(ours) for _ in range(15)), 1)
-
-
-def one_game(game: str) -> dict[str, Any]:
-    options = {"max_episode_steps": 2000}  # short enough for truncations
-    env = VecFrameStack(make_atari_env(f"{game}NoFrameskip-v4", 2, 0, env_kwargs=options), 4)
-    model = DQN(
-        "CnnPolicy", env, buffer_size=ATARI_STEPS, learning_starts=10**9, replay_buffer_class=Both
-    )
-    model.set_random_seed(0)
-    ours: Any = model.learn(ATARI_STEPS * 11 // 10).replay_buffer
-    theirs = ours.theirs
-    for name in ARRAYS:
-        for start in range(0, theirs.buffer_size, 500):
-            rows = slice(start, start + 500)
-            assert np.array_equal(getattr(ours, name)[rows], getattr(theirs, name)[rows]), name
-    their_bytes = sum(getattr(theirs, name).nbytes for name in ARRAYS)
-    our_bytes = ours.ring.stats()["bytes_reserved"]
-    return {
-        "transitions_equal": ATARI_STEPS,
-        "truncations": int(theirs.timeouts.sum()),
-        "sb3_bytes_per_step": their_bytes // ATARI_STEPS,
-        "bytes_per_step": our_bytes // ATARI_STEPS,
-        "memory_ratio": round(their_bytes / our_bytes, 1),
-        "sample_32_speedup": sampling_speedup(ours, theirs, 32),
-        "sample_256_speedup": sampling_speedup(ours, theirs, 256),
-    }
-
-
-def atari() -> tuple[dict[str, Any], bool]:
-    gym.register_envs(ale_py)
-    games = {game: one_game(game) for game in ("Pong", "Breakout", "SpaceInvaders")}
-    return games, all(
-        figures["memory_ratio"] >= 30 and figures["sample_32_speedup"] >= 2
-        for figures in games.values()
-    )
 
 
 class StopWhenSolved(BaseCallback):
@@ -136,6 +74,36 @@ def cartpole() -> tuple[dict[str, Any], bool]:
     return {"steps": model.num_timesteps, "mean_return": judge.score}, judge.score >= SOLVED
 
 
+def success_rate(buffer_class: Any, seed: int) -> float:
+    def make(first_seed: int) -> Any:
+        options = {"n_bits": BITS, "max_steps": BITS}
+        return make_vec_env(BitFlippingEnv, seed=first_seed, env_kwargs=options)
+
+    model = DQN(
+        "MultiInputPolicy",
+        make(seed),
+        replay_buffer_class=buffer_class,
+        learning_rate=1e-3,
+        batch_size=128,
+        gamma=0.9,
+        train_freq=2,
+        target_update_interval=200,
+        buffer_size=BIT_STEPS,
+        policy_kwargs={"net_arch": [256]},
+        seed=seed,
+    ).learn(BIT_STEPS)
+    returns, lengths = evaluate_policy(model, make(1000), 100, return_episode_rewards=True)
+    # Every step costs 1, except the one that reaches the goal.
+    return float(np.mean(np.add(returns, lengths)))
+
+
+def bits() -> tuple[dict[str, Any], bool]:
+    solved = [success_rate(HerReplayBuffer, seed) for seed in SEEDS]
+    return {"success": solved, "without_hindsight": success_rate(None, SEEDS[0])}, min(
+        solved
+    ) >= 0.9
+
+
 def torchrl_check(name: str) -> Callable[[], tuple[dict[str, Any], bool]]:
     def run() -> tuple[dict[str, Any], bool]:
         import adapters_torchrl
@@ -145,7 +113,7 @@ def torchrl_check(name: str) -> Callable[[], tuple[dict[str, Any], bool]]:
     return run
 
 
-CHECKS = {"atari": atari, "cartpole": cartpole} | {n: torchrl_check(n) for n in ("dqn", "ppo")}
+CHECKS = {"cartpole": cartpole, "bits": bits} | {n: torchrl_check(n) for n in ("dqn", "ppo")}
 
 
 def main() -> None:

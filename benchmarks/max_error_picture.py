@@ -1,9 +1,13 @@
-"""What max_error does to a frame: what a ring gives back, and how that differs from what it got."""
+"""What max_error does to a frame: what a ring gives back, and how that differs from what it got.
 
+python benchmarks/max_error_picture.py docs/images/max-error.png
+"""
+
+import sys
 from pathlib import Path
 
 import numpy as np
-from compare.sources import CAMERA_SIDE, Frames
+from sides.sources import CAMERA_SIDE, Frames
 
 import pixring
 
@@ -51,3 +55,7 @@ def draw(path: Path) -> None:
     figure.colorbar(shades, ax=grid[1], label="A pixel's largest error, of 255")
     figure.supxlabel(f"{CREDIT}, at {CAMERA_SIDE} by {CAMERA_SIDE} pixels.", fontsize="medium")
     figure.savefig(path, dpi=90)
+
+
+if __name__ == "__main__":
+    draw(Path(sys.argv[1]))

@@ -9,9 +9,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import report
-from .cases import CASES
-from .measure import measure
+from . import page, report
+from .cases import CASES, CPUS
+from .measure import Result, measure
 from .processes import BENCHMARKS, Sides
 from .table import Case, Entry
 
@@ -25,12 +25,16 @@ def _options() -> argparse.Namespace:
     add("--list", action="store_true", help="print the cases' names, and measure nothing")
     add("--full", action="store_true", help="add slow cases, and peers that need installing")
     add("--against", metavar="COMMIT", help="the peer is this commit, or this built checkout")
-    add("--rounds", type=int, default=7, help="turns that each side gets")
+    add("--publish", action="store_true", help="a full run, whose results go into the manual")
+    add("--rounds", type=int, default=5, help="turns that each side gets")
     add("--shrink", type=int, default=1, metavar="N", help="hold N times fewer steps, as a check")
     add("--out", type=Path, default=BENCHMARKS.parent / "build/benchmark.json", help="the results")
     options = parser.parse_args()
     if min(options.rounds, options.shrink) < 1:
         parser.error("--rounds and --shrink must be at least 1")
+    if options.publish and (options.against or options.shrink > 1):
+        parser.error("--publish is for a run beside the peers, at full size")
+    options.full |= options.publish
     return options
 
 
@@ -48,19 +52,37 @@ def _as_asked(case: Case, options: argparse.Namespace) -> Case:
     if not options.against:
         return replace(case, ours=ours, peers=peers, others=others)
     place = str(Path(options.against).resolve()) if "/" in options.against else options.against
-    ours = [entry for entry in ours if not entry.place]
+    # An earlier build has no loops in C, and cannot go to another place.
+    ours = [entry for entry in ours if not entry.place and entry.factory != "rings:FromC"]
     earlier = [e.but(name=f"{e.name} of {options.against}", place=place) for e in ours]
     return replace(case, ours=ours, peers=earlier, others=[], target=TOLERANCE)
+
+
+def _publish(results: list[Result]) -> None:
+    """Cases that were not chosen keep their published results."""
+    earlier = json.loads(page.RESULTS.read_text())["results"] if page.RESULTS.exists() else []
+    by_name = {result["name"]: result for result in (*earlier, *results)}
+    _save(
+        [by_name[case.name] for case in CASES if case.name in by_name],
+        page.RESULTS,
+        page.machine(CPUS),
+    )
+    page.publish()
+
+
+def _save(results: list[Result], path: Path, machine: str = "") -> None:
+    lines = ",\n".join(json.dumps(result, ensure_ascii=False) for result in results)
+    path.write_text(f'{{"machine": {json.dumps(machine)}, "results": [\n{lines}\n]}}\n')
 
 
 def main() -> int:
     options = _options()
     pattern = re.compile("|".join(options.patterns), re.IGNORECASE)
-    chosen = [case for case in CASES if pattern.search(case.name)]
+    chosen = [case for case in CASES if pattern.search(case.name.replace("`", ""))]
     if not chosen:
         sys.exit("no case matches. --list prints their names.")
     if options.list:
-        print(*(case.name for case in chosen), sep="\n")
+        print(*(case.name.replace("`", "") for case in chosen), sep="\n")
         return 0
     pairs = [(case, _as_asked(case, options)) for case in chosen]
     pairs = [(w, c) for w, c in pairs if c.ours and (c.quick or options.full or options.patterns)]
@@ -73,11 +95,13 @@ def main() -> int:
             left_out = [", ".join(sorted(absent))] if absent and not options.against else []
             results.append(measure(case, sides, options.rounds) | {"left_out": left_out})
             sides.keep_only({e.side for _, later in pairs[at + 1 :] for e in later.entries})
-    options.out.write_text(json.dumps({"results": results}, indent=1) + "\n")
+    _save(results, options.out)
     print(report.markdown(results))
     if len(pairs) < len(chosen):
         print(f"\n{len(chosen) - len(pairs)} more cases need --full, or cannot run in this way.")
     print(f"\n{time.monotonic() - start:.0f} s. Results: {options.out}. The sides' output: {log}.")
+    if options.publish:
+        _publish(results)
     return any(result["failures"] for result in results)
 
 

@@ -1,4 +1,4 @@
-"""A process that imports sides once, and forks one for each request. It runs in the side's place."""
+"""A process in one place, which imports sides once and forks one for each request."""
 
 import importlib
 import os
@@ -33,8 +33,8 @@ def _serve(line: Connection, factory: str, options: dict[str, Any]) -> None:
         works[method, repr(arguments)] = work
         return None
 
-    def turn(method: str, arguments: dict[str, Any], seconds: float, wall: bool) -> float:
-        return works[method, repr(arguments)].turn(seconds, wall)
+    def turn(method: str, arguments: dict[str, Any], *how: Any) -> float:
+        return works[method, repr(arguments)].turn(*how)
 
     def finish(method: str, arguments: dict[str, Any]) -> None:
         work = works[method, repr(arguments)]

@@ -23,7 +23,7 @@ def measure(case: Case, sides: Sides, rounds: int) -> Result:
             return failure
 
     def turn(entry: Entry) -> Any:
-        return ask(entry, "turn", seconds, case.wall)
+        return ask(entry, "turn", seconds, case.wall, entry.wall)
 
     values: dict[str, list[Any]] = defaultdict(list)
     settings: dict[str, list[Entry]] = defaultdict(list)
@@ -37,7 +37,7 @@ def measure(case: Case, sides: Sides, rounds: int) -> Result:
     def trial(entry: Entry) -> float:
         return max((r for r in (turn(entry), turn(entry)) if isinstance(r, float)), default=0)
 
-    finalists = [max(all_, key=trial) if all_[1:] else all_[0] for all_ in settings.values()]
+    finalists = [max(all_, key=trial) for all_ in settings.values()]  # which also warms them up
     for _ in range(rounds):
         for entry in finalists:
             values[entry.name].append(turn(entry))
@@ -53,7 +53,7 @@ def measure(case: Case, sides: Sides, rounds: int) -> Result:
 
 def _judged(case: Case, values: dict[str, list[float]]) -> Result:
     names = [name for name in dict.fromkeys(e.name for e in case.entries) if name in values]
-    medians = {name: statistics.median(values[name]) for name in names}
+    medians = {name: round(statistics.median(values[name]), 1) for name in names}
     sign = -1 if case.unit == "bytes" else 1
     ours, peer = (
         max(
@@ -64,7 +64,7 @@ def _judged(case: Case, values: dict[str, list[float]]) -> Result:
         for entries in (case.ours, case.peers)
     )
     pairs = zip(values[ours], values[peer], strict=True) if ours and peer else ()
-    ratios = sorted((max(a, 1) / max(b, 1)) ** sign for a, b in pairs)
+    ratios = sorted(round((max(a, 1) / max(b, 1)) ** sign, 4) for a, b in pairs)
     return {
         "name": case.name,
         "unit": case.unit,

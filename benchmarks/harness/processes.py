@@ -55,6 +55,7 @@ class Host:
 
     def close(self) -> None:
         _signal(list(_family(self.process.pid)), signal.SIGKILL)
+        os.killpg(self.process.pid, signal.SIGKILL)  # the orphans of a side that died
         self.process.wait()
 
 
@@ -95,7 +96,7 @@ class Side:
             self._line.send(None)
             while self._line.poll(CLOSE_LIMIT) and self._line.recv():
                 pass  # an answer that Ctrl-C left unread
-        _signal(self._frozen, signal.SIGKILL)
+            _signal(list(_family(self._pid)), signal.SIGKILL)
         self._line.close()
 
 

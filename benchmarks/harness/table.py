@@ -20,9 +20,6 @@ class Entry:
     def __call__(self, method: str, **arguments: Any) -> Self:
         return replace(self, method=method, arguments=arguments)
 
-    def named(self, name: str) -> Self:
-        return replace(self, name=name)
-
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)
 

@@ -19,10 +19,10 @@ class Work:
     count: int | Callable[[], int]  # units in one call, or a running total that others keep
     check: Callable[[Any], object]  # raises unless this result of `call` is right
 
-    def turn(self, seconds: float, wall: bool) -> float:
+    def turn(self, seconds: float, wall: bool, settle: bool) -> float:
         """Units a second, of wall time or else of this process's CPU time."""
         clock = time.perf_counter if wall else time.process_time
-        self._repeat(SETTLE if wall else 0)
+        self._repeat(SETTLE * settle)
         before, start = self._done(0), clock()
         calls = self._repeat(seconds)
         return (self._done(calls) - before) / (clock() - start)

@@ -6,8 +6,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from harness.work import closing, keep_freed_memory
+import stable_baselines3 as sb3
+from harness.work import Work, closing, keep_freed_memory
 from stable_baselines3.common import buffers
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 import pixring.sb3
 
@@ -62,3 +65,15 @@ class Replay(Buffer):
             return drawn.rewards, obs, drawn.actions, next_obs
 
         return sample
+
+    def train(self, batch: int) -> Work:
+        """Updates of stock DQN and its own network, on the CPU."""
+        env = gym.Env[Any, Any]()
+        env.observation_space, env.action_space = (
+            self.buffer.observation_space,
+            gym.spaces.Discrete(6),
+        )
+        model = sb3.DQN("CnnPolicy", DummyVecEnv([lambda: env]), buffer_size=1, device="cpu")
+        model.replay_buffer = self.buffer
+        model.set_logger(Logger(None, []))
+        return Work(lambda: model.train(1, batch), 1, self.check_held)

@@ -10,7 +10,6 @@ from harness.work import Work, memory
 from . import recordings
 
 POOL_BYTES = 512 << 20  # what a buffer holds of whole frames, which is far more than any cache
-CHUNK_BYTES = 4 << 20  # written in one call of a Work
 VECTOR_ROUNDS = 8
 Sample = tuple[Any, Any, Any, Any]  # step numbers, obs, action, next_obs
 
@@ -21,6 +20,7 @@ def share(frames: str, **_: Any) -> None:
 
 class Buffer:
     max_error = 0
+    chunk = 256  # the most steps in one call of a write
 
     def __init__(self, frames: str, steps: int | None, step_bytes: Callable[[Any], int]) -> None:
         self.recording = recordings.load(frames)
@@ -52,7 +52,7 @@ class Buffer:
         return Work(self.sampler(batch, **options), batch, self.check)
 
     def write(self) -> Work:
-        chunk = min(max(CHUNK_BYTES // self.recording.obs.nbytes, 1), 256)
+        chunk = min((8 << 20) // self.recording.obs.nbytes, self.chunk)
         return Work(lambda: self.add(itertools.islice(self.steps, chunk)), chunk, self.check_held)
 
 

@@ -83,6 +83,30 @@ class ArrayLatents(Latents):
         self.latent[where] = latents
 
 
+class Slices(ArrayLatents):
+    """TorchRL's SliceSampler, over the same arrays."""
+
+    def __init__(self, steps: int) -> None:
+        from tensordict import TensorDict
+        from torchrl import data
+
+        super().__init__(steps)
+        columns = {key: getattr(self, key) for key in ("reward", "obs", "action", "done", "latent")}
+        columns["episode"] = np.cumsum(self.done) - self.done
+        sampler = data.SliceSampler(slice_len=LENGTH, traj_key="episode", cache_values=True)
+        storage = data.LazyTensorStorage(steps)
+        self.buffer = data.ReplayBuffer(storage=storage, sampler=sampler, batch_size=RUNS * LENGTH)
+        self.buffer.extend(TensorDict(columns, [steps]))
+        self.latent = storage[:]["latent"]
+
+    def draw(self) -> tuple[Any, Any, Any, Any]:
+        batch, info = self.buffer.sample(return_info=True)
+        return info["index"][0], batch["reward"], batch["obs"], batch["latent"]
+
+    def update(self, where: Any, latents: Any) -> None:
+        self.latent.index_copy_(0, where, latents)
+
+
 class Weights:
     def __init__(self, width: int) -> None:
         self.learner, self.actor = (

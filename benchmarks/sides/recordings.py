@@ -79,7 +79,8 @@ class Recording:
     def check(self, sample: tuple[Any, ...], max_error: int = 0) -> None:
         """A sample is (numbers, obs, action, next_obs), where None is a part that was not read."""
         numbers, *parts = sample
-        for name, got, wanted in zip(Step._fields[1:], parts, self.columns(numbers)[1:4]):
+        recorded = self.columns(numbers)[1:4]
+        for name, got, wanted in zip(Step._fields[1:4], parts, recorded, strict=True):
             if got is None:
                 continue
             got = np.asarray(got).reshape(wanted.shape)

@@ -1,51 +1,27 @@
-"""Reverb's side, which command() starts.
-
-Its server listens on every address, so this runs only in a network namespace of its own.
-"""
+"""Reverb. Its server listens on every address, so it runs only in a network of its own."""
 
 import ctypes
 import fcntl
 import itertools
-import logging
-import os
 import socket
 import struct
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
 
 import numpy as np
-from compare import recordings
-from compare.contenders import BATCH, Contender, Sample
-from compare.recordings import Recording, Step
-from compare.sides import Turns, serve
+import reverb
+import tensorflow as tf
+from harness.work import expect
 
-from .turns import turns_of
+from .buffer import Buffer, Sample, frame_bytes
+from .buffer import share as share
+from .recordings import Step
 
-# Short chunks sample fastest, and long ones may be smaller. It gets its best at each figure.
-CHUNKS = (1, 8)
 WORKERS = 2
 UNCONFIRMED = 32  # it warns of more than 50
 HELD_BYTES = 32 << 20
-TURN_SECONDS = 0.08
 TABLE = "steps"
 SIOCGIFFLAGS, SIOCSIFFLAGS, IFF_UP, IFREQ = 0x8913, 0x8914, 1, struct.Struct("16sH22x")
-UNSHARE = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-
-
-def namespace_refusal() -> str | None:
-    try:
-        tried = subprocess.run([*UNSHARE, "true"], capture_output=True, text=True)
-    except FileNotFoundError:
-        return "there is no unshare command to give it a network namespace"
-    return f"it got no network namespace ({tried.stderr.strip()})" if tried.returncode else None
-
-
-def command(name: str) -> list[str]:
-    """-S hides the environment's own packages, some of which break this TensorFlow's import."""
-    return [*UNSHARE, sys.executable, "-S", "-m", "frames.reverb_peer", name]
 
 
 def _raise_loopback_alone() -> None:
@@ -53,9 +29,12 @@ def _raise_loopback_alone() -> None:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
         for _, name in socket.if_nameindex():
             answer = fcntl.ioctl(control, SIOCGIFFLAGS, IFREQ.pack(name.encode(), 0))
-            if IFREQ.unpack(answer)[1] & IFF_UP:
-                sys.exit(f"{name} is up, so others could reach Reverb. Use benchmarks/frames/run.")
+            is_up = IFREQ.unpack(answer)[1] & IFF_UP
+            expect(not is_up, f"{name} is down, so that others cannot reach Reverb")
         fcntl.ioctl(control, SIOCSIFFLAGS, IFREQ.pack(b"lo", IFF_UP))
+
+
+_raise_loopback_alone()
 
 
 class _Mallinfo(ctypes.Structure):
@@ -70,51 +49,30 @@ def _allocated_bytes() -> int:
     return int(mapped + in_arenas)
 
 
-class Reverb(Contender):
+class Reverb(Buffer):
     """Each frame is stored once. The server is in this process, and may use every core."""
 
     chunk = 64
 
-    def __init__(self, opened: ExitStack, recording: Recording, frames: int) -> None:
-        import reverb
-        import tensorflow as tf
-
-        super().__init__(recording, HELD_BYTES // recording.frame_bytes)
+    def __init__(self, frames: str, chunk: int) -> None:
+        super().__init__(frames, None, frame_bytes)
+        self.size = HELD_BYTES // self.recording.frame_bytes
         selectors, limiter = reverb.selectors, reverb.rate_limiters.MinSize(1)
         table = reverb.Table(TABLE, selectors.Uniform(), selectors.Fifo(), self.size, limiter)
-        folder = opened.enter_context(tempfile.TemporaryDirectory())  # or it leaves one behind
-        checkpointer = reverb.checkpointers.DefaultCheckpointer(folder)
-        server = reverb.Server([table], checkpointer=checkpointer)
-        opened.callback(server.stop)
-        self._writer = server.localhost_client().trajectory_writer(frames + 1)
-        opened.callback(self._writer.close)
+        checkpointer = reverb.checkpointers.DefaultCheckpointer(tempfile.mkdtemp())
+        self._server = reverb.Server([table], checkpointer=checkpointer)
+        self._writer = self._server.localhost_client().trajectory_writer(chunk + 1)
         for column in (0, 1):
-            self._writer.configure(
-                (column,), num_keep_alive_refs=frames + 1, max_chunk_length=frames
-            )
+            self._writer.configure((column,), num_keep_alive_refs=chunk + 1, max_chunk_length=chunk)
         # What the first steps take is mostly buffers that the later ones reuse.
-        self.write(itertools.islice(self._steps, warm := self.size // 4))
+        self.add(itertools.islice(self.steps, warm := self.size // 4))
         before = _allocated_bytes()
-        self.write(itertools.islice(self._steps, self.size - warm))
-        self.bytes_per_step = (_allocated_bytes() - before) / (self.size - warm)
-        dataset = reverb.TrajectoryDataset(
-            f"localhost:{server.port}",
-            TABLE,
-            shapes=(tf.TensorShape((2, *recording.shape)), tf.TensorShape(())),
-            dtypes=(tf.as_dtype(recording.steps[0].obs.dtype), tf.float32),
-            max_in_flight_samples_per_worker=BATCH // WORKERS,
-            num_workers_per_iterator=WORKERS,
-        )
-        # Between turns it may fetch one batch ahead, which a turn's untimed first call takes.
-        no_prefetch = tf.data.Options()
-        no_prefetch.experimental_optimization.inject_prefetch = False
-        self._batches = dataset.batch(BATCH).with_options(no_prefetch).as_numpy_iterator()
-        opened.callback(delattr, self, "_batches")  # it would wait for the stopped server
-        self.works = {"uint8": self.sample, "write": self.write_chunk}
+        self.add(itertools.islice(self.steps, self.size - warm))
+        self._bytes = (_allocated_bytes() - before) / (self.size - warm)
 
-    def write(self, steps: Iterable[Step]) -> None:
+    def add(self, steps: Iterable[Step]) -> None:
         writer = self._writer
-        for number, obs, next_obs, first, done in steps:
+        for number, obs, _, next_obs, first, done in steps:
             if first:
                 writer.append((obs, np.float32(0)))
             writer.append((next_obs, np.float32(number)))
@@ -125,19 +83,23 @@ class Reverb(Contender):
                 writer.end_episode()
         writer.flush()
 
-    def sample(self) -> Sample:
-        frames, numbers = next(self._batches).data
-        return numbers, frames[:, 0], frames[:, 1]
+    def sampler(self, batch: int) -> Callable[[], Sample]:
+        obs = self.recording.obs
+        dataset = reverb.TrajectoryDataset(
+            f"localhost:{self._server.port}",
+            TABLE,
+            shapes=(tf.TensorShape((2, *obs.shape)), tf.TensorShape(())),
+            dtypes=(tf.as_dtype(obs.dtype), tf.float32),
+            max_in_flight_samples_per_worker=batch // WORKERS,
+            num_workers_per_iterator=WORKERS,
+        )
+        # Between turns it may fetch one batch ahead, which a turn's untimed first call takes.
+        no_prefetch = tf.data.Options()
+        no_prefetch.experimental_optimization.inject_prefetch = False
+        batches = dataset.batch(batch).with_options(no_prefetch).as_numpy_iterator()
 
+        def sample() -> Sample:
+            frames, numbers = next(batches).data
+            return numbers, frames[:, 0], None, frames[:, 1]
 
-def _set_up(opened: ExitStack, name: str) -> Turns:
-    _raise_loopback_alone()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    logging.disable(logging.WARNING)  # that TensorBoard is missing
-    recording = recordings.load(name)
-    variants = {f"Reverb, chunks of {n}": Reverb(opened, recording, n) for n in CHUNKS}
-    return turns_of(variants, TURN_SECONDS)
-
-
-if __name__ == "__main__":
-    serve(_set_up, *sys.argv[1:])
+        return sample

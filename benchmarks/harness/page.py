@@ -1,0 +1,119 @@
+"""Writes the published results into the manual: python -m harness.page.
+
+A page marks each place with `<!-- benchmark KIND: REGEX -->` and `<!-- end -->`. REGEX picks cases
+by name. KIND is `ratios` for a row each, `columns` for a column for each side, or `machine`.
+"""
+
+import json
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from .measure import Result
+from .processes import BENCHMARKS
+from .report import figure, misses, number, ratio, table
+
+RESULTS, ROOT = BENCHMARKS / "results.json", BENCHMARKS.parent
+PLACE = re.compile(r"(<!-- benchmark (\w+)(?:: (.*?))? -->\n).*?(<!-- end -->)", re.DOTALL)
+PLOTS = {
+    "peers.png": ("Atari: Write a step", "Atari: Sample 256"),
+    "collectors.png": (
+        "Free envs: `VectorEnv` at its best, 16 Atari envs",
+        "Free envs: `VectorEnv`'s defaults, 16 Atari envs",
+        "Whole jobs: Collecting Pong with a small policy",
+        "Whole jobs: Collecting ViZDoom with a small policy",
+    ),
+}
+INSTALLED = "numpy", "torch", "jax", "gymnasium", "stable-baselines3", "torchrl"
+PINNED = "cpprb", "dm-reverb", "pufferlib-core", "sample-factory", "envpool", "lerobot"
+
+
+def machine(cpus: int) -> str:
+    facts = Path("/proc/cpuinfo").read_text()
+    model = (re.findall(r"model name\s*: (.*)", facts) or [platform.machine()])[0]
+    files = *BENCHMARKS.glob("pins/*.txt"), ROOT / "tests/lerobot/requirements.txt"
+    pins = dict(
+        re.findall(r"^([\w-]+)\S*==(\S+)", "".join(map(Path.read_text, files)), re.MULTILINE)
+    )
+    versions = {name: metadata.version(name) for name in INSTALLED} | {n: pins[n] for n in PINNED}
+    return (
+        f"The figures are from {cpus} CPUs of an {model}"
+        f"{' with AVX-512' * ('avx512_vbmi2' in facts)}"
+        f"{', in a virtual machine' * ('hypervisor' in facts)}, with "
+        f"Linux {platform.release().split('-')[0]} and Python {platform.python_version()}.\n"
+        f"The packages are {', '.join(' '.join(each) for each in versions.items())}."
+    )
+
+
+def _titles(results: list[Result]) -> list[str]:
+    """Without the name of their table, if they share it."""
+    names = (re.sub(r"(?<=\d)x(?=\d)", "\N{MULTIPLICATION SIGN}", r["name"]) for r in results)
+    parts = [name.split(": ", 1) for name in names]
+    is_shared = len({first for first, _ in parts}) == 1
+    return [rest if is_shared else f"{first}: {rest}" for first, rest in parts]
+
+
+def _ratios(results: list[Result]) -> str:
+    def sides(result: Result, ours: bool) -> str:
+        names = (name for name in result["values"] if name.startswith("pixring") == ours)
+        return "; ".join(figure(result, name).removeprefix("pixring ") for name in names)
+
+    rows = (
+        [title, sides(r, True), sides(r, False), f"**{ratio(r)}**" if misses(r) else ratio(r)]
+        for title, r in zip(_titles(results), results, strict=True)
+    )
+    return table(["Work", "pixring", "Against", "Ratio"], rows)
+
+
+def _columns(results: list[Result]) -> str:
+    names = [*dict.fromkeys(name for result in results for name in result["values"])]
+    names.sort(key=lambda name: not name.startswith(("pixring", "`")))
+    rows = (
+        [title, *(number(r["values"][n], r["unit"]) if n in r["values"] else "" for n in names)]
+        for title, r in zip(_titles(results), results, strict=True)
+    )
+    return table(["Frames", *names], rows)
+
+
+def filled(text: str, run: dict[str, Any]) -> str:
+    def fill(place: re.Match[str]) -> str:
+        start, kind, pattern, end = place.groups()
+        if kind == "machine":
+            return f"{start}{run['machine']}\n{end}"
+        results = [r for r in run["results"] if re.search(pattern, r["name"].replace("`", ""))]
+        if not results or any(r["failures"] or r["ratio"] is None for r in results):
+            raise SystemExit(f"the cases of {start.strip()} have failed, or have not been run.")
+        return f"{start}\n{ {'ratios': _ratios, 'columns': _columns}[kind](results) }\n\n{end}"
+
+    return PLACE.sub(fill, text)
+
+
+def draw(results: list[Result], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    canvas = Figure((10, 1.25 * len(results)), layout="constrained")
+    for axes, result in zip(canvas.subplots(len(results) // 2, 2).flat, results, strict=True):
+        values = dict(sorted(result["values"].items(), key=lambda item: item[1]))
+        colours = ["#1f6fb5" if name.startswith("pixring") else "#a8adb4" for name in values]
+        bars = axes.barh([n.replace("`", "") for n in values], list(values.values()), color=colours)
+        axes.bar_label(bars, [number(value, "a second") for value in values.values()], padding=3)
+        axes.set_title(f"{result['name'].replace('`', '')}\nsteps a second", fontsize="medium")
+        axes.set(xticks=[], xmargin=0.15)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    canvas.savefig(path, dpi=100)
+
+
+def publish() -> None:
+    run = json.loads(RESULTS.read_text())
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    for page, text in [(page, filled(page.read_text(), run)) for page in pages]:
+        page.write_text(text)
+    by_name = {result["name"]: result for result in run["results"]}
+    for image, names in PLOTS.items():
+        draw([by_name[name] for name in names], ROOT / "docs/images" / image)
+
+
+if __name__ == "__main__":
+    publish()
