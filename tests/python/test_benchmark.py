@@ -34,7 +34,7 @@ def test_a_run_reports_the_worst_ratio_first_and_fills_a_page(load, tmp_path):
     run = json.loads((tmp_path / "out.json").read_text())
     place = "<!-- benchmark ratios: ^Vectors -->\n"
     page = load("harness.page").filled(f"Before\n{place}stale\n<!-- end -->\nAfter", run)
-    assert re.fullmatch(rf"Before\n{place}\n(\|.*\n){{5}}\n<!-- end -->\nAfter", page)
+    assert re.fullmatch(rf"Before\n{re.escape(place)}\n(\|.*\n){{5}}\n<!-- end -->\nAfter", page)
     assert re.search(r"\| Sample 256 \| [\d.]+[kM] \| NumPy [\d.]+[kM] \|", page)
 
 
