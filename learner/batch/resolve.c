@@ -8,6 +8,9 @@
 
 #define SPANS_AT_ONCE 64
 
+/* A larger output has left the cache since it was last written, so it is fetched ahead too. */
+#define CACHED_OUTPUT MIB
+
 static void normalize_vector(const output *out, const block_view *view, uint32_t row, float *values)
 {
     size_t count = out->item_bytes / sizeof(float);
@@ -49,29 +52,6 @@ static void copy_field(const output *out, const selection *chosen, size_t sample
             copy_value(out, chosen, at, row, value);
         else
             memset(value, 0, out->item_bytes);
-    }
-}
-
-/* The same for a field that lies ready in its row, and for many samples. */
-SPECIALISED void copy_rows(const output *restrict out, const selection *restrict chosen,
-                           size_t first, size_t end, uint8_t *restrict value, size_t bytes)
-{
-    block_view blocks = cursor_view(chosen->ring, 0);
-    row_layout const *restrict layout = blocks.layout;
-    uint32_t row_bytes = layout->bytes;
-    const uint8_t *top =
-        blocks.memory + blocks.bytes - row_bytes + layout->offsets[out->info.field];
-    for (size_t sample = first; sample < end; sample++) {
-        for (uint32_t i = 0; i < positions_per_sample(out, chosen); i++, value += bytes) {
-            uint32_t row;
-            const cursor *at =
-                output_locate(out, chosen, sample, output_position(out, chosen, sample, i), &row);
-            if (at)
-                validated_copy(
-                    value, top + (size_t)at->block * blocks.bytes - (size_t)row * row_bytes, bytes);
-            else
-                memset(value, 0, bytes);
-        }
     }
 }
 
@@ -167,38 +147,59 @@ static void update_rewards(const selection *chosen, size_t sample)
         before->header.reward = step_reward(chosen->ring, before);
 }
 
-static void resolve_output(const output *out, const selection *chosen, size_t first, size_t end,
-                           uint8_t *value)
+/* Whether an output is a copy of what lies in the row of a span's anchor, or in the row before. */
+static bool follows_spans(const output *out, const selection *chosen)
 {
-    size_t bytes = out->item_bytes;
-    if (out->offsets || out->of->spec.is_mutable || out->norm) {
-        for (size_t sample = first; sample < end; sample++) {
-            (out->offsets ? resolve_time_axis : copy_field)(out, chosen, sample, value);
-            value += items_per_sample(out, chosen) * bytes;
-        }
-    } else if (bytes == 4) {
-        copy_rows(out, chosen, first, end, value, 4);
-    } else if (bytes == 8) {
-        copy_rows(out, chosen, first, end, value, 8);
-    } else {
-        copy_rows(out, chosen, first, end, value, bytes);
+    return out->of && !out->shape.stack && !out->offsets && !out->norm &&
+           !out->of->spec.is_mutable && !out->from.per_sample && out->from.offset >= 0 &&
+           out->from.anchor != ANCHOR_FUTURE && !chosen->rules.arrival;
+}
+
+SPECIALISED void copy_spans(const output *out, block_view first_block, const span *spans,
+                            size_t count, uint8_t *value, size_t bytes)
+{
+    size_t row_bytes = first_block.layout->bytes;
+    const uint8_t *in_row_0 =
+        view_row(&first_block, 0) + first_block.layout->offsets[out->info.field];
+    uint32_t ahead = (uint32_t)out->from.offset;
+    uint32_t behind = out->is_observation;
+    anchor from = out->from.anchor;
+    for (const span *each = spans; each < spans + count; each++, value += bytes) {
+        const cursor *at = &each->at[from]->at;
+        size_t row = minus_or_zero(at->row + ahead, behind);
+        if (each->is_final)
+            memset(value, 0, bytes);
+        else
+            validated_copy(
+                value, in_row_0 + (size_t)at->block * first_block.bytes - row * row_bytes, bytes);
     }
 }
 
 /* `item` is the number in the batch of the first span. */
-static void compute_spans(const selection *chosen, const span *spans, size_t count, size_t item,
+static void resolve_spans(const selection *chosen, const span *spans, size_t count, size_t item,
                           batch *into)
 {
-    const output *outputs = into->outputs->items;
-    for (size_t number = into->outputs->count; number-- && !outputs[number].of;) {
-        const output *out = &outputs[number];
-        uint8_t *values = batch_items(into, number, chosen, 0);
-        if (!out->offsets)
-            out->from.compute(&out->from, spans, count, values + item * out->item_bytes);
+    block_view first_block = cursor_view(chosen->ring, 0);
+    for (size_t number = 0; number < into->outputs->count; number++) {
+        const output *out = &into->outputs->items[number];
+        size_t bytes = out->item_bytes;
+        if (out->of ? !follows_spans(out, chosen) : !!out->offsets)
+            continue;
+        uint8_t *values = (uint8_t *)batch_items(into, number, chosen, 0) + item * bytes;
+        if (!out->of)
+            out->from.compute(&out->from, spans, count, values);
+        else if (bytes == 4)
+            copy_spans(out, first_block, spans, count, values, 4);
+        else if (bytes == 8)
+            copy_spans(out, first_block, spans, count, values, 8);
+        else
+            copy_spans(out, first_block, spans, count, values, bytes);
+        if (into->placed.items[number].bytes > CACHED_OUTPUT)
+            prefetch_bytes(values + count * bytes, min_u64(count * bytes, 4 * KIB));
     }
 }
 
-static void compute_parts(const selection *chosen, size_t first, size_t end, batch *into)
+static void resolve_positions(const selection *chosen, size_t first, size_t end, batch *into)
 {
     span spans[SPANS_AT_ONCE];
     size_t sample = first;
@@ -211,7 +212,7 @@ static void compute_parts(const selection *chosen, size_t first, size_t end, bat
             position = position + 1 < chosen->length ? position + 1 : 0;
             sample += position == 0;
         }
-        compute_spans(chosen, spans, count, item, into);
+        resolve_spans(chosen, spans, count, item, into);
     }
 }
 
@@ -222,11 +223,14 @@ void resolve_runs(const selection *chosen, size_t first, size_t end, batch *into
     bool has_columns = pxr_ring_schema(chosen->ring)->mutable_bytes;
     for (size_t sample = first; has_columns && sample < end; sample++)
         update_rewards(chosen, sample);
-    compute_parts(chosen, first, end, into);
+    resolve_positions(chosen, first, end, into);
     for (size_t number = 0; number < into->outputs->count; number++) {
         const output *out = &into->outputs->items[number];
-        if ((out->of || out->offsets) && !out->shape.stack)
-            resolve_output(out, chosen, first, end, batch_items(into, number, chosen, first));
+        if (out->shape.stack || (out->of ? follows_spans(out, chosen) : !out->offsets))
+            continue;
+        for (size_t sample = first; sample < end; sample++)
+            (out->offsets ? resolve_time_axis : copy_field)(
+                out, chosen, sample, batch_items(into, number, chosen, sample));
     }
 }
 

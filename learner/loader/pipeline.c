@@ -269,8 +269,6 @@ static int expand_slice(pipeline *self, batch *into, size_t first, size_t end, p
 static int stage_slices(pipeline *self, batch *into, attempt *now, pxr_error *error)
 {
     size_t samples = self->chooser->chosen.runs.count;
-    if (!into->lent || !self->has_frames)
-        return stage_samples(self, into, 0, samples, now, error);
     /* A disk wants all its reads at once. */
     size_t slices = self->source.on_disk ? 1 : samples * sample_bytes(self, true) / SLICE_BYTES;
     slices = min_u64(max_u64(slices, 1), max_u64(samples / workers_count(self->pool), 1));
@@ -293,6 +291,7 @@ typedef struct forming {
     pipeline *stages;
     batch *into;
     size_t samples; /* that it is laid out for, or 0 while its runs are left for later */
+    size_t settled; /* the samples before this have no frames, and are verified already */
 } forming;
 
 static void resolve_early(void *listener, size_t first, size_t end)
@@ -305,20 +304,26 @@ static void resolve_early(void *listener, size_t first, size_t end)
                                 !lay_out(self->stages, chosen, self->into, NULL)
                             ? chosen->runs.count
                             : 0;
-    if (self->samples)
-        resolve_runs(chosen, first, end, self->into);
+    self->settled = min_u64(self->settled, first);
+    if (!self->samples)
+        return;
+    resolve_runs(chosen, first, end, self->into);
+    if (!self->stages->has_frames && self->settled == first)
+        self->settled = runs_intact_until(chosen, first, end);
 }
 
-static int select_and_resolve(pipeline *self, batch *into, attempt *now, pxr_error *error)
+static int select_and_resolve(pipeline *self, batch *into, attempt *now, size_t *settled,
+                              pxr_error *error)
 {
     const selection *chosen = &self->chooser->chosen;
-    forming early = {self, into, 0};
+    forming early = {.stages = self, .into = into};
     now->on_runs = resolve_early;
     now->listener = &early;
     int status = selector_select(self->chooser, now, error);
     now->on_runs = NULL;
     now->listener = NULL;
     size_t first = early.samples == chosen->runs.count ? now->told : 0;
+    *settled = min_u64(early.settled, first);
     if (!status && first == 0)
         status = lay_out(self, chosen, into, error);
     for (; !status && first < chosen->runs.count; first += RUNS_TOLD_TOGETHER)
@@ -330,11 +335,14 @@ static int stage(pipeline *self, batch *into, attempt *now, pxr_error *error)
 {
     const selection *chosen = &self->chooser->chosen;
     int status = self->device->ops->acquire(self->device, &into->memory, error);
+    size_t settled = 0;
     now->awaited = atomic_load(&self->awaited);
     if (!status)
-        status = select_and_resolve(self, into, now, error);
+        status = select_and_resolve(self, into, now, &settled, error);
     if (!status)
-        status = stage_slices(self, into, now, error);
+        status = into->lent && self->has_frames
+                     ? stage_slices(self, into, now, error)
+                     : stage_samples(self, into, settled, chosen->runs.count, now, error);
     if (status)
         return status;
     resolve_weights(chosen, atomic_load_explicit(&self->beta, memory_order_relaxed), into);

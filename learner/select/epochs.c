@@ -47,9 +47,8 @@ static size_t take_runs(epochs *self, size_t first, size_t end, attempt *now)
         scout ahead;
         select_scout(base, now, tickets, count, &ahead);
         for (size_t i = 0; i < count; i++) {
-            bool is_found = scout_next(&ahead, &run_steps(&base->chosen, first)->at);
-            first += starts_judge_found(&self->starts, &base->chosen, first, tickets[i],
-                                        is_found) == WHOLE;
+            first +=
+                starts_judge_next(&self->starts, &base->chosen, first, tickets[i], &ahead) == WHOLE;
             select_tell(now, first);
         }
         *offset += count;

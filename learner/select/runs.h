@@ -18,6 +18,12 @@ verdict run_judge(selection *self, size_t sample);
 /* The same for a gather, which pads what is missing. False if the first step is gone. */
 bool run_follow(selection *self, size_t sample);
 
+/* Whether a step that is found makes a whole run, with nothing to walk. */
+static inline bool run_is_one_step(const selection *self)
+{
+    return self->most_steps == 1 && self->rules.ignores_last && self->rules.stride <= 1;
+}
+
 /* An observation `offset` steps on is read from this step: a later one need not be taken yet. */
 static inline int32_t step_of_observation(int32_t offset)
 {

@@ -75,8 +75,7 @@ static int settle_run(sampler *self, size_t sample, scout *ahead, attempt *now, 
     const pxr_read_options *options = self->base.options;
     selection *out = &self->base.chosen;
     uint64_t ticket = self->tickets[sample];
-    verdict found = starts_judge_found(&self->starts, out, sample, ticket,
-                                       scout_next(ahead, &run_steps(out, sample)->at));
+    verdict found = starts_judge_next(&self->starts, out, sample, ticket, ahead);
     while (found != WHOLE) {
         if (options->prioritized)
             exclude_run(self, sample, found);

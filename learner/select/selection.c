@@ -7,6 +7,8 @@
 /* Enough for most runs, each way, so that the list seldom grows. */
 #define STRETCHES_PER_RUN 8
 
+#define HEADERS_AT_ONCE 64
+
 static bool clear_surroundings(selection *self, size_t runs)
 {
     self->stretches.count = self->out_of_memory = 0;
@@ -106,10 +108,47 @@ bool run_is_intact(const selection *self, size_t sample)
            (around ? around->oldest : steps->at.header.ticket) >= ring_window(self->ring).low;
 }
 
+size_t runs_intact_until(const selection *self, size_t first, size_t end)
+{
+    bool is_one_row = self->most_steps == 1 && !self->rules.looks_around &&
+                      !pxr_ring_schema(self->ring)->mutable_bytes;
+    for (; first < end; first++) {
+        const cursor *at = &run_steps(self, first)->at;
+        if (is_one_row && self->runs.items[first].count
+                ? !cursor_intact(self->ring, at->block, at->generation)
+                : !run_is_intact(self, first))
+            break;
+    }
+    return first;
+}
+
+/* Add the steps in the rows after the run's last. True if one more follows past the limit. */
+static bool walk_rows(const pxr_ring *ring, step *steps, uint32_t limit, bool ignores_last,
+                      uint32_t *count)
+{
+    row_header headers[HEADERS_AT_ONCE];
+    step *from = &steps[*count - 1];
+    uint32_t room = limit - *count;
+    uint32_t found = cursor_steps_after(
+        ring, &from->at, (uint32_t)min_u64(room + !ignores_last, HEADERS_AT_ONCE), headers);
+    for (uint32_t i = 0; i < found; i++) {
+        from[i].last = false;
+        if (i == room)
+            return true;
+        from[i + 1].at = from->at;
+        from[i + 1].at.row += i + 1;
+        from[i + 1].at.header = headers[i];
+        ++*count;
+    }
+    return false;
+}
+
 run_end run_walk(const pxr_ring *ring, step *steps, uint32_t limit, bool cross_episodes,
                  bool ignores_last, uint32_t *count)
 {
     for (*count = 1;; ++*count) {
+        if (walk_rows(ring, steps, limit, ignores_last, count))
+            return RUN_FULL;
         step *current = &steps[*count - 1];
         current->last = current->at.header.flags & (ROW_TERMINATED | ROW_TRUNCATED);
         if (*count == limit && ignores_last)

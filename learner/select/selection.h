@@ -134,6 +134,9 @@ stretch run_stretch(const selection *self, size_t sample, int32_t number);
 /* Call after copying all that a sample needs. False if any of it was overwritten meanwhile. */
 bool run_is_intact(const selection *self, size_t sample);
 
+/* The first of the samples [first, end) that is not intact, or else `end`. */
+size_t runs_intact_until(const selection *self, size_t first, size_t end);
+
 typedef enum verdict { WHOLE, NOT_YET, NEVER } verdict;
 typedef enum run_end { RUN_FULL, RUN_EPISODE_ENDED, RUN_PENDING, RUN_LOST } run_end;
 

@@ -70,9 +70,9 @@ static int try_select(selector *self, attempt *now, bool survey, pxr_error *erro
     now->clears = ring_clears(self->ring);
     if (survey) {
         self->writers = reader_survey(self->ring);
-        self->survey_due = self->writers.live > QUEUE_FEW_STREAMS + self->options->batch_size
-                               ? clock_now() + WAIT_SLICE
-                               : 0;
+        bool lasts = self->seat.role == READER_SAMPLER ||
+                     self->writers.live > QUEUE_FEW_STREAMS + self->options->batch_size;
+        self->survey_due = lasts ? clock_now() + WAIT_SLICE : 0;
     }
     now->writers = self->writers;
     now->writers.shut_down = ring_is_shut_down(self->ring);

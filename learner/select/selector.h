@@ -111,7 +111,7 @@ void select_scout(const selector *self, const attempt *now, const uint64_t *tick
                   scout *out);
 
 /* So many runs' rows and outputs stay in the nearest cache. */
-#define RUNS_TOLD_TOGETHER 16
+#define RUNS_TOLD_TOGETHER 8
 
 /* The runs before `end` are final, and so is the selection's length. */
 static inline void select_tell(attempt *now, size_t end)

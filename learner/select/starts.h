@@ -7,6 +7,7 @@
 
 #include "learner/select/runs.h"
 #include "shm/log/held.h"
+#include "shm/log/scout.h"
 
 typedef struct start_set {
     pxr_ring *ring;
@@ -35,6 +36,17 @@ verdict starts_judge(const start_set *self, selection *out, size_t sample, uint6
 /* The same, once the sample's first cursor has been looked for. */
 verdict starts_judge_found(const start_set *self, selection *out, size_t sample, uint64_t ticket,
                            bool is_found);
+
+/* The same for the scout's next ticket, which this is. */
+static inline verdict starts_judge_next(const start_set *self, selection *out, size_t sample,
+                                        uint64_t ticket, scout *ahead)
+{
+    bool is_found = scout_next(ahead, &run_steps(out, sample)->at);
+    if (!is_found || ticket < self->held.low || !run_is_one_step(out))
+        return starts_judge_found(self, out, sample, ticket, is_found);
+    out->runs.items[sample].count = 1;
+    return WHOLE;
+}
 
 uint64_t starts_count(const start_set *self);
 

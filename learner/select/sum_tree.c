@@ -67,16 +67,16 @@ void sum_tree_set(sum_tree *self, uint64_t slot, double mass)
 static void descend(const double *child, tree_draw *draw)
 {
     /* The last child with mass that starts at or before the draw, whatever rounding did. */
+    double starts[TREE_FANOUT] = {0};
     uint32_t chosen = 0;
-    double chosen_start = 0;
-    double start = 0;
-    for (uint32_t i = 0; i < TREE_FANOUT; start += child[i++]) {
-        bool reached = (child[i] > 0) & (start <= draw->rest);
-        chosen = reached ? i : chosen;
-        chosen_start = reached ? start : chosen_start;
+    for (uint32_t i = 1; i < TREE_FANOUT; i++) {
+        starts[i] = starts[i - 1] + child[i - 1];
+        chosen += starts[i] <= draw->rest;
     }
+    while (chosen && !(child[chosen] > 0))
+        chosen--;
     draw->node = draw->node * TREE_FANOUT + chosen;
-    draw->rest -= chosen_start;
+    draw->rest -= starts[chosen];
 }
 
 void sum_tree_find(const sum_tree *self, tree_draw *draws, size_t count)

@@ -231,6 +231,23 @@ walk cursor_next(const pxr_ring *ring, cursor *at)
     return result;
 }
 
+uint32_t cursor_steps_after(const pxr_ring *ring, const cursor *at, uint32_t most,
+                            row_header *headers)
+{
+    const block_entry *entry = &ring->blocks[at->block];
+    block_view view = block_contents(ring, at->block);
+    uint64_t end = min_u64(most, minus_or_zero(block_committed(ring, entry).count, at->row + 1));
+    uint32_t count = 0;
+    for (uint32_t flags = at->header.flags;
+         count < end && !(flags & (ROW_TERMINATED | ROW_TRUNCATED)); count++) {
+        validated_copy(&headers[count], view_row(&view, at->row + 1 + count), sizeof *headers);
+        flags = headers[count].flags;
+        if ((flags & (ROW_STEP | ROW_FIRST)) != ROW_STEP)
+            break;
+    }
+    return block_unchanged(entry, at->generation) ? count : 0;
+}
+
 static bool find_block_before(const pxr_ring *ring, const cursor *from, cursor *before)
 {
     if (has_feature(&ring->config, FEATURE_HISTORY)) {

@@ -55,6 +55,13 @@ typedef struct walk {
 /* Move to the stream's next step. With no such step, it moves as far as there is to go. */
 walk cursor_next(const pxr_ring *ring, cursor *at);
 
+/*
+ * The headers of up to `most` steps that go on with the episode in the rows after a step. Returns
+ * how many. It looks no further than the block, so only cursor_next() can tell that there are none.
+ */
+uint32_t cursor_steps_after(const pxr_ring *ring, const cursor *at, uint32_t most,
+                            row_header *headers);
+
 /* Move to the step before in the episode. WALK_END at its first, and WALK_LOST if that is gone. */
 walk_outcome cursor_previous(const pxr_ring *ring, cursor *at);
 

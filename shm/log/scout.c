@@ -10,8 +10,9 @@
 /* GCC takes a function that only prefetches to do nothing, and drops its calls. */
 #define PREFETCHES static inline __attribute__((always_inline))
 
-/* In turns, and at most a group. */
+/* In turns. Rows are fetched at most a group ahead, and entries a whole number of groups. */
 #define ROWS_LEAD 8
+#define ENTRIES_LEAD 32
 
 /* Of wider rows only the header is fetched. The CPU follows a long copy or walk by itself. */
 #define WIDEST_ROW KIB
@@ -80,8 +81,8 @@ void scout_start(scout *self, pxr_ring *ring, const uint64_t *tickets, size_t co
         self->bytes_above = (uint32_t)min_u64(row * (needed.behind + 1), MOST_BYTES_EACH_WAY);
         self->bytes_below = (uint32_t)min_u64(row * needed.ahead, MOST_BYTES_EACH_WAY);
     }
-    fetch_entries(self, 0);
-    fetch_entries(self, SCOUT_GROUP);
+    for (size_t turn = 0; turn < min_u64(count, ENTRIES_LEAD); turn += SCOUT_GROUP)
+        fetch_entries(self, turn);
     fetch_headers(self, 0);
     for (size_t turn = 0; turn < min_u64(count, ROWS_LEAD); turn++)
         fetch_rows(self, turn);
@@ -92,7 +93,7 @@ void scout_pass(scout *self)
     size_t turn = self->taken++;
     if (turn % SCOUT_GROUP == 0) {
         fetch_headers(self, turn + SCOUT_GROUP);
-        fetch_entries(self, turn + 2ULL * SCOUT_GROUP);
+        fetch_entries(self, turn + ENTRIES_LEAD);
     }
     if (turn + ROWS_LEAD < self->count)
         fetch_rows(self, turn + ROWS_LEAD);

@@ -4,7 +4,7 @@
 
 #include "shm/log/cursor.h"
 
-/* Row headers are fetched one group of tickets ahead, and index entries two. */
+/* Tickets are looked up in groups of this many, one group ahead. */
 #define SCOUT_GROUP 8
 
 /* The rows around each step that its reader will need. */

@@ -15,6 +15,14 @@ pixring_add_test(test_gaps test_gaps.c)
 target_link_libraries(test_gaps PRIVATE script)
 target_link_options(test_gaps PRIVATE LINKER:--wrap=backing_grow_table)
 
+pixring_add_test(test_loans test_loans.c)
+target_link_libraries(test_loans PRIVATE script)
+target_link_options(test_loans PRIVATE LINKER:--wrap=feed_run,--wrap=resolve_runs)
+
+pixring_add_test(test_read_costs test_read_costs.c)
+target_link_libraries(test_read_costs PRIVATE script)
+target_link_options(test_read_costs PRIVATE LINKER:--wrap=cursor_skip,--wrap=priority_read)
+
 if(TARGET standin)
   add_test(NAME test_property_cuda COMMAND test_property cuda)
   set_tests_properties(test_property_cuda PROPERTIES

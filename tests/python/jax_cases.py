@@ -157,7 +157,7 @@ def test_bfloat16_images_are_the_rounded_floats(ring, device, index):
 
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
 def test_images_are_not_copied_and_their_memory_is_reused_once_jax_is_done(ring, dtype):
-    loader = ring.transitions(8, device=CPU, image_dtype=dtype, fields=["obs.image"])
+    loader = ring.transitions(64, device=CPU, image_dtype=dtype, fields=["obs.image"])
     image = next(loader).obs["image"]
     size = image.nbytes
     assert loader.stats()["pool_bytes"] == 0
@@ -166,13 +166,14 @@ def test_images_are_not_copied_and_their_memory_is_reused_once_jax_is_done(ring,
     assert loader.stats()["pool_bytes"] == size
 
 
-def test_queued_work_still_sees_a_batch_that_was_dropped(ring):
+@pytest.mark.parametrize("rows", [8, 64], ids=["copied", "adopted"])
+def test_queued_work_still_sees_a_batch_that_was_dropped(ring, rows):
     @jax.jit
     def late_pixels(batch, before):
         slow = jnp.tanh(before @ before)
         return batch.obs["image"].max((1, 2)) + (slow[0, 0] > 2), batch.index, slow
 
-    loader, slow, results = ring.transitions(8, device=CPU), jnp.ones((200, 200)), []
+    loader, slow, results = ring.transitions(rows, device=CPU), jnp.ones((200, 200)), []
     for _ in range(12):
         *result, slow = late_pixels(next(loader), slow)
         results.append(result)

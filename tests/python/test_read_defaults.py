@@ -246,3 +246,13 @@ def test_priorities_from_an_updater_that_is_killed_reach_an_open_loader(ring):
         wait_until(lambda: ring.priorities([1]) > 1)
         os.kill(updater.pid, signal.SIGKILL)
     wait_until(lambda: (next(loader).index == 1).all())
+
+
+def test_gather_follows_options_that_changed_or_only_look_equal(ring):
+    fields = ["obs"]
+    assert list(ring.gather([0], fields=fields)) == ["obs"]
+    fields[0] = "reward"
+    assert list(ring.gather([0], fields=fields)) == ["reward"]
+    assert ring.gather([0], length=1).obs.shape[:2] == (1, 1)
+    with pytest.raises(TypeError, match="length"):
+        ring.gather([0], length=True)

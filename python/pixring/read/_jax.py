@@ -16,6 +16,7 @@ from ..values._nests import dotted
 from ._arrays import Fill, Maker, Spec
 
 _ALIGNMENT = 256  # of each field in a GPU's scratch
+_ADOPTED_BYTES = 256 << 10  # less is copied sooner than JAX takes an array over
 _SCRATCHES = 2  # so that the next batch is expanded while JAX still has to copy the last
 
 # Under a user's jax.disable_jit(), a function that is meant to copy would return its argument.
@@ -27,10 +28,14 @@ def _narrowed(array: AnyArray, path: Any) -> AnyArray:
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype == array.dtype:
         return array
-    with np.errstate(over="ignore"):
+    if array.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            narrow = array.astype(dtype)
+        lost = np.isinf(narrow) != np.isinf(array)
+    else:
         narrow = array.astype(dtype)
-    lost = np.isinf(narrow) != np.isinf(array) if array.dtype.kind == "f" else narrow != array
-    if lost.any():
+        lost = narrow != array
+    if np.count_nonzero(lost):
         raise OverflowError(
             f"{dotted(path)} holds {array[lost][0]}, and JAX makes it {dtype} while 64-bit types "
             "are off. Call jax.config.update('jax_enable_x64', True), or leave it out with "
@@ -78,7 +83,7 @@ class JaxCpu(_Jax):
         large, small = {}, {}
         for place, array in enumerate(super().make(plan.specs, fill, sources)):
             narrow = _narrowed(array, plan.paths[place]) if array.itemsize == 8 else array
-            if narrow is array and array.base is not None:
+            if narrow is array and array.nbytes >= _ADOPTED_BYTES:
                 large[place] = self._adopt(array)
             else:
                 small[place] = narrow

@@ -227,7 +227,7 @@ class Server(Loader):
 
 class _GatherLoader(Loader):
     def serves(self, read: Read) -> bool:
-        return self._read == read and not self.closed
+        return (self._read is read or self._read == read) and not self._handle.closed
 
     def gather(self, index: Any, n_steps: _run_options.RowSteps | None) -> Batch:
         handle = self._own_handle()
@@ -264,7 +264,9 @@ class Gatherer:
         return _GatherLoader(self._ring, read)
 
     def gather(self, index: Any, read: Read) -> Batch:
-        index = as_index(_run_options.limited("index", index, _core.MAX_BATCH))
+        if type(index) is not np.ndarray or index.size > _core.MAX_BATCH:
+            index = _run_options.limited("index", index, _core.MAX_BATCH)
+        index = as_index(index)
         n_steps = read.runs.n_steps
         if n_steps is not None:
             if n_steps.size != 1 and n_steps.shape != index.shape:

@@ -1,6 +1,5 @@
 """From the options of a read, as users give them, to what the extension takes."""
 
-import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
@@ -17,6 +16,9 @@ _OWN = {"release", "among", "epochs", *_run_options.NAMES}  # those that are no 
 _OPTIONAL = {"edge", "pad", "prioritized", "alpha", "beta"}  # None leaves them to the library
 _MAX_AMONG = 1 << 28
 _PLAIN = frozenset({type(None), bool, int, float, str})
+_GATHER_OPTIONS = "n_step", "gamma", "length", "pad", "offsets", "edge"
+_GATHERS_KEPT = 32
+_gathers: dict[tuple[Any, ...], "Read"] = {}
 
 
 class ReadOptions(TypedDict, total=False):
@@ -110,28 +112,30 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str
     return Read(members, images, maker, wanted, timeout, runs)
 
 
-def resolve_gather(schema: _schema.Schema, options: dict[str, Any]) -> Read:
-    """A gather's own options and the others. Remembered, where they cannot change their meaning."""
-    fields: Any = options.get("fields")
-    if type(fields) in (list, tuple) and _PLAIN.issuperset(map(type, fields)):
-        options["fields"] = tuple(fields)
-        values = (options | {"fields": None}).values()
-    else:
-        values = options.values()
+def resolve_gather(
+    schema: _schema.Schema, own: tuple[Any, ...], options: Mapping[str, Any]
+) -> Read:
+    """`own` holds the values of _GATHER_OPTIONS. Plain ones cannot change, and are remembered."""
+    values = list(own)
+    for name, value in options.items():
+        values += (
+            (name, len(value), *value) if type(value) in (list, tuple) else (name, None, value)
+        )
+    types = tuple(map(type, values))
+    key = schema, types, *values
     # "cuda" is whichever GPU is current.
-    if _PLAIN.issuperset(map(type, values)) and options.get("device") != "cuda":
-        return _remembered_gather(schema, **options)
-    return _resolve_gather(schema, **options)
-
-
-def _resolve_gather(schema: _schema.Schema, /, **options: Any) -> Read:
-    own = {name: options.pop(name) for name in ("n_step", "gamma", "pad", "offsets", "edge")}
-    if (length := options.pop("length")) is not None:
-        own["gather_length"] = _options.count("length", length)
-    return resolve(schema, {"read": "gather", **own}, options)
-
-
-_remembered_gather = functools.lru_cache(maxsize=32, typed=True)(_resolve_gather)
+    is_plain = _PLAIN.issuperset(types) and options.get("device") != "cuda"
+    if is_plain and (read := _gathers.get(key)):
+        return read
+    given = dict(zip(_GATHER_OPTIONS, own, strict=True), read="gather")
+    if (length := given.pop("length")) is not None:
+        given["gather_length"] = _options.count("length", length)
+    read = resolve(schema, given, options)
+    if is_plain:
+        if len(_gathers) >= _GATHERS_KEPT:
+            _gathers.clear()
+        _gathers[key] = read
+    return read
 
 
 def check_prioritized(name: str, members: Mapping[str, Any]) -> None:

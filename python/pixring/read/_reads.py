@@ -157,9 +157,8 @@ class Reads:
 
         With `length`, each is the start of a run, which is masked where its episode has no more.
         """
-        own = {"n_step": n_step, "gamma": gamma, "length": length, "pad": pad}
-        given = {**own, "offsets": offsets, "edge": edge, **options}
-        return self._gatherer.gather(index, resolve_gather(self._schema, given))
+        own = n_step, gamma, length, pad, offsets, edge
+        return self._gatherer.gather(index, resolve_gather(self._schema, own, options))
 
     def server(
         self, batch_size: Count, max_wait: float = 0.002, **options: Unpack[ReadOptions]
