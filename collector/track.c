@@ -3,6 +3,7 @@
 #include "lib/simd/simd.h"
 
 #define PREFETCH_BYTES (8 * KIB)
+#define INHERITED_ROWS 128
 
 bool track_tools_init(track_tools *self, const pxr_schema *schema, int level)
 {
@@ -161,11 +162,32 @@ void track_forget(track *self, uint32_t offset)
         self->key_at = (extent){0};
 }
 
-bool track_inherit_key(track *self, unpacker *reader, const block_view *view, extent key)
+/* With no idea of what frames usually cost, a codec would soon find the key too dear. */
+static void inherit_costs(track *self, const block_view *view, uint32_t number, uint32_t rows)
 {
-    const uint8_t *frame = keeps_key(self) ? unpack_key(reader, view, self->of, key) : NULL;
-    self->key_at = (extent){0};
-    if (frame)
-        set_key(self, frame, key);
-    return frame;
+    uint32_t count = (uint32_t)min_u64(rows, INHERITED_ROWS);
+    uint64_t bytes = 0;
+    extent last = {0};
+    for (uint32_t row = rows - count; row < rows; row++) {
+        row_frames stored;
+        view_field(view, row, number, &stored, sizeof stored);
+        last = stored.newest.delta.length ? stored.newest.delta : stored.newest.key;
+        bytes += extent_bytes(last);
+    }
+    self->state.choice.packs = length_tag(last.length) == TAG_PACKED;
+    self->state.delta = (delta_state){.usual_cost = (double)bytes / count, .frames_seen = count};
+}
+
+void track_inherit(track *self, unpacker *reader, const block_view *view, uint32_t number,
+                   uint32_t rows)
+{
+    frame_ref frames[PXR_MAX_STACK];
+    if (!keeps_key(self) || !view_frames(view, rows - 1, number, self->of, frames))
+        return;
+    extent key = frames[self->of->spec.stack - 1].key;
+    const uint8_t *frame = unpack_key(reader, view, self->of, key);
+    if (!frame)
+        return;
+    set_key(self, frame, key);
+    inherit_costs(self, view, number, rows);
 }

@@ -49,5 +49,6 @@ void track_accept(track *self);
 /* Stop referring to what lies at or past this offset of the block. */
 void track_forget(track *self, uint32_t offset);
 
-/* Refer to a key that another stream left in the open block. If false, the next frame is a key. */
-bool track_inherit_key(track *self, unpacker *reader, const block_view *view, extent key);
+/* Go on from the key that another stream left in field `number` of the open block, if it can. */
+void track_inherit(track *self, unpacker *reader, const block_view *view, uint32_t number,
+                   uint32_t rows);

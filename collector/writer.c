@@ -255,10 +255,8 @@ static void inherit_keys(pxr_writer *self)
     unpacker keys;
     bool usable = unpacker_init(&keys, pxr_ring_schema(self->out.ring)) && self->out.rows;
     for (uint32_t i = 0; usable && i < self->field_count; i++) {
-        frame_ref frames[PXR_MAX_STACK];
-        const field *each = &self->fields[i];
-        if (each->frame_bytes && view_frames(&view, self->out.rows - 1, i, each, frames))
-            track_inherit_key(&self->tracks[i], &keys, &view, frames[each->spec.stack - 1].key);
+        if (self->fields[i].frame_bytes)
+            track_inherit(&self->tracks[i], &keys, &view, i, self->out.rows);
     }
     unpacker_free(&keys);
 }
