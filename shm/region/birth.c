@@ -9,6 +9,7 @@
 #include "shm/region/idle.h"
 #include "shm/region/lifetime.h"
 #include "shm/region/names.h"
+#include "shm/region/sizing.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -114,6 +115,21 @@ static int open_backing(unborn_ring *unborn, const region_config *config, const 
     return 0;
 }
 
+static void report_memfd(pxr_ring *ring)
+{
+    const region_config *config = &ring->config;
+    uint64_t full = sizing_full_bytes(config, &ring->layout, ring->schema);
+    char writers[96] = "";
+    if (full < ring->layout.total_bytes)
+        snprintf(writers, sizeof writers, ", with %s more for each of up to %u writers,",
+                 SIZE_TEXT(config->block_bytes), config->writer_seats);
+    ring_post_notice(ring, NOTICE_MEMFD,
+                     "ring \"%s\" may need %s%s and " SHM_FOLDER " has %s free, so it is a memfd. "
+                     "It works the same, but only within this container.",
+                     config->name, SIZE_TEXT(full), writers,
+                     SIZE_TEXT(machine_free_space(SHM_FOLDER)));
+}
+
 static int build(unborn_ring *unborn, region_config *config, const pxr_schema *schema,
                  const region_layout *layout, pxr_ring **ring, pxr_error *error)
 {
@@ -150,12 +166,7 @@ static int build(unborn_ring *unborn, region_config *config, const pxr_schema *s
                          "writing it out, which is slower. A local ext4 or XFS disk avoids that.",
                          config->name);
     if (config->backing == PXR_BACKING_MEMFD)
-        ring_post_notice(*ring, NOTICE_MEMFD,
-                         "ring \"%s\" may need %s and " SHM_FOLDER
-                         " has %s free, so it is a memfd. "
-                         "It works the same, but only within this container.",
-                         config->name, SIZE_TEXT(layout->total_bytes),
-                         SIZE_TEXT(machine_free_space(SHM_FOLDER)));
+        report_memfd(*ring);
     return 0;
 }
 

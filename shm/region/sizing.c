@@ -102,7 +102,19 @@ uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema
     region_config trial = *config;
     trial.block_bytes =
         whole_block_bytes(best_block_bytes(config, schema, UINT64_MAX, streams), schema);
+    trial.block_bytes = skewed(trial.block_bytes, config, schema);
     return worst_case_with_blocks(trial, schema, streams);
+}
+
+uint64_t sizing_full_bytes(const region_config *config, const region_layout *layout,
+                           const pxr_schema *schema)
+{
+    uint64_t step = layout->row.bytes;
+    for (size_t i = 0; i < schema->fields.count; i++)
+        step += padded_bytes(schema->fields.items[i].frame_bytes);
+    uint64_t rows = (config->block_bytes - layout_largest_row(schema)) / step;
+    uint64_t bytes = layout->blocks_offset + (config->slots / rows + 1) * config->block_bytes;
+    return config->reserved_at_once ? layout->total_bytes : min_u64(bytes, layout->total_bytes);
 }
 
 /* A slot with columns is dear, so room is left for spares, and for frames that compress badly. */

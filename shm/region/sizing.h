@@ -18,3 +18,7 @@ uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema
 
 /* The fewest bytes that a step can take. */
 uint64_t sizing_least_step_bytes(const region_config *config, const pxr_schema *schema);
+
+/* What a ring takes once one writer has filled it, if its frames do not compress. */
+uint64_t sizing_full_bytes(const region_config *config, const region_layout *layout,
+                           const pxr_schema *schema);

@@ -51,6 +51,19 @@ static void an_unnamed_ring_becomes_a_memfd_that_others_open_by_name(void)
     assert_int_equal(entries_in("/dev/shm"), 0);
 }
 
+static void the_notice_of_a_memfd_gives_what_its_steps_may_need(void)
+{
+    pxr_ring *ring;
+    expect_ok(sample_create(1024, OPTIONS(.capacity = 24, .codec = PXR_CODEC_RAW), &ring, &error));
+    const char *notice = pxr_ring_take_notice(ring);
+    assert_non_null(strstr(notice, " MiB, with "));
+    double said = strtod(strstr(notice, "may need ") + strlen("may need "), NULL) * MIB;
+    expect_ok(sample_fill(ring, 1, 60, &error));
+    double taken = (double)stats_of(ring).bytes_reserved;
+    assert_true(said > taken / 2 && said < taken * 2);
+    pxr_ring_close(ring);
+}
+
 static void a_snapshot_loads_into_a_memfd_when_it_must(void)
 {
     pxr_ring *ring = make_ring(OPTIONS(.memory = MIB), 30);
@@ -350,6 +363,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_named_ring_that_does_not_fit_is_refused_with_both_sizes),
         TEST(an_unnamed_ring_becomes_a_memfd_that_others_open_by_name),
+        TEST(the_notice_of_a_memfd_gives_what_its_steps_may_need),
         TEST(a_snapshot_loads_into_a_memfd_when_it_must),
         TEST(a_memfd_is_safe_from_a_container_that_shares_dev_shm),
         TEST(a_growing_ring_stops_where_dev_shm_is_full),
