@@ -11,15 +11,15 @@ static const uint64_t known_features[FORMAT_VERSION + 1] = {
     [1] = 0,
     [2] = FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_SHARED_BLOCKS | FEATURE_MANY_SEATS |
           FEATURE_LONG_LOG | FEATURE_LAZY_TABLES | FEATURE_COLUMNS | FEATURE_SEAT_EVENTS |
-          FEATURE_LIVE_RATIO | FEATURE_PACKED,
+          FEATURE_LIVE_RATIO | FEATURE_PACKED | FEATURE_PRIORITY_MARKS,
 };
 
 uint64_t features_for(const region_config *config, const pxr_schema *schema)
 {
     return FEATURE_SEAT_EVENTS | FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_MANY_SEATS |
-           (config->mode == PXR_REPLAY
-                ? FEATURE_SHARED_BLOCKS | FEATURE_LONG_LOG | FEATURE_LIVE_RATIO
-                : 0) |
+           (config->mode == PXR_REPLAY ? FEATURE_SHARED_BLOCKS | FEATURE_LONG_LOG |
+                                             FEATURE_LIVE_RATIO | FEATURE_PRIORITY_MARKS
+                                       : 0) |
            (codecs_may_pack(schema, config->codec) ? FEATURE_PACKED : 0) |
            (config->reserved_at_once ? 0 : FEATURE_LAZY_TABLES) |
            (schema->mutable_bytes ? FEATURE_COLUMNS : 0);

@@ -9,16 +9,17 @@
 #define FORMAT_VERSION 2
 
 enum feature {
-    FEATURE_FIELD_OPTIONS = 1 << 0, /* the schema gives each field a codec */
-    FEATURE_HISTORY = 1 << 1,       /* rows say where they are in their episode and stream */
-    FEATURE_SHARED_BLOCKS = 1 << 2, /* a new stream may go on in a closed stream's block */
-    FEATURE_MANY_SEATS = 1 << 3,    /* more than 4,096 writers */
-    FEATURE_LONG_LOG = 1 << 4,      /* the update log is half as long as the index */
-    FEATURE_LAZY_TABLES = 1 << 5,   /* the index and the log are committed as they fill */
-    FEATURE_COLUMNS = 1 << 6,       /* some fields are mutable, and lie in columns */
-    FEATURE_SEAT_EVENTS = 1 << 7,   /* a client waits for its reply on its own seat */
-    FEATURE_LIVE_RATIO = 1 << 8,    /* the state can overrule the replay ratio */
-    FEATURE_PACKED = 1 << 9,        /* frames may be packed */
+    FEATURE_FIELD_OPTIONS = 1 << 0,   /* the schema gives each field a codec */
+    FEATURE_HISTORY = 1 << 1,         /* rows say where they are in their episode and stream */
+    FEATURE_SHARED_BLOCKS = 1 << 2,   /* a new stream may go on in a closed stream's block */
+    FEATURE_MANY_SEATS = 1 << 3,      /* more than 4,096 writers */
+    FEATURE_LONG_LOG = 1 << 4,        /* the update log is half as long as the index */
+    FEATURE_LAZY_TABLES = 1 << 5,     /* the index and the log are committed as they fill */
+    FEATURE_COLUMNS = 1 << 6,         /* some fields are mutable, and lie in columns */
+    FEATURE_SEAT_EVENTS = 1 << 7,     /* a client waits for its reply on its own seat */
+    FEATURE_LIVE_RATIO = 1 << 8,      /* the state can overrule the replay ratio */
+    FEATURE_PACKED = 1 << 9,          /* frames may be packed */
+    FEATURE_PRIORITY_MARKS = 1 << 10, /* a priority's sign says whether it was inherited */
 };
 
 static inline bool has_feature(const region_config *config, enum feature feature)

@@ -229,9 +229,11 @@ static int make_ring(pxr_transfer *self, const pxr_ring_options *options, pxr_er
     if (!config.reserved_at_once && config.capacity && !room_to_grow(options, &room, NULL))
         sizing_enlarge(&config, saved->schema, room);
     self->trailer.memory_limited &= config.block_count == saved->config.block_count;
-    /* These two leave the geometry as it is, and all reads need the first. */
+    /* These leave the geometry as it is, and all reads need the first. */
     config.format_version = FORMAT_VERSION;
-    config.features |= FEATURE_HISTORY | (config.mode == PXR_REPLAY ? FEATURE_LIVE_RATIO : 0);
+    config.features |=
+        FEATURE_HISTORY |
+        (config.mode == PXR_REPLAY ? FEATURE_LIVE_RATIO | FEATURE_PRIORITY_MARKS : 0);
     return load_prepare_ring(self, &config, saved->schema, options, error);
 }
 
