@@ -495,6 +495,17 @@ PXR_API int pxr_load_as_begin(const char *path, const pxr_schema *schema,
                               const pxr_ring_options *options, pxr_transfer **transfer,
                               pxr_error *error);
 
+/** Start checking and measuring a snapshot, a block at a time and without making a ring. */
+PXR_API int pxr_inspect_begin(const char *path, pxr_transfer **transfer, pxr_error *error);
+
+/**
+ * Once that is complete, its schema, which lives as long as the transfer; otherwise NULL. `fields`
+ * gets an entry for each field, with a `size` of 0 for one that is neither an image nor a stack.
+ * In `stats`, `bytes_reserved` is the size of the file.
+ */
+PXR_API const pxr_schema *pxr_inspect_result(const pxr_transfer *transfer, pxr_ring_stats *stats,
+                                             pxr_field_stats *fields);
+
 /** Move a few MiB. Returns 1 while there is more to do, and 0 once it is complete and durable. */
 PXR_API int pxr_transfer_advance(pxr_transfer *transfer, uint64_t *bytes_done,
                                  uint64_t *bytes_total, pxr_error *error);

@@ -85,14 +85,7 @@ static int load_values(pxr_transfer *self, pxr_error *error)
 {
     const pxr_schema *schema = self->ring->schema;
     snapshot_values record;
-    int status = source_read(self, &record, sizeof record, self->offset, error);
-    if (status)
-        return status;
-    uint64_t bytes = sizeof record + record.steps * schema->mutable_bytes;
-    if (record.steps - 1 >= values_per_record(schema) || bytes > self->total_bytes ||
-        record.steps > self->trailer.head - self->trailer.low - self->values_done)
-        return source_damaged(self, "its mutable fields are impossible", error);
-    status = source_next(self, bytes, error);
+    int status = source_next_values(self, &record, error);
     for (const uint8_t *value = self->record + sizeof record; !status && record.steps--;) {
         cursor at = {.header.ticket = self->trailer.head - ++self->values_done};
         if (at.header.ticket >= peek(&self->ring->state->low))
@@ -156,9 +149,9 @@ static int finish(pxr_transfer *self, pxr_error *error)
 {
     const snapshot_trailer *trailer = &self->trailer;
     region_state *state = self->ring->state;
-    if (self->offset + sizeof *trailer != trailer->file_bytes ||
-        self->checksum != trailer->last_checksum)
-        return source_damaged(self, "its blocks do not match its trailer", error);
+    int status = source_finish(self, error);
+    if (status)
+        return status;
     poke(&state->max_priority, bits_from_float(trailer->max_priority + 0.0F));
     poke(&state->head, trailer->head);
     raise_to(&state->low, uint64_t, trailer->low);
@@ -174,9 +167,8 @@ static int finish(pxr_transfer *self, pxr_error *error)
         queue_finish_clear(self->ring);
         queue_recount(self->ring);
     }
-    int status = ring_announce(self->unborn, self->ring, error);
+    status = ring_announce(self->unborn, self->ring, error);
     self->unborn = NULL;
-    self->offset = trailer->file_bytes;
     self->complete = status == 0;
     return status;
 }

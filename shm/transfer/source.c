@@ -45,6 +45,28 @@ int source_next_block(pxr_transfer *self, snapshot_record *record, pxr_error *er
     return source_next(self, bytes, error);
 }
 
+int source_next_values(pxr_transfer *self, snapshot_values *record, pxr_error *error)
+{
+    const pxr_schema *schema = self->saved.schema;
+    int status = source_read(self, record, sizeof *record, self->offset, error);
+    if (status)
+        return status;
+    uint64_t bytes = sizeof *record + record->steps * schema->mutable_bytes;
+    if (record->steps - 1 >= values_per_record(schema) || bytes > self->total_bytes ||
+        record->steps > self->trailer.head - self->trailer.low - self->values_done)
+        return source_damaged(self, "its mutable fields are impossible", error);
+    return source_next(self, bytes, error);
+}
+
+int source_finish(pxr_transfer *self, pxr_error *error)
+{
+    if (self->offset + sizeof self->trailer != self->trailer.file_bytes ||
+        self->checksum != self->trailer.last_checksum)
+        return source_damaged(self, "its blocks do not match its trailer", error);
+    self->offset = self->trailer.file_bytes;
+    return 0;
+}
+
 int source_survey(const pxr_transfer *self, const snapshot_record *record, block_survey *found,
                   pxr_error *error)
 {

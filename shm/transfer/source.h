@@ -10,9 +10,13 @@ int source_open(const char *path, int (*step)(pxr_transfer *, pxr_error *), pxr_
 int source_damaged(const pxr_transfer *self, const char *problem, pxr_error *error);
 int source_read(pxr_transfer *self, void *data, uint64_t bytes, uint64_t offset, pxr_error *error);
 
-/* Both read the next record into the buffer, and move past it. The first takes either kind. */
+/* These read the next record into the buffer, and move past it. The first takes either kind. */
 int source_next(pxr_transfer *self, uint64_t bytes, pxr_error *error);
 int source_next_block(pxr_transfer *self, snapshot_record *record, pxr_error *error);
+int source_next_values(pxr_transfer *self, snapshot_values *record, pxr_error *error);
+
+/* Fails unless the last record has been read. */
+int source_finish(pxr_transfer *self, pxr_error *error);
 
 /* The block in the buffer, without its free space. Its priorities follow it. */
 static inline block_view source_block(const pxr_transfer *self, const snapshot_record *record)

@@ -53,7 +53,8 @@ static inline uint64_t values_per_record(const pxr_schema *schema)
 
 static inline bool transfer_lacks_values(const pxr_transfer *self)
 {
-    return self->ring->schema->mutable_bytes && self->ring->config.mode == PXR_REPLAY &&
+    const region_config *config = self->loading ? &self->saved.config : &self->ring->config;
+    return has_feature(config, FEATURE_COLUMNS) && config->mode == PXR_REPLAY &&
            self->values_done < self->trailer.head - self->trailer.low;
 }
 
