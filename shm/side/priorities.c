@@ -26,6 +26,12 @@ static uint32_t as_stored(uint32_t bits, bool inherited)
     return inherited == (bits == ONE) ? bits : bits | SIGN;
 }
 
+/* A ring that an earlier release made has no place for the mark. */
+static uint32_t to_store(const pxr_ring *ring, uint32_t bits, bool inherited)
+{
+    return has_feature(&ring->config, FEATURE_PRIORITY_MARKS) ? as_stored(bits, inherited) : bits;
+}
+
 static bool counts(uint32_t stored, uint64_t ticket, window held)
 {
     bool is_recent = held.head - ticket <= (held.head - held.low) / 4;
@@ -37,7 +43,7 @@ static uint32_t note_priority(pxr_ring *ring, float priority)
 {
     uint32_t bits = bits_from_float(priority + 0.0F);
     raise_to(&ring->state->max_priority, uint32_t, bits);
-    return as_stored(bits, false);
+    return to_store(ring, bits, false);
 }
 
 /* Raise `largest` to the bits of each priority in `part` that counts, until it is `enough`. */
@@ -102,7 +108,7 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
         review_largest(ring, 0);
     word_column_put(ring, ticket,
                     priority ? note_priority(ring, *priority)
-                             : as_stored(peek(&ring->state->max_priority), true));
+                             : to_store(ring, peek(&ring->state->max_priority), true));
 }
 
 bool priority_read_stored(const pxr_ring *ring, uint64_t ticket, float *stored)
