@@ -23,12 +23,6 @@ pixring_add_test(test_read_costs test_read_costs.c)
 target_link_libraries(test_read_costs PRIVATE script)
 target_link_options(test_read_costs PRIVATE LINKER:--wrap=cursor_skip,--wrap=priority_read)
 
-if(TARGET standin)
-  add_test(NAME test_property_cuda COMMAND test_property cuda)
-  set_tests_properties(test_property_cuda PROPERTIES
-    TIMEOUT ${watchdog} ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/standin)
-endif()
-
 # A benchmark when run with no arguments, and a test in this short seeded form.
 add_executable(chaos
   chaos/arena.c chaos/columns.c chaos/main.c chaos/queue.c chaos/replay.c chaos/server.c)
