@@ -39,12 +39,24 @@ void loader_settle(handle *base)
         Py_CLEAR(base->kept);
 }
 
+/* Arrays that the caller had may have been changed. Saving a state drops the batch built in them.
+ */
+static void offer_again(loader *self)
+{
+    const void *state;
+    size_t bytes;
+    drop_receipt(self);
+    if (self->base.kept)
+        pxr_loader_save_state(self->base.pointer, &state, &bytes, NULL);
+    Py_CLEAR(self->base.kept);
+}
+
 static void receipt_dealloc(receipt *self)
 {
     /* A TypeError says that the batch arrived where it was of no use, as it would again. */
     bool lost = PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_TypeError);
     if (self->of && lost)
-        drop_receipt(self->of);
+        offer_again(self->of);
     else if (self->of)
         loader_settle(&self->of->base);
     free_instance((PyObject *)self);

@@ -140,7 +140,7 @@ static int find_target(const loader *self, uint32_t index, PyObject *target, des
     *memory = NULL;
     if (target == Py_None)
         return 0;
-    pxr_output output;
+    pxr_output output = {.size = sizeof output};
     pxr_loader_output(self->base.pointer, index, &output, NULL);
     uint64_t row_bytes = (output.per_row ? 1 : place->length) * (uint64_t)output.item_bytes;
     size_t bytes = place->total * row_bytes;

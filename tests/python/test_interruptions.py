@@ -456,3 +456,20 @@ def test_the_end_of_a_process_keeps_unreleased_steps(queue, how, ending):
         assert process.stdout.read() == "held\n"
         process.wait()
     assert next_consumers_first_step(queue) == 2
+
+
+@pytest.mark.parametrize("read", ["epochs", "rollouts"])
+def test_a_lost_batch_comes_again_as_it_was_before_the_caller_changed_it(make_ring, read):
+    ring = make_ring(mode="queue")
+    play(ring.writer(), range(9))
+    loader = ring.rollouts(1, 4) if read == "rollouts" else ring.transitions(4, epochs=1)
+    seen = []
+
+    def spoil(batch):
+        seen.append(batch.index.tolist())
+        batch.index[...] = -5
+        return batch
+
+    with pytest.raises(ZeroDivisionError):
+        print(spoil(next(loader)), 1 / 0)
+    assert next(loader).index.tolist() == seen[0]

@@ -18,7 +18,8 @@ from ._outputs import Outputs, Shape
 from ._read_options import Read, check_prioritized
 
 _CACHED_GATHERS = 4
-_FIXED_SHAPES = ("transitions", "sequences", "rollouts")  # but for the last batch of a pass
+# Their shape is known ahead, but for the last batch of an epoch, and a lost batch can be made anew.
+_BUILT_IN_PLACE = ("transitions", "sequences")
 _USUAL_BETA = 0.4  # of PXR_READ_OPTIONS_INIT
 _Result = TypeVar("_Result")
 
@@ -68,7 +69,7 @@ class Loader(_core.Batches):
         self._lineage = _process.lineage
         # On the host, arrays of the usual shape are made first, and the batch is built in them.
         self._usual: tuple[Shape, Shape, Fill] | None = None
-        if self._kind in _FIXED_SHAPES and read.maker.device == _core.HOST:
+        if self._kind in _BUILT_IN_PLACE and read.maker.device == _core.HOST:
             rows, length = members["batch_size"], members.get("length", 1)
             fill = functools.partial(handle.peek_into, read.timeout, rows, length)
             self._usual = *self._leading(rows, length), fill
