@@ -151,6 +151,26 @@ const void *const *values_fields(const values *self, enum input which)
     return self->pointers + input_kinds[which].second * self->stride;
 }
 
+const void *const *values_row(const values *self, enum input which, size_t row, const void **fields)
+{
+    const void *const *arrays = values_fields(self, which);
+    for (size_t i = 0; i < self->count; i++)
+        fields[i] = arrays[i] ? (const char *)arrays[i] + row * self->targets[i].field.bytes : NULL;
+    return fields;
+}
+
+bool values_row_follows(const values *self, size_t row)
+{
+    for (size_t i = 0; i < self->count; i++) {
+        const char *starts = values_fields(self, START)[i];
+        const char *ends = values_fields(self, OBS)[i];
+        size_t bytes = self->targets[i].field.bytes;
+        if (starts && memcmp(starts + row * bytes, ends + (row - 1) * bytes, bytes) != 0)
+            return false;
+    }
+    return true;
+}
+
 void values_point(values *self, size_t field, const void *value)
 {
     self->pointers[field] = value;

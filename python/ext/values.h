@@ -48,6 +48,13 @@ int values_load_outputs(values *self, PyObject *arrays, Py_ssize_t rows);
  */
 const void *const *values_fields(const values *self, enum input which);
 
+/* The same for one row of arrays that have several. `fields` has room for the schema's. */
+const void *const *values_row(const values *self, enum input which, size_t row,
+                              const void **fields);
+
+/* Whether this row starts from the observation that the one before led to. */
+bool values_row_follows(const values *self, size_t row);
+
 /* A number or flag, or one for each row. NULL if it was not loaded. */
 const void *values_scalar(const values *self, enum input which);
 

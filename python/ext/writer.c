@@ -22,6 +22,7 @@ typedef struct call {
     void *index;                       /* where the steps' indices go */
     const uint32_t *env_ids;           /* of the rows, or NULL for every environment */
     Py_ssize_t env_count;
+    Py_ssize_t run_begin, run_next, run_end; /* the rows that a single writer takes from a batch */
 } call;
 
 /* ---- The library's calls ---- */
@@ -69,6 +70,32 @@ static int try_vector_step(void *pointer, void *context, double timeout, pxr_err
         .repeat_final = (uint32_t)made->of->repeats_final,
     };
     return pxr_vector_writer_step(pointer, &step, timeout, made->index, error);
+}
+
+/* A repeated attempt goes on where the last one stopped. */
+static int try_run(void *pointer, void *context, double timeout, pxr_error *error)
+{
+    call *made = context;
+    const values *given = made->of->base.values;
+    const void *starts[PXR_MAX_FIELDS], *fields[PXR_MAX_FIELDS];
+    for (bool ended = false; !ended && made->run_next < made->run_end; made->run_next++) {
+        size_t row = (size_t)made->run_next;
+        bool is_first = made->run_next == made->run_begin;
+        if (!is_first && !values_row_follows(given, row))
+            break;
+        pxr_step step = {.size = sizeof step,
+                         .values = values_row(given, OBS, row, fields),
+                         .reward = ((const float *)values_scalar(given, REWARD))[row],
+                         .terminated = ((const uint8_t *)values_scalar(given, TERMINATED))[row],
+                         .truncated = ((const uint8_t *)values_scalar(given, TRUNCATED))[row]};
+        int code = is_first ? pxr_writer_add(pointer, values_row(given, START, row, starts), &step,
+                                             timeout, NULL, error)
+                            : pxr_writer_step(pointer, &step, timeout, NULL, error);
+        if (code)
+            return code;
+        ended = step.terminated || step.truncated;
+    }
+    return 0;
 }
 
 static int try_reset(void *pointer, void *context, double timeout, pxr_error *error)
@@ -260,10 +287,11 @@ static int take_transitions(call *made, PyObject *steps)
     return take_inputs(made, order, given, Py_ARRAY_LENGTH(order));
 }
 
-static PyObject *write_vector(call *made)
+static int write_vector(call *made)
 {
-    return none_unless(handle_warn(&made->of->base, 2) || handle_enter(&made->of->base) ||
-                       complete(made, try_vector_step));
+    return handle_warn(&made->of->base, 2) < 0 || handle_enter(&made->of->base) < 0
+               ? -1
+               : complete(made, try_vector_step);
 }
 
 /* The env_id, the index array, and then the inputs. The last is given only for an add. */
@@ -282,13 +310,36 @@ static PyObject *vector_step(writer *self, PyObject *const *arguments, Py_ssize_
         return NULL;
     if (index_bytes != (size_t)rows_of(&made) * sizeof(int64_t))
         return PyErr_Format(PyExc_SystemError, "the index array has the wrong size");
-    return write_vector(&made);
+    return none_unless(write_vector(&made));
 }
 
 static PyObject *vector_add(writer *self, PyObject *steps)
 {
     call made = {.of = self};
-    return take_transitions(&made, steps) < 0 ? NULL : write_vector(&made);
+    return take_transitions(&made, steps) < 0 || write_vector(&made) < 0
+               ? NULL
+               : PyLong_FromSsize_t(self->rows);
+}
+
+/* Transitions, how many they are, and the bounds of a run of them. Returns where it stopped. */
+static PyObject *writer_add_run(writer *self, PyObject *arguments)
+{
+    call made = {.of = self};
+    PyObject *steps;
+    Py_ssize_t rows;
+    if (!PyArg_ParseTuple(arguments, "Onnn", &steps, &rows, &made.run_begin, &made.run_end) ||
+        take_transitions(&made, steps) < 0)
+        return NULL;
+    if (made.run_begin < 0 || made.run_begin >= made.run_end || made.run_end > rows ||
+        !made.inputs[TERMINATED] || !made.inputs[TRUNCATED])
+        return PyErr_Format(PyExc_SystemError, "the run has no flags, or is not within its batch");
+    made.run_next = made.run_begin;
+    if (handle_warn(&self->base, 2) < 0 || handle_enter(&self->base) < 0)
+        return NULL;
+    bool failed = values_load(self->base.values, made.inputs, rows) < 0 ||
+                  wait_for(&self->base, try_run, &made, self->timeout, false) < 0;
+    handle_leave(&self->base);
+    return failed ? NULL : PyLong_FromSsize_t(made.run_next);
 }
 
 static PyObject *reset(call *made, int stack_level)
@@ -411,6 +462,7 @@ int add_writers(PyObject *module)
          "ended, or if `obs` differs from the last `next_obs`."},
         {"reset", AS_METHOD(writer_reset), METH_VARARGS | METH_KEYWORDS,
          "reset($self, /, obs)\n--\n\nStart an episode at `obs`. An open one ends as it stands."},
+        {"_add_run", AS_METHOD(writer_add_run), METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
     static PyMethodDef vector_methods[] = {

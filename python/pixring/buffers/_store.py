@@ -40,7 +40,7 @@ class Steps(NamedTuple):
     extras: Mapping[str, Any]
 
 
-Write: TypeAlias = Callable[[Steps], object]
+Write: TypeAlias = Callable[[Any], int]  # takes Steps, and returns how many there were
 
 
 def choose_device(device: Any) -> Any:
@@ -152,14 +152,18 @@ class Store:
     def __len__(self) -> int:
         return len(self.current) if self.head else 0
 
-    def write(self, steps: Steps) -> None:
+    @property
+    def is_settled(self) -> bool:
+        return self._detector is None
+
+    def write(self, steps: Any) -> None:
+        """`steps` are Steps or, once the store is settled, whatever its writer takes."""
         ring, head = self._ring, self.head
         if ring is None or self._write is None:
             ring = self.current
             self._write = self._write or self._open_writer(ring)
         try:
-            self._write(steps)
-            self.head += len(steps.terminated)
+            self.head = head + self._write(steps)
             if self._detector is not None:
                 self._journal.append(copy.deepcopy(steps))
         except BaseException:

@@ -244,6 +244,17 @@ class VectorWriter(_Streams, _core.VectorWriter):
         return f"<pixring.VectorWriter of {self._count} streams, {self._autoreset}{closed}>"
 
 
-def adder_of(writer: VectorWriter) -> Callable[[tuple[Any, ...]], None]:
-    """For adapters: add() with no Python frame, from a tuple of six arguments and the extras."""
+def adder_of(writer: VectorWriter) -> Callable[[tuple[Any, ...]], int]:
+    """For adapters: add() with no Python frame, which returns the number of steps.
+
+    It takes a tuple of six arguments and the extras.
+    """
     return writer._add  # noqa: SLF001
+
+
+def add_run(writer: Writer, steps: tuple[Any, ...], rows: int, begin: int, end: int) -> int:
+    """For adapters: store row `begin` of such a tuple, and those before `end` that follow from it.
+
+    Returns the row after the last that was stored. The end of an episode ends the run too.
+    """
+    return writer._add_run(steps, rows, begin, end)  # noqa: SLF001

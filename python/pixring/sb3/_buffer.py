@@ -31,9 +31,7 @@ _ONLY = "value"  # the key of an observation that is not a Dict
 SAMPLED = ("obs", "action", "reward", "next_obs", "terminated")
 _LEAST_STREAMS = 16
 _FLOAT = _spaces.Array((), np.float32)
-_ARRAY, _BOOL = np.ndarray, np.dtype(bool)
 _TIMED_OUT = "TimeLimit.truncated"
-_steps = functools.partial(tuple.__new__, _store.Steps)  # with no Python frame
 
 
 def _start_writing(n_envs: int, ring: Ring) -> _store.Write:
@@ -67,14 +65,6 @@ def _check_flat(space: spaces.Space[Any], label: str) -> None:
 
 def _array(value: Any, name: str) -> AnyArray:
     return value if type(value) is np.ndarray else as_numpy(value, name)
-
-
-def _as_flags(done: Any) -> AnyArray:
-    given = _array(done, "done").reshape(-1)
-    ended = given.astype(bool, copy=False)
-    if ended is not given and (ended != given).any():
-        raise ValueError(f"done must hold only 0 and 1, not {done!r:.80}.")
-    return ended
 
 
 def _overrides_helpers(kind: type) -> bool:
@@ -112,7 +102,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     # Pickles hold _plain() in the place of these.
     _OWN: tuple[str, ...] = (
-        *("_parts", "_is_dict", "_obs_axes", "_action", "_action_shapes"),
+        *("_parts", "_is_dict", "_action", "_may_be_plain", "_is_plain"),
         *("_store", "_left_at", "_not_done"),
     )
 
@@ -171,8 +161,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._is_dict = isinstance(self.observation_space, spaces.Dict)
         dtype = self._maybe_cast_dtype(self.action_space.dtype)
         self._action = _spaces.Array(self.action_dim, dtype)
-        self._obs_axes = None if self._is_dict else 1 + len(self._parts[_ONLY].shape)
-        self._action_shapes = (self.n_envs, self.action_dim), (self.n_envs,)
+        # Whether add() first tries its arguments as they are. One that needed more ends that.
+        self._may_be_plain, self._is_plain = True, False
         start = functools.partial(_start_writing, self.n_envs)
         self._store = _store.Store(self._parts, self._action, start, **options)
 
@@ -245,41 +235,42 @@ class ReplayBuffer(buffers.ReplayBuffer):
         done: AnyArray,
         infos: list[dict[str, Any]],
     ) -> None:
-        # This runs at every step, so what SB3's own algorithms pass takes no further call.
-        n_envs, size, timed_out = self.n_envs, self.buffer_size, None
-        if self._left_at != (self.pos, n_envs, self.full * size):
+        # This runs at every step, so what SB3's own algorithms pass takes few further calls.
+        size = self.buffer_size
+        if self._left_at != (self.pos, self.n_envs, self.full * size):
             self._check_position()
         if self.n_steps > 1:
             self._discount()
-        if type(done) is not _ARRAY or done.dtype is not _BOOL or done.ndim != 1:
-            done = _as_flags(done)
-        if self.handle_timeout_termination and infos is not None:
+        is_plain = self._is_plain and self._not_done is None
+        if is_plain:
             try:
-                for info in infos:
+                for info in infos if self.handle_timeout_termination and infos is not None else ():
                     if info.get(_TIMED_OUT):
-                        timed_out = self._timeouts(done, infos)
-                        break
-            except (AttributeError, TypeError):
-                raise TypeError(
-                    f"infos must be a list with a dict for each environment, not {infos!r:.80}. "
-                    "For a Gymnasium vector env's, give the buffer "
-                    "handle_timeout_termination=False, and pass `terminated` as done."
-                ) from None
-        if type(action) is not _ARRAY or action.shape not in self._action_shapes:
-            action = _array(action, "action")
-            if action.size == n_envs * self.action_dim:
-                action = action.reshape(n_envs, self.action_dim)
-        if type(obs) is type(next_obs) is _ARRAY and obs.ndim == next_obs.ndim == self._obs_axes:
-            obs, next_obs = {_ONLY: obs}, {_ONLY: next_obs}
-        else:
-            obs, next_obs = self._rows(obs, "obs"), self._rows(next_obs, "next_obs")
-        terminated = done if timed_out is None else done & ~timed_out
-        self._store.write(_steps((obs, action, reward, next_obs, terminated, timed_out, {})))
-        if timed_out is not None or self._not_done is not None:
-            self._note_not_done(None if timed_out is None else timed_out & ~done)
+                        is_plain = False
+                if is_plain:
+                    start, end = (
+                        (obs, next_obs) if self._is_dict else ({_ONLY: obs}, {_ONLY: next_obs})
+                    )
+                    self._store.write((start, action, reward, end, done, None, None))
+            except (AttributeError, TypeError, ValueError):  # which stored nothing
+                is_plain = self._may_be_plain = self._is_plain = False
+        if not is_plain:
+            self._reshape_and_add(obs, next_obs, action, reward, done, infos)
         pos = (self.pos + 1) % size
         full = self.full or not pos
-        self.pos, self.full, self._left_at = pos, full, (pos, n_envs, full * size)
+        self.pos, self.full, self._left_at = pos, full, (pos, self.n_envs, full * size)
+
+    def _reshape_and_add(
+        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any
+    ) -> None:
+        ended, timed_out = self._ends(done, infos)
+        terminated = ended if timed_out is None else ended & ~timed_out
+        if (action := _array(action, "action")).size == self.n_envs * self.action_dim:
+            action = action.reshape(self.n_envs, self.action_dim)
+        obs, next_obs = self._rows(obs, "obs"), self._rows(next_obs, "next_obs")
+        self._store.write(_store.Steps(obs, action, reward, next_obs, terminated, timed_out, {}))
+        self._note_not_done(None if timed_out is None else timed_out & ~ended)
+        self._is_plain = self._may_be_plain and self._store.is_settled
 
     def _discount(self) -> float:
         """Not checked in __init__, which also runs when a saved model is loaded."""
@@ -291,14 +282,30 @@ class ReplayBuffer(buffers.ReplayBuffer):
             )
         return 1.0 if self.gamma is None else self.gamma
 
-    def _timeouts(self, ended: AnyArray, infos: Any) -> AnyArray:
-        timed_out = [bool(info.get(_TIMED_OUT)) for info in infos]
+    def _ends(self, done: Any, infos: Any) -> tuple[AnyArray, AnyArray | None]:
+        """Which environments are done, and which timed out if any did."""
+        given = _array(done, "done").reshape(-1)
+        ended = given.astype(bool, copy=False)
+        if ended is not given and (ended != given).any():
+            raise ValueError(f"done must hold only 0 and 1, not {done!r:.80}.")
+        if not self.handle_timeout_termination or infos is None:
+            return ended, None
+        try:
+            timed_out = [bool(info.get(_TIMED_OUT)) for info in infos]
+        except (AttributeError, TypeError):
+            raise TypeError(
+                f"infos must be a list with a dict for each environment, not {infos!r:.80}. For a "
+                "Gymnasium vector env's, give the buffer handle_timeout_termination=False, and "
+                "pass `terminated` as done."
+            ) from None
+        if not any(timed_out):
+            return ended, None
         if len(ended) != self.n_envs or len(timed_out) not in (1, self.n_envs):
             raise ValueError(
                 f"done and infos must have an entry for each of the {self.n_envs} environments, "
                 f"not {len(ended)} and {len(timed_out)}."
             )
-        return np.broadcast_to(timed_out, ended.shape)
+        return ended, np.broadcast_to(timed_out, ended.shape)
 
     def _note_not_done(self, flags: AnyArray | None) -> None:
         """The ring's two flags cannot tell this rare kind of timeout from the usual one."""

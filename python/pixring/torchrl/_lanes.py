@@ -7,14 +7,16 @@ from typing import Any
 
 from ..buffers._store import Steps
 from ..ring._ring import Ring
-from ..ring._writer import Writer
+from ..ring._writer import Writer, add_run
 from . import _layout
 
 
-def _fingerprint(obs: Mapping[str, Any]) -> int:
+def _mark(ids: list[int] | None, obs: Mapping[str, Any], row: int) -> int:
+    if ids is not None:
+        return int(ids[row])
     checksum = 0
     for part in obs.values():
-        checksum = zlib.crc32(part, checksum)
+        checksum = zlib.crc32(part[row], checksum)
     return checksum
 
 
@@ -31,17 +33,21 @@ class Lanes:
         self._marks: OrderedDict[Writer, int] = OrderedDict()  # the longest unused first
         self._waiting: dict[int, list[Writer]] = {}
 
-    def __call__(self, steps: Steps) -> None:
-        ids = _layout.trajectory_ids(steps)
-        for row in range(len(steps.terminated)):
-            step = _layout.take(steps, row)
-            writer = self._claim(_fingerprint(step.obs) if ids is None else int(ids[row]))
-            self._free.append(writer)
-            _layout.add(writer, step)
-            if not (step.terminated or step.truncated):
-                mark = _fingerprint(step.next_obs) if ids is None else int(ids[row])
-                self._marks[self._free.pop()] = mark
-                self._waiting.setdefault(mark, []).append(writer)
+    def __call__(self, steps: Steps) -> int:
+        rows, row = len(steps.terminated), 0
+        ids, ends = None, [rows]
+        if (column := _layout.trajectory_ids(steps)) is not None:
+            ids = column.tolist()
+            ends = [*((column[1:] != column[:-1]).nonzero()[0] + 1).tolist(), rows]
+        for end in ends:
+            while row < end:
+                writer = self._claim(_mark(ids, steps.obs, row))
+                self._free.append(writer)
+                row = add_run(writer, steps, rows, row, end)
+                if not (steps.terminated[row - 1] or steps.truncated[row - 1]):
+                    mark = self._marks[self._free.pop()] = _mark(ids, steps.next_obs, row - 1)
+                    self._waiting.setdefault(mark, []).append(writer)
+        return rows
 
     def _claim(self, mark: int) -> Writer:
         if mark not in self._waiting:

@@ -236,7 +236,7 @@ class Layout:
 
 
 def take(steps: Steps, index: Any) -> Steps:
-    """The same rows of every array. This runs for each step, so it is spelt out."""
+    """The same rows of every array. This runs for each time step, so it is spelt out."""
 
     def rows(columns: Mapping[str, AnyArray]) -> dict[str, AnyArray]:
         return {name: column[index] for name, column in columns.items()}
@@ -247,7 +247,7 @@ def take(steps: Steps, index: Any) -> Steps:
 
 
 def add(writer: Any, steps: Steps) -> None:
-    """Store one row with a Writer, or a row for each stream with a VectorWriter."""
+    """Store a row for each stream of a VectorWriter."""
     writer.add(*steps[:-1], **steps.extras)
 
 
