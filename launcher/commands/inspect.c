@@ -66,7 +66,13 @@ int command_ls(const options *given)
     return error.code == -ENOENT ? 0 : console_fail(&error);
 }
 
-static json_t *field_to_json(pxr_ring *ring, uint32_t index, const pxr_field *field)
+typedef struct figures {
+    const pxr_schema *schema;
+    pxr_ring_stats stats;
+    pxr_field_stats fields[PXR_MAX_FIELDS];
+} figures;
+
+static json_t *field_to_json(const pxr_field *field, const pxr_field_stats *stats)
 {
     json_t *shape = json_array();
     for (uint32_t axis = 0; axis < field->rank; axis++)
@@ -82,17 +88,18 @@ static json_t *field_to_json(pxr_ring *ring, uint32_t index, const pxr_field *fi
         {"stack_axis", json_integer(field->stack_axis)},
         {"bytes", json_integer(field->bytes)},
     };
-    return with_storage(report_object(entries, COUNT_OF(entries)), ring, index);
+    return with_storage(report_object(entries, COUNT_OF(entries)), field, stats);
 }
 
-static json_t *ring_to_json(const subject *seen, const pxr_ring_stats *stats)
+static json_t *ring_to_json(const subject *seen, const figures *found)
 {
+    const pxr_ring_stats *stats = &found->stats;
     pxr_ring *ring = seen->ring;
     bool is_saved = *seen->file.text;
     json_t *fields = json_array();
     pxr_field field = PXR_FIELD_INIT;
-    for (uint32_t i = 0; pxr_schema_field(pxr_ring_schema(ring), i, &field, NULL) == 0; i++)
-        json_array_append_new(fields, field_to_json(ring, i, &field));
+    for (uint32_t i = 0; pxr_schema_field(found->schema, i, &field, NULL) == 0; i++)
+        json_array_append_new(fields, field_to_json(&field, &found->fields[i]));
     const report_entry entries[] = {
         {"name", report_text(is_saved ? NULL : pxr_ring_name(ring))},
         {"path", report_text(is_saved ? seen->file.text : pxr_ring_path(ring))},
@@ -128,7 +135,7 @@ static json_t *ring_to_json(const subject *seen, const pxr_ring_stats *stats)
     return with_episodes(report_object(entries, COUNT_OF(entries)), stats);
 }
 
-static void print_field(pxr_ring *ring, uint32_t index, const pxr_field *field)
+static void print_field(const pxr_field *field, const pxr_field_stats *stats)
 {
     long_text shape = {""};
     for (uint32_t axis = 0; axis < field->rank; axis++)
@@ -139,16 +146,17 @@ static void print_field(pxr_ring *ring, uint32_t index, const pxr_field *field)
                  pxr_dtype_name(field->dtype), shape.text,
                  field->image == PXR_IMAGE_YES ? ", image" : "",
                  field->frame_stack > 1 ? stack.text : "", field->is_mutable ? ", mutable" : "");
-    long_text storage = storage_text(ring, index);
+    long_text storage = storage_text(field, stats);
     if (*storage.text)
         console_line("%-12s %s", "", storage.text);
 }
 
-static void print_ring(const subject *seen, const pxr_ring_stats *stats)
+static void print_ring(const subject *seen, const figures *found)
 {
+    const pxr_ring_stats *stats = &found->stats;
     pxr_ring *ring = seen->ring;
     bool is_saved = *seen->file.text;
-    const char *path = pxr_ring_path(ring);
+    const char *path = is_saved ? NULL : pxr_ring_path(ring);
     if (is_saved)
         console_line("snapshot     %s", seen->file.text);
     else
@@ -182,21 +190,37 @@ static void print_ring(const subject *seen, const pxr_ring_stats *stats)
     if (stats->weights_version)
         console_line("weights      version %" PRIu64, stats->weights_version);
     pxr_field field = PXR_FIELD_INIT;
-    for (uint32_t i = 0; pxr_schema_field(pxr_ring_schema(ring), i, &field, NULL) == 0; i++)
-        print_field(ring, i, &field);
+    for (uint32_t i = 0; pxr_schema_field(found->schema, i, &field, NULL) == 0; i++)
+        print_field(&field, &found->fields[i]);
+}
+
+static void measure_ring(pxr_ring *ring, figures *found)
+{
+    found->schema = pxr_ring_schema(ring);
+    found->stats = take_reading(ring).stats;
+    for (uint32_t i = 0; i < pxr_schema_count(found->schema); i++)
+        pxr_ring_get_field_stats(ring, i, &found->fields[i], NULL);
 }
 
 int command_info(const options *given)
 {
     subject seen;
+    pxr_transfer *snapshot = NULL;
     pxr_error error;
-    if (subject_open(given->name, &seen, &error))
+    figures found = {0};
+    if (subject_inspect(given->name, &seen, &snapshot, &error)) {
+        pxr_transfer_end(snapshot);
         return console_fail(&error);
-    reading now = take_reading(seen.ring);
-    if (given->json)
-        report_print(ring_to_json(&seen, &now.stats));
+    }
+    if (snapshot)
+        found.schema = pxr_inspect_result(snapshot, &found.stats, found.fields);
     else
-        print_ring(&seen, &now.stats);
+        measure_ring(seen.ring, &found);
+    if (given->json)
+        report_print(ring_to_json(&seen, &found));
+    else
+        print_ring(&seen, &found);
+    pxr_transfer_end(snapshot);
     pxr_ring_close(seen.ring);
     return 0;
 }

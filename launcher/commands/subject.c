@@ -47,6 +47,18 @@ int subject_open_ring(const char *name_or_file, pxr_ring **ring, pxr_error *erro
     return open_ring(name_or_file, ring, &(long_text){""}, error);
 }
 
+int subject_inspect(const char *name_or_file, subject *out, pxr_transfer **snapshot,
+                    pxr_error *error)
+{
+    *out = (subject){0};
+    int code = open_ring(name_or_file, &out->ring, &out->file, error);
+    if (!*out->file.text)
+        return code;
+    code = pxr_inspect_begin(out->file.text, snapshot, error);
+    return code ? code
+                : progress_complete(*snapshot, "reading", stop_signal, 0, &(uint64_t){0}, error);
+}
+
 int subject_open(const char *name_or_file, subject *out, pxr_error *error)
 {
     *out = (subject){0};

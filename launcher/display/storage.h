@@ -6,9 +6,10 @@
 #include <jansson.h>
 #include <pixring.h>
 
-/* For a field that is neither an image nor a stack, the text is empty and nothing is added. */
-long_text storage_text(pxr_ring *ring, uint32_t index);
-json_t *with_storage(json_t *object, pxr_ring *ring, uint32_t index);
+/* For a field that is neither an image nor a stack, `stats` is zero, the text is empty and nothing
+ * is added. */
+long_text storage_text(const pxr_field *field, const pxr_field_stats *stats);
+json_t *with_storage(json_t *object, const pxr_field *field, const pxr_field_stats *stats);
 
 /* The ring's codec, any other encodings in use and the largest error, as in "auto (packed)". */
 long_text encodings_text(pxr_ring *ring, const pxr_ring_stats *stats);
