@@ -6,6 +6,7 @@ import json
 import re
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,24 +50,27 @@ def _as_asked(case: Case, options: argparse.Namespace) -> Case:
         ]
 
     ours, peers, others = map(fitted, (case.ours, case.peers, case.others))
-    if not options.against:
-        return replace(case, ours=ours, peers=peers, others=others)
-    place = str(Path(options.against).resolve()) if "/" in options.against else options.against
-    # An earlier build has no loops in C, and cannot go to another place.
-    ours = [entry for entry in ours if not entry.place and entry.factory != "rings:FromC"]
-    earlier = [e.but(name=f"{e.name} of {options.against}", place=place) for e in ours]
-    return replace(case, ours=ours, peers=earlier, others=[], target=TOLERANCE)
+    return replace(case, ours=ours, peers=peers, others=others)
+
+
+def _against(case: Case, commit: str) -> Iterator[Case]:
+    """Each of pixring's parts in the case, beside itself in that build, which has no loops in C."""
+    build = str(Path(commit).resolve()) if "/" in commit else commit
+    ours = [e for e in case.ours if e.factory != "rings:FromC"]
+    ours += [e for e in case.others if e.factory == "rings:Ring"]
+    for name in dict.fromkeys(entry.name for entry in ours):
+        new = [entry for entry in ours if entry.name == name]
+        old = [entry.but(name=commit, build=build) for entry in new]
+        title = case.name if name == "pixring" else f"{case.name}, {name}"
+        yield replace(case, name=title, ours=new, peers=old, others=[], target=TOLERANCE)
 
 
 def _publish(results: list[Result]) -> None:
     """Cases that were not chosen keep their published results."""
     earlier = json.loads(page.RESULTS.read_text())["results"] if page.RESULTS.exists() else []
     by_name = {result["name"]: result for result in (*earlier, *results)}
-    _save(
-        [by_name[case.name] for case in CASES if case.name in by_name],
-        page.RESULTS,
-        page.machine(CPUS),
-    )
+    current = [by_name[case.name] for case in CASES if case.name in by_name]
+    _save(current, page.RESULTS, page.machine(CPUS))
     page.publish()
 
 
@@ -86,19 +90,22 @@ def main() -> int:
         return 0
     pairs = [(case, _as_asked(case, options)) for case in chosen]
     pairs = [(w, c) for w, c in pairs if c.ours and (c.quick or options.full or options.patterns)]
+    skipped = len(chosen) - len(pairs)
+    if options.against:
+        pairs = [(each, each) for _, case in pairs for each in _against(case, options.against)]
     options.out.parent.mkdir(parents=True, exist_ok=True)
     log, results, start = options.out.with_suffix(".log"), [], time.monotonic()
     with log.open("w") as output, contextlib.closing(Sides(output)) as sides:
         for at, (whole, case) in enumerate(pairs):
             print(f"{time.monotonic() - start:4.0f} s  {case.name}", file=sys.stderr)
             absent = {e.name for e in whole.entries} - {e.name for e in case.entries}
-            left_out = [", ".join(sorted(absent))] if absent and not options.against else []
+            left_out = [", ".join(sorted(absent))] if absent else []
             results.append(measure(case, sides, options.rounds) | {"left_out": left_out})
             sides.keep_only({e.side for _, later in pairs[at + 1 :] for e in later.entries})
     _save(results, options.out)
     print(report.markdown(results))
-    if len(pairs) < len(chosen):
-        print(f"\n{len(chosen) - len(pairs)} more cases need --full, or cannot run in this way.")
+    if skipped:
+        print(f"\n{skipped} more cases need --full.")
     print(f"\n{time.monotonic() - start:.0f} s. Results: {options.out}. The sides' output: {log}.")
     if options.publish:
         _publish(results)

@@ -118,10 +118,8 @@ def atari() -> Cases:
     for codec, peer in (("raw", plain), ("zstd", torchrl("Atari", "compressed", steps=1024))):
         sides = [ring("Atari", codec=codec), peer]
         yield same(f'Atari: Sample 256 with `codec="{codec}"`', sides, None, "sample", batch=256)
-    two, one = (
-        sides[0]("sample", batch=256, threads=2).but(wall=True),
-        sides[0]("sample", batch=256),
-    )
+    two = sides[0]("sample", batch=256, threads=2).but(wall=True)
+    one = sides[0]("sample", batch=256)
     yield versus("Atari: The same with `threads=2`", two, one, "one thread")
     yield versus("Atari: Sample 2,048", ours("sample", batch=2048), usual, "batches of 256", 0.9)
     uring, mapped = (ours("stage", batch=256, feed=feed) for feed in ("uring", "map"))
@@ -222,10 +220,8 @@ def models() -> Cases:
     ours = ours.but(options=ours.options | {"mutable": True})
     yield same(f"{name}, and their update", [ours, plain, slices], None, "sample", update=True)
     for width, title, target in ((100, "50,000", None), (1000, "5M", 0.3)):
-        net, name = (
-            side("pixring", "models:Weights", width=width),
-            f"Models: `publish` and `pull` of {title} weights",
-        )
+        net = side("pixring", "models:Weights", width=width)
+        name = f"Models: `publish` and `pull` of {title} weights"
         yield versus(name, net("publish_and_pull"), net("load"), "`load_state_dict`", target)
 
 
@@ -262,10 +258,8 @@ def free_envs() -> Cases:
         ("Camera", 16, "16 cameras of 128x128", 1.2),
         ("LargeCamera", 16, "16 cameras of 480x640", 1),
     ):
-        job, tried = (
-            {"game": game, "envs": envs},
-            grid(envs, (1, 1), (CPUS, 1), (CPUS, 2), (2 * CPUS, 2)),
-        )
+        job = {"game": game, "envs": envs}
+        tried = grid(envs, (1, 1), (CPUS, 1), (CPUS, 2), (2 * CPUS, 2))
         puffer = loop("PufferLib", "env_peers:pufferlib", job, *tried, place="peers")
         best = loop("pixring", "envs:vector_env", job, *tried, *grid(envs, (1, 2)))
         yield Case(f"Free envs: `VectorEnv` at its best, {size}", best, puffer, lead)
@@ -293,10 +287,10 @@ def free_envs() -> Cases:
             None if game == "Free" else 0.8,
         )
     many, few = (
-        loop("pixring", "envs:only_writing", {"game": "Free", "envs": 64, "workers": n})[0]
-        for n in (64, CPUS)
+        loop("pixring", "envs:only_writing", {"game": "Free", "envs": 16, "workers": n})[0]
+        for n in (16, CPUS)
     )
-    yield versus("Free envs: 64 workers that only write", many, few, "one for each CPU")
+    yield versus("Free envs: 16 workers that only write", many, few, "one for each CPU")
     ours, *queues = (
         Entry(
             "`multiprocessing.Queue`", "transport:Transport", {"kind": kind}, "deliver", wall=True
@@ -354,10 +348,8 @@ def costs() -> Cases:
     name = "Costs: Making a prioritized loader `among` 1,000 of a million steps"
     yield versus(name, large("make_among"), small("make_among"), "of 100,000", 0.5)
     for more, fewer, target in ((16_385, 16_384, 2 / 3), (262_144, 4096, 2 / 3)):
-        name, sides = (
-            f"Costs: Priorities updated, {more:,} for each batch",
-            [large("after_updates", updates=n) for n in (more, fewer)],
-        )
+        name = f"Costs: Priorities updated, {more:,} for each batch"
+        sides = [large("after_updates", updates=n) for n in (more, fewer)]
         yield versus(name, *sides, f"{fewer:,} for each", target)
     rare, usual = episodes(400_000, 20, long=10)("sequences"), episodes(400_000, 40)("sequences")
     yield versus(
@@ -383,7 +375,9 @@ def costs() -> Cases:
     name = "Costs: Two 128x128 observations with 50 actions"
     yield versus(name, reads("chunks", actions=50), reads("chunks", actions=1), "with one", 0.8)
 
-    sizes, lock_step = side("pixring", "costs:Sizes"), side("pixring", "costs:LockStep", envs=1000)
+
+def sizes() -> Cases:
+    size, lock_step = side("pixring", "costs:Sizes"), side("pixring", "costs:LockStep", envs=1000)
     for name, ours, peer, title, target in (
         (
             "The fewest steps held by 1,000 streams in lock step",
@@ -394,37 +388,37 @@ def costs() -> Cases:
         ),
         (
             "Steps held in 256 MiB with a mutable 4 KiB extra",
-            sizes("held", mutable=True),
-            sizes("held", mutable=False),
+            size("held", mutable=True),
+            size("held", mutable=False),
             "not mutable",
             0.9,
         ),
         (
             "Bytes with a new writer for each 20-step episode",
-            sizes("writers", renewed=True),
-            sizes("writers", renewed=False),
+            size("writers", renewed=True),
+            size("writers", renewed=False),
             "one writer",
             2 / 3,
         ),
         (
             "Bytes for 100,000 steps with `capacity=60_000_000`",
-            sizes("reserved", capacity=60 * MILLION),
-            sizes("reserved", capacity=100_000),
+            size("reserved", capacity=60 * MILLION),
+            size("reserved", capacity=100_000),
             "`capacity=100_000`",
             None,
         ),
         (
             "Bytes that 24 steps of 1080p may need",
-            sizes("large_frames", key="bytes_limit"),
-            sizes("large_frames", key="bytes_reserved"),
+            size("large_frames", key="bytes_limit"),
+            size("large_frames", key="bytes_reserved"),
             "what they take",
             0.25,
         ),
-        ("Bytes held by `to_minari`", sizes("to_minari"), sizes("episode"), "the episode", 2),
+        ("Bytes held by `to_minari`", size("to_minari"), size("episode"), "the episode", 2),
         (
             "Bytes held by `pixring info` on a snapshot",
-            sizes("info"),
-            sizes("episode"),
+            size("info"),
+            size("episode"),
             "the snapshot",
             2,
         ),
@@ -433,5 +427,5 @@ def costs() -> Cases:
         yield replace(versus(f"Costs: {name}", ours, peer, title, target), unit=unit)
 
 
-TABLES = vectors, atari, adapters, cameras, codecs, models, robots, free_envs, games, costs
+TABLES = vectors, atari, adapters, cameras, codecs, models, robots, free_envs, games, costs, sizes
 CASES = [case for cases in TABLES for case in cases()]

@@ -99,7 +99,7 @@ def draw(results: list[Result], path: Path) -> None:
         colours = ["#1f6fb5" if name.startswith("pixring") else "#a8adb4" for name in values]
         bars = axes.barh([n.replace("`", "") for n in values], list(values.values()), color=colours)
         axes.bar_label(bars, [number(value, "a second") for value in values.values()], padding=3)
-        axes.set_title(f"{result['name'].replace('`', '')}\nsteps a second", fontsize="medium")
+        axes.set_title(result["name"].replace("`", "").replace(": ", ", steps a second\n"))
         axes.set(xticks=[], xmargin=0.15)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     canvas.savefig(path, dpi=100)

@@ -36,15 +36,24 @@ def _signal(pids: list[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def _end(pid: int) -> None:
+    """Python's resource tracker is left to remove the others' semaphores, and then exits."""
+    for member in list(_family(pid)):
+        with contextlib.suppress(OSError):
+            if b"resource_tracker" not in Path(f"/proc/{member}/cmdline").read_bytes():
+                os.kill(member, signal.SIGKILL)
+
+
 class Host:
-    def __init__(self, place: str, simd: str, log: IO[str]) -> None:
+    def __init__(self, place: str, build: str, simd: str, log: IO[str]) -> None:
         self.requests, theirs = multiprocessing.Pipe()
-        python = [str(BENCHMARKS / "python"), place] if place else [sys.executable]
+        python = [str(BENCHMARKS / "python"), place] if place or build else [sys.executable]
         path = os.pathsep.join(filter(None, [str(BENCHMARKS), os.environ.get("PYTHONPATH")]))
         variables = {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        variables |= {"PIXRING_AGAINST": build, "PIXRING_SIMD": simd}
         self.process = subprocess.Popen(
             [*python, "-m", "harness.host", str(theirs.fileno())],
-            env=os.environ | variables | ({"PIXRING_SIMD": simd} if simd else {}),
+            env=os.environ | {name: value for name, value in variables.items() if value},
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -54,8 +63,8 @@ class Host:
         theirs.close()
 
     def close(self) -> None:
-        _signal(list(_family(self.process.pid)), signal.SIGKILL)
-        os.killpg(self.process.pid, signal.SIGKILL)  # the orphans of a side that died
+        _end(self.process.pid)
+        os.killpg(self.process.pid, signal.SIGTERM)  # the orphans of a side that died
         self.process.wait()
 
 
@@ -72,7 +81,7 @@ class Side:
                 send_handle(host.requests, theirs.fileno(), host.process.pid)
             self._pid = self._line.recv()  # with no limit, as its place may have to be installed
         except (EOFError, OSError):
-            raise Failed(f"benchmarks/python {entry.place} did not start") from None
+            raise Failed("its Python did not start, for a reason that is in the log") from None
 
     def ask(self, *request: Any) -> Any:
         _signal(self._frozen, signal.SIGCONT)
@@ -96,7 +105,7 @@ class Side:
             self._line.send(None)
             while self._line.poll(CLOSE_LIMIT) and self._line.recv():
                 pass  # an answer that Ctrl-C left unread
-            _signal(list(_family(self._pid)), signal.SIGKILL)
+            _end(self._pid)
         self._line.close()
 
 
@@ -105,11 +114,11 @@ class Sides:
 
     def __init__(self, log: IO[str]) -> None:
         self._log = log
-        self._hosts: dict[tuple[str, str], Host] = {}
+        self._hosts: dict[tuple[str, ...], Host] = {}
         self._sides: dict[str, Side] = {}
 
     def ask(self, entry: Entry, command: str, *more: Any) -> Any:
-        where = entry.place, entry.simd
+        where = entry.place, entry.build, entry.simd
         if where not in self._hosts:
             self._hosts[where] = Host(*where, self._log)
         if entry.side not in self._sides:

@@ -14,6 +14,7 @@ class Entry:
     method: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
     place: str = ""  # an argument of benchmarks/python, where this Python will not do
+    build: str = ""  # PIXRING_AGAINST, for another pixring than this one
     simd: str = ""  # PIXRING_SIMD
     wall: bool = False  # it uses several CPUs, so its case takes wall time
 
@@ -26,7 +27,7 @@ class Entry:
     @property
     def side(self) -> str:
         """Entries that agree on this share a process."""
-        return repr((self.factory, self.options, self.place, self.simd))
+        return repr((self.factory, self.options, self.place, self.build, self.simd))
 
 
 @dataclass

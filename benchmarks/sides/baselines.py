@@ -68,6 +68,7 @@ class Replay(Buffer):
 
     def train(self, batch: int) -> Work:
         """Updates of stock DQN and its own network, on the CPU."""
+        keep_freed_memory()  # on both sides, as it speeds the network up too
         env = gym.Env[Any, Any]()
         env.observation_space, env.action_space = (
             self.buffer.observation_space,

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -100,14 +99,9 @@ class Videos:
 
 
 class Imported(Videos):
-    def __init__(self, size: str, **options: Any) -> None:
+    def __init__(self, size: str) -> None:
         super().__init__(size)
-        self.max_error, start = options.get("max_error", 0), time.process_time()
-        self.ring = closing.enter_context(pixring.datasets.from_lerobot(self.folder, **options))
-        self._seconds = time.process_time() - start
-
-    def imported(self) -> float:
-        return len(self.ring) / self._seconds
+        self.ring = closing.enter_context(pixring.datasets.from_lerobot(self.folder))
 
     def bytes(self) -> float:
         return float(self.ring.stats()["bytes_used"] / len(self.ring))
@@ -124,7 +118,7 @@ class Imported(Videos):
                 for key in CAMERAS:
                     got = batch.obs[key.removeprefix("observation.")][row]
                     error = (got.float() - item[key]).abs().max() * (255 if floats else 1)
-                    expect(error < self.max_error + 0.01, f"{key} matches")
+                    expect(error < 0.01, f"{key} matches")
 
         loader = self.ring.transitions(BATCH, **READ, image_dtype="float32" if floats else None)
         return Work(loader.__next__, BATCH, check)
