@@ -88,7 +88,7 @@ def test_with_no_ring_it_makes_one_that_outlives_the_env():
 def test_a_vector_envs_steps_are_exact_in_each_autoreset_mode(mode):
     inner = SyncVectorEnv([lambda: Logged(Chase(as_dict=True))] * 3, autoreset_mode=mode)
     SyncVectorEnv([Chase])  # in some versions, this changes the first one's metadata
-    envs = Record(inner, capacity=1000)
+    envs = Record(inner, capacity=1000, threads=2)
     assert isinstance(envs, Record) and isinstance(envs, VectorWrapper)
     play_vector(envs, 100, resets=mode is AutoresetMode.DISABLED)
     assert_holds(envs.ring, [env.log for env in inner.envs])

@@ -25,7 +25,8 @@ class Record:
     It is a gymnasium.Wrapper, or for a vector env a VectorWrapper with a stream per environment.
     With no `ring`, it makes one from the env's spaces and Ring's `options`. `timeout` bounds each
     wait for room. `autoreset` is needed only for a vector env that does not state its mode, and
-    `final_obs` is vector_writer's. If the env has send() and recv(), so does the wrapper.
+    `final_obs` and `threads` are vector_writer's. If the env has send() and recv(), so does the
+    wrapper.
     """
 
     __module__ = "pixring.gymnasium"
@@ -50,6 +51,7 @@ class Record:
         timeout: float | None = None,
         autoreset: str | enum.Enum | None = None,
         final_obs: str = "required",
+        threads: _options.Count = 1,
         **options: Any,
     ) -> None:
         _fit.check_is_env(env)
@@ -60,9 +62,12 @@ class Record:
         super().__init__(env)  # type: ignore[call-arg]
         _options.seconds(timeout)
         self._timeout, self._final_obs = timeout, final_obs
+        self._threads = _options.count("threads", threads)
         self._autoreset = _autoreset_of(env, autoreset)
         if final_obs != "required" and self._autoreset != "same_step":
             raise ValueError("final_obs is for a vector env that resets in the same step.")
+        if self._threads > 1 and self._autoreset is None:
+            raise ValueError("threads is for vector envs. Leave it out.")
         spaces = env.observation_space, env.action_space
         if isinstance(env, vector.VectorEnv):
             spaces = env.single_observation_space, env.single_action_space
@@ -96,7 +101,11 @@ class Record:
             else:
                 count = self.env.num_envs
                 self._writer = for_envs(self._ring).vector_writer(
-                    count, self._autoreset, self._timeout, final_obs=self._final_obs
+                    count,
+                    self._autoreset,
+                    self._timeout,
+                    final_obs=self._final_obs,
+                    threads=self._threads,
                 )
         writer: Writer | VectorWriter = self._writer
         return writer
