@@ -99,6 +99,13 @@ pixring_add_mutant(give_up_at_once losing_an_updater only_late_puts_are_dropped)
 pixring_add_mutant(no_mark losing_an_updater buffers_have_one_owner)
 pixring_add_mutant(sequence_before_cell losing_an_updater buffers_have_one_owner)
 
+pixring_add_scenario(restarting_a_stepper board "STEPS=2 KILLS=2")
+pixring_add_mutant(one_buffer restarting_a_stepper observations_are_whole)
+pixring_add_mutant(stepped_before_copy restarting_a_stepper results_follow)
+pixring_add_mutant(truncate_before_copy restarting_a_stepper results_follow)
+pixring_add_mutant(final_before_info restarting_a_stepper ended_steps_keep_their_info)
+pixring_add_mutant(call_again restarting_a_stepper calls_are_made_once)
+
 # ---- Memory orderings, with Relacy ----
 
 set(no_relacy "")
