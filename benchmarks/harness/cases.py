@@ -136,9 +136,9 @@ def atari() -> Cases:
             sb3(game, steps=1000),
         ]
         case = same(
-            f"Atari sizes: {'All eight' if game == 'Atari' else game}", sides, None, "bytes"
+            f"Atari bytes a step: {'All eight' if game == 'Atari' else game}", sides, None, "bytes"
         )
-        zstd = ring(game, "pixring zstd", steps=100_000, codec="zstd")("bytes")
+        zstd = ring(game, "pixring `zstd`", steps=100_000, codec="zstd")("bytes")
         yield replace(case, others=[zstd], quick=game == "Atari")
 
 
@@ -182,9 +182,9 @@ def cameras() -> Cases:
 
 def codecs() -> Cases:
     settings: dict[str, Settings] = {
-        "`max_error=4`": {"max_error": 4},
-        "`delta`": {"codec": "delta"},
-        "`zstd`": {"codec": "zstd", "steps": 4000},
+        "pixring `max_error=4`": {"max_error": 4},
+        "pixring `delta`": {"codec": "delta"},
+        "pixring `zstd`": {"codec": "zstd", "steps": 4000},
     }
     for frames, title in SETS.items():
         png, jpeg = (
@@ -195,7 +195,11 @@ def codecs() -> Cases:
         chunks = [reverb.but(options={"frames": frames, "chunk": n}) for n in (1, 8)]
         others = [ring(frames, name, **options) for name, options in settings.items()]
         others += [jpeg] * (frames != "depth")
-        for table, method in (("sizes", "bytes"), ("samples", "sample"), ("writes", "write")):
+        for table, method in (
+            ("bytes a step", "bytes"),
+            ("samples", "sample"),
+            ("writes", "write"),
+        ):
             if method != "bytes" and frames in ("StarPilot", "Crafter", "quadruped", "depth"):
                 continue
             case = same(f"Codec {table}: {title}", [ring(frames), png, *chunks], None, method)
@@ -408,11 +412,11 @@ def sizes() -> Cases:
             None,
         ),
         (
-            "Bytes that 24 steps of 1080p may need",
-            size("large_frames", key="bytes_limit"),
-            size("large_frames", key="bytes_reserved"),
+            "Bytes that a warning says 24 steps of 1080p may need",
+            size("warned_of").but(place="small-shm"),
+            size("large_frames"),
             "what they take",
-            0.25,
+            0.5,
         ),
         ("Bytes held by `to_minari`", size("to_minari"), size("episode"), "the episode", 2),
         (

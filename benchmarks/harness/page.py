@@ -69,7 +69,7 @@ def _ratios(results: list[Result]) -> str:
 
 def _columns(results: list[Result]) -> str:
     names = [*dict.fromkeys(name for result in results for name in result["values"])]
-    names.sort(key=lambda name: not name.startswith(("pixring", "`")))
+    names.sort(key=lambda name: not name.startswith("pixring"))
     rows = (
         [title, *(number(r["values"][n], r["unit"]) if n in r["values"] else "" for n in names)]
         for title, r in zip(_titles(results), results, strict=True)

@@ -2,8 +2,10 @@
 
 import itertools
 import os
+import re
 import subprocess
 import tempfile
+import warnings
 from typing import Any
 
 import numpy as np
@@ -172,8 +174,14 @@ class Sizes:
             write_steps(writer, episode)
         return ring
 
-    def large_frames(self, key: str) -> int:
-        return int(self._noise((1080, 1920, 3), 24).stats()[key])
+    def large_frames(self) -> int:
+        return int(self._noise((1080, 1920, 3), 24).stats()["bytes_reserved"])
+
+    def warned_of(self) -> float:
+        with warnings.catch_warnings(record=True) as caught:
+            self.large_frames()
+        size, unit = re.findall(r"may need ([\d.]+) (\w)iB", str(caught[0].message))[0]
+        return float(size) * 1024 ** " KMGT".index(unit)
 
     def episode(self) -> int:
         return 4096 * 128 * 128 * 3
