@@ -138,7 +138,7 @@ def atari() -> Cases:
         case = same(
             f"Atari bytes a step: {'All eight' if game == 'Atari' else game}", sides, None, "bytes"
         )
-        zstd = ring(game, "pixring `zstd`", steps=100_000, codec="zstd")("bytes")
+        zstd = ring(game, "pixring `zstd`", steps=400_000, codec="zstd")("bytes")
         yield replace(case, others=[zstd], quick=game == "Atari")
 
 
@@ -184,7 +184,7 @@ def codecs() -> Cases:
     settings: dict[str, Settings] = {
         "pixring `max_error=4`": {"max_error": 4},
         "pixring `delta`": {"codec": "delta"},
-        "pixring `zstd`": {"codec": "zstd", "steps": 4000},
+        "pixring `zstd`": {"codec": "zstd"},
     }
     for frames, title in SETS.items():
         png, jpeg = (

@@ -1,12 +1,14 @@
 """Writes the published results into the manual: python -m harness.page.
 
 A page marks each place with `<!-- benchmark KIND: REGEX -->` and `<!-- end -->`. REGEX picks cases
-by name. KIND is `ratios` for a row each, `columns` for a column for each side, or `machine`.
+by name. KIND is `ratios` for a row each, `summary` for the same without ranges and bold,
+`columns` for a column for each side, or `machine`.
 """
 
 import json
 import platform
 import re
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -55,13 +57,17 @@ def _titles(results: list[Result]) -> list[str]:
     return [rest if is_shared else f"{first}: {rest}" for first, rest in parts]
 
 
-def _ratios(results: list[Result]) -> str:
+def _marked(result: Result) -> str:
+    return f"**{ratio(result)}**" if misses(result) else ratio(result)
+
+
+def _ratios(results: list[Result], shown: Callable[[Result], str] = _marked) -> str:
     def sides(result: Result, ours: bool) -> str:
         names = (name for name in result["values"] if name.startswith("pixring") == ours)
         return "; ".join(figure(result, name).removeprefix("pixring ") for name in names)
 
     rows = (
-        [title, sides(r, True), sides(r, False), f"**{ratio(r)}**" if misses(r) else ratio(r)]
+        [title, sides(r, True), sides(r, False), shown(r)]
         for title, r in zip(_titles(results), results, strict=True)
     )
     return table(["Work", "pixring", "Against", "Ratio"], rows)
@@ -77,6 +83,10 @@ def _columns(results: list[Result]) -> str:
     return table(["Frames", *names], rows)
 
 
+def _summary(results: list[Result]) -> str:
+    return _ratios(results, lambda result: f"{result['ratio']:.2f}")
+
+
 def filled(text: str, run: dict[str, Any]) -> str:
     def fill(place: re.Match[str]) -> str:
         start, kind, pattern, end = place.groups()
@@ -85,7 +95,8 @@ def filled(text: str, run: dict[str, Any]) -> str:
         results = [r for r in run["results"] if re.search(pattern, r["name"].replace("`", ""))]
         if not results or any(r["failures"] or r["ratio"] is None for r in results):
             raise SystemExit(f"the cases of {start.strip()} have failed, or have not been run.")
-        return f"{start}\n{ {'ratios': _ratios, 'columns': _columns}[kind](results) }\n\n{end}"
+        layouts: dict[str, Any] = {"ratios": _ratios, "summary": _summary, "columns": _columns}
+        return f"{start}\n{layouts[kind](results)}\n\n{end}"
 
     return PLACE.sub(fill, text)
 
