@@ -56,7 +56,7 @@ def reports(command):
 @pytest.fixture
 def load(monkeypatch):
     """Imports an example or a benchmark."""
-    for folder in ("benchmarks", "examples"):  # both have a `robot`, and the last one wins
+    for folder in ("benchmarks", "examples"):
         monkeypatch.syspath_prepend(ROOT / folder)
     return importlib.import_module
 
