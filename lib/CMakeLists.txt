@@ -2,7 +2,8 @@ target_sources(pixring_objects PRIVATE
   checksum.c counter.c descriptors.c dtype.c error.c files.c machine.c names.c
   quantity.c random.c
   schema.c space.c util.c wait.c workers.c
-  simd/avx2.c simd/convert.c simd/packing_avx2.c simd/packing_portable.c simd/portable.c
+  simd/avx2.c simd/avx512.c simd/convert.c
+  simd/packing_avx2.c simd/packing_avx512.c simd/packing_portable.c simd/portable.c
   codec/auto.c codec/bitpack.c codec/codec.c codec/delta.c
   codec/packed.c codec/packed_decode.c codec/packed_encode.c codec/piece.c codec/raw.c
   codec/storage.c codec/zstd.c)

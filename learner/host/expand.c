@@ -79,15 +79,16 @@ static void fill_tables(const plan *p)
 }
 
 static void decode_frames(const group *g, const plan *p, const frame_descriptor *frames,
-                          uint8_t *out, simd_patch *patch, uint8_t *buffers)
+                          uint8_t *out, bool bypass_cache, uint8_t *buffers)
 {
+    simd_patch *patch = bypass_cache ? g->simd->patch_past_cache : g->simd->patch;
     size_t bytes = p->shape.frame_elements * p->source_size;
     for (size_t i = 0; i < p->shape.stack; i++, out += bytes) {
         const uint8_t *key = g->staged + 8 * (size_t)frames[i].key;
         const uint8_t *delta = frames[i].delta ? g->staged + 8 * (size_t)frames[i].delta : NULL;
         if (frames[i].ranks == KEY_IS_PACKED)
             key = unpacked_frame((unpacked *)(buffers + 2 * g->buffer_bytes), frames[i].key,
-                                 delta ? NULL : out);
+                                 delta ? NULL : out, bypass_cache);
         if (key != out)
             delta_decode(patch, out, key, delta, bytes);
     }
@@ -228,9 +229,7 @@ static void expand_observation(const group *g, const plan *p, size_t item, uint8
         return;
     }
     next_step(&r);
-    decode_frames(g, p, frames, r.to,
-                  g->bypass_cache && !r.steps_left ? g->simd->patch_past_cache : g->simd->patch,
-                  buffers);
+    decode_frames(g, p, frames, r.to, g->bypass_cache && !r.steps_left, buffers);
     if (interleaved) {
         next_step(&r);
         g->simd->transpose(r.to, r.from, shape->stack, shape->frame_elements / shape->chunk,

@@ -32,9 +32,8 @@ static size_t frame_room(size_t frame_bytes)
 
 size_t unpacked_bytes(size_t slots, size_t frame_bytes)
 {
-    /* No shape needs more work than one plane of bytes. */
-    frame_planes worst = {1, (uint32_t)frame_bytes, 1, 1, 1};
-    return head_bytes(slots) + slots * frame_room(frame_bytes) + packed_work_bytes(&worst);
+    return head_bytes(slots) + slots * frame_room(frame_bytes) +
+           packed_most_work_bytes(frame_bytes);
 }
 
 unpacked *unpacked_init(void *memory, size_t slots, size_t frame_bytes, const uint8_t *staged,
@@ -68,11 +67,11 @@ static const packed_record *record_at(const unpacked *self, uint32_t record)
     return (const packed_record *)(self->staged + 8 * (size_t)record);
 }
 
-static uint8_t *decode(unpacked *self, const packed_record *it, const uint8_t *key, uint8_t *out)
+static uint8_t *decode(unpacked *self, const packed_record *it, packed_target to)
 {
-    packed_decode(self->simd, &it->shape, self->staged + 8 * (size_t)it->data, it->bytes, key, out,
+    packed_decode(self->simd, &it->shape, self->staged + 8 * (size_t)it->data, it->bytes, to,
                   self->work);
-    return out;
+    return to.frame;
 }
 
 /* Whether the slot's frame is the record's already. From now on it counts as that. */
@@ -90,14 +89,16 @@ static const uint8_t *key_of(unpacked *self, const packed_record *it)
     uint8_t *frame;
     if (!it->key_is_packed)
         return it->key ? self->staged + 8 * (size_t)it->key : NULL;
-    return claim(self, it->key, &frame) ? frame
-                                        : decode(self, record_at(self, it->key), NULL, frame);
+    return claim(self, it->key, &frame)
+               ? frame
+               : decode(self, record_at(self, it->key), (packed_target){.frame = frame});
 }
 
-const uint8_t *unpacked_frame(unpacked *self, uint32_t record, uint8_t *out)
+const uint8_t *unpacked_frame(unpacked *self, uint32_t record, uint8_t *out, bool bypass_cache)
 {
     const packed_record *it = record_at(self, record);
-    if ((!out || it->is_shared) && claim(self, record, &out))
+    bool is_kept = !out || it->is_shared;
+    if (is_kept && claim(self, record, &out))
         return out;
-    return decode(self, it, key_of(self, it), out);
+    return decode(self, it, (packed_target){out, key_of(self, it), bypass_cache && !is_kept});
 }

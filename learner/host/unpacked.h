@@ -15,5 +15,6 @@ unpacked *unpacked_init(void *memory, size_t slots, size_t frame_bytes, const ui
 /*
  * The frame of the packed_record at word `record` of staging, which lasts until the next call.
  * Unless `out` is NULL, a frame that nothing else needs is written there, and `out` is returned.
+ * With `bypass_cache` it may be written past the cache, and the level's fence must follow.
  */
-const uint8_t *unpacked_frame(unpacked *self, uint32_t record, uint8_t *out);
+const uint8_t *unpacked_frame(unpacked *self, uint32_t record, uint8_t *out, bool bypass_cache);

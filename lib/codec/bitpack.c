@@ -6,7 +6,7 @@
 #define MOST_WIDTH 8
 #define MOST_NIBBLE 4
 
-/* Widths are unpacked this many at a time, on the stack. */
+/* Widths are unpacked this many at a time, which the stack can hold. */
 #define WIDTHS_AT_ONCE 2048
 
 /* Masks take longer to decode, so they must save this share. */
@@ -89,7 +89,7 @@ static uint8_t *write_masks(const packing_ops *ops, uint8_t *first, const uint8_
 uint8_t *run_write(const simd_ops *simd, uint8_t *out, const uint8_t *bytes, size_t count,
                    uint8_t *work)
 {
-    const packing_ops *ops = simd->packing();
+    const packing_ops *ops = simd->packing;
     uint8_t *first = out++;
     grouped chosen = measure(ops, bytes, count, take_work(&work, count / 8));
     *first = 0;
@@ -116,8 +116,9 @@ uint8_t *run_write(const simd_ops *simd, uint8_t *out, const uint8_t *bytes, siz
 
 static size_t bits_set(const simd_ops *simd, const uint8_t *mask, size_t bytes)
 {
-    uint64_t last = 0;
-    memcpy(&last, mask + bytes / 8 * 8, bytes % 8);
+    uint64_t last;
+    memcpy(&last, mask + bytes / 8 * 8, sizeof last);
+    last &= (1ULL << bytes % 8 * 8) - 1;
     return simd->count_bits(mask, bytes / 8 * 8) + (size_t)__builtin_popcountll(last);
 }
 
@@ -128,7 +129,7 @@ static void split_nibbles(uint8_t *out, const uint8_t *in, size_t count)
         out[2 * i] = in[i] & 15;
         out[2 * i + 1] = in[i] >> 4;
     }
-    memset(out + count, 0, 4);
+    memset(out + count, 0, 8);
 }
 
 static size_t sum_of_nibbles(const uint8_t *in, size_t count)
@@ -139,41 +140,43 @@ static size_t sum_of_nibbles(const uint8_t *in, size_t count)
     return sum;
 }
 
-static bool read_groups(const packing_ops *ops, byte_reader *from, uint8_t *out, size_t groups,
-                        uint8_t base, uint8_t bias)
+/* Take the groups' bytes. Their widths, and then 8 zeros, go to `all_widths` unless it is NULL. */
+static const uint8_t *take_groups(const packing_ops *ops, byte_reader *from, size_t groups,
+                                  uint8_t base, uint8_t *all_widths)
 {
     const uint8_t *nibbles = reader_take(from, (eighths(groups) + 1) / 2);
     const uint8_t *excess =
         nibbles ? reader_take(from, sum_of_nibbles(nibbles, eighths(groups))) : NULL;
-    for (size_t done = 0; excess && done < groups; done += WIDTHS_AT_ONCE) {
-        _Alignas(32) uint8_t widths[WIDTHS_AT_ONCE + PACKING_SLACK];
-        uint8_t their_widths[WIDTHS_AT_ONCE / 8 + PACKING_SLACK];
+    if (!excess)
+        return NULL;
+    size_t bytes = 0;
+    for (size_t done = 0; done < groups; done += WIDTHS_AT_ONCE) {
+        _Alignas(64) uint8_t some_widths[WIDTHS_AT_ONCE + PACKING_SLACK];
+        _Alignas(64) uint8_t their_widths[WIDTHS_AT_ONCE / 8 + PACKING_SLACK];
+        uint8_t *widths = all_widths ? all_widths + done : some_widths;
         size_t count = min_u64(groups - done, WIDTHS_AT_ONCE);
         split_nibbles(their_widths, nibbles + done / 16, eighths(count));
-        byte_tally outer = ops->tally(their_widths, eighths(count), MOST_NIBBLE);
-        if (outer.above)
-            return false;
-        ops->unpack(widths, excess, their_widths, eighths(count), base);
-        excess += outer.sum;
-        memset(widths + count, 0, 4);
+        if (ops->tally(their_widths, eighths(count), MOST_NIBBLE).above)
+            return NULL;
+        excess = ops->unpack(widths, excess, their_widths, round_up(eighths(count), 8), base);
         byte_tally inner = ops->tally(widths, count, MOST_WIDTH);
-        const uint8_t *packed = reader_take(from, inner.sum);
-        if (!packed || inner.above)
-            return false;
-        if (out)
-            ops->unpack(out + 8 * done, packed, widths, count, bias);
+        if (inner.above)
+            return NULL;
+        bytes += inner.sum;
     }
-    return excess;
+    if (all_widths)
+        memset(all_widths + groups, 0, 8);
+    return reader_take(from, bytes);
 }
 
-bool run_read(const simd_ops *simd, byte_reader *from, uint8_t *out, size_t count, uint8_t *work)
+bool run_open(const simd_ops *simd, byte_reader *from, size_t count, uint8_t *tables,
+              run_reader *run)
 {
-    const packing_ops *ops = simd->packing();
     const uint8_t *first = reader_take(from, 1);
     if (!first || (*first & 15) > MOST_MASKS || *first >> 4 > MOST_WIDTH)
         return false;
     unsigned levels = *first & 15U;
-    const uint8_t *masks[MOST_MASKS];
+    const uint8_t *masks[MOST_MASKS] = {NULL};
     size_t stored = count >> 3 * levels;
     for (unsigned level = levels; level--;) {
         masks[level] = reader_take(from, stored);
@@ -181,15 +184,31 @@ bool run_read(const simd_ops *simd, byte_reader *from, uint8_t *out, size_t coun
             return false;
         stored = bits_set(simd, masks[level], stored);
     }
-    if (!read_groups(ops, from, out && levels ? work : out, eighths(stored), *first >> 4,
-                     levels > 0))
-        return false;
-    if (out && levels == 2) {
-        uint8_t *mask = work + count + PACKING_SLACK;
-        ops->spread(mask, masks[1], masks[0], count / 64);
-        masks[0] = mask;
+    uint8_t *widths = tables ? tables + count / 8 : NULL;
+    if (tables && levels == 2) {
+        simd->packing->spread(tables, masks[1], masks[0], count / 64);
+        masks[0] = tables;
     }
-    if (out && levels)
-        ops->spread(out, masks[0], work, count / 8);
-    return true;
+    *run = (run_reader){masks[0], widths,
+                        take_groups(simd->packing, from, eighths(stored), *first >> 4, widths), 0};
+    return run->groups;
+}
+
+void run_read(const simd_ops *simd, run_reader *run, uint8_t *out, size_t count, uint8_t *work)
+{
+    const packing_ops *ops = simd->packing;
+    size_t end = run->skipped + (run->mask ? simd->count_bits(run->mask, count / 8) : count);
+    run->groups = ops->unpack(run->mask ? work : out, run->groups, run->widths,
+                              round_up(end, RUN_UNIT) / 8, run->mask != NULL);
+    if (run->mask) {
+        ops->spread(out, run->mask, work + run->skipped, count / 8);
+        run->mask += count / 8;
+    }
+    run->widths += end / RUN_UNIT * 8;
+    run->skipped = end % RUN_UNIT;
+    if (run->skipped) {
+        uint64_t unfinished;
+        memcpy(&unfinished, run->widths, sizeof unfinished);
+        run->groups -= sum_of_widths(unfinished);
+    }
 }

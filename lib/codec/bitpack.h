@@ -18,7 +18,7 @@ static inline size_t run_room(size_t count)
 uint8_t *run_write(const simd_ops *simd, uint8_t *out, const uint8_t *bytes, size_t count,
                    uint8_t *work);
 
-/* Untrusted bytes, of which `at` is the next. 16 more may be read past `end`. */
+/* Untrusted bytes, of which `at` is the next. PACKING_SLACK more may be read past `end`. */
 typedef struct byte_reader {
     const uint8_t *at;
     const uint8_t *end;
@@ -33,5 +33,28 @@ static inline const uint8_t *reader_take(byte_reader *self, size_t bytes)
     return self->at - bytes;
 }
 
-/* False if it is damaged. With no `out`, which needs PACKING_SLACK, it is only checked. */
-bool run_read(const simd_ops *simd, byte_reader *from, uint8_t *out, size_t count, uint8_t *work);
+/* A run that has been checked, and how far it has been read. */
+typedef struct run_reader {
+    const uint8_t *mask;   /* for the next bytes, or NULL if none are left out */
+    const uint8_t *widths; /* these two are at a multiple of 8 groups, */
+    const uint8_t *groups;
+    size_t skipped; /* of whose bytes so many have been read */
+} run_reader;
+
+/* The memory that an open run of `count` needs. */
+static inline size_t run_tables_bytes(size_t count)
+{
+    return count / 4 + PACKING_SLACK;
+}
+
+/* False if it is damaged. With no `tables`, it is only checked and cannot be read. */
+bool run_open(const simd_ops *simd, byte_reader *from, size_t count, uint8_t *tables,
+              run_reader *run);
+
+/* The next `count` bytes, a multiple of RUN_UNIT. `out` and `work` each need this much room. */
+static inline size_t run_read_room(size_t count)
+{
+    return count + RUN_UNIT + PACKING_SLACK;
+}
+
+void run_read(const simd_ops *simd, run_reader *run, uint8_t *out, size_t count, uint8_t *work);

@@ -60,7 +60,8 @@ static bool validate(const simd_ops *simd, const field *of, const uint8_t *data,
 static void decode(decoder *tools, const field *of, const uint8_t *data, size_t bytes,
                    const uint8_t *key, uint8_t *frame)
 {
-    packed_decode(tools->simd, &of->planes, data, bytes, key, frame, tools->work);
+    packed_decode(tools->simd, &of->planes, data, bytes, (packed_target){frame, key, false},
+                  tools->work);
     memset(frame + of->frame_bytes, 0, padded_bytes(of->frame_bytes) - of->frame_bytes);
 }
 

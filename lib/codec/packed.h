@@ -20,50 +20,57 @@ static inline size_t packed_frame_bytes(const frame_planes *shape)
     return packed_values(shape) * shape->size;
 }
 
-/* Whether the loops for three channels of bytes apply. They take a key that is not shifted. */
-static inline bool packed_is_rgb(const simd_ops *simd, const frame_planes *shape)
+static inline size_t packed_planes(const frame_planes *shape)
 {
-    return simd->packing()->add_rgb && shape->channels == 3 && shape->size == 1 && shape->lead == 1;
+    return (size_t)shape->lead * shape->channels;
 }
 
-/* Each lead from [rows, columns] to [columns, rows]. */
-static inline void packed_transpose(const simd_ops *simd, const frame_planes *shape, uint8_t *out,
-                                    const uint8_t *in, size_t rows, size_t columns)
+/* Whether the loops for three channels of bytes apply to so many pixels. */
+static inline bool packed_is_rgb(const simd_ops *simd, const frame_planes *shape, size_t pixels)
 {
-    for (size_t at = 0; at < packed_frame_bytes(shape); at += rows * columns * shape->size)
-        simd->transpose(out + at, in + at, rows, columns, shape->size);
+    return simd->packing->add_rgb && shape->channels == 3 && shape->size == 1 &&
+           pixels >= RGB_LEAST;
 }
 
-/* Scratch memory, of packed_work_bytes(). It may hold anything. */
-typedef struct packed_work {
-    uint8_t *planes;
-    uint8_t *frame;
-    residuals rest;
-    uint8_t *for_runs;
-} packed_work;
+/* A key as it lies under the frame: scrolled, with its start following its end. */
+typedef struct scrolled_key {
+    key_rule rule;
+    size_t shift; /* both in bytes */
+    size_t bytes;
+} scrolled_key;
 
+/* The rule for the frame's bytes from `at` on. Returns for how many it holds, of `bytes`. */
+static inline size_t scrolled_part(const scrolled_key *self, size_t at, size_t bytes,
+                                   key_rule *rule)
+{
+    *rule = self->rule;
+    if (!rule->key)
+        return bytes;
+    at += self->shift;
+    at -= at < self->bytes ? 0 : self->bytes;
+    rule->key += at;
+    return min_u64(bytes, self->bytes - at);
+}
+
+/* Scratch memory for decoding, which may hold anything: for a shape, and for any of its size. */
 size_t packed_work_bytes(const frame_planes *shape);
-packed_work packed_work_at(uint8_t *memory, const frame_planes *shape);
+size_t packed_most_work_bytes(size_t frame_bytes);
 
-/* The first plane, of those that lie one after the other at `planes`, and the step to the next. */
-static inline plane_view packed_first_plane(const frame_planes *shape, uint8_t *planes)
-{
-    return (plane_view){planes, NULL, shape->pixels, shape->width, shape->size, 0};
-}
-
-static inline void packed_next_plane(plane_view *plane)
-{
-    plane->previous = plane->values;
-    plane->values += plane->count * plane->size;
-}
-
-/* Whether these untrusted bytes are a packed piece. Like decoding, it reads 16 bytes past them. */
+/* Whether these untrusted bytes are a packed piece. Like decoding, it reads PIECE_SLACK past them.
+ */
 bool packed_is_valid(const simd_ops *simd, const frame_planes *shape, const uint8_t *data,
                      size_t bytes);
 
-/* Write exactly the frame, from `key` unless it is NULL. False if the piece is not valid. */
+/* What to decode a frame into. */
+typedef struct packed_target {
+    uint8_t *frame;
+    const uint8_t *key; /* or NULL */
+    bool bypass_cache;  /* as a key_rule's */
+} packed_target;
+
+/* Write exactly the frame. False if the piece is not valid. */
 bool packed_decode(const simd_ops *simd, const frame_planes *shape, const uint8_t *data,
-                   size_t bytes, const uint8_t *key, uint8_t *frame, uint8_t *work);
+                   size_t bytes, packed_target to, uint8_t *work);
 
 /* For packed_encode(): its `work`, and its `out`. */
 size_t packed_encoding_bytes(const frame_planes *shape);

@@ -1,52 +1,83 @@
+/*
+ * All planes are decoded side by side, a strip at a time. So every step but the last stays in the
+ * nearest cache, and the waits for the piece and the output overlap with work.
+ */
 #include "lib/codec/packed.h"
 
 #include <string.h>
 
-static size_t frame_room(const frame_planes *shape)
-{
-    return round_up(packed_frame_bytes(shape) + PACKING_SLACK, 64);
-}
+/* A strip has this many values of each plane, or this many rows if that is more. */
+#define STRIP_VALUES 2048
+#define STRIP_ROWS 4
 
-static size_t run_bytes(const frame_planes *shape)
+_Static_assert(PACKING_SLACK <= PIECE_SLACK, "the loops stay within a piece's slack");
+
+typedef struct plane_reader {
+    run_reader runs[2];
+    unsigned mode;
+} plane_reader;
+
+/* The work memory: a plane_reader for each plane, and then these parts at these offsets. */
+typedef struct layout {
+    size_t run; /* these three count values */
+    size_t strip;
+    size_t history; /* what a window keeps of the strips before, to predict from */
+    size_t window_bytes;
+    size_t windows;
+    size_t scratch[2];
+    size_t tables;
+    size_t bytes;
+} layout;
+
+static layout layout_of(const frame_planes *shape)
 {
-    return round_up(shape->pixels, RUN_UNIT);
+    size_t planes = packed_planes(shape);
+    layout l = {.run = round_up(shape->pixels, RUN_UNIT),
+                .history = round_up((size_t)shape->width + 1, RUN_UNIT),
+                .windows = round_up(planes * sizeof(plane_reader), 64)};
+    l.strip = round_up(max_u64(STRIP_VALUES, (size_t)STRIP_ROWS * shape->width), RUN_UNIT);
+    l.strip = min_u64(l.strip, l.run);
+    l.window_bytes = (l.history + l.strip) * shape->size;
+    size_t scratch_bytes = shape->size * run_read_room(l.strip * shape->channels);
+    l.scratch[0] = l.windows + planes * l.window_bytes;
+    l.scratch[1] = l.scratch[0] + scratch_bytes;
+    l.tables = l.scratch[1] + scratch_bytes;
+    l.bytes =
+        round_up(l.tables + planes * shape->size * run_tables_bytes(l.run) + PACKING_SLACK, 64);
+    return l;
 }
 
 size_t packed_work_bytes(const frame_planes *shape)
 {
-    return 2 * frame_room(shape) + 2 * (run_bytes(shape) + PACKING_SLACK) +
-           run_room(run_bytes(shape));
+    return layout_of(shape).bytes;
 }
 
-packed_work packed_work_at(uint8_t *memory, const frame_planes *shape)
+/* The worst is many planes of one row, of 257 bytes. None of several has fewer than 256. */
+size_t packed_most_work_bytes(size_t frame_bytes)
 {
-    uint8_t *low = memory + 2 * frame_room(shape);
-    uint8_t *high = low + run_bytes(shape) + PACKING_SLACK;
-    return (packed_work){
-        memory, memory + frame_room(shape), {{low, high}}, high + run_bytes(shape) + PACKING_SLACK};
+    return round_up(6 * frame_bytes + 2 * KIB, 64);
 }
 
-/* With `work` all NULL, the planes are only checked. */
-static bool read_planes(const simd_ops *simd, const frame_planes *shape, byte_reader from,
-                        packed_header *header, packed_work work)
+/* With no `readers` and `tables`, the planes are only checked. */
+static bool open_planes(const simd_ops *simd, const frame_planes *shape, byte_reader from,
+                        packed_header *header, plane_reader *readers, uint8_t *tables)
 {
     const uint8_t *start = reader_take(&from, sizeof *header);
     if (!start)
         return false;
     memcpy(header, start, sizeof *header);
-    plane_view plane = packed_first_plane(shape, work.planes);
-    for (size_t number = 0; number < (size_t)shape->lead * shape->channels; number++) {
+    size_t run = round_up(shape->pixels, RUN_UNIT);
+    for (size_t number = 0; number < packed_planes(shape); number++) {
+        plane_reader unused;
+        plane_reader *plane = readers ? &readers[number] : &unused;
         const uint8_t *mode = reader_take(&from, 1);
         if (!mode || *mode >= (number ? PACKED_MODES : MODE_PLANE))
             return false;
+        plane->mode = *mode;
         for (size_t i = 0; i < shape->size; i++) {
-            if (!run_read(simd, &from, work.rest.bytes[i], run_bytes(shape), work.for_runs))
+            if (!run_open(simd, &from, run, tables, &plane->runs[i]))
                 return false;
-        }
-        if (work.planes) {
-            plane.mode = *mode;
-            simd->packing()->restore(&plane, work.rest);
-            packed_next_plane(&plane);
+            tables = tables ? tables + run_tables_bytes(run) : NULL;
         }
     }
     return from.at == from.end && !header->zero && header->shift < packed_values(shape);
@@ -56,31 +87,93 @@ bool packed_is_valid(const simd_ops *simd, const frame_planes *shape, const uint
                      size_t bytes)
 {
     packed_header header;
-    return read_planes(simd, shape, (byte_reader){data, data + bytes}, &header, (packed_work){0});
+    return open_planes(simd, shape, (byte_reader){data, data + bytes}, &header, NULL, NULL);
+}
+
+typedef struct decoding {
+    const simd_ops *simd;
+    const frame_planes *shape;
+    layout parts;
+    uint8_t *work;
+    uint8_t *frame;
+    scrolled_key key;
+} decoding;
+
+static uint8_t *window_of(const decoding *self, size_t plane)
+{
+    return self->work + self->parts.windows + plane * self->parts.window_bytes;
+}
+
+/* Put the plane's `count` values from `begin` on into its window. */
+static void restore_strip(const decoding *self, size_t number, size_t begin, size_t count)
+{
+    const layout *l = &self->parts;
+    plane_reader *reader = (plane_reader *)self->work + number;
+    plane_view plane = {window_of(self, number), number ? window_of(self, number - 1) : NULL,
+                        l->history + count,      self->shape->width,
+                        self->shape->size,       reader->mode};
+    if (begin)
+        memcpy(plane.values, plane.values + l->strip * plane.size, l->history * plane.size);
+    else
+        memset(plane.values, 0, l->history * plane.size);
+    residuals rest = {{NULL}};
+    for (size_t i = 0; i < plane.size; i++) {
+        rest.bytes[i] = self->work + l->scratch[0] + i * run_read_room(l->strip);
+        run_read(self->simd, &reader->runs[i], rest.bytes[i], count, self->work + l->scratch[1]);
+    }
+    self->simd->packing->restore(&plane, rest, l->history, plane.count);
+}
+
+/* Write those pixels of one lead, from the windows of its channels. */
+static void write_strip(const decoding *self, size_t lead, size_t begin, size_t pixels)
+{
+    const frame_planes *shape = self->shape;
+    const packing_ops *ops = self->simd->packing;
+    size_t stride = self->parts.window_bytes;
+    size_t at = (lead * shape->pixels + begin) * shape->channels * shape->size;
+    size_t bytes = pixels * shape->channels * shape->size;
+    const uint8_t *values =
+        window_of(self, lead * shape->channels) + self->parts.history * shape->size;
+    uint8_t *joined = self->work + self->parts.scratch[0];
+    key_rule rule;
+    if (packed_is_rgb(self->simd, shape, pixels)) {
+        if (scrolled_part(&self->key, at, bytes, &rule) == bytes) {
+            ops->add_rgb(self->frame + at, values, stride, pixels, &rule);
+            return;
+        }
+        ops->add_rgb(joined, values, stride, pixels, &(key_rule){.factor = 1});
+        values = joined;
+    } else if (shape->channels > 1) {
+        uint8_t *planes = self->work + self->parts.scratch[1];
+        for (size_t c = 0; c < shape->channels; c++)
+            memcpy(planes + c * pixels * shape->size, values + c * stride, pixels * shape->size);
+        self->simd->transpose(joined, planes, shape->channels, pixels, shape->size);
+        values = joined;
+    }
+    for (size_t done = 0, part; done < bytes; done += part) {
+        part = scrolled_part(&self->key, at + done, bytes - done, &rule);
+        ops->add(self->frame + at + done, values + done, part, shape->size, &rule);
+    }
 }
 
 bool packed_decode(const simd_ops *simd, const frame_planes *shape, const uint8_t *data,
-                   size_t bytes, const uint8_t *key, uint8_t *frame, uint8_t *memory)
+                   size_t bytes, packed_target to, uint8_t *work)
 {
-    packed_work work = packed_work_at(memory, shape);
+    decoding self = {simd, shape, layout_of(shape), work, to.frame, {{0}, 0, 0}};
     packed_header header;
-    if (!read_planes(simd, shape, (byte_reader){data, data + bytes}, &header, work))
+    if (!open_planes(simd, shape, (byte_reader){data, data + bytes}, &header, (plane_reader *)work,
+                     work + self.parts.tables))
         return false;
-    const packing_ops *ops = simd->packing();
-    size_t total = packed_frame_bytes(shape);
-    size_t wrapped = key ? (size_t)header.shift * shape->size : 0;
-    uint16_t step = (uint16_t)(2 * header.max_error + 1);
-    if (packed_is_rgb(simd, shape) && !wrapped) {
-        ops->add_rgb(frame, work.planes, key, shape->pixels, step);
-        return true;
+    self.key = (scrolled_key){{to.key, (uint16_t)(2 * header.max_error + 1), to.bypass_cache},
+                              (size_t)header.shift * shape->size,
+                              packed_frame_bytes(shape)};
+    for (size_t begin = 0; begin < shape->pixels; begin += self.parts.strip) {
+        size_t pixels = min_u64(shape->pixels - begin, self.parts.strip);
+        for (size_t lead = 0; lead < shape->lead; lead++) {
+            for (size_t c = 0; c < shape->channels; c++)
+                restore_strip(&self, lead * shape->channels + c, begin, round_up(pixels, RUN_UNIT));
+            write_strip(&self, lead, begin, pixels);
+        }
     }
-    const uint8_t *values = shape->channels > 1 ? work.frame : work.planes;
-    if (packed_is_rgb(simd, shape))
-        ops->add_rgb(work.frame, work.planes, NULL, shape->pixels, 1);
-    else if (shape->channels > 1)
-        packed_transpose(simd, shape, work.frame, work.planes, shape->channels, shape->pixels);
-    size_t before = total - wrapped;
-    ops->add(frame, values, key ? key + wrapped : NULL, before, shape->size, step);
-    ops->add(frame + before, values + before, key, wrapped, shape->size, step);
     return true;
 }

@@ -3,27 +3,61 @@
 
 #include <string.h>
 
-#define SAMPLE_RUN 64
 #define SAMPLE_RUNS 12
 
 /* The key is looked for this many pixels around where it was last, along each axis. */
 #define SEARCH_REACH 3
 
-/* A value that is further off than this is just wrong. */
-#define FAR_OFF 16
-
 /* A frame with a key takes two decodes, so the key must save this share. */
 #define KEY_MUST_SAVE 8
 
-static size_t plane_count(const frame_planes *shape)
+/* The encoder's scratch memory, which may hold anything. */
+typedef struct packed_work {
+    uint8_t *planes;
+    uint8_t *frame;
+    residuals rest;
+    uint8_t *for_runs;
+    uint8_t *modes;
+} packed_work;
+
+static size_t frame_room(const frame_planes *shape)
 {
-    return (size_t)shape->lead * shape->channels;
+    return round_up(packed_frame_bytes(shape) + PACKING_SLACK, 64);
 }
 
-/* A second set of planes, and the modes of both sets. */
+static size_t residual_room(const frame_planes *shape)
+{
+    return round_up(shape->pixels, RUN_UNIT) + PACKING_SLACK;
+}
+
+/* Each of two drafts has its own planes and modes. */
 size_t packed_encoding_bytes(const frame_planes *shape)
 {
-    return 2 * packed_work_bytes(shape) + 2 * plane_count(shape);
+    return 3 * frame_room(shape) + 2 * residual_room(shape) + run_room(residual_room(shape)) +
+           2 * packed_planes(shape);
+}
+
+static packed_work work_of_draft(uint8_t *memory, const frame_planes *shape, size_t number)
+{
+    uint8_t *low = memory + 3 * frame_room(shape);
+    uint8_t *for_runs = low + 2 * residual_room(shape);
+    return (packed_work){memory + number * frame_room(shape),
+                         memory + 2 * frame_room(shape),
+                         {{low, low + residual_room(shape)}},
+                         for_runs,
+                         for_runs + run_room(residual_room(shape)) + number * packed_planes(shape)};
+}
+
+/* The first plane, of those that lie one after the other at `planes`, and the step to the next. */
+static plane_view first_plane(const frame_planes *shape, uint8_t *planes)
+{
+    return (plane_view){planes, NULL, shape->pixels, shape->width, shape->size, 0};
+}
+
+static void next_plane(plane_view *plane)
+{
+    plane->previous = plane->values;
+    plane->values += plane->count * plane->size;
 }
 
 size_t packed_room(const frame_planes *shape)
@@ -38,42 +72,36 @@ static size_t sample_start(size_t count, size_t number)
     return number * share + share * (number * 5 % SAMPLE_RUNS + 1) / (SAMPLE_RUNS + 1);
 }
 
-static uint32_t run_distance(const uint8_t *a, const uint8_t *b)
-{
-    uint16_t sum = 0;
-    for (size_t i = 0; i < SAMPLE_RUN; i++) {
-        uint8_t apart = (uint8_t)((a[i] > b[i] ? a[i] : b[i]) - (a[i] < b[i] ? a[i] : b[i]));
-        sum += apart < FAR_OFF ? apart : FAR_OFF;
-    }
-    return sum;
-}
-
-static uint32_t key_distance(const frame_planes *shape, const packed_source *from, size_t shift)
+static size_t key_distance(const packing_ops *ops, const frame_planes *shape,
+                           const packed_source *from, const uint8_t *const *samples, size_t shift)
 {
     size_t bytes = packed_frame_bytes(shape);
-    uint32_t sum = 0;
+    const uint8_t *under[SAMPLE_RUNS];
     for (size_t i = 0; i < SAMPLE_RUNS; i++) {
-        size_t at = sample_start(bytes, i);
-        size_t in_key = at + shift * shape->size;
-        in_key = min_u64(in_key < bytes ? in_key : in_key - bytes, bytes - SAMPLE_RUN);
-        sum += run_distance(from->frame + at, from->key + in_key);
+        size_t at = (size_t)(samples[i] - from->frame) + shift * shape->size;
+        under[i] = from->key + min_u64(at < bytes ? at : at - bytes, bytes - SAMPLE_RUN);
     }
-    return sum;
+    return ops->distance(samples, under, SAMPLE_RUNS);
 }
 
 /* How far the picture has scrolled since the key. */
-static uint32_t find_shift(const frame_planes *shape, const packed_source *from)
+static uint32_t find_shift(const packing_ops *ops, const frame_planes *shape,
+                           const packed_source *from)
 {
+    const uint8_t *samples[SAMPLE_RUNS];
+    for (size_t i = 0; i < SAMPLE_RUNS; i++)
+        samples[i] = from->frame + sample_start(packed_frame_bytes(shape), i);
     size_t values = packed_values(shape);
     size_t strides[] = {shape->channels, (size_t)shape->channels * shape->width};
     size_t best = from->shift;
-    uint32_t unmoved = key_distance(shape, from, 0);
-    uint32_t least = best ? key_distance(shape, from, best) : unmoved;
+    size_t unmoved = key_distance(ops, shape, from, samples, 0);
+    size_t least = best ? key_distance(ops, shape, from, samples, best) : unmoved;
     for (size_t axis = 0; axis < 2; axis++) {
         size_t first = best + SEARCH_REACH * (values - strides[axis]);
         for (size_t i = 0; i <= (size_t)2 * SEARCH_REACH; i++) {
             size_t shift = (first + i * strides[axis]) % values;
-            uint32_t distance = i == SEARCH_REACH ? least : key_distance(shape, from, shift);
+            size_t distance =
+                i == SEARCH_REACH ? least : key_distance(ops, shape, from, samples, shift);
             if (distance < least) {
                 least = distance;
                 best = shift;
@@ -92,40 +120,53 @@ static uint16_t inverse_of(uint32_t step)
     return (uint16_t)inverse;
 }
 
+static void split_lead(const simd_ops *simd, const frame_planes *shape, const scrolled_key *key,
+                       const uint8_t *frame, packed_work work, size_t lead)
+{
+    const packing_ops *ops = simd->packing;
+    size_t bytes = (size_t)shape->pixels * shape->channels * shape->size;
+    size_t at = lead * bytes;
+    bool is_rgb = packed_is_rgb(simd, shape, shape->pixels);
+    key_rule rule;
+    if (is_rgb && scrolled_part(key, at, bytes, &rule) == bytes) {
+        ops->subtract_rgb(work.planes + at, shape->pixels, frame + at, shape->pixels, &rule);
+        return;
+    }
+    uint8_t *values = shape->channels > 1 ? work.frame : work.planes + at;
+    for (size_t done = 0, part; done < bytes; done += part) {
+        part = scrolled_part(key, at + done, bytes - done, &rule);
+        ops->subtract(values + done, frame + at + done, part, shape->size, &rule);
+    }
+    if (is_rgb)
+        ops->subtract_rgb(work.planes + at, shape->pixels, values, shape->pixels,
+                          &(key_rule){.factor = 1});
+    else if (shape->channels > 1)
+        simd->transpose(work.planes + at, values, shape->pixels, shape->channels, shape->size);
+}
+
 static void split_planes(const simd_ops *simd, const frame_planes *shape, packed_source from,
                          packed_work work)
 {
-    const packing_ops *ops = simd->packing();
-    size_t wrapped = from.key ? (size_t)from.shift * shape->size : 0;
-    uint16_t factor = inverse_of(2U * from.max_error + 1);
-    if (packed_is_rgb(simd, shape) && !wrapped) {
-        ops->subtract_rgb(work.planes, from.frame, from.key, shape->pixels, factor);
-        return;
-    }
-    uint8_t *values = shape->channels > 1 ? work.frame : work.planes;
-    size_t before = packed_frame_bytes(shape) - wrapped;
-    ops->subtract(values, from.frame, from.key ? from.key + wrapped : NULL, before, shape->size,
-                  factor);
-    ops->subtract(values + before, from.frame + before, from.key, wrapped, shape->size, factor);
-    if (packed_is_rgb(simd, shape))
-        ops->subtract_rgb(work.planes, values, NULL, shape->pixels, 1);
-    else if (shape->channels > 1)
-        packed_transpose(simd, shape, work.planes, values, shape->pixels, shape->channels);
+    scrolled_key key = {{from.key, inverse_of(2U * from.max_error + 1), false},
+                        (size_t)from.shift * shape->size,
+                        packed_frame_bytes(shape)};
+    for (size_t lead = 0; lead < shape->lead; lead++)
+        split_lead(simd, shape, &key, from.frame, work, lead);
 }
 
 /* About the bits that the sample would take, give or take a constant for each value. */
 static size_t weigh_mode(const packing_ops *ops, const plane_view *plane)
 {
-    _Alignas(32) uint8_t sample[2][SAMPLE_RUNS * SAMPLE_RUN];
+    _Alignas(64) uint8_t sample[2][SAMPLE_RUNS * SAMPLE_RUN];
     size_t count = sizeof *sample;
     if (plane->count <= count) {
         memset(sample, 0, sizeof sample);
-        ops->predict((residuals){{sample[0], sample[1]}}, plane, 0, plane->count);
+        predict_plane(ops, (residuals){{sample[0], sample[1]}}, plane, 0, plane->count);
     }
     for (size_t i = 0; plane->count > count && i < SAMPLE_RUNS; i++) {
         size_t at = sample_start(plane->count, i);
-        ops->predict((residuals){{sample[0] + i * SAMPLE_RUN, sample[1] + i * SAMPLE_RUN}}, plane,
-                     at, at + SAMPLE_RUN);
+        predict_plane(ops, (residuals){{sample[0] + i * SAMPLE_RUN, sample[1] + i * SAMPLE_RUN}},
+                      plane, at, at + SAMPLE_RUN);
     }
     return ops->weigh(sample[0], count) + (plane->size == 2 ? ops->weigh(sample[1], count) : 0);
 }
@@ -133,38 +174,34 @@ static size_t weigh_mode(const packing_ops *ops, const plane_view *plane)
 /* One way to encode the frame. */
 typedef struct draft {
     packed_work work;
-    uint8_t *modes;
     size_t weight;
 } draft;
 
 static draft make_draft(const simd_ops *simd, const frame_planes *shape, packed_source from,
                         uint8_t *memory, size_t number)
 {
-    size_t each = packed_work_bytes(shape);
-    draft made = {.work = packed_work_at(memory, shape),
-                  .modes = memory + 2 * each + number * plane_count(shape)};
-    made.work.planes += number * each;
+    draft made = {.work = work_of_draft(memory, shape, number)};
     split_planes(simd, shape, from, made.work);
-    plane_view plane = packed_first_plane(shape, made.work.planes);
+    plane_view plane = first_plane(shape, made.work.planes);
     packed_habits *habits = from.habits ? from.habits : &(packed_habits){0};
-    size_t remembered = min_u64(plane_count(shape), sizeof *habits->modes);
-    for (size_t i = 0; i < plane_count(shape); i++, packed_next_plane(&plane)) {
+    size_t remembered = min_u64(packed_planes(shape), sizeof *habits->modes);
+    for (size_t i = 0; i < packed_planes(shape); i++, next_plane(&plane)) {
         bool known = habits->known[number] && i < remembered;
         unsigned first = known ? habits->modes[number][i] : 0;
         unsigned end = known ? first + 1 : i ? PACKED_MODES : MODE_PLANE;
         size_t least = SIZE_MAX;
         for (plane.mode = first; plane.mode < end; plane.mode++) {
-            size_t weight = weigh_mode(simd->packing(), &plane);
+            size_t weight = weigh_mode(simd->packing, &plane);
             /* Sums along rows are the slowest to decode. */
             weight += plane.mode & MODE_LEFT ? weight / 64 : 0;
             if (weight < least) {
                 least = weight;
-                made.modes[i] = (uint8_t)plane.mode;
+                made.work.modes[i] = (uint8_t)plane.mode;
             }
         }
         made.weight += least;
     }
-    memcpy(habits->modes[number], made.modes, remembered);
+    memcpy(habits->modes[number], made.work.modes, remembered);
     habits->known[number] = true;
     return made;
 }
@@ -174,10 +211,10 @@ static size_t write_planes(const simd_ops *simd, const frame_planes *shape, draf
 {
     uint8_t *out = start + sizeof(packed_header);
     size_t count = round_up(shape->pixels, RUN_UNIT);
-    plane_view plane = packed_first_plane(shape, chosen.work.planes);
-    for (size_t i = 0; i < plane_count(shape); i++, packed_next_plane(&plane)) {
-        plane.mode = *out++ = chosen.modes[i];
-        simd->packing()->predict(chosen.work.rest, &plane, 0, plane.count);
+    plane_view plane = first_plane(shape, chosen.work.planes);
+    for (size_t i = 0; i < packed_planes(shape); i++, next_plane(&plane)) {
+        plane.mode = *out++ = chosen.work.modes[i];
+        predict_plane(simd->packing, chosen.work.rest, &plane, 0, plane.count);
         for (size_t byte = 0; byte < shape->size; byte++) {
             memset(chosen.work.rest.bytes[byte] + plane.count, 0, count - plane.count);
             out = run_write(simd, out, chosen.work.rest.bytes[byte], count, chosen.work.for_runs);
@@ -199,7 +236,8 @@ size_t packed_encode(const simd_ops *simd, const frame_planes *shape, packed_sou
 {
     draft chosen = {.weight = SIZE_MAX};
     if (from->key) {
-        from->shift = packed_frame_bytes(shape) >= SAMPLE_RUN ? find_shift(shape, from) : 0;
+        from->shift =
+            packed_frame_bytes(shape) >= SAMPLE_RUN ? find_shift(simd->packing, shape, from) : 0;
         chosen = make_draft(simd, shape, *from, work, 0);
     }
     if (!key_pays(chosen.weight, from->weight)) {

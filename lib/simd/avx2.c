@@ -1,8 +1,9 @@
 #include "lib/simd/element.h"
-#include "lib/simd/packing_loops.h"
+#include "lib/simd/levels.h"
 
 #if defined(__x86_64__)
 #include "lib/simd/avx2.h"
+#include "lib/simd/vector_loops.h"
 
 #define LANES(a, b, c, d)                                                                          \
     {                                                                                              \
@@ -25,7 +26,7 @@ static const _Alignas(32) int32_t unpack_lanes[16][8] = {
     LANES(-1, -1, 0, 1),   LANES(0, -1, 1, 2),   LANES(-1, 0, 1, 2),   LANES(0, 1, 2, 3),
 };
 
-TARGET_AVX2 static inline unsigned pack_four(uint8_t **out, const uint8_t *in, const uint8_t *base)
+TARGET static inline unsigned pack_four(uint8_t **out, const uint8_t *in, const uint8_t *base)
 {
     __m256i words = load_vector(in);
     __m256i same = _mm256_cmpeq_epi64(words, load_vector(base));
@@ -36,8 +37,8 @@ TARGET_AVX2 static inline unsigned pack_four(uint8_t **out, const uint8_t *in, c
     return changed;
 }
 
-TARGET_AVX2 static uint8_t *diff(uint8_t *bitmap, uint8_t *words, const uint8_t *in,
-                                 const uint8_t *base, size_t count)
+TARGET static uint8_t *diff(uint8_t *bitmap, uint8_t *words, const uint8_t *in, const uint8_t *base,
+                            size_t count)
 {
     for (size_t lines = count / 8; lines; lines--, in += 64, base += 64) {
         unsigned low = pack_four(&words, in, base);
@@ -46,8 +47,8 @@ TARGET_AVX2 static uint8_t *diff(uint8_t *bitmap, uint8_t *words, const uint8_t 
     return simd_portable.diff(bitmap, words, in, base, count % 8);
 }
 
-TARGET_AVX2 static inline __m256i unpack_four(const uint8_t *base, const uint8_t **words,
-                                              unsigned changed)
+TARGET static inline __m256i unpack_four(const uint8_t *base, const uint8_t **words,
+                                         unsigned changed)
 {
     __m256i lanes = load_vector(unpack_lanes[changed]);
     __m256i spread = _mm256_permutevar8x32_epi32(load_vector(*words), lanes);
@@ -55,15 +56,12 @@ TARGET_AVX2 static inline __m256i unpack_four(const uint8_t *base, const uint8_t
     return _mm256_blendv_epi8(spread, load_vector(base), lanes);
 }
 
-/* A store waits for its line, and the hardware fetches none ahead across the end of a page. */
-#define OUTPUT_AHEAD 2048
-
-TARGET_AVX2 static void patch(uint8_t *out, const uint8_t *base, const uint8_t *bitmap,
-                              const uint8_t *words, size_t bytes)
+TARGET static void patch(uint8_t *out, const uint8_t *base, const uint8_t *bitmap,
+                         const uint8_t *words, size_t bytes)
 {
     for (; bitmap && bytes >= 64; bytes -= 64, out += 64, base += 64) {
         unsigned changed = *bitmap++;
-        __builtin_prefetch((const void *)((uintptr_t)out + OUTPUT_AHEAD));
+        prefetch_ahead(out, OUTPUT_AHEAD);
         _mm256_storeu_si256((void *)out, unpack_four(base, &words, changed & 15U));
         _mm256_storeu_si256((void *)(out + 32), unpack_four(base + 32, &words, changed >> 4));
     }
@@ -71,14 +69,14 @@ TARGET_AVX2 static void patch(uint8_t *out, const uint8_t *base, const uint8_t *
 }
 
 /* In halves, because the frames of a stack are seldom aligned to 32 bytes. */
-TARGET_AVX2 static inline void stream_vector(uint8_t *at, __m256i value)
+TARGET static inline void stream_halves(uint8_t *at, __m256i value)
 {
     _mm_stream_si128((void *)at, _mm256_castsi256_si128(value));
     _mm_stream_si128((void *)(at + 16), _mm256_extracti128_si256(value, 1));
 }
 
-TARGET_AVX2 static void patch_past_cache(uint8_t *out, const uint8_t *base, const uint8_t *bitmap,
-                                         const uint8_t *words, size_t bytes)
+TARGET static void patch_past_cache(uint8_t *out, const uint8_t *base, const uint8_t *bitmap,
+                                    const uint8_t *words, size_t bytes)
 {
     if (((uintptr_t)out | bytes) % 16) {
         patch(out, base, bitmap, words, bytes);
@@ -88,8 +86,8 @@ TARGET_AVX2 static void patch_past_cache(uint8_t *out, const uint8_t *base, cons
     words = bitmap ? words : base;
     for (; at + 64 <= bytes; at += 64) {
         unsigned changed = bitmap ? bitmap[at / 64] : 0;
-        stream_vector(out + at, unpack_four(base + at, &words, changed & 15U));
-        stream_vector(out + at + 32, unpack_four(base + at + 32, &words, changed >> 4));
+        stream_halves(out + at, unpack_four(base + at, &words, changed & 15U));
+        stream_halves(out + at + 32, unpack_four(base + at + 32, &words, changed >> 4));
     }
     for (; at < bytes; at += 16) {
         unsigned changed = bitmap ? bitmap[at / 64] >> at / 8 % 8 & 3U : 0;
@@ -98,42 +96,10 @@ TARGET_AVX2 static void patch_past_cache(uint8_t *out, const uint8_t *base, cons
     }
 }
 
-static void fence(void)
-{
-    _mm_sfence();
-}
-
-TARGET_AVX2 static size_t count_bits_avx2(const uint8_t *bitmap, size_t bytes)
-{
-    return count_bits(bitmap, bytes);
-}
-
-TARGET_AVX2 static void transpose_avx2(uint8_t *out, const uint8_t *in, size_t rows, size_t columns,
-                                       size_t item)
+TARGET void transpose_avx2(uint8_t *out, const uint8_t *in, size_t rows, size_t columns,
+                           size_t item)
 {
     transpose(out, in, rows, columns, item);
-}
-
-TARGET_AVX2 static void coarsen_avx2(uint8_t *values, size_t bytes, size_t size, uint32_t max_error)
-{
-    size_t at = 0;
-    /* Up to this bound, a 16-bit reciprocal divides every byte exactly. */
-    if (size == 1 && max_error && max_error <= 85) {
-        uint32_t step = 2 * max_error + 1;
-        for (; at + sizeof(__m256i) <= bytes; at += sizeof(__m256i)) {
-            __m256i some = load_vector(values + at);
-            __m256i halves[] = {_mm256_unpacklo_epi8(some, _mm256_setzero_si256()),
-                                _mm256_unpackhi_epi8(some, _mm256_setzero_si256())};
-            for (size_t i = 0; i < 2; i++) {
-                __m256i raised = _mm256_add_epi16(halves[i], _mm256_set1_epi16((short)max_error));
-                __m256i steps =
-                    _mm256_mulhi_epu16(raised, _mm256_set1_epi16((short)(65536 / step + 1)));
-                halves[i] = _mm256_mullo_epi16(steps, _mm256_set1_epi16((short)step));
-            }
-            _mm256_storeu_si256((void *)(values + at), _mm256_packus_epi16(halves[0], halves[1]));
-        }
-    }
-    coarsen(values + at, bytes - at, size, max_error);
 }
 
 /* The constants that give each case a loop of its own. */
@@ -143,8 +109,8 @@ typedef struct variant {
     bool normalizes;
 } variant;
 
-TARGET_AVX2 SPECIALISED __m256 eight_values(const uint8_t *in, size_t at, const conversion *rule,
-                                            size_t phase, variant v)
+TARGET SPECIALISED __m256 eight_values(const uint8_t *in, size_t at, const conversion *rule,
+                                       size_t phase, variant v)
 {
     __m256 values;
     if (v.source == PXR_FLOAT32) {
@@ -167,7 +133,7 @@ TARGET_AVX2 SPECIALISED __m256 eight_values(const uint8_t *in, size_t at, const 
     return values;
 }
 
-TARGET_AVX2 SPECIALISED __m256i round_to_bfloat16(__m256 values)
+TARGET SPECIALISED __m256i round_to_bfloat16(__m256 values)
 {
     __m256i bits = _mm256_castps_si256(values);
     __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
@@ -175,7 +141,7 @@ TARGET_AVX2 SPECIALISED __m256i round_to_bfloat16(__m256 values)
     return _mm256_srli_epi32(bits, 16);
 }
 
-TARGET_AVX2 SPECIALISED __m256i narrow(__m256 low, __m256 high, uint32_t dtype)
+TARGET SPECIALISED __m256i narrow(__m256 low, __m256 high, uint32_t dtype)
 {
     if (dtype == PXR_FLOAT16)
         return _mm256_set_m128i(_mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT),
@@ -184,7 +150,7 @@ TARGET_AVX2 SPECIALISED __m256i narrow(__m256 low, __m256 high, uint32_t dtype)
     return _mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
 }
 
-TARGET_AVX2 SPECIALISED void store_vector(void *at, __m256i value, bool bypass_cache)
+TARGET SPECIALISED void store_vector(void *at, __m256i value, bool bypass_cache)
 {
     if (bypass_cache)
         _mm256_stream_si256(at, value);
@@ -193,8 +159,8 @@ TARGET_AVX2 SPECIALISED void store_vector(void *at, __m256i value, bool bypass_c
 }
 
 /* Elements [begin, end): a multiple of CONVERT_LANES, whose output is aligned to a vector. */
-TARGET_AVX2 SPECIALISED void convert_vectors(uint8_t *out, const uint8_t *in, size_t begin,
-                                             size_t end, conversion rule, variant v)
+TARGET SPECIALISED void convert_vectors(uint8_t *out, const uint8_t *in, size_t begin, size_t end,
+                                        conversion rule, variant v)
 {
     size_t phase = begin % rule.period;
     size_t step = CONVERT_LANES % rule.period;
@@ -211,8 +177,8 @@ TARGET_AVX2 SPECIALISED void convert_vectors(uint8_t *out, const uint8_t *in, si
     }
 }
 
-TARGET_AVX2 SPECIALISED void convert_from(uint8_t *out, const uint8_t *in, size_t begin, size_t end,
-                                          const conversion *rule, uint32_t source, bool normalizes)
+TARGET SPECIALISED void convert_from(uint8_t *out, const uint8_t *in, size_t begin, size_t end,
+                                     const conversion *rule, uint32_t source, bool normalizes)
 {
     if (rule->output_dtype == PXR_FLOAT32)
         convert_vectors(out, in, begin, end, *rule, (variant){source, PXR_FLOAT32, normalizes});
@@ -222,8 +188,7 @@ TARGET_AVX2 SPECIALISED void convert_from(uint8_t *out, const uint8_t *in, size_
         convert_vectors(out, in, begin, end, *rule, (variant){source, PXR_BFLOAT16, normalizes});
 }
 
-TARGET_AVX2 static void convert(uint8_t *out, const uint8_t *in, size_t count,
-                                const conversion *rule)
+TARGET void convert_avx2(uint8_t *out, const uint8_t *in, size_t count, const conversion *rule)
 {
     bool bytes = rule->source_dtype == PXR_UINT8;
     if (count < (size_t)2 * CONVERT_LANES || !(bytes || rule->source_dtype == PXR_FLOAT32)) {
@@ -249,19 +214,21 @@ const simd_ops *simd_avx2(void)
 {
 #if defined(__x86_64__)
     static const simd_ops ops = {.name = "avx2",
-                                 .count_bits = count_bits_avx2,
+                                 .count_bits = count_bits_vectors,
                                  .diff = diff,
                                  .patch = patch,
                                  .transpose = transpose_avx2,
-                                 .convert = convert,
-                                 .coarsen = coarsen_avx2,
-                                 .packing = packing_avx2,
+                                 .convert = convert_avx2,
+                                 .coarsen = coarsen_vectors,
+                                 .packing = &packing_avx2,
                                  .patch_past_cache = patch_past_cache,
                                  .fence = fence};
     /* Every CPU with these three also has F16C and POPCNT. */
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-        __builtin_cpu_supports("bmi"))
+        __builtin_cpu_supports("bmi")) {
+        packing_avx2_prepare();
         return &ops;
+    }
 #endif
     return NULL;
 }

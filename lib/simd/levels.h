@@ -5,8 +5,9 @@
 
 #include <string.h>
 
-/* NULL if this CPU lacks it. */
+/* NULL if this CPU lacks the level. */
 const simd_ops *simd_avx2(void);
+const simd_ops *simd_avx512(void);
 
 void convert_portable(uint8_t *out, const uint8_t *in, size_t count, const conversion *rule);
 

@@ -1,44 +1,88 @@
 #include "lib/simd/packing_loops.h"
 
-#define EACH_BYTE 0x0101010101010101ULL
-
-static void predict_portable(residuals out, const plane_view *plane, size_t begin, size_t end)
+SPECIALISED void set_residual(uint8_t *low, uint8_t *high, size_t at, size_t size, uint16_t value)
 {
-    predict(out, plane, begin, end);
+    if (size == 1) {
+        low[at] = (uint8_t)((uint8_t)(value + value) ^ ((int8_t)value < 0 ? UINT8_MAX : 0));
+        return;
+    }
+    uint16_t zigzag = (uint16_t)((uint16_t)(value + value) ^ ((int16_t)value < 0 ? UINT16_MAX : 0));
+    low[at] = (uint8_t)zigzag;
+    high[at] = (uint8_t)(zigzag >> 8);
 }
 
-SPECIALISED void restore_run(plane_view plane, residuals in, size_t begin, size_t end,
-                             uint16_t *sum, bool has_up)
+SPECIALISED void predict_run(uint8_t *restrict low, uint8_t *restrict high, plane_view plane,
+                             size_t begin, size_t end)
 {
     for (size_t i = begin; i < end; i++) {
-        uint16_t zigzag = (uint16_t)(in.bytes[0][i] | (plane.size == 2 ? in.bytes[1][i] << 8 : 0));
-        uint16_t value = (uint16_t)(zigzag >> 1 ^ -(zigzag & 1));
-        if (plane.mode & MODE_LEFT)
-            value = *sum += value;
-        if (has_up)
-            value += own_part(&plane, i - plane.width);
-        if (plane.mode & MODE_PLANE)
-            value += value_at(plane.previous, i, plane.size);
-        set_value(plane.values, i, plane.size, value);
+        uint16_t rest = own_part(&plane, i);
+        rest -= plane.mode & MODE_UP ? own_part(&plane, i - plane.width) : 0;
+        rest -= plane.mode & MODE_LEFT ? sum_before(&plane, i) : 0;
+        set_residual(low, high, i - begin, plane.size, rest);
     }
+}
+
+SPECIALISED void predict_into(plane_view plane, residuals out, size_t begin, size_t end)
+{
+    predict_run(out.bytes[0], out.bytes[1], plane, begin, end);
+}
+
+static void predict(residuals out, const plane_view *plane, size_t begin, size_t end)
+{
+    WITH_CONSTANTS(predict_into, plane, out, begin, end);
+}
+
+static residuals skipping(residuals of, size_t count)
+{
+    return (residuals){{of.bytes[0] + count, of.bytes[1] + count}};
+}
+
+void predict_plane(const packing_ops *ops, residuals out, const plane_view *plane, size_t begin,
+                   size_t end)
+{
+    size_t at = begin;
+    if (at == 0 && at < end)
+        set_residual(out.bytes[0], out.bytes[1], at++, plane->size, own_part(plane, 0));
+    if (at < plane->width && at < end) {
+        plane_view first_row = with_constants(plane, plane->size, plane->mode & ~(unsigned)MODE_UP);
+        size_t row_end = end < plane->width ? end : plane->width;
+        ops->predict(skipping(out, at - begin), &first_row, at, row_end);
+        at = row_end;
+    }
+    if (at == plane->width && at < end) {
+        uint16_t rest = own_part(plane, at);
+        rest -= plane->mode & MODE_UP ? own_part(plane, 0) : 0;
+        rest -= plane->mode & MODE_LEFT ? own_part(plane, at - 1) : 0;
+        set_residual(out.bytes[0], out.bytes[1], at++ - begin, plane->size, rest);
+    }
+    if (at < end)
+        ops->predict(skipping(out, at - begin), plane, at, end);
 }
 
 /* Row by row, so that the compiler sees that no value needs one from the same vector. */
-SPECIALISED void restore_rows(plane_view plane, residuals in)
+SPECIALISED void restore_rows(plane_view plane, residuals in, size_t begin, size_t end)
 {
-    uint16_t sum = 0;
-    restore_run(plane, in, 0, plane.width, &sum, false);
-    for (size_t row = plane.width; row < plane.count; row += plane.width)
-        restore_run(plane, in, row, row + plane.width, &sum, plane.mode & MODE_UP);
+    uint16_t sum = sum_before(&plane, begin);
+    for (size_t row = begin; row < end; row += plane.width) {
+        size_t row_end = end - row < plane.width ? end : row + plane.width;
+        for (size_t i = row; i < row_end; i++) {
+            uint16_t zigzag = (uint16_t)(in.bytes[0][i - begin] |
+                                         (plane.size == 2 ? in.bytes[1][i - begin] << 8 : 0));
+            uint16_t value = (uint16_t)(zigzag >> 1 ^ -(zigzag & 1));
+            if (plane.mode & MODE_LEFT)
+                value = sum += value;
+            if (plane.mode & MODE_UP)
+                value += own_part(&plane, i - plane.width);
+            if (plane.mode & MODE_PLANE)
+                value += value_at(plane.previous, i, plane.size);
+            set_value(plane.values, i, plane.size, value);
+        }
+    }
 }
 
-static void restore(const plane_view *plane, residuals in)
+static void restore(const plane_view *plane, residuals in, size_t begin, size_t end)
 {
-    if (plane->size == 1) {
-        WITH_CONSTANT_MODE(restore_rows, plane, 1, in)
-    } else {
-        WITH_CONSTANT_MODE(restore_rows, plane, 2, in)
-    }
+    WITH_CONSTANTS(restore_rows, plane, in, begin, end);
 }
 
 static size_t weigh(const uint8_t *bytes, size_t count)
@@ -62,6 +106,22 @@ static byte_tally tally(const uint8_t *bytes, size_t count, uint8_t limit)
         above += bytes[i] > limit;
     }
     return (byte_tally){sum, above};
+}
+
+static size_t distance(const uint8_t *const *a, const uint8_t *const *b, size_t runs)
+{
+    size_t all = 0;
+    for (size_t run = 0; run < runs; run++) {
+        uint16_t sum = 0;
+        for (size_t i = 0; i < SAMPLE_RUN; i++) {
+            uint8_t one = a[run][i];
+            uint8_t other = b[run][i];
+            uint8_t apart = (uint8_t)((one > other ? one : other) - (one < other ? one : other));
+            sum += apart < FAR_OFF ? apart : FAR_OFF;
+        }
+        all += sum;
+    }
+    return all;
 }
 
 static size_t squeeze(uint8_t *out, uint8_t *mask, const uint8_t *in, size_t mask_bytes,
@@ -106,9 +166,6 @@ static void measure(uint8_t *widths, const uint8_t *in, size_t groups)
     }
 }
 
-/* The low half of each 64, 32 and 16 bits. */
-static const uint64_t low_halves[] = {0xFFFFFFFFULL, 0x0000FFFF0000FFFFULL, 0x00FF00FF00FF00FFULL};
-
 static uint8_t *pack(uint8_t *out, const uint8_t *in, const uint8_t *widths, size_t groups)
 {
     for (size_t i = 0; i < groups; out += widths[i++]) {
@@ -120,8 +177,8 @@ static uint8_t *pack(uint8_t *out, const uint8_t *in, const uint8_t *widths, siz
     return out;
 }
 
-static void unpack(uint8_t *out, const uint8_t *in, const uint8_t *widths, size_t groups,
-                   uint8_t bias)
+static const uint8_t *unpack(uint8_t *out, const uint8_t *in, const uint8_t *widths, size_t groups,
+                             uint8_t bias)
 {
     for (size_t i = 0; i < groups; in += widths[i++]) {
         uint64_t bits = load_word(in);
@@ -132,32 +189,55 @@ static void unpack(uint8_t *out, const uint8_t *in, const uint8_t *widths, size_
     }
     for (size_t i = 0; bias && i < 8 * groups; i++)
         out[i] += bias;
+    return in;
 }
 
-static void subtract(uint8_t *out, const uint8_t *in, const uint8_t *key, size_t bytes, size_t size,
-                     uint16_t factor)
+SPECIALISED void combine_run(uint8_t *restrict out, const uint8_t *in, const uint8_t *key,
+                             size_t count, size_t size, uint16_t factor, bool adds)
 {
-    combine(out, in, key, bytes, size, factor, false);
+    for (size_t i = 0; i < count; i++) {
+        uint16_t value = value_at(in, i, size);
+        uint16_t base = key ? value_at(key, i, size) : 0;
+        value = adds ? value : (uint16_t)(value - base);
+        set_value(out, i, size, (uint16_t)((uint32_t)value * factor + (adds ? base : 0)));
+    }
 }
 
-static void add(uint8_t *out, const uint8_t *in, const uint8_t *key, size_t bytes, size_t size,
-                uint16_t factor)
+SPECIALISED void combine(uint8_t *out, const uint8_t *in, const uint8_t *key, size_t bytes,
+                         size_t size, uint16_t factor, bool adds)
 {
-    combine(out, in, key, bytes, size, factor, true);
+    if (size == 1 && key && factor == 1)
+        combine_run(out, in, key, bytes, 1, 1, adds);
+    else if (size == 1 && key)
+        combine_run(out, in, key, bytes, 1, factor, adds);
+    else if (size == 1)
+        combine_run(out, in, NULL, bytes, 1, factor, adds);
+    else if (key)
+        combine_run(out, in, key, bytes / 2, 2, factor, adds);
+    else
+        combine_run(out, in, NULL, bytes / 2, 2, factor, adds);
 }
 
-const packing_ops *packing_portable(void)
+static void subtract(uint8_t *out, const uint8_t *in, size_t bytes, size_t size,
+                     const key_rule *rule)
 {
-    static const packing_ops ops = {.predict = predict_portable,
-                                    .restore = restore,
-                                    .weigh = weigh,
-                                    .tally = tally,
-                                    .squeeze = squeeze,
-                                    .spread = spread,
-                                    .measure = measure,
-                                    .pack = pack,
-                                    .unpack = unpack,
-                                    .subtract = subtract,
-                                    .add = add};
-    return &ops;
+    combine(out, in, rule->key, bytes, size, rule->factor, false);
 }
+
+static void add(uint8_t *out, const uint8_t *in, size_t bytes, size_t size, const key_rule *rule)
+{
+    combine(out, in, rule->key, bytes, size, rule->factor, true);
+}
+
+const packing_ops packing_portable = {.predict = predict,
+                                      .restore = restore,
+                                      .weigh = weigh,
+                                      .tally = tally,
+                                      .distance = distance,
+                                      .squeeze = squeeze,
+                                      .spread = spread,
+                                      .measure = measure,
+                                      .pack = pack,
+                                      .unpack = unpack,
+                                      .subtract = subtract,
+                                      .add = add};

@@ -1,4 +1,5 @@
-#include "lib/simd/packing_loops.h"
+#include "lib/simd/levels.h"
+#include "lib/simd/packing.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -38,12 +39,23 @@ const simd_ops simd_portable = {.name = "portable",
                                 .transpose = transpose,
                                 .convert = convert_portable,
                                 .coarsen = coarsen,
-                                .packing = packing_portable};
+                                .packing = &packing_portable};
+
+static const simd_ops *find_portable(void)
+{
+    return &simd_portable;
+}
+
+const simd_level simd_levels[] = {
+    {"portable", find_portable}, {"avx2", simd_avx2}, {"avx512", simd_avx512}};
 
 const simd_ops *simd_choose(void)
 {
-    const char *choice = getenv("PIXRING_SIMD");
-    const simd_ops *best =
-        choice && strcasecmp(choice, simd_portable.name) == 0 ? NULL : simd_avx2();
-    return best ? best : &simd_portable;
+    const char *highest = getenv("PIXRING_SIMD");
+    const simd_ops *best = &simd_portable;
+    for (size_t i = 1; i < SIMD_LEVELS && !(highest && !strcasecmp(highest, best->name)); i++) {
+        const simd_ops *next = simd_levels[i].find();
+        best = next ? next : best;
+    }
+    return best;
 }

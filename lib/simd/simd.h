@@ -41,7 +41,7 @@ typedef struct simd_ops {
      * largest value if that multiple is beyond it. Doing so again changes nothing.
      */
     void (*coarsen)(uint8_t *values, size_t bytes, size_t size, uint32_t max_error);
-    const struct packing_ops *(*packing)(void);
+    const struct packing_ops *packing;
 
     /* For output that will not be read soon. Both NULL if this level cannot bypass the cache. */
     simd_patch *patch_past_cache;
@@ -50,5 +50,14 @@ typedef struct simd_ops {
 
 extern const simd_ops simd_portable;
 
-/* The best level here, or the portable one under PIXRING_SIMD=portable. Ask once, and keep it. */
+typedef struct simd_level {
+    const char *name;
+    const simd_ops *(*find)(void); /* gives NULL if this CPU lacks it */
+} simd_level;
+
+/* From the portable one up. */
+#define SIMD_LEVELS 3
+extern const simd_level simd_levels[SIMD_LEVELS];
+
+/* The best level here, up to the one that PIXRING_SIMD names. Ask once, and keep it. */
 const simd_ops *simd_choose(void);

@@ -288,15 +288,18 @@ TEST(packed_frames_are_alike_on_every_cpu_and_harmless_when_damaged)
 
 TEST(the_run_in_the_specification_decodes_as_it_says)
 {
-    const uint8_t stored[8 + 16] = {0x02, 0x01, 0x14, 0x02, 0x02, 0x00, 0x02, 0x00};
+    const uint8_t stored[8 + PIECE_SLACK] = {0x02, 0x01, 0x14, 0x02, 0x02, 0x00, 0x02, 0x00};
     const uint8_t wanted[RUN_UNIT] = {0, 0, 3, 0, 1};
-    uint8_t run[RUN_UNIT + PACKING_SLACK];
     byte_reader from = {stored, stored + 8};
-    uint8_t *work = allocate_work(run_room(RUN_UNIT));
-    assert_true(run_read(simd_choose(), &from, run, RUN_UNIT, work));
+    run_reader reader;
+    uint8_t *tables = allocate_work(run_tables_bytes(RUN_UNIT));
+    uint8_t *run = allocate_work(2 * run_read_room(RUN_UNIT));
+    assert_true(run_open(simd_choose(), &from, RUN_UNIT, tables, &reader));
+    run_read(simd_choose(), &reader, run, RUN_UNIT, run + run_read_room(RUN_UNIT));
     assert_ptr_equal(from.at, from.end);
     assert_memory_equal(run, wanted, sizeof wanted);
-    free(work);
+    free(tables);
+    free(run);
 }
 
 TEST(every_value_is_rounded_to_the_nearest_step_on_every_cpu)
@@ -304,14 +307,16 @@ TEST(every_value_is_rounded_to_the_nearest_step_on_every_cpu)
     static const uint32_t bounds[] = {1,   2,   3,   4,    6,     20,    85,   86,
                                       127, 128, 255, 1000, 32767, 32768, 65535};
     static uint16_t values[1 << 16];
-    const simd_ops *levels[] = {&simd_portable, simd_choose()};
-    for (size_t i = 0; i < 4 * sizeof bounds / sizeof *bounds; i++) {
+    for (size_t i = 0; i < sizeof bounds / sizeof *bounds * 2 * SIMD_LEVELS; i++) {
+        const simd_ops *level = simd_levels[i / 2 % SIMD_LEVELS].find();
+        if (!level)
+            continue;
         size_t size = i % 2 + 1;
         uint32_t largest = size == 1 ? UINT8_MAX : UINT16_MAX;
-        uint32_t bound = bounds[i / 4];
+        uint32_t bound = bounds[i / 2 / SIMD_LEVELS];
         for (uint32_t value = 0; value <= largest; value++)
             memcpy((uint8_t *)values + value * size, &value, size);
-        levels[i / 2 % 2]->coarsen((uint8_t *)values, (largest + 1) * size, size, bound);
+        level->coarsen((uint8_t *)values, (largest + 1) * size, size, bound);
         for (uint32_t value = 0; value <= largest; value++) {
             uint32_t wanted = (value + bound) / (2 * bound + 1) * (2 * bound + 1);
             if ((size == 1 ? ((uint8_t *)values)[value] : values[value]) !=

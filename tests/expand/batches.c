@@ -301,7 +301,7 @@ static uint32_t stage_packed(test_batch *batch, packed_record record, const uint
     const frame_planes *shape = &record.shape;
     size_t count = round_up(shape->pixels, RUN_UNIT);
     size_t planes = (size_t)shape->lead * shape->channels;
-    uint8_t *data = zeroed(planes * shape->size * run_room(count));
+    uint8_t *data = zeroed(planes * shape->size * run_room(count) + PIECE_SLACK);
     uint8_t *work = zeroed(packed_work_bytes(shape));
     packed_header header = {below(batch, packed_values(shape)),
                             below(batch, 2) ? 0 : (uint16_t)below(batch, 1U << 8 * shape->size), 0};
@@ -314,7 +314,8 @@ static uint32_t stage_packed(test_batch *batch, packed_record record, const uint
     record.bytes = (uint32_t)(out - data);
     record.data = (uint32_t)(append(batch, data, record.bytes, 8) / 8);
     record.is_shared = true;
-    if (!packed_decode(&simd_portable, shape, data, record.bytes, key, frame, work))
+    if (!packed_decode(&simd_portable, shape, data, record.bytes,
+                       (packed_target){frame, key, false}, work))
         abort();
     free(work);
     free(data);
@@ -381,6 +382,8 @@ void batch_add_random_packed(test_batch *batch)
                           .width = 1 + below(batch, below(batch, 4) ? 40 : 300),
                           .size = 1 + below(batch, 2)};
     shape.pixels = shape.width * (1 + below(batch, (large ? 24000 : 1500) / shape.width));
+    if (shape.pixels < 256)
+        shape.lead = shape.channels = 1;
     batch_add_packed(batch, shape, 1 + below(batch, 2), 1 + below(batch, large ? 1 : 3));
 }
 

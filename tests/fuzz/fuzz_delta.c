@@ -1,4 +1,4 @@
-/* Any bytes as a delta, after the frame's length in two bytes. Both code paths must agree. */
+/* Any bytes as a delta, after the frame's length in two bytes. Every level must agree. */
 #include "lib/codec/delta.h"
 #include "tests/fuzz/harness.h"
 
@@ -29,33 +29,33 @@ static void decode_plainly(uint8_t *frame, const uint8_t *key, const uint8_t *de
     }
 }
 
-static void check_decoders(const uint8_t *wanted, const uint8_t *key, const uint8_t *delta,
-                           size_t bytes)
+static void check_decoders(const simd_ops *level, const uint8_t *wanted, const uint8_t *key,
+                           const uint8_t *delta, size_t bytes)
 {
-    const simd_ops *best = simd_choose();
-    simd_patch *patches[] = {simd_portable.patch, best->patch, best->patch_past_cache};
-    for (size_t way = 0; way < 3 && patches[way]; way++) {
+    simd_patch *patches[] = {level->patch, level->patch_past_cache};
+    for (size_t way = 0; way < 2 && patches[way]; way++) {
         void *frame = NULL;
         require(!posix_memalign(&frame, 32, bytes), "there is memory", NULL);
         delta_decode(patches[way], frame, key, delta, bytes);
-        if (best->fence)
-            best->fence();
+        if (level->fence)
+            level->fence();
         require(memcmp(frame, wanted, bytes) == 0, "every decoder gives the frame", NULL);
         free(frame);
     }
 }
 
-static void check_encoders(const uint8_t *frame, const uint8_t *key, size_t bytes)
+static void check_encoders(const simd_ops *level, const uint8_t *frame, const uint8_t *key,
+                           size_t bytes)
 {
     uint8_t *portable = zeros(delta_max_bytes(bytes) + PIECE_SLACK);
     uint8_t *vector = zeros(delta_max_bytes(bytes) + PIECE_SLACK);
     size_t length = delta_encode(&simd_portable, portable, frame, key, bytes);
-    require(delta_encode(simd_choose(), vector, frame, key, bytes) == length &&
+    require(delta_encode(level, vector, frame, key, bytes) == length &&
                 memcmp(portable, vector, length) == 0,
             "both encoders give the same delta", NULL);
     require(delta_is_valid(&simd_portable, portable, length, bytes), "an encoded delta is valid",
             NULL);
-    check_decoders(frame, key, portable, bytes);
+    check_decoders(level, frame, key, portable, bytes);
     free(portable);
     free(vector);
 }
@@ -72,17 +72,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < bytes; i++)
         key[i] = (uint8_t)(i * 7 + 1);
     bool valid = delta_is_valid(&simd_portable, delta, length, bytes);
-    require(delta_is_valid(simd_choose(), delta, length, bytes) == valid,
-            "both checks give the same answer", NULL);
     if (valid) {
         decode_plainly(frame, key, delta, bytes);
-        check_decoders(frame, key, delta, bytes);
     } else {
         /* Few inputs are valid deltas, so the others serve as the start of a frame. */
         memcpy(frame, key, bytes);
         memcpy(frame, delta, length < bytes ? length : bytes);
     }
-    check_encoders(frame, key, bytes);
+    for (size_t i = 0; i < SIMD_LEVELS; i++) {
+        const simd_ops *level = simd_levels[i].find();
+        if (!level)
+            continue;
+        require(delta_is_valid(level, delta, length, bytes) == valid,
+                "all checks give the same answer", NULL);
+        if (valid)
+            check_decoders(level, frame, key, delta, bytes);
+        check_encoders(level, frame, key, bytes);
+    }
     free(delta);
     free(key);
     free(frame);

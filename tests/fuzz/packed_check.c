@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define OVERREAD 16
-
 /* Every buffer is exactly as long as is promised, so that ASan sees any access beyond. */
 static uint8_t *filled(size_t bytes, int value)
 {
@@ -26,27 +24,17 @@ typedef struct trial {
     size_t piece_bytes;
 } trial;
 
-/* False if it finds the piece damaged. */
-typedef bool packed_decoder(const trial *it, uint8_t *frame);
-
+/* Both decoders give false if they find the piece damaged. */
 static bool decode_with(const simd_ops *simd, const trial *it, uint8_t *frame)
 {
     uint8_t *work = filled(packed_work_bytes(&it->shape), simd == &simd_portable ? 0x55 : 0xFF);
-    bool valid = packed_decode(simd, &it->shape, it->piece, it->piece_bytes, it->key, frame, work);
+    bool valid = packed_decode(simd, &it->shape, it->piece, it->piece_bytes,
+                               (packed_target){frame, it->key, false}, work);
     free(work);
-    if (valid != packed_is_valid(simd, &it->shape, it->piece, it->piece_bytes))
+    if (valid != packed_is_valid(simd, &it->shape, it->piece, it->piece_bytes) ||
+        packed_work_bytes(&it->shape) > packed_most_work_bytes(it->frame_bytes))
         abort();
     return valid;
-}
-
-static bool decode_portable(const trial *it, uint8_t *frame)
-{
-    return decode_with(&simd_portable, it, frame);
-}
-
-static bool decode_best(const trial *it, uint8_t *frame)
-{
-    return decode_with(simd_choose(), it, frame);
 }
 
 static uint8_t *device_bytes;
@@ -97,23 +85,23 @@ static bool decode_as_a_gpu(const trial *it, uint8_t *frame)
     return packed_is_valid(&simd_portable, &s, it->piece, it->piece_bytes);
 }
 
-/* Each is compared with the first. */
-static packed_decoder *const decoders[] = {decode_portable, decode_best, decode_as_a_gpu};
-
 /* Unless `wanted` is NULL, the piece must be valid and give that. */
 static const char *check_decoders(trial it, const uint8_t *wanted)
 {
     const char *problem = NULL;
-    uint8_t *piece = memcpy(filled(it.piece_bytes + OVERREAD, 0xFF), it.piece, it.piece_bytes);
+    uint8_t *piece = memcpy(filled(it.piece_bytes + PIECE_SLACK, 0xFF), it.piece, it.piece_bytes);
     uint8_t *first = filled(it.frame_bytes, 0);
     uint8_t *other = filled(it.frame_bytes, 0);
     it.piece = piece;
-    bool valid = decoders[0](&it, first);
+    bool valid = decode_with(&simd_portable, &it, first);
     if (wanted && (!valid || memcmp(first, wanted, it.frame_bytes) != 0))
         problem = "a piece decodes to its frame";
-    for (size_t i = 1; i < sizeof decoders / sizeof *decoders; i++) {
+    for (size_t i = 1; i <= SIMD_LEVELS; i++) {
+        const simd_ops *level = i < SIMD_LEVELS ? simd_levels[i].find() : NULL;
+        if (i < SIMD_LEVELS && !level)
+            continue;
         memset(other, 0xAA, it.frame_bytes);
-        if (decoders[i](&it, other) != valid ||
+        if ((level ? decode_with(level, &it, other) : decode_as_a_gpu(&it, other)) != valid ||
             (valid && memcmp(first, other, it.frame_bytes) != 0))
             problem = "all decoders agree";
     }
@@ -134,25 +122,30 @@ static size_t encode_with(const simd_ops *simd, const trial *it, packed_source *
 static const char *check_encoders(trial it, packed_source from, const uint8_t *damage)
 {
     uint8_t *portable = filled(packed_room(&it.shape), 0x55);
-    uint8_t *best = filled(packed_room(&it.shape), 0xFF);
-    packed_source again = from;
+    uint8_t *other = filled(packed_room(&it.shape), 0xFF);
+    const packed_source given = from;
     const char *problem = NULL;
     it.piece = portable;
     it.piece_bytes = encode_with(&simd_portable, &it, &from, portable);
     it.key = from.key;
-    if (encode_with(simd_choose(), &it, &again, best) != it.piece_bytes || again.key != from.key ||
-        memcmp(portable, best, it.piece_bytes) != 0)
-        problem = "all encoders give the same piece";
-    else if (it.piece_bytes >= it.frame_bytes)
+    for (size_t i = 1; i < SIMD_LEVELS; i++) {
+        const simd_ops *level = simd_levels[i].find();
+        packed_source again = given;
+        memset(other, 0xFF, packed_room(&it.shape));
+        if (level && (encode_with(level, &it, &again, other) != it.piece_bytes ||
+                      again.key != from.key || memcmp(portable, other, it.piece_bytes) != 0))
+            problem = "all encoders give the same piece";
+    }
+    if (it.piece_bytes >= it.frame_bytes)
         problem = "a piece is shorter than its frame";
-    else if (it.piece_bytes)
+    else if (!problem && it.piece_bytes)
         problem = check_decoders(it, from.frame);
     if (!problem && it.piece_bytes) {
         portable[(damage[0] | (size_t)damage[1] << 8) % it.piece_bytes] ^= damage[2];
         problem = check_decoders(it, NULL);
     }
     free(portable);
-    free(best);
+    free(other);
     return problem;
 }
 
@@ -172,7 +165,7 @@ const char *packed_check(const uint8_t *data, size_t size)
 {
     if (size < PACKED_CHECK_PREFIX + 3)
         return NULL;
-    uint32_t width = data[0] % 80U + 1;
+    uint32_t width = data[0] % 160U + 1;
     trial it = {.shape = {.lead = data[2] / 8 % 4 ? 1 : 3,
                           .pixels = width * (data[1] % 40U + 1),
                           .channels = data[2] % 4U + 1,

@@ -1,0 +1,1 @@
+pixring_add_test(check_simd main.c routines.c trial.c)
