@@ -90,6 +90,7 @@ def main() -> int:
         return 0
     pairs = [(case, _as_asked(case, options)) for case in chosen]
     pairs = [(w, c) for w, c in pairs if c.ours and (c.quick or options.full or options.patterns)]
+    pairs = [(whole, case) for whole, case in pairs if case.peers or options.against]
     skipped = len(chosen) - len(pairs)
     if options.against:
         pairs = [(each, each) for _, case in pairs for each in _against(case, options.against)]
