@@ -42,6 +42,7 @@ typedef struct packed_state {
     uint32_t shift;  /* these three are packed_source's */
     size_t weight;
     packed_habits habits;
+    bool went_alone; /* the last frame had a key, and did without it */
 } packed_state;
 
 typedef struct auto_state {

@@ -33,9 +33,9 @@ static encoded encode(encoder *tools, codec_state *all, const field *of, const u
 {
     packed_state *state = &all->packed;
     bool renews = !key || key_is_stale(state);
-    packed_source from = {frame,         renews ? NULL : key,
-                          state->shift,  (uint16_t)of->spec.max_error,
-                          state->weight, &state->habits};
+    packed_source from = {
+        frame,         renews ? NULL : key, state->shift,     (uint16_t)of->spec.max_error,
+        state->weight, &state->habits,      state->went_alone};
     if (state->frames % HABIT_FRAMES == 0)
         state->habits = (packed_habits){0};
     size_t bytes = packed_encode(tools->simd, &of->planes, &from, tools->packed, tools->work);
@@ -48,6 +48,7 @@ static encoded encode(encoder *tools, codec_state *all, const field *of, const u
     if (!piece.keeps_key)
         *state = (packed_state){0};
     state->weight = from.weight;
+    state->went_alone = !piece.is_delta && !renews;
     note_frame(state, length_bytes(piece.length));
     return piece;
 }

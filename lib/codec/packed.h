@@ -84,6 +84,7 @@ typedef struct packed_source {
     uint16_t max_error; /* values that are not multiples of twice this plus 1 just take more bits */
     size_t weight;      /* of a recent frame without its key, or 0. It is kept up to date */
     packed_habits *habits; /* or NULL. Modes that it knows are not searched for again */
+    bool doubts_key;       /* a guess that the frame will do without. It changes only the speed */
 } packed_source;
 
 /* Returns the piece's length, or 0 if it would be no shorter than the frame. */

@@ -8,6 +8,12 @@
 /* The key is looked for this many pixels around where it was last, along each axis. */
 #define SEARCH_REACH 3
 
+/* Only the strip in which a scrolled key starts again takes two passes to split. */
+#define STRIP_PIXELS 1024
+
+/* With this many pixels, the draft that is likely to lose is split only where it is sampled. */
+#define SAMPLED_FROM 4096
+
 /* A frame with a key takes two decodes, so the key must save this share. */
 #define KEY_MUST_SAVE 8
 
@@ -120,38 +126,59 @@ static uint16_t inverse_of(uint32_t step)
     return (uint16_t)inverse;
 }
 
-static void split_lead(const simd_ops *simd, const frame_planes *shape, const scrolled_key *key,
-                       const uint8_t *frame, packed_work work, size_t lead)
+/* One lead's `pixels` from `begin` on. Only the loops for three channels take less than all. */
+static void split_pixels(const simd_ops *simd, const frame_planes *shape, const scrolled_key *key,
+                         const uint8_t *frame, packed_work work, size_t lead, size_t begin,
+                         size_t pixels)
 {
     const packing_ops *ops = simd->packing;
-    size_t bytes = (size_t)shape->pixels * shape->channels * shape->size;
-    size_t at = lead * bytes;
-    bool is_rgb = packed_is_rgb(simd, shape, shape->pixels);
+    size_t pixel_bytes = (size_t)shape->channels * shape->size;
+    size_t bytes = pixels * pixel_bytes;
+    size_t at = (lead * shape->pixels + begin) * pixel_bytes;
+    uint8_t *planes = work.planes + lead * shape->pixels * pixel_bytes + begin;
+    bool is_rgb = packed_is_rgb(simd, shape, pixels);
     key_rule rule;
     if (is_rgb && scrolled_part(key, at, bytes, &rule) == bytes) {
-        ops->subtract_rgb(work.planes + at, shape->pixels, frame + at, shape->pixels, &rule);
+        ops->subtract_rgb(planes, shape->pixels, frame + at, pixels, &rule);
         return;
     }
-    uint8_t *values = shape->channels > 1 ? work.frame : work.planes + at;
+    uint8_t *values = shape->channels > 1 ? work.frame : planes;
     for (size_t done = 0, part; done < bytes; done += part) {
         part = scrolled_part(key, at + done, bytes - done, &rule);
         ops->subtract(values + done, frame + at + done, part, shape->size, &rule);
     }
     if (is_rgb)
-        ops->subtract_rgb(work.planes + at, shape->pixels, values, shape->pixels,
-                          &(key_rule){.factor = 1});
+        ops->subtract_rgb(planes, shape->pixels, values, pixels, &(key_rule){.factor = 1});
     else if (shape->channels > 1)
-        simd->transpose(work.planes + at, values, shape->pixels, shape->channels, shape->size);
+        simd->transpose(planes, values, pixels, shape->channels, shape->size);
+}
+
+/* The pixels that weigh_mode() reads: each sample, the row above it, and the pixel before both. */
+static void split_samples(const simd_ops *simd, const frame_planes *shape, const scrolled_key *key,
+                          const uint8_t *frame, packed_work work, size_t lead)
+{
+    for (size_t i = 0; i < (size_t)2 * SAMPLE_RUNS; i++) {
+        size_t at = sample_start(shape->pixels, i / 2);
+        size_t back = min_u64(at, 1 + i % 2 * shape->width);
+        split_pixels(simd, shape, key, frame, work, lead, at - back, SAMPLE_RUN + 1);
+    }
 }
 
 static void split_planes(const simd_ops *simd, const frame_planes *shape, packed_source from,
-                         packed_work work)
+                         packed_work work, bool whole)
 {
     scrolled_key key = {{from.key, inverse_of(2U * from.max_error + 1), false},
                         (size_t)from.shift * shape->size,
                         packed_frame_bytes(shape)};
-    for (size_t lead = 0; lead < shape->lead; lead++)
-        split_lead(simd, shape, &key, from.frame, work, lead);
+    size_t strip = packed_is_rgb(simd, shape, shape->pixels) ? STRIP_PIXELS : shape->pixels;
+    for (size_t lead = 0; lead < shape->lead; lead++) {
+        if (!whole)
+            split_samples(simd, shape, &key, from.frame, work, lead);
+        for (size_t begin = 0, pixels; whole && begin < shape->pixels; begin += pixels) {
+            pixels = shape->pixels - begin < 2 * strip ? shape->pixels - begin : strip;
+            split_pixels(simd, shape, &key, from.frame, work, lead, begin, pixels);
+        }
+    }
 }
 
 /* About the bits that the sample would take, give or take a constant for each value. */
@@ -175,13 +202,17 @@ static size_t weigh_mode(const packing_ops *ops, const plane_view *plane)
 typedef struct draft {
     packed_work work;
     size_t weight;
+    bool is_whole; /* or else its planes have only their samples */
 } draft;
 
 static draft make_draft(const simd_ops *simd, const frame_planes *shape, packed_source from,
                         uint8_t *memory, size_t number)
 {
     draft made = {.work = work_of_draft(memory, shape, number)};
-    split_planes(simd, shape, from, made.work);
+    bool is_likely = !from.key == from.doubts_key;
+    made.is_whole =
+        is_likely || shape->pixels < SAMPLED_FROM || !packed_is_rgb(simd, shape, SAMPLE_RUN);
+    split_planes(simd, shape, from, made.work, made.is_whole);
     plane_view plane = first_plane(shape, made.work.planes);
     packed_habits *habits = from.habits ? from.habits : &(packed_habits){0};
     size_t remembered = min_u64(packed_planes(shape), sizeof *habits->modes);
@@ -241,8 +272,10 @@ size_t packed_encode(const simd_ops *simd, const frame_planes *shape, packed_sou
         chosen = make_draft(simd, shape, *from, work, 0);
     }
     if (!key_pays(chosen.weight, from->weight)) {
-        packed_source alone = {
-            .frame = from->frame, .max_error = from->max_error, .habits = from->habits};
+        packed_source alone = {.frame = from->frame,
+                               .max_error = from->max_error,
+                               .habits = from->habits,
+                               .doubts_key = from->doubts_key || !from->key};
         draft other = make_draft(simd, shape, alone, work, 1);
         from->weight = other.weight;
         if (!key_pays(chosen.weight, other.weight)) {
@@ -250,6 +283,8 @@ size_t packed_encode(const simd_ops *simd, const frame_planes *shape, packed_sou
             from->key = NULL;
         }
     }
+    if (!chosen.is_whole)
+        split_planes(simd, shape, *from, chosen.work, true);
     packed_header header = {.shift = from->key ? from->shift : 0, .max_error = from->max_error};
     memcpy(out, &header, sizeof header);
     return write_planes(simd, shape, chosen, out);

@@ -89,9 +89,18 @@ typedef struct packing_ops {
 
 extern const packing_ops packing_portable;
 
+void predict_near_start(const packing_ops *ops, residuals out, const plane_view *plane,
+                        size_t begin, size_t end);
+
 /* As `predict`, anywhere in the plane. Neighbours from before it count as 0. */
-void predict_plane(const packing_ops *ops, residuals out, const plane_view *plane, size_t begin,
-                   size_t end);
+static inline void predict_plane(const packing_ops *ops, residuals out, const plane_view *plane,
+                                 size_t begin, size_t end)
+{
+    if (begin > plane->width)
+        ops->predict(out, plane, begin, end);
+    else
+        predict_near_start(ops, out, plane, begin, end);
+}
 
 /* Of the eight in this word, each at most 8. */
 static inline size_t sum_of_widths(uint64_t widths)

@@ -37,8 +37,8 @@ static residuals skipping(residuals of, size_t count)
     return (residuals){{of.bytes[0] + count, of.bytes[1] + count}};
 }
 
-void predict_plane(const packing_ops *ops, residuals out, const plane_view *plane, size_t begin,
-                   size_t end)
+void predict_near_start(const packing_ops *ops, residuals out, const plane_view *plane,
+                        size_t begin, size_t end)
 {
     size_t at = begin;
     if (at == 0 && at < end)

@@ -182,7 +182,10 @@ const char *packed_check(const uint8_t *data, size_t size)
         key[i] = (uint8_t)((uint64_t)i * i * 2654435761U >> 13);
     it.key = data[3] & 1 ? key : NULL;
     make_frame(frame, &it, it.piece, it.piece_bytes);
-    packed_source from = {.frame = frame, .key = it.key, .max_error = data[3] & 2 ? data[4] : 0};
+    packed_source from = {.frame = frame,
+                          .key = it.key,
+                          .max_error = data[3] & 2 ? data[4] : 0,
+                          .doubts_key = data[3] & 8};
     if (from.max_error && data[3] & 4)
         simd_portable.coarsen(frame, it.frame_bytes, it.shape.size, from.max_error);
     const char *problem = check_decoders(it, NULL);
