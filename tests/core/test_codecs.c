@@ -172,9 +172,10 @@ typedef struct bench {
 
 static void bench_init(bench *self, uint32_t codec)
 {
+    static const row_layout only_frames = {.bytes = sizeof(row_frames)};
     *self = (bench){.schema = schema_with((uint32_t[]){codec, codec, codec}),
                     .out = {.memory = self->block, .block_bytes = BLOCK_BYTES, .most_rows = 1},
-                    .view = {.memory = self->block, .bytes = BLOCK_BYTES}};
+                    .view = {.memory = self->block, .bytes = BLOCK_BYTES, .layout = &only_frames}};
     self->of = self->schema->fields.items;
     assert_true(track_tools_init(&self->tools, self->schema, 1));
     assert_true(unpacker_init(&self->reader, self->schema));
@@ -194,7 +195,10 @@ static frame_ref store_first(bench *self, extent key, uint32_t time)
     track fresh;
     row_frames stored;
     assert_true(track_init(&fresh, self->of));
-    bool inherited = track_inherit_key(&fresh, &self->reader, &self->view, key);
+    row_frames last = {.newest.key = key};
+    memcpy(self->block + BLOCK_BYTES - sizeof last, &last, sizeof last);
+    track_inherit(&fresh, &self->reader, &self->view, 0, 1);
+    bool inherited = fresh.key_at.length;
     track_receive(&fresh, &self->tools, draw(frame, 0, time));
     assert_true(track_store(&fresh, &self->tools, &self->out, true, &stored));
     assert_true(inherited == (stored.newest.key.offset == key.offset && key.length));
