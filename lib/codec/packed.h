@@ -56,8 +56,7 @@ static inline size_t scrolled_part(const scrolled_key *self, size_t at, size_t b
 size_t packed_work_bytes(const frame_planes *shape);
 size_t packed_most_work_bytes(size_t frame_bytes);
 
-/* Whether these untrusted bytes are a packed piece. Like decoding, it reads PIECE_SLACK past them.
- */
+/* Whether these untrusted bytes are a packed piece. Like decoding, it needs PIECE_SLACK. */
 bool packed_is_valid(const simd_ops *simd, const frame_planes *shape, const uint8_t *data,
                      size_t bytes);
 

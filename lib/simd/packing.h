@@ -60,8 +60,7 @@ typedef struct packing_ops {
     /* The sum of how far the bytes of each SAMPLE_RUN are apart, up to FAR_OFF. It has no slack. */
     size_t (*distance)(const uint8_t *const *a, const uint8_t *const *b, size_t runs);
 
-    /* Mark the bytes that are not 0, and copy them out less `bias`. Returns how many. The mask has
-     * no slack. */
+    /* Count and mark the bytes that are not 0, and copy them less `bias`. `mask` has no slack. */
     size_t (*squeeze)(uint8_t *out, uint8_t *mask, const uint8_t *in, size_t mask_bytes,
                       uint8_t bias);
     /* Its inverse, with no bias. */
