@@ -150,7 +150,7 @@ void workers_run(workers *pool, size_t items, size_t grain, workers_task *task, 
         task(context, 0, items, 0);
         return;
     }
-    size_t even = items / ((size_t)pool->count * SHARES_PER_THREAD) + 1;
+    size_t even = (items - 1) / ((size_t)pool->count * SHARES_PER_THREAD) + 1;
     pthread_mutex_lock(&pool->mutex);
     pool->task = task;
     pool->context = context;
