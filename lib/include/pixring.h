@@ -942,7 +942,7 @@ typedef struct pxr_loader_stats {
     uint64_t staged_bytes; /* of the batches delivered so far */
     uint64_t batches;
     uint64_t redrawn;     /* samples that were overwritten while being read */
-    const char *expand;   /* "cuda", "avx2" or "portable" */
+    const char *expand;   /* "cuda", "avx512", "avx2" or "portable" */
     const char *fallback; /* each fallback taken and why, or ""; lives as long as the loader */
     const char *warning;  /* the part of `fallback` that the user should be told unasked */
     /* As last set or loaded. `n_steps` has one value, or one for each row, and lasts until then. */
