@@ -61,7 +61,7 @@ def _listed(name: str, infos: Any, count: int) -> list[Mapping[str, Any]]:
 
 
 def _length(column: Any) -> int | None:
-    has_rows = isinstance(column, list | tuple) or getattr(column, "ndim", 0)
+    has_rows = isinstance(column, list | tuple) or bool(getattr(column, "ndim", 0))
     return len(column) if has_rows else None
 
 
@@ -101,7 +101,7 @@ def _unmasked_rows(info: Mapping[Any, Any], key: Any, rows: AnyArray, count: int
     """A row has a nested value only if the masks of all its parts say so."""
     if (mask := info.get(f"_{key}")) is not None:
         _check_column(f"_{key}", mask, count)
-        rows = rows[as_numpy(mask, f"_{key}").reshape(count, -1).all(1)[rows]]
+        rows = rows[as_numpy(mask, f"_{key}").reshape(count, -1)[rows].all(1)]
     for part in _keys(info[key]) if isinstance(info[key], Mapping) else ():
         rows = _unmasked_rows(info[key], part, rows, count)
     return rows

@@ -251,8 +251,8 @@ class Puller:
 
     def is_current(self, model: Any) -> bool:
         """Whether it has pulled the newest weights. Collectors ask this before every step."""
-        known = self._known.get(id(model)) or self._known.get(id(self._anchor(model)), (None, 0))
-        return self._handle.published() <= known[1]
+        known = self._known.get(id(model)) or self._known.get(id(self._anchor(model)))
+        return self._handle.published() <= (known[1] if known else 0)
 
     def newest(self, after: int = 0, wait: bool = False, timeout: float | None = None) -> Pulled:
         """The newest version above `after`. The stamp on steps stays as it is."""
