@@ -322,6 +322,8 @@ static int select_and_resolve(pipeline *self, batch *into, attempt *now, size_t 
     int status = selector_select(self->chooser, now, error);
     now->on_runs = NULL;
     now->listener = NULL;
+    if (!status && chosen->out_of_memory)
+        return fail_no_memory(error, "a batch");
     size_t first = early.samples == chosen->runs.count ? now->told : 0;
     *settled = min_u64(early.settled, first);
     if (!status && first == 0)

@@ -12,6 +12,7 @@ static player writer;
 static int feeds;
 static int feed_to_lap; /* the ring is written anew before this one */
 static int resolves_to_lap;
+static bool select_runs_out;
 
 __typeof__(feed_run) __real_feed_run, __wrap_feed_run;
 __typeof__(resolve_runs) __real_resolve_runs, __wrap_resolve_runs;
@@ -28,6 +29,7 @@ void __wrap_resolve_runs(const selection *chosen, size_t first, size_t end, batc
 {
     if (--resolves_to_lap == 0)
         player_run(&writer, 50 * CAPACITY);
+    ((selection *)chosen)->out_of_memory |= select_runs_out;
     __real_resolve_runs(chosen, first, end, into);
 }
 
@@ -175,6 +177,16 @@ TEST(rows_that_are_overwritten_while_others_are_selected_are_drawn_again)
     buffers_free(&built);
 }
 
+TEST(running_out_of_memory_is_reported_though_every_row_was_resolved_early)
+{
+    pxr_loader *loader = open_seeded(PXR_READ_TRANSITIONS, 256, 1, PXR_PART_ACTION);
+    select_runs_out = true;
+    int status = pxr_loader_next(loader, 0, NULL, &error);
+    select_runs_out = false;
+    assert_int_equal(status, -ENOMEM);
+    pxr_loader_close(loader);
+}
+
 #define WITH_RING(test) cmocka_unit_test_setup_teardown(test, open_ring, close_ring)
 
 int main(void)
@@ -184,6 +196,7 @@ int main(void)
         WITH_RING(a_batch_of_another_shape_leaves_lent_memory_alone),
         WITH_RING(a_slice_that_is_overwritten_is_drawn_again),
         WITH_RING(rows_that_are_overwritten_while_others_are_selected_are_drawn_again),
+        WITH_RING(running_out_of_memory_is_reported_though_every_row_was_resolved_early),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
