@@ -71,9 +71,8 @@ static int64_t find_largest(const pxr_ring *ring, window held, window part, int6
  * so that updates in order do not go over the same steps again and again. Nothing here orders
  * anything: a review that misses an update lowers it too far, until the next priority raises it.
  */
-static void review_largest(pxr_ring *ring, uint64_t near)
+static void review_largest(pxr_ring *ring, window held, uint64_t near)
 {
-    window held = ring_window(ring);
     uint32_t was = peek(&ring->state->max_priority);
     bool has_steps = held.low < held.head && table_backs(&ring->index_table, held.head - 1);
     near = min_u64(max_u64(near, held.low), held.head);
@@ -92,6 +91,13 @@ static void review_largest(pxr_ring *ring, uint64_t near)
                                        largest < 0 ? ONE : (uint32_t)largest);
 }
 
+/* What was held when `head` was this. A vector takes later tickets before it stores this one. */
+static window window_at(const pxr_ring *ring, uint64_t head)
+{
+    uint64_t low = max_u64(peek(&ring->state->low), minus_or_zero(head, ring->config.slots));
+    return (window){min_u64(low, head), head};
+}
+
 /* Two to four times in a lap. */
 static bool review_is_due(const pxr_ring *ring, uint64_t ticket)
 {
@@ -105,7 +111,7 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
     if (ring->config.mode == PXR_REPLAY && review_is_due(ring, ticket))
-        review_largest(ring, 0);
+        review_largest(ring, window_at(ring, ticket + 1), 0);
     word_column_put(ring, ticket,
                     priority ? note_priority(ring, *priority)
                              : to_store(ring, peek(&ring->state->max_priority), true));
@@ -202,7 +208,7 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
         log_updates(ring, index, count, now.low, held, before);
     tally(&ring->state->stale_updates, stale);
     if (fallen >= 0)
-        review_largest(ring, (uint64_t)fallen);
+        review_largest(ring, ring_window(ring), (uint64_t)fallen);
     return 0;
 }
 

@@ -168,3 +168,25 @@ def test_cuda_tensors_go_through_the_same_pinned_memory_with_one_wait_for_each_c
     assert (batch.terminated == np.tile(ended, 3)).all()
     for name, factor in (("action", 1), ("reward", 0.5), ("value", 2), ("cost", 3)):
         assert (batch[name] == np.tile(numbers, 3) * factor).all()
+
+
+@pytest.mark.parametrize("capacity", [300, 1000])
+def test_threads_do_not_change_the_priorities_that_steps_inherit(capacity):
+    envs = 50  # no multiple of a group, so the largest priority is looked for within one
+    frames, zeros = np.zeros((envs, 32, 32), np.uint8), np.zeros(envs, np.int64)
+
+    def draws(threads, seed):
+        rng, drawn = np.random.default_rng(seed), []
+        spaces = Array((32, 32), "uint8"), Array((), "int64")
+        with pixring.Ring(*spaces, capacity=capacity, streams=envs) as ring:
+            writer = ring.vector_writer(envs, "disabled", threads=threads)
+            writer.reset(frames)
+            loader = ring.transitions(32, prioritized=True, seed=1, prefetch=0, fields=["index"])
+            for time in range(60):
+                writer.step(zeros, frames, zeros)
+                drawn.append(next(loader).index.tolist())
+                ring.update_priorities(drawn[-1], rng.exponential(size=32) * 10 * 0.9**time)
+        return drawn
+
+    for seed in range(10):
+        assert draws(1, seed) == draws(2, seed)
