@@ -182,6 +182,9 @@ int starts_note_miss(start_set *self, selection *out, size_t sample, uint64_t ti
                      pxr_error *error)
 {
     const run *missed = &out->runs.items[sample];
+    /* A batch's first draws are all made before any sift, so their misses say nothing of it. */
+    if (self->just_sifted && missed->draws == 1)
+        return 0;
     /* Otherwise writers of short episodes could keep a batch drawing for ever. */
     if (!self->just_sifted)
         self->held = ring_window(self->ring);

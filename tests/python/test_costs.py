@@ -1,4 +1,4 @@
-"""Ways of writing that must not cost much more memory than the plain one."""
+"""Ways of writing and reading that must not cost much more than the plain one."""
 
 import numpy as np
 import pytest
@@ -37,3 +37,16 @@ def test_a_new_writer_for_each_short_episode_takes_little_more_memory(draw):
             stored = ring.gather(ring.indices()).next_obs
             assert (stored == episodes[:, 1:].reshape(stored.shape)).all()
     assert used[1] < 1.5 * used[0]
+
+
+def test_future_is_drawn_promptly_when_one_episode_of_many_has_ended():
+    envs = 4096
+    with pixring.Ring(NUMBER, NUMBER, capacity=envs * 240, streams=envs) as ring:
+        writer, env = ring.vector_writer(envs, "same_step", final_obs="repeat"), np.arange(envs)
+        writer.reset(env)
+        for time in range(240):
+            writer.step(env, env, env, (env == 7) & (time == 20), env < 0, {})
+        # Going through the ring again for each sample would outlast the watchdog.
+        batch = next(ring.transitions(8192, future=["obs"]))
+        assert (batch.obs == 7).all()
+        assert len(set(batch.index)) == 21
