@@ -31,3 +31,21 @@ def test_a_value_that_the_model_cannot_hold_changes_nothing(make_ring, published
     with pytest.raises(ValueError, match=r"'second' was published as .* cannot hold"):
         ring.pull(model)
     assert model["first"] == model["second"].item() == ring.version == 0
+
+
+def test_a_model_that_could_not_take_every_tensor_is_refused(make_ring):
+    def pair(tied=False):
+        model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 3)).bfloat16()
+        if tied:
+            model[1].weight = model[0].weight
+        return model
+
+    ring, tied = make_ring(), pair(tied=True)
+    ring.publish(pair())
+    with pytest.raises(ValueError, match="tied only in the model"):
+        ring.pull(tied)
+    with pytest.raises(ValueError, match="meta tensor"):
+        ring.pull(pair().to("meta"))
+    ring.publish(learner := pair(tied=True))
+    assert ring.pull(tied) == 2
+    assert torch.equal(tied[1].weight, learner[0].weight)

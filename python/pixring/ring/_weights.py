@@ -76,6 +76,7 @@ def check_fits(state: dict[str, Any], current: Mapping[str, Any], same_keys: boo
             f"the published weights and the model differ in their keys: "
             f"{sorted(state.keys() ^ current.keys())[:8]}. {remedy}"
         )
+    by_address: dict[tuple[Any, ...], str] = {}
     for name, value in state.items():
         own: Any = current.get(name)
         is_lazy = type(own).__name__.startswith("Uninitialized")
@@ -84,6 +85,18 @@ def check_fits(state: dict[str, Any], current: Mapping[str, Any], same_keys: boo
                 f"{name!r} was published with shape {tuple(value.shape)}, but has "
                 f"{tuple(own.shape)} in the model. {remedy}"
             )
+        if is_lazy or not is_tensor(own):
+            continue
+        if own.is_meta:
+            raise ValueError(f"{name!r} is a meta tensor in the model. Call to_empty() first.")
+        if type(own).__name__ in ("Tensor", "Parameter") and not own.is_sparse and own.numel():
+            tied = by_address.setdefault((own.data_ptr(), own.shape, own.stride()), name)
+            if tied != name and _bytes_of(value) != _bytes_of(state[tied]):
+                raise ValueError(f"{tied!r} and {name!r} are tied only in the model. {remedy}")
+
+
+def _bytes_of(value: Any) -> Any:
+    return _as_tensor(value).flatten().view(sys.modules["torch"].uint8).numpy().tobytes()
 
 
 def _is_writable(value: Any) -> bool:
