@@ -41,7 +41,7 @@ typedef struct backend_ops {
 
 struct backend {
     const backend_ops *ops;
-    const char *expand_name; /* "cuda", "avx2" or "portable" */
+    const char *expand_name; /* "cuda", "avx512", "avx2" or "portable" */
     const char *fallback;    /* each fallback that the device takes and why, or NULL */
     bool wants_ranks;
     bool decodes_packed; /* otherwise packed frames are decoded before they reach it */
