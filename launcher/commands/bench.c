@@ -155,8 +155,9 @@ static int measure(session_plan *plan, const options *given, series *all)
         for (uint32_t i = 0; i < given->counts.length; i++) {
             series *runs = &all[i];
             plan->collectors = runs->collectors = given->counts.items[i];
-            long_text turn = format_text("round %u of %u: %u workers", round + 1,
-                                         (uint32_t)given->repeats, plan->collectors);
+            long_text turn =
+                format_text("round %u of %u: %u worker%s", round + 1, (uint32_t)given->repeats,
+                            plan->collectors, plan->collectors == 1 ? "" : "s");
             console_set_panel(format_text("%s, measuring...", turn.text).text);
             int status = run_once(plan, &result);
             if (status)
