@@ -87,18 +87,6 @@ static inline uint32_t blocks_touched(const pxr_ring *ring)
     return (uint32_t)min_u64(atomic_load(&ring->state->blocks_touched), ring->config.block_count);
 }
 
-/* In a lazy table's `backed`: all that the table will ever use is committed. */
-#define TABLE_FINAL (1ULL << 63)
-
-/* In replay mode, the cells that tickets go round, and so the most steps held. Load the ticket or
- * `head` first: the number can fall once, but only before any ticket has reached it. */
-static inline uint64_t ring_cells(const pxr_ring *ring)
-{
-    uint64_t backed = atomic_load(ring->column_table.backed);
-    return backed > TABLE_FINAL ? min_u64(backed - TABLE_FINAL, ring->config.slots)
-                                : ring->config.slots;
-}
-
 static inline uint32_t seats_touched(const pxr_ring *ring)
 {
     return (uint32_t)min_u64(atomic_load(&ring->state->seats_touched),
