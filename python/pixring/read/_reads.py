@@ -21,8 +21,10 @@ class Reads:
     _schema: Schema
     _gatherer: Gatherer
 
-    def _read(self, kind: str, options: Mapping[str, Any], /, **own: Any) -> Read:
-        return resolve(self._schema, {"read": kind, **own}, options)
+    def _read(self, kind: str, arguments: Mapping[str, Any]) -> Read:
+        """From all of a method's arguments, so that its signature is the one list of them."""
+        own = {name: arguments[name] for name in arguments if name not in ("self", "options")}
+        return resolve(self._schema, {"read": kind, **own}, arguments["options"])
 
     def transitions(
         self,
@@ -45,23 +47,7 @@ class Reads:
 
         `offsets` gives fields a time axis, and `future` adds a later observation of the episode.
         """
-        read = self._read(
-            "transitions",
-            options,
-            batch_size=batch_size,
-            n_step=n_step,
-            gamma=gamma,
-            offsets=offsets,
-            edge=edge,
-            future=future,
-            future_gamma=future_gamma,
-            prioritized=prioritized,
-            alpha=alpha,
-            beta=beta,
-            among=among,
-            epochs=epochs,
-        )
-        return Loader(self._attachment, read)
+        return Loader(self._attachment, self._read("transitions", locals()))
 
     def sequences(
         self,
@@ -89,27 +75,7 @@ class Reads:
         A run lies within one episode, unless `cross_episodes` or `layout` frees it. By default an
         episode that is too short for a run is drawn whole, and `batch.mask` marks its steps.
         """
-        read = self._read(
-            "sequences",
-            options,
-            batch_size=batch_size,
-            length=length,
-            cross_episodes=cross_episodes,
-            n_step=n_step,
-            offsets=offsets,
-            edge=edge,
-            stride=stride,
-            pad=pad,
-            layout=layout,
-            fresh_first=fresh_first,
-            gamma=gamma,
-            prioritized=prioritized,
-            alpha=alpha,
-            beta=beta,
-            among=among,
-            epochs=epochs,
-        )
-        return Loader(self._attachment, read)
+        return Loader(self._attachment, self._read("sequences", locals()))
 
     def rollouts(
         self,
@@ -122,24 +88,13 @@ class Reads:
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """Queue mode: [B, T] batches of the next runs, across episodes, each step once."""
-        read = self._read(
-            "rollouts",
-            options,
-            batch_size=batch_size,
-            length=length,
-            per_stream=per_stream,
-            gamma=gamma,
-            release=release,
-        )
-        return Loader(self._attachment, read)
+        return Loader(self._attachment, self._read("rollouts", locals()))
 
     def episodes(
         self, *, gamma: float = 0.99, release: str = "auto", **options: Unpack[ReadOptions]
     ) -> Loader:
         """Each finished episode, as a [T] batch. Of a replay ring, one pass over those it holds."""
-        return Loader(
-            self._attachment, self._read("episodes", options, gamma=gamma, release=release)
-        )
+        return Loader(self._attachment, self._read("episodes", locals()))
 
     def gather(
         self,
@@ -164,5 +119,4 @@ class Reads:
         self, batch_size: Count, max_wait: float = 0.002, **options: Unpack[ReadOptions]
     ) -> Server:
         """Requests from writers' act() calls: up to `batch_size`, gathered for `max_wait` s."""
-        read = self._read("server", options, batch_size=batch_size, max_wait=max_wait)
-        return Server(self._attachment, read)
+        return Server(self._attachment, self._read("server", locals()))
