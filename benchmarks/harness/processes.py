@@ -64,7 +64,10 @@ class Host:
 
     def close(self) -> None:
         _end(self.process.pid)
-        os.killpg(self.process.pid, signal.SIGTERM)  # the orphans of a side that died
+        for entry in Path("/proc").glob("[0-9]*"):  # orphans, such as ViZDoom's engines
+            with contextlib.suppress(ProcessLookupError):
+                if os.getpgid(int(entry.name)) == self.process.pid:
+                    _end(int(entry.name))
         self.process.wait()
 
 
