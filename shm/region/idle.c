@@ -98,7 +98,7 @@ bool entry_drop_idle_file(const char *name)
     int fd = entry_open(name, file);
     if (fd < 0)
         return false;
-    bool idle = file[0] && byte_lock(fd, LOCK_USER, F_WRLCK);
+    bool idle = file[0] && byte_lock_unless_shared(fd, LOCK_USER);
     if (idle)
         entry_unlink(name, fd);
     byte_lock(fd, LOCK_USER, F_UNLCK);
@@ -156,7 +156,7 @@ int pxr_ring_remove(const char *name, int force, pxr_error *error)
                             "ring \"%s\" is a memfd in another pid namespace, and may be in use "
                             "there. Remove it from there, or by force.",
                             name);
-    else if (fd >= 0 && !byte_lock(fd, LOCK_USER, F_WRLCK) && !force)
+    else if (fd >= 0 && !byte_lock_unless_shared(fd, LOCK_USER) && !force)
         status =
             fail(error, -EBUSY,
                  "ring \"%s\" is in use. Stop its processes first, or remove it by force.", name);

@@ -18,3 +18,7 @@ static inline bool byte_is_locked(int fd, uint64_t byte)
 
 /* Whether others hold the byte, and would share it. */
 bool byte_is_shared(int fd, uint64_t byte);
+
+/* Take the byte alone, unless others share it. One who has it alone, as every process that sweeps
+ * the idle rings does for a moment, is waited for a little. */
+bool byte_lock_unless_shared(int fd, uint64_t byte);

@@ -138,7 +138,10 @@ int entry_open(const char *name, char file[PATH_MAX])
     if (target[0] != '/')
         return open_memfd(target);
     memcpy(file, target, PATH_MAX);
-    return file_open(file, OPEN_FLAGS);
+    int fd = file_open(file, OPEN_FLAGS);
+    if (fd < 0 && errno == ENOTDIR) /* a file took its folder's place, so it is gone too */
+        errno = ENOENT;
+    return fd;
 }
 
 bool entry_exists(const char *name)

@@ -1,14 +1,19 @@
 """A job is killed outright, and `pixring run` starts it again on its kept ring."""
 
 import contextlib
+import fcntl
 import json
 import os
+import shutil
 import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from test_launcher_support import (
     await_line,
+    binary,
     cli,
     job_fixture,  # noqa: F401
     python,
@@ -143,3 +148,21 @@ def test_ring_on_disk_that_was_left_shut_down_goes_on_in_another_node(job, tmp_p
     result = job.json("-n", 2, "--", *python(KEPT.format(f"path={path!r}")))
     assert (result["written"], result["steps"], result["restarts"]) == (2, 3, 0)
     cli("rm", job.name)
+
+
+def test_the_name_of_a_ring_whose_folder_became_a_file_is_swept(job, tmp_path):
+    (folder := tmp_path / "node").mkdir()
+    with pixring.Ring(FRAME, ACTION, memory="16MiB", name=job.name, path=folder / "ring"):
+        shutil.rmtree(folder)
+        folder.touch()
+    pixring.Ring(FRAME, ACTION, capacity=8).close()
+    assert not job.has_segment()
+
+
+def test_a_kept_ring_is_removed_while_another_process_sweeps_the_idle_rings(job):
+    pixring.Ring(FRAME, ACTION, memory="16MiB", name=job.name, keep=True).close()
+    with open(f"/dev/shm/pixring.{job.name}", "r+b") as segment:
+        fcntl.lockf(segment, fcntl.LOCK_EX, 1)  # as a sweep does
+        removal = subprocess.Popen([binary(), "rm", job.name])
+        time.sleep(0.1)
+    assert removal.wait() == 0
