@@ -15,18 +15,22 @@ from pixring import Array
 STACK = Array((4, 84, 84), "uint8")
 
 
+def traced():
+    gc.collect()
+    sys._clear_type_cache()  # of a fixed size, but it keeps the names that C looks up
+    return tracemalloc.get_traced_memory()[0]
+
+
 def growth(work, repeats):
     """Bytes that Python still holds after this many more calls."""
     tracemalloc.start()
     try:
         for _ in range(50):
             work()
-        gc.collect()
-        before = tracemalloc.get_traced_memory()[0]
+        before = traced()
         for _ in range(repeats):
             work()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0] - before
+        return traced() - before
     finally:
         tracemalloc.stop()
 

@@ -353,7 +353,7 @@ def test_its_end_closes_each_env_and_leaves_nothing(how):
 
 
 LEARNER = """
-import sys
+import select, sys
 sys.path.insert(0, sys.argv[1])
 from test_vector_env_support import Obedient
 from pixring.gymnasium import VectorEnv
@@ -362,7 +362,9 @@ envs.reset()
 print(*envs.pids, flush=True)
 envs.step([0, int(sys.argv[3])])
 print("hanging", flush=True)
-sys.stdin.read()
+# Python holds a signal that lands just before a blocking read until that read returns.
+while not select.select([sys.stdin], [], [], 0.05)[0]:
+    pass
 """
 
 
