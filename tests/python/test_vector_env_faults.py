@@ -277,7 +277,8 @@ def test_a_bad_call_changes_nothing():
         with pytest.raises(ValueError, match="seed has 2"):
             envs.reset(seed=[1, 2])
         obs, *_, info = envs.step([END], [first])
-        assert (numbers(obs), info["env_id"][1]) == ([10, 11], first)
+        by_env = dict(zip(info["env_id"].tolist(), numbers(obs), strict=True))
+        assert by_env == {3 - first - second: 10, first: 11}  # whichever was ready first
         with pytest.raises(ValueError, match="autoreset is disabled"):
             envs.send([0], [first])
 
