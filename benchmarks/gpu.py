@@ -57,12 +57,15 @@ def drawn_frames(count: int = 2000) -> Frames:
     return frames
 
 
-def camera_frames(count: int = 500) -> Frames:
+def camera_frames(count: int = 500, shape: tuple[int, ...] = (SIDE, SIDE)) -> Frames:
     """A smooth scene that pans by a pixel a step, with sensor noise."""
     random = np.random.default_rng(0)
-    scene = random.integers(-2, 3, (SIDE + count)).cumsum() + np.arange(SIDE)[:, None]
-    frames = np.stack([scene[:, x : x + SIDE] for x in range(count)])
-    noisy: Frames = (frames + random.integers(0, 4, frames.shape)).astype(np.uint8)
+    height, width, *channels = shape
+    across = random.integers(-2, 3, (1, width + count, *channels)).cumsum(1)
+    down = random.integers(-2, 3, (height, 1, *channels)).cumsum(0)
+    scene = (128 + across + down).clip(0, 252).astype(np.uint8)
+    frames = np.stack([scene[:, x : x + width] for x in range(count)])
+    noisy: Frames = frames + random.integers(0, 4, frames.shape, np.uint8)
     return noisy
 
 

@@ -1,186 +1,166 @@
-"""Estimate the instructions that the GPU kernels run for each 16 bytes of output, with no GPU.
+"""Count what the GPU kernels execute for a batch, and estimate their time on an H100.
 
-    python benchmarks/kernel_instructions.py [--ptx build/release/learner/cuda/kernel.ptx]
-
-It compiles the kernels for sm_90 and reads their machine code. Each loop is recognised by what it
-loads and stores, and weighted by the turns that a block's warps take through it for one shape of
-image. The estimate is the longest path through the loops that the case uses. Idle threads of a
-running warp count, and so does the longer side of every other branch.
-
-It needs nvcc and nvdisasm. Triton, which comes with torch, has a copy of nvdisasm.
+Needs no GPU, and times nothing: real loaders run on the stand-in driver, which executes the
+kernels' PTX. docs/gpu.md gives the method. It needs the test build, and the Toolkit's ptxas.
 """
 
 import argparse
-import importlib.util
+import ctypes
+import json
 import math
+import os
 import re
-import shutil
 import subprocess
-import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from unittest import mock
 
-ROOT = Path(__file__).resolve().parent.parent
-CUDA = ROOT / "learner/cuda"
-DEFINED = dict(re.findall(r"#define (\w+) (\d+)\n", (CUDA / "arguments.h").read_text()))
-THREADS, QUAD = int(DEFINED["BLOCK_THREADS"]), int(DEFINED["QUAD"])
-WARP = 32
+import numpy as np
+from gpu import Frames, camera_frames, drawn_frames
+
+import pixring
+from pixring.read._arrays import Maker, Spec
+
+STEPS = 64
+
+# An H100 SXM, from NVIDIA's description of it. The two latencies are round figures.
+PROCESSORS, CLOCK_HZ, MEMORY_BYTES_PER_S = 132, 1.755e9, 3e12
+WARP_INSTRUCTIONS_PER_CYCLE = 2  # for each processor: its 64 integer units
+CYCLES_PER_INSTRUCTION, CYCLES_PER_WAIT = 6, 600
+SHARED_BYTES, REGISTERS, THREADS, BLOCKS = 228 << 10, 65536, 2048, 32  # that a processor holds
+SECTOR_BYTES = 32
 
 
 class Case(NamedTuple):
-    """One image of an observation. A stack in front has one for each frame."""
-
-    height: int
-    width: int
-    channels: int
-    size: int  # of an output element
-    moved: bool = False
-    tables: int = 1
-    crop: int | None = None
+    frames: str
+    batch: int
+    stored: dict[str, Any]
+    read: dict[str, Any]
 
 
+STACKED, PLAIN, PACKED = {"frame_stack": 4}, {"codec": "raw"}, {"codec": "packed"}
 CASES = {
-    "4x84x84, uint8": Case(84, 84, 1, 1),
-    "4x84x84, float32": Case(84, 84, 1, 4),
-    "4x84x84, bfloat16": Case(84, 84, 1, 2),
-    "4x84x84, uint8, shift": Case(84, 84, 1, 1, moved=True),
-    "4x84x84, float32, shift": Case(84, 84, 1, 4, moved=True),
-    "4x84x84, bfloat16, shift": Case(84, 84, 1, 2, moved=True),
-    "84x84x3, uint8, channels_first or shift": Case(84, 84, 3, 1, moved=True),
-    "84x84x3, bfloat16, channels_first, normalize": Case(84, 84, 3, 2, moved=True, tables=3),
-    "64x64x3, uint8, channels_first or shift": Case(64, 64, 3, 1, moved=True),
-    "64x64, uint8, shift": Case(64, 64, 1, 1, moved=True),
-    "96x96x3, uint8, crop to 84x84": Case(96, 96, 3, 1, moved=True, crop=84),
-    "256x256x3, float32, crop to 224x224": Case(256, 256, 3, 4, moved=True, crop=224),
+    "4x84x84": Case("sprites", 256, STACKED, {}),
+    "4x84x84, float32": Case("sprites", 256, STACKED, {"image_dtype": "float32"}),
+    "4x84x84, bfloat16": Case("sprites", 256, STACKED, {"image_dtype": "bfloat16"}),
+    "4x84x84, `shift`": Case("sprites", 256, STACKED, {"shift": 4}),
+    "4x84x84, `crop` to 77x77": Case("sprites", 256, STACKED, {"crop": (77, 77)}),
+    "480x640x3, `channels_first`": Case("camera", 32, PLAIN, {"channels_first": True}),
+    "480x640x3, `packed`": Case("camera", 32, PACKED, {}),
 }
 
 
-class Kernel(NamedTuple):
-    code: list[str]
-    labels: dict[str, int]
+class Standin(Maker):
+    """NumPy's arrays play the GPU's."""
 
-    def target(self, at: int) -> int | None:
-        found = re.search(r"\bBRA\b.*`\((\S+)\)", self.code[at])
-        return self.labels[found[1]] if found else None
+    device = 0
 
+    def __init__(self, build: Path) -> None:
+        self.driver = ctypes.CDLL(str(build / "standin/libcuda.so.1"))
+        self.kept: list[Any] = []
 
-def tool(name: str) -> str:
-    triton = importlib.util.find_spec("triton")
-    folders = ["/usr/local/cuda/bin"]
-    if triton and triton.origin:
-        folders.append(str(Path(triton.origin).parent / "backends/nvidia/bin"))
-    found = shutil.which(name) or shutil.which(name, path=":".join(folders))
-    return found or sys.exit(f"cannot find {name}. Install the CUDA Toolkit, and put it on PATH.")
-
-
-def machine_code(ptx: Path | None) -> dict[str, Kernel]:
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        exact = ["-fmad=false", "-prec-div=true", "-ftz=false"]
-        command = [tool("nvcc"), "-cubin", "-arch=sm_90", *exact, "-o", cubin.name]
-        command += [f"-I{ROOT}", f"-I{ROOT}/lib/include", str(ptx or CUDA / "kernel.cu")]
-        subprocess.run(command, check=True)
-        listing = subprocess.check_output([tool("nvdisasm"), "-c", cubin.name], text=True)
-    kernels = {}
-    for name, text in re.findall(r"^\.text\.(\w+):(.*?)(?=^\.text\.|\Z)", listing, re.M | re.S):
-        kernel = kernels[name] = Kernel([], {})
-        for label, instruction in re.findall(r"^(\.L\w+):|/\*[0-9a-f]+\*/ +(.*);", text, re.M):
-            if label:
-                kernel.labels[label] = len(kernel.code)
-            else:
-                kernel.code.append(instruction)
-    return kernels
+    def allocate(self, specs: Sequence[Spec]) -> tuple[list[Any], list[Any]]:
+        arrays = [np.empty(shape, dtype) for shape, dtype, *_ in specs]
+        self.kept += arrays
+        for each in arrays:
+            address, size = ctypes.c_void_p(each.ctypes.data), ctypes.c_size_t(each.nbytes)
+            self.driver.standin_adopt(0, address, size)
+        return arrays, [each.ctypes.data for each in arrays]
 
 
-def loop_kind(body: str, holds_loops: bool) -> str:
-    if "LDS" in body:
-        size = 4 if re.search(r"\bSTG?\.E\.128", body) else 2 if ".E.64" in body else 1
-        return f"{'strips' if holds_loops else 'rows'} {size}"
-    if holds_loops:
-        return "layers"
-    for sign, kind in ("POPC", "delta"), ("FMUL", "values"), ("LDG", "key"):
-        if sign in body:
-            return kind
-    return "padding"
+class Needs(NamedTuple):
+    registers: int
+    shared_bytes: int
 
 
-def weigh(kernel: Kernel, turns: dict[str, float]) -> list[tuple[float, str]]:
-    """For each instruction, how often a warp runs it and the kind of its innermost loop."""
-    targets = map(kernel.target, range(len(kernel.code)))
-    loops = [(to, at + 1) for at, to in enumerate(targets) if to is not None and to < at]
-    weights = [(1.0, "")] * len(kernel.code)
-    for begin, end in sorted(loops, key=lambda loop: loop[0] - loop[1]):
-        body = "\n".join(kernel.code[begin:end])
-        holds_loops = any(begin <= inner and last < end for inner, last in loops)
-        kind = loop_kind(body, holds_loops)
-        # A turn stores once, so more stores show that the compiler has unrolled the loop.
-        unrolled = 1 if holds_loops else len(re.findall(r"\bST[GS]?\b", body))
-        weights[begin:end] = [(turns.get(kind, -math.inf) / max(unrolled, 1), kind)] * (end - begin)
-    return weights
-
-
-def longest_path(kernel: Kernel, turns: dict[str, float]) -> float:
-    """Instructions for each warp. `turns` has those of each loop that the path must take."""
-    nowhere = (-math.inf, frozenset[str]())
-    rest = [nowhere] * (len(kernel.code) + 1)
-    for at, (weight, kind) in reversed(list(enumerate(weigh(kernel, turns)))):
-        instruction, to = kernel.code[at], kernel.target(at)
-        if "CALL" in instruction:  # the division's path for infinite and subnormal numbers
-            continue
-        if "POPC" in instruction and "delta" not in turns:  # unrolling leaves some outside loops
-            continue
-        leaves = to is not None or "EXIT" in instruction
-        ways = [rest[at + 1] if instruction.startswith("@") or not leaves else nowhere]
-        if "EXIT" in instruction:
-            ways.append((0.0, frozenset()))
-        elif to is not None and to > at:
-            ways.append(rest[to])
-        length, kinds = max(ways, key=lambda way: way[0])
-        rest[at] = weight + length, kinds | {kind}
-    if missed := turns.keys() - rest[0][1]:
-        sys.exit(f"the path misses the loops for {missed}. Bring loop_kind() up to date.")
-    return rest[0][0]
-
-
-def turns_over(items: int) -> float:
-    """For each of a block's warps, when its threads share out these items."""
-    return math.ceil(items / WARP) * WARP / THREADS
-
-
-def estimate(kernels: dict[str, Kernel], case: Case, frame: str) -> float:
-    """The blocks are laid out as learner/cuda/launch.c does it."""
-    row_bytes = case.width * case.channels
-    if case.size == 1 and not case.moved:
-        words, most = case.height * row_bytes // 8, int(DEFINED["PART_WORDS"])
-        parts = [min(most, words - first) for first in range(0, words, most)]
-        total = sum(longest_path(kernels["pxr_decode"], {frame: turns_over(n)}) for n in parts)
-        return total * THREADS / (words / 2)
-
-    rows, columns = case.crop or case.height, (case.crop or case.width) * case.channels
-    bands = math.ceil(rows / ((int(DEFINED["TILE_BYTES"]) - 7) // row_bytes))
-    band_rows = math.ceil(rows / bands)
-    row_step = max(THREADS * QUAD // columns, 1)
-    strips = turns_over(row_step * columns // QUAD)
-    turns = {
-        "layers": 1,
-        frame: turns_over(band_rows * row_bytes // 8 + 1),
-        f"strips {case.size}": strips,
-        f"rows {case.size}": strips * math.ceil(band_rows / row_step),
+def needs_of_kernels(ptx: Path) -> dict[str, Needs]:
+    command = ["ptxas", "-v", "-arch=sm_90", "-o", os.devnull, str(ptx)]
+    report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    found = re.findall(r"function '(\w+)'.*?Used (\d+) registers([^\n]*)", report, re.S)
+    return {
+        name: Needs(int(registers), sum(map(int, re.findall(r"(\d+) bytes smem", rest))))
+        for name, registers, rest in found
     }
-    if case.size > 1:
-        turns["values"] = turns_over(case.tables * int(DEFINED["BYTE_VALUES"]))
-    total = bands * longest_path(kernels["pxr_tiles"], turns)
-    return total * THREADS / (rows * columns * case.size / 16)
+
+
+def estimate_seconds(launch: dict[str, Any], needs: Needs) -> float:
+    """The sum of four times, as if nothing overlapped."""
+    resident = min(
+        BLOCKS,
+        THREADS // launch["threads"],
+        REGISTERS // (launch["threads"] * math.ceil(needs.registers / 8) * 8),
+        SHARED_BYTES // (needs.shared_bytes + 1024),
+    )
+    waves = math.ceil(launch["blocks"] / (PROCESSORS * resident))
+    serial = (
+        CYCLES_PER_INSTRUCTION * launch["serial_instructions"]
+        + CYCLES_PER_WAIT * launch["serial_waits"]
+    )
+    issue = launch["warp_instructions"] / WARP_INSTRUCTIONS_PER_CYCLE
+    cycles = (issue + launch["passes"]) / min(PROCESSORS, launch["blocks"])
+    cycles += waves * serial / launch["blocks"]
+    return float(cycles / CLOCK_HZ + SECTOR_BYTES * launch["sectors"] / MEMORY_BYTES_PER_S)
+
+
+def launches_for(case: Case, frames: Frames) -> list[dict[str, Any]]:
+    stack = case.stored.get("frame_stack")
+    if stack:
+        frames = frames[np.arange(STEPS + 1)[:, None] + np.arange(stack)]
+    spaces = pixring.Array(frames.shape[1:], "uint8"), pixring.Array((), "int64")
+    # Many episodes, so that few samples share a frame or a key.
+    with (
+        pixring.Ring(*spaces, capacity=16 * STEPS, streams=1, **case.stored) as ring,
+        tempfile.NamedTemporaryFile("r") as counts,
+    ):
+        with ring.writer() as writer:
+            for _ in range(16):
+                writer.reset(frames[0])
+                for number, frame in enumerate(frames[1:], 2):
+                    writer.step(0, frame, 0.0, number == len(frames))
+        loader = ring.transitions(case.batch, device="cuda", prefetch=0, seed=0, **case.read)
+        # The stand-in runs the work when the loader closes.
+        with mock.patch.dict(os.environ, STANDIN_COUNTS=counts.name), loader:
+            next(loader)
+        return [json.loads(line) for line in counts]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--ptx", type=Path, help="count this portable PTX, not nvcc's code")
-    kernels = machine_code(parser.parse_args().ptx)
-    print("| Images and options | Whole | Delta |\n|---|---|---|")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path(__file__).parents[1] / "build/release")
+    parser.add_argument("--camera", type=Path, help="a .npy file of uint8 [N, 480, 640, 3]")
+    parser.add_argument("--only", default="", help="the cases whose names hold this")
+    options = parser.parse_args()
+    os.environ["PIXRING_KERNEL"] = "ptx"
+    needs = needs_of_kernels(options.build / "learner/cuda/kernel.ptx")
+    camera = np.load(options.camera) if options.camera else camera_frames(STEPS + 1, (480, 640, 3))
+    films = {"sprites": drawn_frames(), "camera": camera[: STEPS + 1]}
+    standin = Standin(options.build)
+    print(
+        "| Observations | Count | Kernel | Blocks | Warp instructions | Lanes in use | Estimate |"
+    )
+    print("|---|---|---|---|---|---|---|")
     for name, case in CASES.items():
-        key, delta = (estimate(kernels, case, frame) for frame in ("key", "delta"))
-        print(f"| {name} | {key:.0f} | {delta:.0f} |")
+        if options.only not in name:
+            continue
+        with mock.patch("pixring.read._devices._torch_gpu", lambda _: standin):
+            launches = launches_for(case, films[case.frames])
+        for kernel in dict.fromkeys(each["kernel"] for each in launches):
+            if kernel == "pxr_copy":
+                continue
+            own = [each for each in launches if each["kernel"] == kernel]
+            blocks, warps, threads = (
+                sum(each[key] for each in own)
+                for key in ("blocks", "warp_instructions", "thread_instructions")
+            )
+            seconds = sum(estimate_seconds(each, needs[kernel]) for each in own)
+            title = re.sub(r"(?<=\d)x", "\N{MULTIPLICATION SIGN}", name)
+            print(
+                f"| {title} | {2 * case.batch} | `{kernel}` | {blocks:,} | {warps / 1e6:.1f} M "
+                f"| {threads / warps / 32:.0%} | {1e6 * seconds:,.0f} µs |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

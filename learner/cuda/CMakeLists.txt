@@ -16,7 +16,8 @@ set(includes -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/lib/include)
 set(inputs kernel.cu kernel.h frames.h tiles.h unpack.h common.h arguments.h
            ${PROJECT_SOURCE_DIR}/lib/simd/element.h)
 # No fused or approximate arithmetic: the GPU must round as the CPU does.
-set(nvcc_command ${PIXRING_NVCC} -fatbin -arch=all-major -fmad=false -prec-div=true -ftz=false)
+set(exact_nvcc ${PIXRING_NVCC} -fmad=false -prec-div=true -ftz=false)
+set(nvcc_command ${exact_nvcc} -fatbin -arch=all-major)
 # PTX 6.0 for sm_50 loads on every driver since CUDA 9.
 set(ptx_command ${PIXRING_CLANG} -x cuda --cuda-device-only -nocudainc -nocudalib -ffreestanding
     --cuda-path=${CMAKE_CURRENT_BINARY_DIR} --cuda-gpu-arch=sm_50 -Xclang -target-feature
@@ -65,6 +66,14 @@ endif()
 pixring_embed_kernel(ptx ${PIXRING_CLANG} ptx "clang. Run: sudo apt-get install clang")
 
 get_property(kernels GLOBAL PROPERTY PIXRING_KERNELS)
+if(nvcc IN_LIST kernels AND PIXRING_TESTS)
+  # What the stand-in driver runs in place of nvcc's machine code.
+  add_custom_command(OUTPUT nvcc.ptx DEPENDS ${inputs} VERBATIM
+    COMMAND ${exact_nvcc} -ptx -arch=sm_75 ${includes} -o nvcc.ptx
+            ${CMAKE_CURRENT_SOURCE_DIR}/kernel.cu)
+  add_custom_target(pixring_kernel_nvcc_ptx DEPENDS nvcc.ptx)
+  add_dependencies(pixring_kernel_nvcc pixring_kernel_nvcc_ptx)
+endif()
 if(kernels)
   message(STATUS "GPU kernel: ${kernels}")
 else()

@@ -4,8 +4,7 @@
 #include "learner/cuda/arguments.h"
 #include "lib/simd/element.h"
 
-/* Unrolled loops would multiply the code for every architecture, and hide their cost from a count.
- */
+/* Unrolled loops would multiply the code for every architecture. */
 #if defined(__CUDACC__) || defined(__CUDA__)
 #define NOT_UNROLLED _Pragma("unroll 1")
 #else

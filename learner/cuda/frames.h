@@ -1,9 +1,8 @@
 /*
  * Reading the words of a staged frame, on the GPU.
  *
- * The kernels are plain C, so that the tests can run them on the host. Whoever includes them first
- * defines count_ones(), the device_ loads and stores, and the tile_ ones, which take offsets into a
- * block's TILE_MEMORY. Every access is aligned to its size.
+ * kernel.cu defines count_ones(), the device_ loads and stores, and the tile_ ones, which take
+ * offsets into a block's TILE_MEMORY. Every access is aligned to its size.
  */
 #pragma once
 

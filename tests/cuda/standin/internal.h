@@ -5,10 +5,11 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
-#include "learner/cuda/arguments.h"
+#include "tests/cuda/ptx/machine.h"
 #include "tests/cuda/standin/standin.h"
 
 #define DEVICES 2
+#define PARAMETER_WORDS 512
 
 struct CUctx_st {
     int retained;
@@ -30,10 +31,8 @@ typedef struct work {
     uint8_t *host;
     CUdeviceptr device;
     size_t bytes;
-    unsigned columns; /* of the grid */
-    unsigned rows;
-    enum kernel kernel;
-    kernel_arguments arguments;
+    ptx_launch launch;
+    uint64_t parameter[PARAMETER_WORDS];
 } work;
 
 enum needs { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT };
@@ -53,6 +52,9 @@ extern long live_objects;
 /* Whether a graph capture forbids this call now, or any use of this stream. If so it is ruined. */
 bool call_ruins_capture(const char *name);
 bool use_ruins_capture(CUstream stream);
+
+/* The allocation of `context` that holds an address, or an empty one. */
+ptx_range allocation_at(CUcontext context, CUdeviceptr address);
 
 /* The host memory behind a range that lies within one allocation of `context`, or NULL. */
 uint8_t *device_memory(CUcontext context, CUdeviceptr address, size_t bytes);

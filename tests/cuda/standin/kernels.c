@@ -1,201 +1,103 @@
-/* Modules and launches. The kernels are the real per-thread code, with every access checked. */
+/* Modules and launches. A launch executes the module's PTX. */
 #include "tests/cuda/standin/internal.h"
-#include "tests/cuda/standin/unpack.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MODULES 16
+#define MOST_KERNELS 16
+#define MOST_ROWS 65535
 #define FATBIN_MAGIC "\x50\xED\x55\xBA"
 
 struct CUfunc_st {
-    CUcontext context; /* NULL unless loaded */
-    enum kernel kernel;
+    CUcontext context; /* NULL unless it is in use */
+    const ptx_kernel *kernel;
 };
 
 struct CUmod_st {
-    const char *ptx; /* NULL for a fatbin */
-    struct CUfunc_st functions[KERNEL_COUNT];
+    const ptx_module *code; /* NULL unless loaded */
+    struct CUfunc_st functions[MOST_KERNELS];
 };
-
-static const char *const kernel_names[KERNEL_COUNT] = {KERNEL_NAMES};
-static const size_t argument_bytes[KERNEL_COUNT] = {[KERNEL_DECODE] = sizeof(decode_arguments),
-                                                    [KERNEL_TILES] = sizeof(tile_arguments),
-                                                    [KERNEL_EXPAND] = sizeof(expand_arguments),
-                                                    [KERNEL_COPY] = sizeof(copy_arguments),
-                                                    [KERNEL_UNPACK] = sizeof(unpack_arguments)};
-static long launches[KERNEL_COUNT];
 
 static struct CUmod_st modules[MODULES];
 static CUcontext running;
-static uint64_t flipped_bits;
+static struct launched {
+    const char *name;
+    long count;
+} launched[MOST_KERNELS];
 
-/* A block's shared memory. Each byte may be stored once before the barrier, and loaded after it. */
-static struct {
-    uint8_t bytes[TILE_MEMORY];
-    uint8_t stored[TILE_MEMORY];
-    bool past_barrier;
-} shared;
-
-static uint8_t *checked(uint64_t address, size_t bytes)
+static ptx_range running_allocation(uint64_t address)
 {
-    static uint8_t nowhere[VECTOR_BYTES];
-    uint8_t *memory = address % bytes ? NULL : device_memory(running, address, bytes);
-    if (!memory && !running->fault)
-        running->fault = breach(CUDA_ERROR_ILLEGAL_ADDRESS,
-                                "a kernel's %zu-byte access is misaligned or out of bounds", bytes);
-    return memory ? memory : nowhere;
+    return allocation_at(running, address);
 }
 
-static uint32_t device_load32(uint64_t address)
+static void append_counts(const char *path, const ptx_launch *launch)
 {
-    uint32_t value;
-    memcpy(&value, checked(address, sizeof value), sizeof value);
-    return value;
-}
-
-static uint64_t device_load64(uint64_t address)
-{
-    uint64_t value;
-    memcpy(&value, checked(address, sizeof value), sizeof value);
-    return value;
-}
-
-static void device_store8(uint64_t address, uint8_t byte)
-{
-    *checked(address, 1) = byte;
-}
-
-static void device_store32(uint64_t address, uint32_t bits)
-{
-    bits ^= (uint32_t)flipped_bits;
-    memcpy(checked(address, sizeof bits), &bits, sizeof bits);
-}
-
-static void device_store64(uint64_t address, uint64_t bits)
-{
-    bits ^= flipped_bits;
-    memcpy(checked(address, sizeof bits), &bits, sizeof bits);
-}
-
-static void device_store128(uint64_t address, uint64_t low, uint64_t high)
-{
-    memcpy(checked(address, VECTOR_BYTES), (uint64_t[]){low ^ flipped_bits, high}, VECTOR_BYTES);
-}
-
-static uint8_t *checked_shared(uint32_t at, size_t bytes, bool loads)
-{
-    bool allowed = at < TILE_MEMORY && at % bytes == 0 && loads == shared.past_barrier;
-    for (size_t i = 0; allowed && i < bytes; i++) {
-        allowed = shared.stored[at + i] == loads;
-        shared.stored[at + i] = true;
-    }
-    if (!allowed && !running->fault)
-        running->fault = breach(CUDA_ERROR_ILLEGAL_ADDRESS,
-                                "a %zu-byte %s at %u of shared memory is out of place or of turn",
-                                bytes, loads ? "load" : "store", at);
-    return shared.bytes + (allowed ? at : 0);
-}
-
-static void tile_store32(uint32_t at, uint32_t bits)
-{
-    memcpy(checked_shared(at, sizeof bits, false), &bits, sizeof bits);
-}
-
-static void tile_store64(uint32_t at, uint64_t bits)
-{
-    memcpy(checked_shared(at, sizeof bits, false), &bits, sizeof bits);
-}
-
-static uint32_t tile_load8(uint32_t at)
-{
-    return *checked_shared(at, 1, true);
-}
-
-static uint32_t tile_load32(uint32_t at)
-{
-    uint32_t value;
-    memcpy(&value, checked_shared(at, sizeof value, true), sizeof value);
-    return value;
-}
-
-static uint32_t count_ones(uint32_t bits)
-{
-    return (uint32_t)__builtin_popcount(bits);
-}
-
-#include "learner/cuda/kernel.h"
-#include "learner/cuda/tiles.h"
-
-static void run_tile(const tile_arguments *arguments, uint32_t block)
-{
-    tile t = tile_of(arguments, block);
-    memset(shared.stored, false, sizeof shared.stored);
-    shared.past_barrier = false;
-    for (uint32_t thread = BLOCK_THREADS; thread-- > 0;)
-        tile_fill(arguments, t, thread);
-    shared.past_barrier = true;
-    for (uint32_t thread = BLOCK_THREADS; thread-- > 0;)
-        tile_write(arguments, t, thread);
-}
-
-static void run_block(const work *item, uint32_t block, unsigned row)
-{
-    const kernel_arguments *arguments = &item->arguments;
-    if (item->kernel == KERNEL_TILES) {
-        run_tile(&arguments->tiles, block);
+    const ptx_counts *counts = launch->counts;
+    FILE *file = fopen(path, "ae");
+    if (!file) {
+        breach(CUDA_ERROR_UNKNOWN, "cannot append to STANDIN_COUNTS");
         return;
     }
-    for (uint32_t thread = BLOCK_THREADS; thread-- > 0;) {
-        uint32_t in_grid = block * BLOCK_THREADS + thread;
-        if (item->kernel == KERNEL_DECODE)
-            decode_thread(&arguments->decode, block, thread);
-        else if (item->kernel == KERNEL_EXPAND)
-            expand_thread(&arguments->expand, in_grid);
-        else
-            copy_thread(arguments->copy.jobs[row], in_grid, item->columns * BLOCK_THREADS);
-    }
-}
-
-static void report(const char *fault)
-{
-    if (!running->fault)
-        running->fault = breach(CUDA_ERROR_ILLEGAL_ADDRESS, "%s", fault);
+    fprintf(file, "{\"kernel\": \"%s\", \"threads\": %u", launch->kernel->name, launch->threads);
+#define PRINT(member) fprintf(file, ", \"" #member "\": %" PRIu64, counts->member)
+    PRINT(blocks);
+    PRINT(warp_instructions);
+    PRINT(thread_instructions);
+    PRINT(passes);
+    PRINT(sectors);
+    PRINT(serial_instructions);
+    PRINT(serial_waits);
+    fputs("}\n", file);
+    fclose(file);
 }
 
 void run_kernel(CUcontext context, const work *item)
 {
-    const char *wrong = getenv("STANDIN_WRONG");
-    running = context;
-    flipped_bits = wrong && strcmp(wrong, kernel_names[item->kernel]) == 0;
-    if (item->kernel == KERNEL_UNPACK) {
-        run_unpack(&(checked_device){checked, report, flipped_bits}, &item->arguments.unpack,
-                   item->columns);
+    if (context->fault)
         return;
-    }
-    /* Backwards, as a GPU promises no order. */
-    for (unsigned row = item->rows; row-- > 0;) {
-        for (uint32_t block = item->columns; block-- > 0 && !context->fault;)
-            run_block(item, block, row);
-    }
+    const char *wrong = getenv("STANDIN_WRONG");
+    const char *path = getenv("STANDIN_COUNTS");
+    ptx_counts counts = {0};
+    ptx_launch launch = item->launch;
+    launch.parameter = item->parameter;
+    launch.allocation = running_allocation;
+    launch.counts = path ? &counts : NULL;
+    launch.flipped_bits = wrong && strcmp(wrong, launch.kernel->name) == 0;
+    running = context;
+    const char *fault = ptx_run(&launch);
+    if (fault)
+        context->fault = breach(CUDA_ERROR_ILLEGAL_ADDRESS, "%s", fault);
+    else if (path)
+        append_counts(path, &launch);
 }
 
-static enum kernel kernel_named(const char *name)
+/* The entry with this name, or else the first that is free. */
+static struct launched *launches_of(const char *name)
 {
-    enum kernel kernel = 0;
-    while (kernel < KERNEL_COUNT && strcmp(name, kernel_names[kernel]) != 0)
-        kernel++;
-    return kernel;
+    struct launched *each = launched;
+    while (each->name && strcmp(each->name, name) != 0)
+        each++;
+    return each;
 }
 
 long standin_launches(const char *name)
 {
     lock();
-    enum kernel kernel = kernel_named(name);
-    long count = kernel < KERNEL_COUNT ? launches[kernel] : 0;
+    long count = launches_of(name)->count;
     leave(CUDA_SUCCESS);
     return count;
+}
+
+/* Machine code cannot run here, so a fatbin plays the PTX that nvcc makes on its way there. */
+static const ptx_module *translation_of(const void *image)
+{
+    if ((uintptr_t)image % 8 == 0 && memcmp(image, FATBIN_MAGIC, 4) == 0)
+        return &translated_nvcc;
+    const ptx_module *portable = &translated_ptx;
+    return portable && strcmp(image, portable->text) == 0 ? portable : NULL;
 }
 
 CUresult cuModuleLoadData(CUmodule *out, const void *image)
@@ -203,14 +105,15 @@ CUresult cuModuleLoadData(CUmodule *out, const void *image)
     CUresult result = enter(__func__, NEEDS_CONTEXT);
     if (result)
         return leave(result);
-    bool fatbin = (uintptr_t)image % 8 == 0 && memcmp(image, FATBIN_MAGIC, 4) == 0;
-    if (!fatbin && !strstr(image, "\n.address_size 64"))
-        return leave(breach(CUDA_ERROR_INVALID_IMAGE, "neither an aligned fatbin nor 64-bit PTX"));
+    const ptx_module *code = translation_of(image);
+    if (!code || code->count >= MOST_KERNELS)
+        return leave(breach(CUDA_ERROR_INVALID_IMAGE,
+                            "these are not the kernels that it was built with. Build both again"));
     for (CUmodule module = modules; module < modules + MODULES; module++) {
-        if (!module->functions->context) {
-            module->ptx = fatbin ? NULL : image;
-            for (enum kernel kernel = 0; kernel < KERNEL_COUNT; kernel++)
-                module->functions[kernel] = (struct CUfunc_st){current_context(), kernel};
+        if (!module->code) {
+            module->code = code;
+            for (size_t i = 0; i < code->count; i++)
+                module->functions[i] = (struct CUfunc_st){current_context(), &code->kernels[i]};
             *out = module;
             return leave(CUDA_SUCCESS);
         }
@@ -231,15 +134,10 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     CUresult result = enter(__func__, NEEDS_CONTEXT);
     if (result)
         return leave(result);
-    enum kernel kernel = kernel_named(name);
-    if (kernel == KERNEL_COUNT)
+    const ptx_kernel *kernel = ptx_find(module->code, name);
+    if (!kernel)
         return leave(breach(CUDA_ERROR_NOT_FOUND, "the module has no %s", name));
-    /* PTX shows whether the GPU's compiler laid the arguments out as the host's did. */
-    char parameter[128];
-    snprintf(parameter, sizeof parameter, ".b8 %s_param_0[%zu]", name, argument_bytes[kernel]);
-    if (module->ptx && !strstr(module->ptx, parameter))
-        return leave(breach(CUDA_ERROR_NOT_FOUND, "the module has no %s", parameter));
-    *function = &module->functions[kernel];
+    *function = &module->functions[kernel - module->code->kernels];
     return leave(CUDA_SUCCESS);
 }
 
@@ -252,14 +150,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         return leave(result);
     if (!function || function->context != current_context())
         return leave(breach(CUDA_ERROR_INVALID_HANDLE, "launching no function of this context"));
-    enum kernel kernel = function->kernel;
-    if (!grid_x || grid_x > UINT32_MAX / BLOCK_THREADS || !grid_y ||
-        grid_y > (kernel == KERNEL_COPY ? COPY_JOBS : 1) || grid_z != 1 ||
-        block_x != BLOCK_THREADS || block_y != 1 || block_z != 1 || shared_bytes || !parameters ||
-        extra)
+    const ptx_kernel *kernel = function->kernel;
+    work item = {
+        .kind = WORK_KERNEL,
+        .launch = {.kernel = kernel, .columns = grid_x, .rows = grid_y, .threads = block_x}};
+    if (!grid_x || grid_x > INT32_MAX || !grid_y || grid_y > MOST_ROWS || grid_z != 1 ||
+        block_y != 1 || block_z != 1 || shared_bytes || !parameters || extra ||
+        kernel->parameter_bytes > sizeof item.parameter)
         return leave(breach(CUDA_ERROR_INVALID_VALUE, "a launch that the kernel does not expect"));
-    work item = {.kind = WORK_KERNEL, .kernel = kernel, .columns = grid_x, .rows = grid_y};
-    memcpy(&item.arguments, parameters[0], argument_bytes[kernel]);
-    launches[kernel]++;
+    memcpy(item.parameter, parameters[0], kernel->parameter_bytes);
+    struct launched *entry = launches_of(kernel->name);
+    *entry = (struct launched){kernel->name, entry->count + 1};
     return leave(enqueue(stream, &item));
 }

@@ -45,17 +45,16 @@ static range *find(range *list, uint64_t begin, size_t bytes)
     return list;
 }
 
-/* A kernel goes back and forth between its staging and its output. */
-static range *recent[2];
+ptx_range allocation_at(CUcontext context, CUdeviceptr address)
+{
+    const range *r = find(allocations, address, 1);
+    return r && r->context == context ? (ptx_range){r->begin, r->bytes, r->backing}
+                                      : (ptx_range){0};
+}
 
 uint8_t *device_memory(CUcontext context, CUdeviceptr address, size_t bytes)
 {
-    range *r = recent[!holds(recent[0], address, bytes)];
-    if (!holds(r, address, bytes)) {
-        r = find(allocations, address, bytes);
-        recent[1] = recent[0];
-        recent[0] = r;
-    }
+    const range *r = find(allocations, address, bytes);
     return r && r->context == context ? r->backing + (address - r->begin) : NULL;
 }
 
@@ -72,7 +71,6 @@ static CUresult remove_range(range **list, uint64_t begin, const char *name)
     if ((uintptr_t)r->backing != r->begin)
         free(r->backing);
     free(r);
-    recent[0] = recent[1] = NULL;
     live_objects--;
     return CUDA_SUCCESS;
 }

@@ -9,6 +9,7 @@
  *   STANDIN_DEVICES=N   the number of GPUs, 0 to 2 (default 2)
  *   STANDIN_FAIL=NAME   fail every call to this function, such as cuModuleLoadData
  *   STANDIN_WRONG=NAME  make this kernel, such as pxr_tiles, flip a bit
+ *   STANDIN_COUNTS=FILE  append a line of JSON for each launch, with what it executed
  *
  * Tests find the functions below with dlsym(), so that they also run on a real driver.
  */

@@ -97,22 +97,13 @@ CUresult finish_stream(CUstream handle)
     return handle->context->fault;
 }
 
+/* Any word of a kernel's parameter may be an address. */
 static bool uses(const work *item, uint64_t begin, size_t bytes)
 {
-    const kernel_arguments *a = &item->arguments;
     if (item->kind != WORK_KERNEL)
         return (uintptr_t)item->host - begin < bytes || item->device - begin < bytes;
-    if (item->kernel == KERNEL_UNPACK)
-        return a->unpack.staged - begin < bytes;
-    if (item->kernel == KERNEL_DECODE)
-        return a->decode.frames.staged - begin < bytes || a->decode.out - begin < bytes;
-    if (item->kernel == KERNEL_TILES)
-        return a->tiles.frames.staged - begin < bytes || a->tiles.out - begin < bytes;
-    if (item->kernel == KERNEL_EXPAND)
-        return a->expand.frames.staged - begin < bytes || a->expand.aligned_out - begin < bytes;
-    for (unsigned row = 0; row < item->rows; row++) {
-        const copy_job *job = &a->copy.jobs[row];
-        if (job->from - begin < bytes || job->to - begin < bytes)
+    for (size_t i = 0; i < item->launch.kernel->parameter_bytes / 8; i++) {
+        if (item->parameter[i] - begin < bytes)
             return true;
     }
     return false;
