@@ -3,6 +3,7 @@
 #include "lib/simd/simd.h"
 
 #define PREFETCH_BYTES (8 * KIB)
+#define CACHED_BYTES (256 * KIB) /* the largest frame that fits in a core's cache with its copy */
 #define INHERITED_ROWS 128
 
 bool track_tools_init(track_tools *self, const pxr_schema *schema, int level)
@@ -42,10 +43,16 @@ static uint32_t circle(const track *self)
     return self->of->spec.stack + 1;
 }
 
+/* Each frame of the history starts at a cache line. */
+static size_t spacing(const track *self)
+{
+    return round_up(self->of->frame_bytes, 64);
+}
+
 bool track_init(track *self, const field *of)
 {
     *self = (track){.of = of};
-    self->history = allocate_frames((circle(self) + keeps_key(self)) * padded(self));
+    self->history = allocate_frames((circle(self) + keeps_key(self)) * spacing(self));
     return self->history;
 }
 
@@ -56,12 +63,12 @@ void track_free(track *self)
 
 static uint8_t *key_frame(const track *self)
 {
-    return self->history + circle(self) * padded(self);
+    return self->history + circle(self) * spacing(self);
 }
 
 static uint8_t *last_frame(const track *self, uint32_t index)
 {
-    return self->history + (self->oldest + index) % circle(self) * padded(self);
+    return self->history + (self->oldest + index) % circle(self) * spacing(self);
 }
 
 static const uint8_t *incoming_frame(const track *self, uint32_t index)
@@ -77,9 +84,6 @@ void track_receive(track *self, track_tools *tools, const uint8_t *observation)
     self->observation = observation;
     self->incoming = split ? split : observation;
     self->shifted = false;
-    /* The newest frame is fetched while the older ones are compared. */
-    prefetch_bytes(observation + self->of->bytes - self->of->frame_bytes,
-                   min_u64(self->of->frame_bytes, PREFETCH_BYTES));
     for (uint32_t i = 0; split && i < self->of->spec.stack; i++) {
         uint8_t *frame = split + i * padded(self);
         field_take_frame(self->of, observation, i, frame);
@@ -92,7 +96,12 @@ void track_receive(track *self, track_tools *tools, const uint8_t *observation)
 
 bool track_matches(const track *self, uint32_t by)
 {
-    for (uint32_t i = 0; i + by < self->of->spec.stack; i++) {
+    uint32_t count = self->of->spec.stack - by;
+    const uint8_t *wanted = incoming_frame(self, count);
+    size_t part = by && count ? (uint32_t)min_u64(padded(self), PREFETCH_BYTES) / count : 0;
+    /* From the one that was touched last. The newest is fetched meanwhile: all at once stalls. */
+    for (uint32_t i = count; i--; wanted += part) {
+        prefetch_bytes(wanted, part);
         if (memcmp(incoming_frame(self, i), last_frame(self, i + by), padded(self)) != 0)
             return false;
     }
@@ -123,19 +132,31 @@ static bool store_frame(track *self, track_tools *tools, stream *out, const uint
     return true;
 }
 
+/* Into the circle's free place, so that the last observation is still whole. */
+static void remember_newest(const track *self)
+{
+    uint32_t stack = self->of->spec.stack;
+    memcpy(last_frame(self, stack), incoming_frame(self, stack - 1), padded(self));
+}
+
 bool track_store(track *self, track_tools *tools, stream *out, bool incoming, row_frames *stored)
 {
     frame_ref frames[PXR_MAX_STACK];
     uint32_t newest = self->of->spec.stack - 1;
-    uint32_t first = incoming && self->shifted ? newest : 0;
+    bool shifts = incoming && self->shifted;
+    uint32_t first = shifts ? newest : 0;
+    /* A plain copy fetches a frame faster than an encoder does, and leaves it aligned. */
+    bool copies_first = shifts && padded(self) <= CACHED_BYTES;
+    if (copies_first)
+        remember_newest(self);
     for (uint32_t i = first; i <= newest; i++) {
-        const uint8_t *frame = incoming ? incoming_frame(self, i) : last_frame(self, i);
+        const uint8_t *frame = incoming && !copies_first ? incoming_frame(self, i)
+                                                         : last_frame(self, i + copies_first);
         if (!store_frame(self, tools, out, frame, i == newest ? &stored->newest : &frames[i]))
             return false;
     }
-    /* Now, while it is in this thread's cache. */
-    if (incoming && self->shifted)
-        memcpy(last_frame(self, newest + 1), incoming_frame(self, newest), padded(self));
+    if (shifts && !copies_first)
+        remember_newest(self);
     stored->older = 0;
     if (first == newest)
         return true;
@@ -152,8 +173,8 @@ void track_accept(track *self)
     }
     if (self->tools->split_for[self->of - self->tools->fields] != self)
         track_receive(self, self->tools, self->observation);
-    memcpy(self->history, self->incoming, self->of->spec.stack * padded(self));
-    self->oldest = 0;
+    for (uint32_t i = 0; i < self->of->spec.stack; i++)
+        memcpy(last_frame(self, i), incoming_frame(self, i), padded(self));
 }
 
 void track_forget(track *self, uint32_t offset)
