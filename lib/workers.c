@@ -1,6 +1,8 @@
 #include "lib/workers.h"
 
 #include "lib/error.h"
+#include "lib/util.h"
+#include "lib/wait.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -15,6 +17,9 @@ typedef struct helper {
     workers *pool;
     pthread_t thread;
     uint32_t number;
+    /* Its own part of the items, which is the same in each run and so may still be in its cache. */
+    atomic_size_t next;
+    size_t end;
 } helper;
 
 struct workers {
@@ -22,25 +27,34 @@ struct workers {
     pthread_cond_t started;
     pthread_cond_t finished;
     uint32_t count;
-    uint32_t busy;
+    /* Relaxed: a spin on these only puts off taking the mutex, which orders the task's data. */
+    atomic_uint busy;
+    atomic_uint runs;
     bool stopping;
     workers_task *task; /* NULL while there is nothing to join */
     void *context;
-    size_t items;
     size_t share;
-    atomic_size_t next;
     helper helpers[];
 };
 
 static void take_shares(workers *pool, workers_task *task, uint32_t number)
 {
-    for (;;) {
+    for (uint32_t i = 0; i < pool->count; i++) {
+        helper *part = &pool->helpers[(number + i) % pool->count];
+        size_t begin;
         /* Relaxed: the mutex orders the task's data. */
-        size_t begin = atomic_fetch_add_explicit(&pool->next, pool->share, memory_order_relaxed);
-        if (begin >= pool->items)
-            return;
-        size_t end = pool->items - begin < pool->share ? pool->items : begin + pool->share;
-        task(pool->context, begin, end, number);
+        while ((begin = atomic_fetch_add_explicit(&part->next, pool->share, memory_order_relaxed)) <
+               part->end)
+            task(pool->context, begin, min_u64(begin + pool->share, part->end), number);
+    }
+}
+
+/* A thread that sleeps is often woken on its waker's CPU, where the two then take turns. */
+static void spin_until_run_after(workers *pool, unsigned run)
+{
+    waiter wait = {.timeout = PXR_FOREVER};
+    while (atomic_load_explicit(&pool->runs, memory_order_relaxed) == run &&
+           waiter_spin(&wait, WAIT_SLICE)) {
     }
 }
 
@@ -55,6 +69,7 @@ static void *help(void *argument)
             pthread_cond_wait(&pool->started, &pool->mutex);
             continue;
         }
+        unsigned run = pool->runs;
         pool->busy++;
         pthread_mutex_unlock(&pool->mutex);
         take_shares(pool, task, self->number);
@@ -62,6 +77,9 @@ static void *help(void *argument)
         pool->task = NULL;
         if (--pool->busy == 0)
             pthread_cond_signal(&pool->finished);
+        pthread_mutex_unlock(&pool->mutex);
+        spin_until_run_after(pool, run);
+        pthread_mutex_lock(&pool->mutex);
     }
     pthread_mutex_unlock(&pool->mutex);
     return NULL;
@@ -154,14 +172,24 @@ void workers_run(workers *pool, size_t items, size_t grain, workers_task *task, 
     pthread_mutex_lock(&pool->mutex);
     pool->task = task;
     pool->context = context;
-    pool->items = items;
-    pool->share = even > grain ? even : grain;
-    atomic_store_explicit(&pool->next, 0, memory_order_relaxed);
+    pool->share = max_u64(even, grain);
+    size_t shares = (items - 1) / pool->share + 1;
+    for (uint32_t i = 0; i < pool->count; i++) {
+        helper *part = &pool->helpers[i];
+        atomic_store_explicit(&part->next, shares * i / pool->count * pool->share,
+                              memory_order_relaxed);
+        part->end = min_u64(shares * (i + 1) / pool->count * pool->share, items);
+    }
+    pool->runs++;
     pthread_cond_broadcast(&pool->started);
     pthread_mutex_unlock(&pool->mutex);
 
     take_shares(pool, task, 0);
 
+    waiter wait = {.timeout = PXR_FOREVER};
+    while (atomic_load_explicit(&pool->busy, memory_order_relaxed) &&
+           waiter_spin(&wait, WAIT_SLICE)) {
+    }
     pthread_mutex_lock(&pool->mutex);
     pool->task = NULL;
     while (pool->busy)
