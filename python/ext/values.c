@@ -46,10 +46,24 @@ typedef union cell {
 typedef struct target {
     pxr_field field;
     long long low, high;
+    PyObject *dtype; /* NumPy's, which the converter keeps alive */
 } target;
+
+/* How a NumPy array begins. NumPy 1 and 2 compile this into every extension that uses them. */
+typedef struct ndarray {
+    PyObject ob_base;
+    void *data;
+    int rank;
+    Py_ssize_t *shape, *strides;
+    PyObject *base, *dtype;
+    int flags;
+} ndarray;
+
+#define ALIGNED_AND_CONTIGUOUS 0x101
 
 struct values {
     PyObject *converter;
+    PyObject *array_type; /* whose instances are an ndarray, or None */
     /* A plan is a target's number, or (label, keys or None, plans). EXTRAS has a dict of plans. */
     PyObject *plans[INPUT_COUNT];
     Py_ssize_t numbers[INPUT_COUNT]; /* the plans that are numbers, and -1 for the others */
@@ -79,8 +93,8 @@ static int describe(values *self, PyObject *targets, PyObject *plans)
     for (uint32_t i = 0; i < self->stride; i++) {
         target *each = &self->targets[i];
         PyObject *shape;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(targets, i), "ILLO!", &each->field.dtype, &each->low,
-                              &each->high, &PyTuple_Type, &shape))
+        if (!PyArg_ParseTuple(PyTuple_GetItem(targets, i), "ILLO!O", &each->field.dtype, &each->low,
+                              &each->high, &PyTuple_Type, &shape, &each->dtype))
             return -1;
         each->field.rank = (uint32_t)Py_MIN(PyTuple_Size(shape), PXR_MAX_RANK);
         each->field.bytes = pxr_dtype_size(each->field.dtype);
@@ -102,7 +116,8 @@ values *values_new(PyObject *converter)
     if (!self)
         return (values *)PyErr_NoMemory();
     self->converter = Py_NewRef(converter);
-    PyObject *targets = PyObject_GetAttrString(converter, "ranges");
+    self->array_type = PyObject_GetAttrString(converter, "array_type");
+    PyObject *targets = self->array_type ? PyObject_GetAttrString(converter, "ranges") : NULL;
     PyObject *plans = targets ? PyObject_GetAttrString(converter, "plans") : NULL;
     if (!plans || describe(self, targets, plans) < 0) {
         values_free(self);
@@ -127,6 +142,7 @@ void values_free(values *self)
     if (!self)
         return;
     Py_DECREF(self->converter);
+    Py_XDECREF(self->array_type);
     for (int i = 0; i < INPUT_COUNT; i++)
         Py_XDECREF(self->plans[i]);
     for (size_t i = 0; self->casts && i < BANKS * self->stride; i++)
@@ -335,6 +351,23 @@ static bool store_array(values *self, size_t entry, const Py_buffer *view, const
     return out;
 }
 
+/* A view of the usual array, without the buffer protocol, for which NumPy allocates each time. */
+static bool view_directly(const values *self, PyObject *value, const target *to, Py_ssize_t rows,
+                          Py_buffer *view)
+{
+    const ndarray *array = (const ndarray *)value;
+    if ((PyObject *)Py_TYPE(value) != self->array_type || array->dtype != to->dtype ||
+        (array->flags & ALIGNED_AND_CONTIGUOUS) != ALIGNED_AND_CONTIGUOUS)
+        return false;
+    *view = (Py_buffer){.buf = array->data, .ndim = array->rank, .shape = array->shape};
+    view->len = view->itemsize = (Py_ssize_t)pxr_dtype_size(to->field.dtype);
+    for (int axis = 0; axis < array->rank; axis++)
+        view->len *= array->shape[axis];
+    /* An array's views hold only a reference, so this one is released like any other. */
+    view->obj = has_shape(view, &to->field, rows) ? Py_NewRef(value) : NULL;
+    return view->obj;
+}
+
 /* Keep the newest view, which must hold exactly this field, until values_release(). */
 static int hold_view(values *self, size_t entry, const pxr_field *field, Py_ssize_t rows)
 {
@@ -361,6 +394,8 @@ static int load_field(values *self, bool second, size_t index, PyObject *value, 
         return 0;
 
     Py_buffer *view = &self->views[self->views_held];
+    if (view_directly(self, value, to, rows, view))
+        return hold_view(self, entry, field, rows);
     if (PyObject_CheckBuffer(value) && !PyBytes_Check(value)) {
         if (PyObject_GetBuffer(value, view, PyBUF_RECORDS_RO) == 0) {
             bool fits = has_shape(view, field, rows) && is_plain(view);

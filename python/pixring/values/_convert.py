@@ -217,6 +217,9 @@ class Converter:
     One `for_envs` lets pass what Gymnasium does: keys that a space lacks, and axes of length 1.
     """
 
+    # The extension reads these arrays' structs, which only a new major version may change.
+    array_type = np.ndarray if int(np.__version__.split(".")[0]) <= 2 else None
+
     def __init__(
         self, schema: _schema.Schema, for_envs: bool = False, reward: str = "float32"
     ) -> None:
@@ -230,7 +233,7 @@ class Converter:
         # The extension stores an integer in this range without asking.
         ranges = ((each, *_exact_range(each.dtype)) for each in self.targets)
         self.ranges = tuple(
-            (_core.DTYPES[each.dtype.name], low, min(high, INT64_MAX), each.shape)
+            (_core.DTYPES[each.dtype.name], low, min(high, INT64_MAX), each.shape, each.dtype)
             for each, low, high in ranges
         )
         self.plans: dict[str, Any] = {
