@@ -495,20 +495,45 @@ int pxr_vector_writer_flush(pxr_vector_writer *self, pxr_error *error)
     return status;
 }
 
+static int ask_lanes(pxr_vector_writer *self, subset named, pxr_error *error)
+{
+    uint32_t asked = 0;
+    int status = check_subset(self, named, error);
+    for (uint32_t row = 0; !status && row < named.count; row++) {
+        pxr_writer *writer = self->lanes[env_of(named, row)].writer;
+        bool was_open = writer->asking.open;
+        status = writer_ask(writer, error);
+        asked += !status && !was_open;
+    }
+    /* After a failure too, as some may have asked. */
+    if (asked)
+        requests_announce(self->lanes[0].writer->out.ring, asked);
+    return status;
+}
+
+int pxr_vector_writer_ask(pxr_vector_writer *self, const uint32_t *env_ids, uint32_t count,
+                          pxr_error *error)
+{
+    return ask_lanes(self, (subset){env_ids, env_ids ? count : self->count}, error);
+}
+
+int pxr_vector_writer_act_some(pxr_vector_writer *self, void *const *values,
+                               const uint32_t *env_ids, uint32_t count, double timeout,
+                               pxr_error *error)
+{
+    waiter wait = {.timeout = timeout};
+    subset named = {env_ids, env_ids ? count : self->count};
+    int status = ask_lanes(self, named, error);
+    /* From the last, which a server that takes several batches for them answers last. */
+    for (uint32_t row = named.count; !status && row--;)
+        status = writer_await(self->lanes[env_of(named, row)].writer, &wait, error);
+    for (uint32_t row = 0; !status && row < named.count; row++)
+        writer_take_reply(self->lanes[env_of(named, row)].writer, values, row);
+    return status;
+}
+
 int pxr_vector_writer_act(pxr_vector_writer *self, void *const *values, double timeout,
                           pxr_error *error)
 {
-    waiter wait = {.timeout = timeout};
-    int status = 0;
-    for (uint32_t env = 0; !status && env < self->count; env++)
-        status = writer_ask(self->lanes[env].writer, error);
-    /* After a failure too, as some may have asked. Counting too many only wakes the server early.
-     */
-    requests_announce(self->lanes[0].writer->out.ring, self->count);
-    /* From the last, which a server that takes several batches for them answers last. */
-    for (uint32_t env = self->count; !status && env--;)
-        status = writer_await(self->lanes[env].writer, &wait, error);
-    for (uint32_t env = 0; !status && env < self->count; env++)
-        writer_take_reply(self->lanes[env].writer, values, env);
-    return status;
+    return pxr_vector_writer_act_some(self, values, NULL, 0, timeout, error);
 }

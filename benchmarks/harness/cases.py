@@ -268,7 +268,7 @@ def free_envs() -> Cases:
         best = loop("pixring", "envs:vector_env", job, *tried, *grid(envs, (1, 2)))
         yield Case(f"Free envs: `VectorEnv` at its best, {size}", best, puffer, lead)
         if game == "Free":
-            server = loop("pixring", "envs:server", job, *tried)
+            server = loop("pixring", "envs:server", job, *tried, *grid(envs, (1, 2)))
             yield Case(f'Free envs: `Play("server")`, {size}', server, puffer, 1.2)
         if envs > 16:
             continue

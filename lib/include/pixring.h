@@ -655,6 +655,18 @@ PXR_API int pxr_vector_writer_flush(pxr_vector_writer *writer, pxr_error *error)
 PXR_API int pxr_vector_writer_act(pxr_vector_writer *writer, void *const *values, double timeout,
                                   pxr_error *error);
 
+/** Act for `count` environments, or all if `env_ids` is NULL. The values have a row for each. */
+PXR_API int pxr_vector_writer_act_some(pxr_vector_writer *writer, void *const *values,
+                                       const uint32_t *env_ids, uint32_t count, double timeout,
+                                       pxr_error *error);
+
+/**
+ * Send those environments' requests without waiting, so that the server can work while others are
+ * stepped. Acting takes the replies. A step or a reset before that withdraws the request.
+ */
+PXR_API int pxr_vector_writer_ask(pxr_vector_writer *writer, const uint32_t *env_ids,
+                                  uint32_t count, pxr_error *error);
+
 /* ---- Reading ----------------------------------------------------------------------------- */
 
 enum pxr_read {

@@ -114,10 +114,13 @@ static int try_reset(void *pointer, void *context, double timeout, pxr_error *er
 
 static int try_act(void *pointer, void *context, double timeout, pxr_error *error)
 {
-    const writer *self = context;
+    const call *made = context;
+    const writer *self = made->of;
     void *const *reply = (void *const *)values_fields(self->base.values, ACTION);
-    return self->rows == NO_ROWS ? pxr_writer_act(pointer, reply, timeout, error)
-                                 : pxr_vector_writer_act(pointer, reply, timeout, error);
+    return self->rows == NO_ROWS
+               ? pxr_writer_act(pointer, reply, timeout, error)
+               : pxr_vector_writer_act_some(pointer, reply, made->env_ids,
+                                            (uint32_t)made->env_count, timeout, error);
 }
 
 static Py_ssize_t rows_of(const call *made)
@@ -378,15 +381,28 @@ static PyObject *writer_flush(writer *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *writer_act(writer *self, PyObject *arguments)
 {
+    call made = {.of = self};
     PyObject *outputs;
     double timeout;
-    if (!PyArg_ParseTuple(arguments, "O!d", &PyList_Type, &outputs, &timeout) ||
+    if (!PyArg_ParseTuple(arguments, "O!d|O&", &PyList_Type, &outputs, &timeout, take_env_ids,
+                          &made) ||
         handle_enter(&self->base) < 0)
         return NULL;
-    bool failed = values_load_outputs(self->base.values, outputs, self->rows) < 0 ||
-                  wait_for(&self->base, try_act, self, timeout, false) < 0;
+    bool failed = values_load_outputs(self->base.values, outputs, rows_of(&made)) < 0 ||
+                  wait_for(&self->base, try_act, &made, timeout, false) < 0;
     handle_leave(&self->base);
     return none_unless(failed);
+}
+
+static PyObject *vector_ask(writer *self, PyObject *env_ids)
+{
+    call made = {.of = self};
+    if (!take_env_ids(env_ids, &made) || handle_enter(&self->base) < 0)
+        return NULL;
+    pxr_error error;
+    int code =
+        pxr_vector_writer_ask(self->base.pointer, made.env_ids, (uint32_t)made.env_count, &error);
+    return handle_return(&self->base, code, &error);
 }
 
 static PyObject *writer_stream(writer *self, PyObject *argument)
@@ -468,6 +484,7 @@ int add_writers(PyObject *module)
     static PyMethodDef vector_methods[] = {
         {"_step", AS_METHOD(vector_step), METH_FASTCALL, NULL},
         {"_add", AS_METHOD(vector_add), METH_O, NULL},
+        {"_ask", AS_METHOD(vector_ask), METH_O, NULL},
         {"_reset", AS_METHOD(vector_reset), METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };

@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import pytest
-from support import NUMBER, in_thread
+from support import NUMBER, in_thread, wait_until
 
 import pixring
 
@@ -123,6 +123,27 @@ def test_the_server_chooses_actions_and_extras(queue):
                 break
         batch = next(rollouts(ring, 2, 4, "value"))
     assert batch.action.tolist() == (batch.value + 50).tolist() == [[50, 51, 52, 50]] * 2
+
+
+@pytest.mark.parametrize(("envs", "batch_size"), [(1, 1), (5, 2), (5, 5), (6, 3), (6, 8)])
+def test_each_env_takes_its_own_reply_however_the_server_batches(queue, envs, batch_size):
+    ring = queue(capacity=1000)
+    with playing(ring, Walk, "server", envs=envs):
+        for request in ring.server(batch_size, timeout=60):
+            request.reply((request.obs["seed"] + request.obs["at"][:, 0]) % 100)
+            if len(ring) >= 8 * envs:
+                break
+        batch = next(rollouts(ring, envs, 6))
+    assert batch.action.tolist() == ((batch.obs["seed"] + batch.obs["at"][..., 0]) % 100).tolist()
+
+
+def test_half_of_the_envs_step_while_the_server_holds_the_others(queue):
+    ring = queue(capacity=100)
+    with playing(ring, Walk, "server", envs=4):
+        wait_until(lambda: ring.stats()["writers_waiting"])
+        requests = ring.server(2, timeout=60)
+        next(requests).reply([1, 1])
+        assert next(ring.rollouts(2, 1, timeout=60)).action.tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize("kind", ["module", "method", "shared"])

@@ -1,6 +1,7 @@
 """Play: a ready `collect` that steps Gymnasium environments."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from .. import _core, _options, _process
 from ..ring._ring import Ring, attachment_of
+from ..ring._writer import Served
 from ..values import _fit
 from ..workers import _last_words
 from ..workers._seeds import Seeds
@@ -77,17 +79,17 @@ class Play:
             stepping.attach(board, 0, ring, lambda env: {"seed": seeds[env]})
             if self.timeout not in (None, math.inf):
                 closing.enter_context(_last_words.ending_a_hang(board.core, self.timeout))
-            assert stepping.writer is not None
+            dispatch = _dispatch.Dispatch(board, self.envs)
+            if self.policy == "server":
+                self._play_served(ring, dispatch, stepping)
             choose: _policies.Choose
             if callable(self.policy):
                 choose = _policies.Chooser(self.policy, ring, schema, self.train, self.pull)
-            elif self.policy == "server":
-                choose = _policies.blind(stepping.writer.act)
             else:
                 space = batch_space(traits[0].action_space, self.envs)
                 space.seed(chance)
                 choose = _policies.blind(space.sample)
-            self._play(ring, _dispatch.Dispatch(board, self.envs), stepping, choose)
+            self._play(ring, dispatch, stepping, choose)
 
     def _play(
         self, ring: Ring, dispatch: _dispatch.Dispatch, stepping: Stepping, choose: _policies.Choose
@@ -101,3 +103,19 @@ class Play:
             actions, extras = choose(dispatch.outcomes()[0] if sees else {})
             dispatch.core.delivered = True
             dispatch.send(everyone, buffer(), ring.version, actions, extras)
+
+    def _play_served(self, ring: Ring, dispatch: _dispatch.Dispatch, stepping: Stepping) -> None:
+        """Half of the envs are stepped while the server chooses for the other half."""
+        assert stepping.writer is not None
+        parts = np.array_split(np.arange(self.envs), min(self.envs, 2))
+        halves, core = [Served(stepping.writer, part) for part in parts], dispatch.core
+        core.reset(bytes([_dispatch.RESET_AS_TOLD]) * self.envs, _core.NO_BUFFER)
+        stepping.serve(waits=False)
+        for half in halves:
+            half.ask()
+        for half in itertools.cycle(halves):
+            core.drain(0)
+            half.take()
+            dispatch.send(half.env_id, _core.NO_BUFFER, ring.version, half.actions, {})
+            stepping.serve(waits=False)
+            half.ask()

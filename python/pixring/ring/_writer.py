@@ -1,6 +1,7 @@
 """Writers. What must be fast is inherited from the extension."""
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -242,6 +243,21 @@ class VectorWriter(_Streams, _core.VectorWriter):
     def __repr__(self) -> str:
         closed = ", closed" if self.closed else ""
         return f"<pixring.VectorWriter of {self._count} streams, {self._autoreset}{closed}>"
+
+
+class Served:
+    """For Play: some of a writer's envs, which ask the server now and take its reply later.
+
+    take() waits for that reply, and overwrites `actions` with it.
+    """
+
+    def __init__(self, writer: VectorWriter, env_id: AnyArray) -> None:
+        schema, ids = writer._schema, env_id.astype(np.uint32)  # noqa: SLF001
+        arrays = {i: a[env_id] for i, a in writer._allocate(schema.action).items()}  # noqa: SLF001
+        outputs = [arrays.get(index) for index in range(len(schema.fields))]
+        self.env_id, self.actions = env_id, _nests.build(schema.action, arrays)
+        self.ask = functools.partial(writer._ask, ids)  # noqa: SLF001
+        self.take = functools.partial(writer._act, outputs, _options.seconds(None), ids)  # noqa: SLF001
 
 
 def adder_of(writer: VectorWriter) -> Callable[[tuple[Any, ...]], int]:
