@@ -22,6 +22,7 @@ OLDEST = {
     "minari": _GYMNASIUM | {"minari": "0.5.4", "pillow": "10"},
     "lerobot": _AV | {"pyarrow": "16", "pillow": "10"},
     "video": _AV,
+    "resize": {"pillow": "10"},
 }
 
 

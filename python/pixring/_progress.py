@@ -30,6 +30,8 @@ class Bar:
         filled = ("#" * round(share * _WIDTH)).ljust(_WIDTH, ".")
         amounts = f"{self._amount(self.done)} of {self._amount(self.total)}"
         line = f"\r{self._verb}: {int(100 * share)}% [{filled}] {amounts}\x1b[K"
+        if not self.total:  # it is not known
+            line = f"\r{self._verb}: {self._amount(self.done)}\x1b[K"
         print(line, end=end, file=self._terminal, flush=True)
         self._drawn_at = time.monotonic()
 

@@ -1,14 +1,11 @@
 """Imports hold what the real lerobot package reads. Run by `scripts/test lerobot`."""
 
 import json
-import shlex
 import shutil
 import subprocess
 import sys
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import torch
 from lerobot.configs.video import DepthEncoderConfig, RGBEncoderConfig
@@ -19,7 +16,6 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from make_dataset import FPS, depth_features, features, read_all, record
 from test_datasets_support import DEPTHS, TINY, as_lerobot, assert_same
 
-import pixring
 from pixring.datasets import from_lerobot
 from pixring.datasets._lerobot_depth import Depth
 
@@ -196,44 +192,14 @@ def test_images_converted_to_video_are_what_lerobot_reads(tmp_path):
     check(tmp_path / "made")
 
 
-def write_v21(root, source):
-    """An episode for each file, as LeRobot stored them before v3."""
-    info = json.loads((source / "meta/info.json").read_text())
-    table = pa.concat_tables(map(pq.read_table, sorted(source.glob("data/*/*"))))
-    meta, key = load(source).meta, "observation.images.top"
-    info["data_path"] = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-    info |= {"codebase_version": "v2.1", "total_chunks": 1, "total_videos": len(SHORT)}
-    for folder in ("meta", "data/chunk-000", f"videos/chunk-000/{key}"):
-        (root / folder).mkdir(parents=True)
-    for n, episode in enumerate(meta.episodes):
-        rows = table.slice(episode["dataset_from_index"], episode["length"])
-        pq.write_table(rows, root / f"data/chunk-000/episode_{n:06d}.parquet")
-        pattern = (
-            f"-f lavfi -i testsrc=s=96x64:r={FPS},hue=h={50 * n} -g 2 -bf 0 -frames {len(rows)}"
-        )
-        video = root / f"videos/chunk-000/{key}/episode_{n:06d}.mp4"
-        subprocess.run(["ffmpeg", *pattern.split(), "-pix_fmt", "yuv420p", video], check=True)
-    statistics = {"action": {k: [1, 1] for k in ("min", "max", "mean", "std")} | {"count": [1]}}
-    lines = {
-        "tasks": [{"task_index": n, "task": task} for n, task in enumerate(meta.tasks.index)],
-        "episodes": [
-            {k: e[k] for k in ("episode_index", "tasks", "length")} for e in meta.episodes
-        ],
-        "episodes_stats": [{"episode_index": n, "stats": statistics} for n in range(len(SHORT))],
-    }
-    for name, each in lines.items():
-        (root / f"meta/{name}.jsonl").write_text("".join(f"{json.dumps(e)}\n" for e in each))
-    (root / "meta/info.json").write_text(json.dumps(info))
-
-
-def test_the_converter_that_a_refusal_names_gives_a_dataset_that_imports(tmp_path):
-    record(tmp_path / "new", SHORT, SIMPLE)
-    write_v21(tmp_path / "old", tmp_path / "new")
-    with pytest.raises(pixring.Corrupt, match="python -m ") as refusal:
-        from_lerobot(tmp_path / "old")
-    words = shlex.split(str(refusal.value).partition("`python ")[2].partition("`")[0])
-    subprocess.run([sys.executable, *words], check=True)
-    check(tmp_path / "old")
+def test_version_2_gives_what_lerobot_reads_once_it_has_converted_it(tmp_path):
+    old = TINY.with_name("v2.1")
+    convert = "-m lerobot.scripts.convert_dataset_v21_to_v30 --repo-id=a/b --push-to-hub=false"
+    new = shutil.copytree(old, tmp_path / "set")
+    subprocess.run([sys.executable, *convert.split(), f"--root={new}"], check=True)
+    check(new)
+    with from_lerobot(old) as ring:
+        assert_same(as_lerobot(ring, ring.gather(ring.indices())), read(new))
 
 
 def test_language_columns_are_refused_by_name(source, tmp_path):

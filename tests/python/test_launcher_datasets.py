@@ -35,6 +35,14 @@ def test_import_shows_progress_and_writes_only_the_snapshot(tmp_path):
         assert_same(as_lerobot(ring, ring.gather(np.arange(18))), READ)
 
 
+def test_import_resizes_all_pictures_or_some(tmp_path):
+    cli("import", TINY, "-o", tmp_path / "all", "--resize", "16x20")
+    assert cli("info", tmp_path / "all").stdout.count("uint8 (16, 20, 3), image") == 3
+    cli("import", TINY, "-o", tmp_path / "one", "--resize=observation.images.top=16x20")
+    assert cli("info", tmp_path / "one").stdout.count("uint8 (16, 20, 3), image") == 1
+    assert "224x224" in cli("import", TINY, "-o", tmp_path / "no", "--resize=16", status=1).stderr
+
+
 def test_a_failed_import_says_why_in_one_line_and_leaves_the_earlier_file(home):
     source = shutil.copytree(TINY, home / "set\x1b[2J")
     video = next(source.rglob("file-001.mp4"))

@@ -154,8 +154,8 @@ FAULTS = {
         f"episode 0 in .*{DATA}.*action",
     ),
     "old version": (
-        lambda f: edit_info(f, lambda i: i.update(codebase_version="v2.1")),
-        "info.json': it has codebase_version 'v2.1'.*convert_dataset_v21_to_v30.*hub=false",
+        lambda f: edit_info(f, lambda i: i.update(codebase_version="v1.6")),
+        "info.json': it has codebase_version 'v1.6', and pixring reads v2.0, v2.1 and v3",
     ),
 }
 
@@ -284,6 +284,87 @@ def test_an_id_names_what_lerobot_recorded_or_downloaded(tmp_path, monkeypatch, 
     (tmp_path / "hub/datasets--me--tiny/refs").mkdir(parents=True)
     (tmp_path / "hub/datasets--me--tiny/refs/v3.0").write_text("5e1f")
     assert_same(everything("me/tiny"), READ)
+
+
+def version_2(folder, version="v2.1"):
+    for layer in dict.fromkeys(["v2.1", version]):
+        shutil.copytree(TINY.with_name(layer), folder, dirs_exist_ok=True)
+    if version == "v2.0":
+        (folder / "meta/episodes_stats.jsonl").unlink()
+    return folder
+
+
+@pytest.mark.parametrize("version", ["v2.0", "v2.1"])
+def test_version_2_gives_what_the_release_that_wrote_it_reads(tmp_path, monkeypatch, version):
+    monkeypatch.setenv("HF_LEROBOT_HOME", str(tmp_path))
+    version_2(tmp_path / "me/old", version)
+    read = dict(np.load(TINY.with_name("v2.npz")))
+    statistics = json.loads(read.pop("stats").item())
+    assert_same(everything("me/old"), read)
+    assert_same(everything("me/old", episodes=[2]), {k: v[6:] for k, v in read.items()} | {
+        "task": read["task"][6:].astype(read["task"].dtype)
+    })  # fmt: skip
+    with from_lerobot("me/old") as ring:
+        assert ring.metadata["stats"].keys() == statistics.keys()
+        for key, ours in ring.metadata["stats"].items():
+            for name in ("min", "max", "mean", "std"):
+                wanted = np.array(statistics[key][name], float)
+                np.testing.assert_allclose(ours[name], wanted, 1e-9, 1e-12, err_msg=key)
+
+
+OLD_VIDEO = "videos/chunk-001/observation.images.top/episode_000002.mp4"
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        (OLD_VIDEO, f"episode 2 in .*{OLD_VIDEO}"),
+        ("data/chunk-000/episode_000001.parquet", "episode 1 in .*episode_000001.parquet"),
+        ("meta/episodes.jsonl", "episodes.jsonl': it is not JSON"),
+        ("meta/episodes_stats.jsonl", "episodes_stats.jsonl': it is not JSON"),
+    ],
+)
+def test_a_cut_file_of_version_2_is_named(tmp_path, file, words):
+    cut(version_2(tmp_path) / file)
+    with refused(pixring.Corrupt, words) as options:
+        from_lerobot(tmp_path, **options)
+
+
+def test_pictures_are_resized_by_either_name_and_depth_keeps_its_values():
+    got = everything(TINY, resize={TOP: (16, 24), "images.wrist": "20x18"})
+    smaller = [Image.fromarray(each).resize((24, 16), Image.BILINEAR) for each in READ[TOP]]
+    assert_same(got[TOP], np.stack(smaller))
+    assert got["observation.images.wrist"].shape == (18, 20, 18, 3)
+    assert_same(got[IMAGE], READ[IMAGE])
+    whole = np.load(f"{DEPTHS}.npz")
+    for key, value in everything(DEPTHS, resize=(16, 8)).items():
+        assert_same(value, whole[key][:, 1::2, 2::4] if value.ndim == 4 else whole[key], key)
+
+
+def test_a_second_dataset_is_appended_with_its_tasks_renumbered(folder):
+    tasks = pq.read_table(folder / "meta/tasks.parquet")
+    pq.write_table(tasks.take([2, 0, 1]), folder / "meta/tasks.parquet")
+    with from_lerobot(TINY, capacity=40) as ring:
+        assert from_lerobot(folder, into=ring) is ring
+        assert_same(
+            as_lerobot(ring, ring.gather(np.arange(18, 36)))["task"], everything(folder)["task"]
+        )
+        with pytest.raises(pixring.Full, match="no room for 18 more steps: it holds 36 of 40"):
+            from_lerobot(TINY, into=ring)
+        set_column(folder / "meta/tasks.parquet", tasks.column_names[-1], lambda text: f"{text}!")
+        with pytest.raises(ValueError, match=r"lacks '007!'.*exclude='task_index'"):
+            from_lerobot(folder, episodes=[1], into=ring)
+        assert len(ring) == 36
+
+
+def test_an_episode_that_fails_halfway_is_not_appended_in_part(folder):
+    rows = iter(range(8))
+    broken = {"bytes": b"no picture", "path": None}
+    set_column(folder / DATA, IMAGE, lambda value: broken if next(rows) == 7 else value)
+    with from_lerobot(TINY, episodes=[3], capacity=40) as ring:
+        with pytest.raises(pixring.Corrupt, match="episode 1 in"):
+            from_lerobot(folder, into=ring)
+        assert ring.gather(ring.indices()).dataset_index.tolist() == [*range(14, 18), *range(5)]
 
 
 def test_a_ring_at_a_path_outlives_its_import(tmp_path):

@@ -314,6 +314,18 @@ def test_an_episode_that_minari_wrote_in_pieces_comes_in_whole():
     comes_back(source)
 
 
+def test_resized_pictures_keep_their_bounds_and_can_be_appended():
+    source = create(jpeg_encoding=True)
+    with from_minari(source, resize=(16, 18), capacity=22) as ring:
+        from_minari(source, resize=(16, 18), into=ring)
+        copy = to_minari(ring, "small-v0")
+    assert copy.observation_space["image"] == spaces.Box(0, 255, (16, 18, 3), np.uint8)
+    pictures = map(Image.fromarray, source[2].observations["image"])
+    smaller = np.stack([each.resize((18, 16), Image.BILINEAR) for each in pictures])
+    assert_same(copy[2].observations["image"], smaller)
+    assert_same(copy[5].observations["image"], smaller)
+
+
 def test_an_id_may_end_with_a_slash(root):
     create()
     with from_minari("test/source-v0/") as ring:

@@ -1,9 +1,10 @@
-"""Datasets in and out: Minari, LeRobot, and an episode as a video."""
+"""Datasets in and out: episodes of arrays, Minari, LeRobot, and an episode as a video."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from .._adapter import needs
+from ._from_episodes import from_episodes
 
 if TYPE_CHECKING:
     from ._from_lerobot import from_lerobot
@@ -11,11 +12,11 @@ if TYPE_CHECKING:
     from ._to_minari import to_minari
     from ._to_video import to_video
 
-__all__ = ["from_lerobot", "from_minari", "to_minari", "to_video"]
+__all__ = ["from_episodes", "from_lerobot", "from_minari", "to_minari", "to_video"]
 
 
 def __getattr__(name: str) -> Any:
-    """Each function needs only the extra that its name ends with."""
+    """Each other function needs only the extra that its name ends with."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with needs(name.partition("_")[2], f"{__name__}.{name}"):

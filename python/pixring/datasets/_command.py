@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", required=True, metavar="FILE", help="the snapshot to write")
     add("--episodes", metavar="LIST", help="only these, such as 0,2,5-9")
     add("--exclude", action="append", default=[], metavar="NAME", help="leave out; may be repeated")
+    add("--resize", action="append", default=[], metavar="[KEY=]HxW", help="the pictures' size")
     codecs = list(_core.RING_OPTIONS["codec"])
     add("--codec", type=str.lower, choices=codecs, help="how to store the images")
     add("--max-error", metavar="N", help="let each pixel value be off by this much (0)")
@@ -80,6 +81,10 @@ def _import(arguments: argparse.Namespace) -> str:
         )
     read = datasets.from_lerobot if is_lerobot else datasets.from_minari
     options = _given(arguments, "episodes", "exclude", "codec", "max_error")
+    sizes = dict(each.rpartition("=")[::2] for each in arguments.resize)
+    if "" in sizes and len(sizes) > 1:
+        arguments.refuse("give --resize once for all pictures, or each time with a key.")
+    options["resize"] = sizes.get("", sizes or None)
     output = as_path("FILE", arguments.output)
     # The ring lies on the output's disk, so that a dataset may be larger than the memory.
     with (

@@ -61,7 +61,7 @@ def _diagnosis(path: Path, error: Exception, remedy: str) -> tuple[str, str]:
         return "it is missing", FETCH
     if path.is_file() and path.stat().st_size < 1024 and b"git-lfs" in path.read_bytes():
         return "it is only a Git LFS pointer", "Run `git lfs pull` in the dataset's folder"
-    if isinstance(error, json.JSONDecodeError | UnicodeError) and path.suffix == ".json":
+    if isinstance(error, json.JSONDecodeError | UnicodeError) and path.suffix.startswith(".json"):
         return f"it is not JSON ({error})", f"{CORRECT}, and save it as UTF-8"
     if isinstance(error, KeyError):
         return f"an entry is missing ({error!s:.200})", remedy

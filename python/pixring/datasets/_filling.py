@@ -1,10 +1,10 @@
-"""What the imports share: a new ring that gets every step, or is removed."""
+"""The ring that an import fills: a new one, which is removed if it fails, or one of the user's."""
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .. import _core, _options, _progress
+from .. import _core, _options
 from .._errors import Full
 from ..ring import _ring_options
 from ..ring._ring import Ring
@@ -12,82 +12,97 @@ from ..values import _notes
 from . import _signals
 from ._faults import cannot_hold
 
-
-class Filler:
-    """Writes episodes, and makes sure that no step is evicted."""
-
-    def __init__(self, ring: Ring, steps: int, bar: _progress.Bar) -> None:
-        self.ring, self._steps, self._bar = ring, steps, bar
-        self.writer = ring.writer(timeout=0)
-
-    def step(self, *step: Any, extras: Mapping[str, Any]) -> None:
-        _signals.check()
-        written = self.writer.step(*step, **extras) + 1
-        self._bar.update()
-        if len(self.ring) < written:
-            used = self.ring.stats()["bytes_reserved"]
-            remedy = "Make room on its disk" if self.ring.path else "Give more memory= or a path="
-            raise Full(
-                f"the ring's space ran out after {written:,} of the dataset's {self._steps:,} "
-                f"steps, which need about {_core.format_size(used * self._steps // written)}. "
-                f"{remedy}, or store less with codec='zstd' or max_error."
-            )
+_UNKNOWN_STEPS = 10**7  # the capacity for an iterator. Memory is taken only as steps need it
 
 
-def check_options(options: Mapping[str, Any]) -> None:
-    """What can be refused before the dataset is opened."""
-    known = ["episodes", "exclude", *_ring_options.RingOptions.__annotations__]
+class ImportOptions(_ring_options.RingOptions, total=False):
+    into: Ring | None
+    resize: tuple[int, int] | str | Mapping[Any, Any] | None
+
+
+def check_options(options: Mapping[str, Any], *own: str) -> None:
+    """What can be refused before the dataset is opened. `own` are the caller's other options."""
+    known = [*own, *ImportOptions.__annotations__]
     _ring_options.refuse_unknown(options, known, "an option of an import")
     if options.get("exist_ok") or str(options.get("mode", "replay")).lower() != "replay":
-        raise ValueError("an import makes a new replay ring. Leave out exist_ok= and mode=.")
+        raise ValueError(
+            "an import makes a new replay ring. Leave out exist_ok= and mode=, or give into=."
+        )
+    if (into := options.get("into")) is None:
+        return
+    if not isinstance(into, Ring):
+        raise TypeError(f"into must be a pixring.Ring, not {into!r:.80}.")
+    if into.stats()["mode"] != "replay":
+        raise ValueError("into is a queue, whose steps are read only once. Give a replay ring.")
+    for name in options.keys() - {"into", "resize"}:
+        raise ValueError(f"{name}= is for a new ring, and into= has its own. Leave one out.")
 
 
 @contextlib.contextmanager
-def filling(
-    spaces: tuple[Any, Any],
-    extras: Mapping[str, Any],
+def new_ring(
+    spaces: Mapping[str, Any],
     metadata: Mapping[str, Any],
-    steps: int,
+    steps: int | None,
+    writers: int,
     options: Mapping[str, Any],
-) -> Iterator[Filler]:
-    """`options` are the user's, for Ring. Their extras and metadata are added to the dataset's."""
-    options = dict(options)
-    if not steps:
-        raise ValueError("there is no step to import. Choose a dataset, or episodes, with some.")
-    capacity = options.get("capacity")
-    if capacity is None and options.get("memory") is None:
-        # The ring will be full, so its blocks are sized for the one writer that fills it.
-        options = {"streams": 1} | options | {"capacity": steps}
-    elif (
-        capacity is not None and _options.count("capacity", capacity, 1, _options.INT64_MAX) < steps
-    ):
-        raise ValueError(
-            f"capacity={capacity} cannot hold the dataset's {steps:,} steps. Raise it, "
-            "or leave it out."
-        )
-    for name, own in (("extras", extras), ("metadata", metadata)):
-        given = options.get(name) or {}
-        if not isinstance(given, Mapping):
-            raise TypeError(f"{name} must be a dict, not {given!r:.80}.")
-        for key in own.keys() & given.keys():
-            raise ValueError(f"the dataset has {name}[{key!r}] itself. Choose another name.")
-        options[name] = {**own, **given}
-    ring = Ring(*spaces, **options)
-    try:
-        for name in ring.extras.keys() - extras.keys() - {*ring.mutable}:
+) -> Iterator[Ring]:
+    """`options` are the user's. Their extras and metadata are added to the dataset's."""
+    options, extras = dict(options), dict(spaces)
+    observation, action = extras.pop("obs"), extras.pop("action")
+    if options.get("capacity") is None and options.get("memory") is None:
+        # A ring that will be full has its blocks sized for the writers that fill it.
+        options = ({"streams": writers} if steps else {}) | options
+        options["capacity"] = steps or _UNKNOWN_STEPS
+    elif (given := options.get("capacity")) is not None:
+        capacity = _options.count("capacity", given, 1, _options.INT64_MAX)
+        if steps and capacity < steps:
             raise ValueError(
-                f"the dataset has no values for the extra {name!r}. Give mutable=[{name!r}], so "
-                "that it starts at zero."
+                f"capacity={given} cannot hold the dataset's {steps:,} steps. Raise it, "
+                "or leave it out."
             )
-        with _progress.Bar("importing", steps) as bar:
-            filler = Filler(ring, steps, bar)
-            with filler.writer:
-                yield filler
+    for name, own in (("extras", extras), ("metadata", metadata)):
+        more = options.get(name) or {}
+        if not isinstance(more, Mapping):
+            raise TypeError(f"{name} must be a dict, not {more!r:.80}.")
+        for key in own.keys() & more.keys():
+            raise ValueError(f"the dataset has {name}[{key!r}] itself. Choose another name.")
+        options[name] = {**own, **more}
+    # A mutable extra is zero where it is left out, so collectors can go on writing.
+    mutable: Any = () if options.get("mutable") is None else options["mutable"]
+    with contextlib.suppress(TypeError):  # Ring says what is wrong with it
+        options["mutable"] = mutable if isinstance(mutable, str) else [*mutable, *extras]
+    ring = Ring(observation, action, **options)
+    try:
+        yield ring
         _signals.check()
     except BaseException:
         with ring:
             _core.remove_ring(ring.name)
         raise
+
+
+def check_room(ring: Ring, steps: int) -> None:
+    """Before steps are added to a ring, so that they evict none."""
+    if (held := len(ring)) + steps > (capacity := ring.capacity):
+        raise Full(
+            f"the ring has no room for {steps:,} more steps: it holds {held:,} of {capacity:,}. An "
+            "import evicts nothing, so make the ring with a larger capacity=."
+        )
+
+
+def ran_out(ring: Ring, written: int, steps: int | None) -> Full:
+    """A step was evicted all the same: what frames cost is known only once they are stored."""
+    remedy = "Make room on its disk" if ring.path else "Give more memory= or a path="
+    need = ring.stats()["bytes_reserved"] * (steps or 0) // written
+    whole = (
+        f"of the dataset's {steps:,} steps, which need about {_core.format_size(need)}"
+        if steps
+        else "steps"
+    )
+    return Full(
+        f"the ring's space ran out after {written:,} {whole}, and it lost its oldest. {remedy}, or "
+        "store less with resize=, codec='zstd' or max_error."
+    )
 
 
 def check_metadata(metadata: Mapping[str, Any], optional: Collection[str]) -> None:

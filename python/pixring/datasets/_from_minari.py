@@ -1,6 +1,5 @@
 """From a Minari dataset to a ring, with all that an export needs to give the dataset back."""
 
-import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
@@ -9,17 +8,17 @@ import numpy as np
 
 from .. import _options
 from ..ring._ring import Ring
-from ..ring._ring_options import RingOptions
 from ..values import _nests
-from ..values._convert import AnyArray
 from ..values._nests import Path, dotted
 from ..values._spaces import DTYPES, Array, as_array
 from . import _signals
 from ._choosing import Exclusions
-from ._faults import cannot_hold, damaged, warn
-from ._filling import Filler, check_metadata, check_options, filling
+from ._faults import cannot_hold, damaged
+from ._filling import ImportOptions, check_metadata, check_options
+from ._from_episodes import Source, import_source
 from ._minari import EXACT_REWARD, RING_NOTES, stored_name
 from ._minari_folder import MINARI_FAILS, Folder, open_space
+from ._pictures import Pictures
 
 # An export works these out again.
 _OF_THE_FILES = frozenset({
@@ -37,14 +36,14 @@ def from_minari(
     *,
     episodes: Iterable[int] | str | None = None,
     exclude: str | Iterable[str] = (),
-    **options: Unpack[RingOptions],
+    **options: Unpack[ImportOptions],
 ) -> Ring:
-    """A new ring with every step of a Minari dataset, given as an object, a local id or a folder.
+    """A ring with every step of a Minari dataset, given as an object, a local id or a folder.
 
     `episodes` chooses some by id, and `exclude` names parts to leave out, such as "infos" or
-    "observations.mission". The other options are Ring's.
+    "observations.mission". The other options are from_episodes's.
     """
-    check_options(options)
+    check_options(options, "episodes", "exclude")
     source = Folder(dataset, episodes)
     lengths, notes, has_statistics = source.survey()
     layout = _Layout(source, exclude)
@@ -55,15 +54,12 @@ def from_minari(
     if "episode_metadata" not in layout.excluded:
         metadata["episode_metadata"] = notes
     check_metadata(metadata, ["episode_metadata"])
-    observation, action, extras = layout.arrange(layout.arrays, layout.arrays)
-    with filling((observation, action), extras, metadata, sum(lengths), options) as filler:
-        for number, length in zip(source.numbers, lengths, strict=True):
-            values = layout.checked(source.episode(number), number, length)
-            try:
-                _write(filler, layout, values)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"episode {number} of {str(source.path)!r}: {error}") from None
-    return filler.ring
+    stream = (
+        (number, layout.episode(number, length))
+        for number, length in zip(source.numbers, lengths, strict=True)
+    )
+    spaces = layout.arrange(layout.arrays, layout.arrays, layout.arrays)
+    return import_source(Source([stream], spaces, metadata, sum(lengths)), options)
 
 
 def _kept(nest: Any, path: Path, values: Mapping[Path, Any]) -> Any:
@@ -104,7 +100,7 @@ class _Layout:
             raise cannot_hold(unfit)
 
     def _add(self, path: Path, space: Any, value: Any, steps: int) -> None:
-        value = np.asarray(value)
+        value = np.asarray(None if isinstance(value, Pictures) else value)
         if path == _EXACT:
             array = Array((), "float64")
         elif space is not None:
@@ -129,7 +125,16 @@ class _Layout:
     def for_export(self) -> dict[str, Any]:
         return {"reward_dtype": self._reward_dtype, "declared_dtypes": self._declared_dtypes}
 
-    def checked(self, given: dict[Path, Any], number: int, length: int) -> dict[Path, AnyArray]:
+    def episode(self, number: int, length: int) -> dict[str, Any]:
+        values = self._checked(self._source.episode(number), number, length)
+        infos = {path: rows for path, rows in values.items() if path[0] == "infos"}
+        earlier = {path: rows[:length] for path, rows in infos.items()}
+        later = {path: rows[1:] for path, rows in infos.items()}
+        reward, terminated, truncated = (values[path] for path in (_REWARDS, *_FLAGS))
+        scalars = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        return self.arrange(values, earlier, later) | scalars
+
+    def _checked(self, given: dict[Path, Any], number: int, length: int) -> dict[Path, Any]:
         """The episode's arrays, each in its field's dtype and with nothing lost."""
         given[_EXACT] = given[_REWARDS]
         arrays = {_REWARDS: Array((), "float64")} | dict.fromkeys(_FLAGS, Array((), "bool"))
@@ -140,7 +145,7 @@ class _Layout:
                 continue
             if path in arrays and path in given:
                 shape = (length + (path in self.has_last), *arrays[path].shape)
-                values[path] = _exactly(np.asarray(given[path]), shape, arrays[path].dtype)
+                values[path] = _exactly(given[path], shape, arrays[path].dtype)
             if values.get(path) is not None:
                 continue
             if path[0] == "infos":
@@ -152,14 +157,14 @@ class _Layout:
         return values
 
     def arrange(
-        self, values: Mapping[Path, Any], later: Mapping[Path, Any]
-    ) -> tuple[Any, Any, dict[str, Any]]:
-        """The observation, action and extras. Those that have a last row are in `later` too."""
-        later = {path: later[path] for path in self.has_last}
+        self, values: Mapping[Path, Any], earlier: Mapping[Path, Any], later: Mapping[Path, Any]
+    ) -> dict[str, Any]:
+        """The observation, action and extras, with the infos from before and after each step."""
+        later = {path: later[path] for path in self.has_last & later.keys()}
         observation, action, infos, next_infos = (
             _kept(self._nests[part], (part,), source)
             for part, source in (
-                ("observations", values), ("actions", values), ("infos", values), ("infos", later),
+                ("observations", values), ("actions", values), ("infos", earlier), ("infos", later),
             )
         )  # fmt: skip
         extras = {"infos": infos or {}, "next_infos": next_infos or {}}
@@ -168,15 +173,18 @@ class _Layout:
             extras["infos"].pop(name, None)
             extras[name] = extras["next_infos"].pop(name, {})
         extras[EXACT_REWARD] = values.get(_EXACT, {})
-        return (
-            {} if observation is None else observation,
-            {} if action is None else action,
-            {name: part for name, part in extras.items() if not isinstance(part, dict) or part},
-        )
+        return {
+            "obs": {} if observation is None else observation,
+            "action": {} if action is None else action,
+            **{name: part for name, part in extras.items() if not isinstance(part, dict) or part},
+        }
 
 
-def _exactly(value: AnyArray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def _exactly(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     """The value in this shape and dtype, or None if that would change it."""
+    if isinstance(value, Pictures):
+        return value if len(value) == shape[0] else None
+    value = np.asarray(value)
     if value.dtype.name not in DTYPES or value.squeeze().shape != tuple(n for n in shape if n != 1):
         return None
     if value.dtype == dtype:
@@ -184,23 +192,3 @@ def _exactly(value: AnyArray, shape: tuple[int, ...], dtype: np.dtype[Any]) -> A
     with np.errstate(all="ignore"):
         cast = value.astype(dtype)
     return cast.reshape(shape) if np.array_equal(cast, value, equal_nan=True) else None
-
-
-def _write(filler: Filler, layout: _Layout, values: Mapping[Path, AnyArray]) -> None:
-    later = {path: values[path][1:] for path in layout.has_last}
-    observations, actions, extras = layout.arrange(values, later)
-    rewards, terminated, truncated = (values[path].tolist() for path in (_REWARDS, *_FLAGS))
-    if any(terminated[:-1]) or any(truncated[:-1]):
-        warn(
-            "an episode goes on after it is terminated or truncated, so the ring starts a new "
-            "episode there. Every step and flag is kept."
-        )
-
-    def row(nest: Any, t: int) -> Any:
-        return _nests.mapped(operator.itemgetter(t), nest)
-
-    for t, reward in enumerate(rewards):
-        if t == 0 or terminated[t - 1] or truncated[t - 1]:
-            filler.writer.reset(row(observations, t))
-        step = row(actions, t), row(observations, t + 1), reward
-        filler.step(*step, terminated[t], truncated[t], extras=row(extras, t))

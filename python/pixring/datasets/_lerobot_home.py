@@ -24,7 +24,10 @@ def find(name: str, dataset: _options.Path) -> Path:
         places.append(home() / text)
         # A download is a snapshot, which the tag of its format points to.
         downloaded = home() / "hub" / f"datasets--{text.replace('/', '--')}"
-        for tag in [*sorted(downloaded.glob("refs/v3.*"), reverse=True), downloaded / "refs/main"]:
+        for tag in [
+            *sorted(downloaded.glob("refs/v[23].*"), reverse=True),
+            downloaded / "refs/main",
+        ]:
             if tag.is_file():
                 places.append(downloaded / "snapshots" / tag.read_text().strip())
     return next((place for place in places if (place / INFO).exists()), folder)

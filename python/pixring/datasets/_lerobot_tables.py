@@ -1,4 +1,4 @@
-"""The Parquet files of a LeRobot dataset. Only a few rows are held at a time."""
+"""The Parquet files of a LeRobot dataset. Only a few rows of pictures are held at a time."""
 
 import collections
 import itertools
@@ -10,18 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ._faults import COPY_AGAIN, FETCH, cannot_hold, damaged, reading
+from ._faults import COPY_AGAIN, FETCH, damaged, reading
 
-_BATCH_ROWS = 64  # a row may hold pictures
 _BUFFER_BYTES = 2**20
 
 # A Parquet file's index comes last, and LeRobot writes it in finalize().
 UNFINISHED = f"{COPY_AGAIN}. A recording that never reached finalize() also leaves it so"
 
 
-def batches(
-    path: Path, columns: Sequence[str], size: int = _BATCH_ROWS
-) -> Generator[Any, None, None]:
+def batches(path: Path, columns: Sequence[str], size: int = 1024) -> Generator[Any, None, None]:
     with (
         path.open("rb") as file,
         pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False) as table,
@@ -43,15 +40,13 @@ def read_texts(path: Path, name: str) -> list[str]:
         return [str(text) for text in table[column].to_pylist()]
 
 
-def _values(column: Any) -> Any:
-    """A column of numbers or nested lists as one array, or of pictures as their dicts."""
+def as_array(column: Any) -> Any:
+    """A column of numbers or of nested lists."""
     shape = [len(column)]
     while True:
         column = getattr(column, "storage", column)
         if column.null_count:
             raise ValueError("has a missing value")
-        if pa.types.is_struct(column.type):
-            return column.to_pylist()
         if not hasattr(column, "value_lengths"):
             return column.to_numpy(zero_copy_only=False).reshape(shape)
         lengths = np.unique(column.value_lengths())
@@ -69,8 +64,8 @@ class Run(NamedTuple):
     stop: int
 
 
-class Rows:
-    """The rows of the data files.
+class Runs:
+    """Where each episode lies in the data files.
 
     LeRobot reads every file in the folder. It never asks the list of episodes which one to open,
     and after a merge that list may be wrong.
@@ -80,9 +75,6 @@ class Rows:
         self._folder, self._columns = folder, columns
         self._runs = collections.defaultdict[int, list[Run]](list)
         self._unreadable: list[tuple[Path, Exception]] = []
-        self._path: Path | None = None
-        self._position = 0
-        self._rows: Generator[tuple[dict[str, Any], int], None, None] | None = None
         for path in sorted(folder.glob("*/*.parquet")):
             try:
                 self._note_runs(path)
@@ -110,41 +102,37 @@ class Rows:
             remedy = "Correct the data or that list" if runs else FETCH
             raise damaged(runs[-1].path if runs else self._folder, problem, remedy, episode)
 
-    def _read(self, path: Path) -> Generator[tuple[dict[str, Any], int], None, None]:
-        for batch in batches(path, self._columns):
-            values: dict[str, Any] = {}
-            for name in self._columns:
-                try:
-                    values[name] = _values(batch[name])
-                except ValueError:  # only the rows that are asked for need be whole
-                    values[name] = _OneByOne(name, batch[name])
-            for i in range(len(batch)):
-                yield values, i
+    def __getitem__(self, episode: int) -> list[Run]:
+        return self._runs[episode]
 
-    def episode(self, episode: int) -> Iterator[tuple[Path, dict[str, Any]]]:
-        for path, start, stop in self._runs[episode]:
-            if path != self._path or start < self._position or self._rows is None:
+
+class Cursor:
+    """Reads some columns, `size` rows at a time. Each file is read once, if runs come in order."""
+
+    def __init__(self, columns: Sequence[str], size: int) -> None:
+        self._columns, self._size = columns, size
+        self._path: Path | None = None
+        self._batches: Generator[Any, None, None] | None = None
+        self._batch: Any = ()
+        self._start = 0  # of that batch in its file
+
+    def read(self, runs: Sequence[Run], episode: int) -> Iterator[tuple[Path, Any]]:
+        for path, start, stop in runs:
+            if path != self._path or start < self._start or self._batches is None:
                 self.close()
-                self._path, self._position, self._rows = path, 0, self._read(path)
-            rows = itertools.islice(self._rows, start - self._position, None)
-            self._position = stop
-            for _ in range(start, stop):
-                with reading(path, episode):
-                    values, i = next(rows)
-                yield path, {name: column[i] for name, column in values.items()}
+                self._path, self._batch, self._start = path, (), 0
+                self._batches = batches(path, self._columns, self._size)
+            row = start
+            while row < stop:
+                while row >= self._start + len(self._batch):
+                    self._start += len(self._batch)
+                    with reading(path, episode):
+                        self._batch = next(self._batches)
+                part = self._batch.slice(row - self._start, stop - row)
+                row += len(part)
+                yield path, part
 
     def close(self) -> None:
-        if self._rows is not None:
-            self._rows.close()
-        self._rows = None
-
-
-class _OneByOne:
-    def __init__(self, name: str, column: Any) -> None:
-        self._name, self._column = name, column
-
-    def __getitem__(self, row: int) -> Any:
-        try:
-            return _values(self._column.slice(row, 1))[0]
-        except ValueError as error:
-            raise cannot_hold({self._name: f"which {error}"}) from None
+        if self._batches is not None:
+            self._batches.close()
+        self._batches = None

@@ -1,6 +1,8 @@
 """One camera's videos, read frame by frame."""
 
+import functools
 import math
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,11 @@ from av.video.reformatter import VideoReformatter
 from ..values._convert import AnyArray
 from ._faults import COPY_AGAIN, CORRECT, damaged, reading
 from ._lerobot_depth import Depth
+from ._pictures import Maker
 
 _CONTAINERS = "mov,matroska,avi"  # some others are playlists, which name further files
 _SEEK_SECONDS = 2.0  # a frame that is further ahead than this is sought, not decoded towards
+_MOST_THREADS = 16  # FFmpeg's advice. Each holds frames
 _SAME_SECONDS = 1e-4  # LeRobot's own tolerance
 
 # FFmpeg's numbers for colour matrices, and for the full range of values.
@@ -20,14 +24,22 @@ _BT709, _BT601, _FULL_RANGE = 1, 5, 2
 _NOT_BT601 = (_BT709, 4, 7, 9, 10)
 
 
+class _Converter(threading.local):
+    """One for each thread. A frame's own would be set up anew for each frame."""
+
+    def __init__(self) -> None:
+        self.reformat = VideoReformatter().reformat
+
+
 class Camera:
     """Each frame is decoded once, as long as they are asked for in order."""
 
-    def __init__(self, key: str, fps: float, depth: Depth | None) -> None:
+    def __init__(self, key: str, fps: float, depth: Depth | None, threads: int) -> None:
+        self._threads = threads
         self._key, self._tolerance, self._depth = key, 0.5 / fps, depth
         self._path: Path | None = None
         self._container: Any = None
-        self._converter = VideoReformatter()  # a frame's own would be set up anew for each
+        self._converter = _Converter()
         self._near: list[Any] = []  # the last two frames that were decoded
 
     def _open(self, path: Path) -> None:
@@ -47,6 +59,7 @@ class Camera:
             problem = f"meta/info.json calls it a depth map, but it is {stored} and not 12-bit grey"
             raise damaged(path, problem, f"{CORRECT}, or {leave_out}")
         self._stream.codec_context.thread_type = "AUTO"
+        self._stream.codec_context.thread_count = min(self._threads, _MOST_THREADS)
         self._path = path
 
     def check(self, path: Path, episode: int, end: float) -> None:
@@ -59,8 +72,8 @@ class Camera:
             problem = f"the video is {duration:.2f} s long, but the episode ends at {end:.2f} s"
             raise damaged(path, problem, "Encode or copy it again", episode)
 
-    def frame(self, path: Path, episode: int, time: float) -> AnyArray:
-        """The frame that is nearest to this time."""
+    def frame(self, path: Path, episode: int, time: float) -> Maker:
+        """Decodes the frame that is nearest to this time, and leaves its colours to the maker."""
         with reading(path, episode):
             self._open(path)
             if not (self._near and -_SAME_SECONDS < time - self._near[0].time < _SEEK_SECONDS):
@@ -73,7 +86,7 @@ class Camera:
             if frame is None or abs(frame.time - time) > self._tolerance or frame.is_corrupt:
                 problem = f"the video has no whole frame at {time:.3f} s"
                 raise damaged(path, problem, COPY_AGAIN, episode)
-            return self._picture(frame)
+        return reading(path, episode)(functools.partial(self._picture, frame))
 
     def _seek(self, time: float) -> None:
         """A seek may land on a key frame that is decoded before `time`, but shown after it."""

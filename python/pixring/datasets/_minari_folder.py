@@ -5,6 +5,7 @@ lacks. So only its storage classes are used, and they are given the spaces.
 """
 
 import errno
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -112,9 +113,21 @@ class Folder:
             del episode["id"]
             arrays = dict(_nests.walk(episode))
             for path, space in _nests.walk(self.spaces, (), open_space):
-                if path in arrays and self._may_be_jpeg(space):
-                    arrays[path] = _decoded(arrays[path], space.shape)
+                stored = arrays.get(path)
+                if (
+                    stored is not None
+                    and self._may_be_jpeg(space)
+                    and getattr(stored, "ndim", 1) < 3
+                ):
+                    decode = functools.partial(self._decode, number, space.shape)
+                    arrays[path] = _pictures.Pictures.of(decode, stored)
         return arrays
+
+    def _decode(self, number: int, shape: tuple[int, ...], stored: Any) -> Any:
+        """Arrow gives bytes or a flat list for each picture, and HDF5 a flat array."""
+        with reading(self.file(number), number, MINARI_FAILS):
+            found = stored if isinstance(stored, list) else _pictures.decode(bytes(stored))
+            return np.asarray(found, np.uint8).reshape(shape)
 
     def survey(self) -> tuple[list[int], dict[int, Any], bool]:
         """The episodes' lengths, their metadata by first step, and whether rewards were summed."""
@@ -164,17 +177,6 @@ def _space(key: str, described: Any) -> Any:
         return deserialize_space(described)
     except (ValueError, TypeError, KeyError, AssertionError, NotImplementedError):
         raise ValueError(f"its {key} is no space that minari knows: {described!r:.200}") from None
-
-
-def _decoded(stored: Any, shape: tuple[int, ...]) -> Any:
-    """Arrow gives bytes or a flat list for each picture, and HDF5 a flat array or the picture."""
-    if isinstance(stored, np.ndarray) and stored.ndim > 2:
-        return stored
-    pictures = np.empty((len(stored), *shape), np.uint8)
-    for picture, each in zip(pictures, stored, strict=True):
-        found = each if isinstance(each, list) else _pictures.decode(bytes(each))
-        picture[...] = np.reshape(found, shape)
-    return pictures
 
 
 def _find(dataset: _options.Path) -> Path:

@@ -21,13 +21,14 @@ class _Watch:
         self.other_hook = sys.unraisablehook
         self.is_program = is_program
         self.is_committed = False
+        self.held: list[int] | None = None
         self.stop: BaseException | None = None
         self.owed: list[int] = []  # signals to deliver once the handlers are back
 
     def handle(self, number: int, frame: Any) -> None:
         handler = self.handlers[signal.Signals(number)]
-        if self.is_committed:
-            self.owed.append(number)
+        if self.is_committed or self.held is not None:
+            (self.owed if self.held is None else self.held).append(number)
             return
         try:
             if self.is_program or not callable(handler):
@@ -74,6 +75,20 @@ def check() -> None:
     watch = getattr(_current, "watch", None)
     if watch and watch.stop:
         raise watch.stop
+
+
+@contextlib.contextmanager
+def held() -> Iterator[None]:
+    """Signals wait for the end of this block."""
+    check()
+    watch = getattr(_current, "watch", None) or _Watch(is_program=False)
+    numbers = watch.held = list[int]()
+    try:
+        yield
+    finally:
+        watch.held = None
+        for number in numbers:
+            signal.raise_signal(number)
 
 
 def commit() -> None:

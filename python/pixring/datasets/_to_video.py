@@ -19,6 +19,7 @@ from ..values._convert import AnyArray
 from . import _signals
 from ._episodes import chunks, episodes_of, none_held, step_bytes
 from ._paths import as_path, file_draft
+from ._pictures import height_axis
 
 DEFAULT_FPS = 30
 _MOST_FPS = {"mp4": 1000, "gif": 50}  # a GIF counts in hundredths, and viewers slow down one of 1
@@ -131,8 +132,7 @@ def _pictures(
 def _newest_frame(value: AnyArray, image: _schema.Field) -> AnyArray:
     """As HWC. Three channels are RGB; of any other number, the last is shown in grey."""
     shape = image.shape
-    large = [axis for axis, pair in enumerate(itertools.pairwise(shape)) if min(pair) >= 16]
-    axis = large[-1] if large else len(shape) - (3 if len(shape) > 2 and shape[-1] <= 4 else 2)
+    axis = height_axis(shape)
     value = np.split(value, image.frame_stack, image.stack_axis)[-1]
     height, width = value.shape[axis : axis + 2]
     planes = value.reshape(math.prod(value.shape[:axis]), height, width, -1)
