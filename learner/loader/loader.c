@@ -1,8 +1,10 @@
 /* The loader: it joins a selector, the pipeline and a back end, and hands their batches out. */
 #include "learner/loader/prefetcher.h"
+#include "learner/select/epochs.h"
 #include "learner/select/resume.h"
 #include "learner/select/run_options.h"
 #include "lib/error.h"
+#include "lib/random.h"
 #include "shm/side/limiter.h"
 #include "shm/side/mailbox.h"
 
@@ -20,6 +22,7 @@ struct pxr_loader {
     batch *offered; /* staged and not yet accepted. The selector has moved past it */
     cursor_list unreleased;
     state_writer saved;
+    uint64_t length; /* 0 until it is counted, which walks every run */
 
     uint64_t staged_bytes;
     uint64_t delivered;
@@ -360,6 +363,7 @@ int pxr_loader_set_n_step(pxr_loader *self, const uint32_t *n_steps, size_t coun
 {
     if (self->forks != fork_generation)
         return fail_inherited(error, "loader");
+    self->length = 0;
     int status = check_n_steps(&self->kind, &self->options, n_steps, count, error);
     if (!status)
         status = check_last_reward(&self->stages.chooser->chosen.rules, n_steps, count, error);
@@ -388,6 +392,52 @@ static int rewind_staged(pxr_loader *self, pxr_error *error)
     return status;
 }
 
+static int check_has_epochs(const pxr_loader *self, pxr_error *error)
+{
+    return check_call(self, self->options.epochs ? TAKES_AMONG : 0,
+                      "only a loader with epochs has a length, and can start again. Read "
+                      "transitions or sequences with epochs=.",
+                      error);
+}
+
+int pxr_loader_length(pxr_loader *self, uint64_t *batches, pxr_error *error)
+{
+    int status = check_has_epochs(self, error);
+    if (status)
+        return status;
+    *batches = self->length;
+    if (self->length)
+        return 0;
+    prefetcher_stop(&self->ahead);
+    status = epochs_length(self->stages.chooser, batches, error);
+    self->length = status ? 0 : *batches;
+    return status;
+}
+
+int pxr_loader_restart(pxr_loader *self, pxr_error *error)
+{
+    int status = check_has_epochs(self, error);
+    if (status)
+        return status;
+    prefetcher_stop(&self->ahead);
+    bool restarted = false;
+    if (!self->offered && self->ahead.filled == self->ahead.taken)
+        status = epochs_restart(self->stages.chooser, &restarted, error);
+    self->length = restarted ? 0 : self->length;
+    return status;
+}
+
+int pxr_loader_set_seed(pxr_loader *self, uint64_t seed, pxr_error *error)
+{
+    int status = check_call(self, TAKES_GATHER,
+                            "only a gather takes another seed. Open a new loader with it.", error);
+    if (!status) {
+        self->options.has_seed = true;
+        self->stages.chooser->seed = random_at(seed, 0);
+    }
+    return status;
+}
+
 static double get_beta(pxr_loader *self)
 {
     return atomic_load_explicit(&self->stages.beta, memory_order_relaxed);
@@ -409,6 +459,7 @@ int pxr_loader_load_state(pxr_loader *self, const void *state, size_t bytes, pxr
 {
     state_reader in;
     double beta;
+    self->length = 0;
     int status = state_begin_reading(&in, state, bytes, error);
     if (!status)
         status = rewind_staged(self, error);

@@ -41,6 +41,15 @@ int among_check(pxr_ring *ring, const pxr_read_options *options, pxr_error *erro
 {
     if (options->among_count && !options->among)
         return fail(error, -EINVAL, "among is NULL, and among_count is not 0. Set both.");
+    if (options->shard_count && !options->epochs)
+        return fail(error, -EINVAL,
+                    "shard divides the passes of epochs, and this read has none. Give epochs=, or "
+                    "leave shard out: ranks that draw at random need none.");
+    if (options->shard_rank >= max_u64(options->shard_count, 1))
+        return fail(
+            error, -EINVAL,
+            "shard=(%u, %u) is out of range. Give (rank, world), with ranks counted from 0.",
+            options->shard_rank, options->shard_count);
     if (options->prioritized && options->epochs)
         return fail(error, -EINVAL,
                     "epochs cannot be prioritized, as each gives every step once. Drop one.");

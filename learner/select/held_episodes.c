@@ -1,24 +1,6 @@
 /* A replay ring's whole episodes, one to a batch, in the order in which they began. */
 #include "learner/select/pass.h"
-
-/* The steps of the episode that starts at this ticket. 0 if none does, or if it is not whole. */
-static uint64_t measure_episode(const pass *self, uint64_t ticket, cursor *first)
-{
-    pxr_ring *ring = self->base.ring;
-    uint64_t newest = self->listed.items[self->listed.count - 1];
-    if (!cursor_find(ring, ticket, first) || !(first->header.flags & ROW_FIRST))
-        return 0;
-    cursor at = *first;
-    uint64_t count = 1;
-    for (; !(at.header.flags & (ROW_TERMINATED | ROW_TRUNCATED)); count++) {
-        walk moved = cursor_next(ring, &at);
-        if (moved.new_episode)
-            break;
-        if (moved.outcome != WALK_STEP || at.header.ticket > newest)
-            return 0;
-    }
-    return count;
-}
+#include "learner/select/whole_episodes.h"
 
 static int find_episode(selector *base, attempt *now, pxr_error *error)
 {
@@ -28,9 +10,11 @@ static int find_episode(selector *base, attempt *now, pxr_error *error)
     while (!status && self->chosen.offset < self->listed.count) {
         uint64_t ticket = self->listed.items[self->chosen.offset++];
         cursor first;
-        uint64_t count = measure_episode(self, ticket, &first);
-        if (count == 0)
+        pxr_episode found;
+        if (!episode_measure(base->ring, ticket, self->listed.items[self->listed.count - 1], &first,
+                             &found))
             continue;
+        uint64_t count = (uint64_t)found.length;
         status = selection_resize(out, 1, count, error);
         if (status)
             break;

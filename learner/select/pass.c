@@ -11,7 +11,7 @@ static void note_size(pass *self)
         (copies * self->listed.count + self->base.among.count) * sizeof(uint64_t);
 }
 
-static bool list_if_enough(pass *self, uint64_t enough)
+bool pass_list_if_enough(pass *self, uint64_t enough)
 {
     pxr_ring *ring = self->base.ring;
     if (pxr_ring_length(ring) < enough)
@@ -27,7 +27,7 @@ static bool list_if_enough(pass *self, uint64_t enough)
 bool pass_init(pass *self, uint64_t enough)
 {
     if (!self->base.options->among)
-        return list_if_enough(self, enough);
+        return pass_list_if_enough(self, enough);
     self->is_listed = among_list(self->base.ring, self->base.options, &self->listed);
     note_size(self);
     return self->is_listed;
@@ -44,7 +44,7 @@ int pass_begin(pass *self, attempt *now, pxr_error *error)
     select_note_clears(&self->base, now);
     if (is_early)
         return select_await_min_steps(&self->base, now, error);
-    if (!list_if_enough(self, max_u64(options->min_steps, 1)))
+    if (!pass_list_if_enough(self, max_u64(options->min_steps, 1)))
         return fail_no_memory(error, "a list of steps");
     return self->is_listed ? 0 : select_await_min_steps(&self->base, now, error);
 }

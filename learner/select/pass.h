@@ -19,6 +19,7 @@ typedef struct pass {
 
 /* List `among`, or else the steps held if there are `enough`. False if memory ran out. */
 bool pass_init(pass *self, uint64_t enough);
+bool pass_list_if_enough(pass *self, uint64_t enough);
 
 /* Begin a selection, once there is a list. */
 int pass_begin(pass *self, attempt *now, pxr_error *error);

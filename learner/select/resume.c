@@ -43,6 +43,8 @@ static traits traits_of(const selector *self)
         {"batch_size", options->batch_size, .kind = COUNT_MUST_MATCH},
         {"length", options->length, .kind = COUNT_MUST_MATCH},
         {"epochs", options->epochs, .kind = COUNT_MUST_MATCH},
+        /* Not the rank: all are at the same place, so one rank's state serves each of them. */
+        {"shards", options->shard_count, .kind = COUNT_MUST_MATCH},
         {"among", .value = self->among_digest},
         {"prioritized", .value = options->prioritized != 0},
         {"alpha", .value = options->prioritized ? word_from_real(options->alpha) : 0},

@@ -309,6 +309,27 @@ PXR_API uint64_t pxr_ring_length(const pxr_ring *ring);
 PXR_API int pxr_ring_indices(pxr_ring *ring, int64_t *index, size_t capacity, size_t *count,
                              pxr_error *error);
 
+/** An episode whose first step is held, and which has ended. */
+typedef struct pxr_episode {
+    int64_t index; /* of its first step */
+    int64_t length;
+    double reward_sum; /* of the rewards as last updated */
+    int64_t stream;
+    uint8_t terminated;
+} pxr_episode;
+
+/** Every such episode, oldest first, counted and filled in as by pxr_ring_indices(). */
+PXR_API int pxr_ring_episodes(pxr_ring *ring, pxr_episode *episodes, size_t capacity, size_t *count,
+                              pxr_error *error);
+
+/**
+ * The same for the steps of the episodes that begin at `starts`, one episode after another. Fails
+ * with -ERANGE for a start that is not held, and -EINVAL for one that begins no episode.
+ */
+PXR_API int pxr_ring_episode_indices(pxr_ring *ring, const int64_t *starts, size_t start_count,
+                                     int64_t *index, size_t capacity, size_t *count,
+                                     pxr_error *error);
+
 typedef struct pxr_ring_stats {
     uint32_t size;
     uint32_t format_version;
@@ -818,6 +839,12 @@ typedef struct pxr_read_options {
     uint32_t gather_length;   /* if not 0, gather gives [B, T] runs of this length */
     uint32_t shift_each_step; /* draw shift and crop anew for each position and offset */
     uint32_t no_final_obs;    /* final observations are stand-ins, which offsets count as outside */
+    /*
+     * With `epochs`, and unless `shard_count` is 0: read only this share of each pass. Give every
+     * rank the same seed, or none. The shares then cover the pass and have equal lengths.
+     */
+    uint32_t shard_rank;
+    uint32_t shard_count;
 } pxr_read_options;
 #define PXR_READ_OPTIONS_INIT                                                                      \
     {                                                                                              \
@@ -913,6 +940,18 @@ PXR_API int pxr_loader_lend(pxr_loader *loader, void *const *outputs, uint32_t r
 
 /** Queue mode: free every step delivered so far. */
 PXR_API int pxr_loader_release(pxr_loader *loader, pxr_error *error);
+
+/**
+ * With `epochs`: the batches of all the passes, by the runs that are whole when this is first
+ * asked. Fails with -EINVAL for any other loader, and -EAGAIN before `min_steps` is reached.
+ */
+PXR_API int pxr_loader_length(pxr_loader *loader, uint64_t *batches, pxr_error *error);
+
+/** With `epochs`: if no batch is left, make as many passes again, in new orders. */
+PXR_API int pxr_loader_restart(pxr_loader *loader, pxr_error *error);
+
+/** Give a gather another seed, which its shifts and crops follow from then on. */
+PXR_API int pxr_loader_set_seed(pxr_loader *loader, uint64_t seed, pxr_error *error);
 
 /** These change the batches that are not staged yet. `count` is 1, or the number of their rows. */
 PXR_API int pxr_loader_set_beta(pxr_loader *loader, double beta, pxr_error *error);

@@ -4,6 +4,7 @@
 #include "members.h"
 #include "values.h"
 
+#include <errno.h>
 #include <string.h>
 
 static const member output_members[] = {
@@ -310,6 +311,43 @@ static PyObject *loader_set_n_step(handle *self, PyObject *argument)
                          &error);
 }
 
+static PyObject *loader_set_seed(handle *self, PyObject *argument)
+{
+    unsigned long long seed;
+    if (!PyArg_Parse(argument, "K", &seed) || handle_enter(self) < 0)
+        return NULL;
+    pxr_error error;
+    return handle_return(self, pxr_loader_set_seed(self->pointer, seed, &error), &error);
+}
+
+/* A TypeError if it has none yet, which is what list() and progress bars expect. */
+static PyObject *loader_length(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    uint64_t batches;
+    pxr_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    int code = pxr_loader_length(self->pointer, &batches, &error);
+    PyEval_RestoreThread(thread);
+    handle_leave(self);
+    if (code == -EAGAIN)
+        return PyErr_Format(PyExc_TypeError, "%s", error.message);
+    return code ? raise_error(code, &error) : PyLong_FromUnsignedLongLong(batches);
+}
+
+static PyObject *loader_restart(handle *self, PyObject *Py_UNUSED(ignored))
+{
+    if (handle_enter(self) < 0)
+        return NULL;
+    loader_settle(self);
+    pxr_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    int code = pxr_loader_restart(self->pointer, &error);
+    PyEval_RestoreThread(thread);
+    return handle_return(self, code, &error);
+}
+
 static PyObject *loader_save_state(handle *self, PyObject *Py_UNUSED(ignored))
 {
     if (handle_enter(self) < 0)
@@ -447,6 +485,9 @@ int add_loader(PyObject *module)
         {"set_beta", AS_METHOD(loader_set_beta), METH_O, NULL},
         {"set_gamma", AS_METHOD(loader_set_gamma), METH_O, NULL},
         {"set_n_step", AS_METHOD(loader_set_n_step), METH_O, NULL},
+        {"set_seed", AS_METHOD(loader_set_seed), METH_O, NULL},
+        {"length", AS_METHOD(loader_length), METH_NOARGS, NULL},
+        {"restart", AS_METHOD(loader_restart), METH_NOARGS, NULL},
         {"save_state", AS_METHOD(loader_save_state), METH_NOARGS, NULL},
         {"load_state", AS_METHOD(loader_load_state), METH_O, NULL},
         {"reply", AS_METHOD(loader_reply), METH_VARARGS, NULL},

@@ -41,6 +41,8 @@ static const member read_options[] = {
     MEMBER(pxr_read_options, gather_length),
     MEMBER_AS(pxr_read_options, shift_each_step, FLAG),
     MEMBER_AS(pxr_read_options, no_final_obs, FLAG),
+    MEMBER(pxr_read_options, shard_rank),
+    MEMBER(pxr_read_options, shard_count),
     {0},
 };
 

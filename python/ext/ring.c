@@ -366,16 +366,37 @@ static PyObject *ring_update(handle *self, PyObject *arguments)
     return handle_return(self, code, &error);
 }
 
-/* Fills as much of the array as it can, and returns how many indices there are. */
-static PyObject *ring_indices(handle *self, PyObject *array)
+/* These two fill as much of the array as they can, and return how many items there are. */
+static PyObject *ring_indices(handle *self, PyObject *arguments)
 {
-    void *index;
+    PyObject *episodes, *array;
+    void *starts = NULL, *index;
+    size_t start_bytes = 0, bytes, count;
+    if (!PyArg_ParseTuple(arguments, "OO", &episodes, &array) ||
+        (episodes != Py_None && array_memory(episodes, false, &starts, &start_bytes) < 0) ||
+        array_memory(array, true, &index, &bytes) < 0 || handle_enter(self) < 0)
+        return NULL;
+    size_t capacity = bytes / sizeof(int64_t);
+    pxr_error error;
+    PyThreadState *state = PyEval_SaveThread();
+    int code = episodes == Py_None
+                   ? pxr_ring_indices(self->pointer, index, capacity, &count, &error)
+                   : pxr_ring_episode_indices(self->pointer, starts, start_bytes / sizeof(int64_t),
+                                              index, capacity, &count, &error);
+    PyEval_RestoreThread(state);
+    handle_leave(self);
+    return code < 0 ? raise_error(code, &error) : PyLong_FromSize_t(count);
+}
+
+static PyObject *ring_episodes(handle *self, PyObject *array)
+{
+    void *rows;
     size_t bytes, count;
-    if (array_memory(array, true, &index, &bytes) < 0 || handle_enter(self) < 0)
+    if (array_memory(array, true, &rows, &bytes) < 0 || handle_enter(self) < 0)
         return NULL;
     pxr_error error;
     PyThreadState *state = PyEval_SaveThread();
-    int code = pxr_ring_indices(self->pointer, index, bytes / sizeof(int64_t), &count, &error);
+    int code = pxr_ring_episodes(self->pointer, rows, bytes / sizeof(pxr_episode), &count, &error);
     PyEval_RestoreThread(state);
     handle_leave(self);
     return code < 0 ? raise_error(code, &error) : PyLong_FromSize_t(count);
@@ -491,7 +512,8 @@ int add_ring(PyObject *module)
         {"supervise", AS_METHOD(ring_supervise), METH_O, NULL},
         {"priorities", AS_METHOD(ring_priorities), METH_VARARGS, NULL},
         {"update", AS_METHOD(ring_update), METH_VARARGS, NULL},
-        {"indices", AS_METHOD(ring_indices), METH_O, NULL},
+        {"indices", AS_METHOD(ring_indices), METH_VARARGS, NULL},
+        {"episodes", AS_METHOD(ring_episodes), METH_O, NULL},
         {"publish", AS_METHOD(ring_publish), METH_O, NULL},
         {"published", AS_METHOD(ring_published), METH_NOARGS, NULL},
         {"await_weights", AS_METHOD(ring_await_weights), METH_VARARGS, NULL},

@@ -272,6 +272,34 @@ TEST(a_damaged_state_is_refused_unchanged_or_gives_only_whole_steps)
     pxr_ring_close(ring);
 }
 
+TEST(passes_have_a_length_and_start_again_only_once_they_are_over)
+{
+    pxr_ring *ring = filled_ring(PXR_REPLAY, 3 * BATCH + 1);
+    pxr_read_options options = among_held(list_held(ring), 2);
+    options.shard_count = 2;
+    viewer reader;
+    uint64_t length;
+    assert_ok(viewer_open(&reader, ring, options, &error));
+    assert_ok(pxr_loader_length(reader.loader, &length, &error));
+    assert_int_equal(length, 4);
+    for (int round = 0; round < 2; round++) {
+        for (uint64_t i = 0; i < length; i++) {
+            assert_ok(pxr_loader_restart(reader.loader, &error));
+            assert_ok(viewer_next(&reader, 10, &error));
+        }
+        assert_status(viewer_next(&reader, 10, &error), -ENODATA);
+    }
+    assert_status(pxr_loader_set_seed(reader.loader, 1, &error), -EINVAL);
+    viewer_close(&reader);
+
+    assert_ok(viewer_open(&reader, ring, among_held(list_held(ring), 0), &error));
+    assert_status(pxr_loader_length(reader.loader, &length, &error), -EINVAL);
+    assert_status(pxr_loader_restart(reader.loader, &error), -EINVAL);
+    assert_says("epochs=");
+    viewer_close(&reader);
+    pxr_ring_close(ring);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -281,6 +309,7 @@ int main(void)
         cmocka_unit_test(steps_that_are_evicted_under_a_pass_are_skipped_until_none_is_left),
         cmocka_unit_test(a_batch_that_was_only_peeked_comes_after_the_state),
         cmocka_unit_test(a_damaged_state_is_refused_unchanged_or_gives_only_whole_steps),
+        cmocka_unit_test(passes_have_a_length_and_start_again_only_once_they_are_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

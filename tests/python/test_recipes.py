@@ -75,6 +75,12 @@ def act(it):
     assert not it.batch.action[~it.counts].any()
 
 
+def split(it):
+    trained, tested = np.concatenate(it.trained), np.concatenate(it.tested)
+    assert sorted([*trained, *tested]) == list(range(500)) and len(it.training) == 7
+    assert len(tested) == 100 and len(set(tested // 50)) == 2
+
+
 def her(it):
     reached = it.ring.gather(it.batch.index + it.batch.future_steps).next_obs["achieved_goal"]
     np.testing.assert_array_equal(it.batch.future["achieved_goal"], reached)
@@ -89,6 +95,7 @@ CHECKS = {
     "R2D2": r2d2,
     "RLPD": rlpd,
     "ACT": act,
+    "A split by episode": split,
     "HER": her,
 }
 

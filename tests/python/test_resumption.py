@@ -125,7 +125,8 @@ def test_a_finished_pass_stays_finished_and_can_be_started_again(ring):
     batches = some(loader)
     other = ring.transitions(300, epochs=1)
     other.load_state_dict(loader.state_dict())
-    assert list(other) == []
+    assert next(other, None) is None
+    assert some(other) == some(loader) != batches
     loader.load_state_dict(start)
     assert some(loader) == batches
 

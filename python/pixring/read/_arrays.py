@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _adapter, _core
+from ..values._spaces import BFLOAT16
 
 # Below this, malloc reuses memory by itself. Above it, it maps and unmaps pages for each batch.
 POOLED_BYTES = 32 << 10
@@ -21,6 +22,17 @@ def import_torch(user: str) -> Any:
     with _adapter.needs("torch", user):
         import torch
     return torch
+
+
+def as_tensor(array: Any) -> Any:
+    """A tensor, which shares a NumPy array's memory. Text is left as it is."""
+    torch = import_torch("batch.to()")
+    if isinstance(array, torch.Tensor):
+        return array
+    array = np.require(array, requirements="W")  # JAX's must not change
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return array if array.dtype == object else torch.from_numpy(array)
 
 
 class Maker:
@@ -97,6 +109,9 @@ class _Torch(Maker):
         self._torch = import_torch("device=")
         self._place = self._torch.device(place)
         self.name = f"torch tensors on {place}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), () if self.device == _core.HOST else (self.device,)
 
     def misfit(self, array: Any, shape: tuple[int, ...], dtype: str) -> str | None:
         if not isinstance(array, self._torch.Tensor):

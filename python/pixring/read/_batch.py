@@ -1,12 +1,15 @@
 """What reads return."""
 
 import contextlib
+import copy
+import functools
 import sys
 from collections.abc import ItemsView, Iterator, KeysView
-from typing import Any
+from typing import Any, Self
 
 from .._core import PARTS, Loader
 from ..values import _nests
+from ._arrays import as_tensor, import_torch
 
 
 class _Summary:
@@ -58,7 +61,22 @@ class Batch:
         self.__dict__ = fields
         self._leading = leading
         if _unknown_to_jax and sys.modules.get("jax"):
-            _register_pytrees()
+            _register_with_jax()
+        if _unknown_to_torch and sys.modules.get("torch"):
+            _register_with_torch()
+
+    def to(self, device: Any, non_blocking: bool = False) -> Self:
+        """A batch of torch tensors on that device. What is there already is not copied."""
+        torch = import_torch("batch.to()")
+        place = torch.device(device)
+
+        def move(array: Any) -> Any:
+            made = as_tensor(array)
+            return made.to(place, non_blocking=non_blocking) if torch.is_tensor(made) else made
+
+        moved = copy.copy(self)  # so that a request can still be answered
+        Batch.__init__(moved, _nests.mapped(move, self.__dict__), self._leading)
+        return moved
 
     def keys(self) -> KeysView[str]:
         return self.__dict__.keys()
@@ -122,26 +140,47 @@ class Request(Batch):
         self._loader.reply(self._tokens, actions, extras)
 
 
+# Batches become pytrees only once the program has imported a library itself. Our import of it
+# then waits for any that is under way.
 _unknown_to_jax: list[type[Batch]] = [Batch, Request]
+_unknown_to_torch = _unknown_to_jax.copy()
+
+
+def _flatten(batch: Batch) -> tuple[list[Any], tuple[str, ...]]:
+    return list(vars(batch).values()), tuple(batch)
+
+
+def _with_keys(key: Any, batch: Batch) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
+    return [(key(name), value) for name, value in batch.items()], tuple(batch)
 
 
 def _from_children(names: tuple[str, ...], children: Any) -> Batch:
-    """JAX may put anything in the arrays' place, and may have changed their first axis."""
-    _, first = next(_nests.walk(tuple(children)), ((), None))
-    return Batch(dict(zip(names, children, strict=True)), getattr(first, "shape", ())[:1])
+    """Anything may be put in the arrays' place, and their first axis may have changed."""
+    children = tuple(children)
+    _, first = next(_nests.walk(children), ((), None))
+    return Batch(dict(zip(names, children, strict=True)), tuple(getattr(first, "shape", ())[:1]))
 
 
-def _register_pytrees() -> None:
-    """Only once the program has imported JAX itself. The import waits for any that is under way."""
+def _register_with_jax() -> None:
     from jax import tree_util
 
-    def with_keys(batch: Batch) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
-        return [(tree_util.GetAttrKey(name), value) for name, value in batch.items()], tuple(batch)
-
-    def flatten(batch: Batch) -> tuple[list[Any], tuple[str, ...]]:
-        return list(vars(batch).values()), tuple(batch)
-
+    with_keys = functools.partial(_with_keys, tree_util.GetAttrKey)
     for kind in _unknown_to_jax.copy():
         with contextlib.suppress(ValueError):  # another thread, or the program, was first
-            tree_util.register_pytree_with_keys(kind, with_keys, _from_children, flatten)
+            tree_util.register_pytree_with_keys(kind, with_keys, _from_children, _flatten)
     _unknown_to_jax.clear()
+
+
+def _register_with_torch() -> None:
+    from torch.utils import _pytree
+
+    for kind in _unknown_to_torch.copy():
+        with contextlib.suppress(ValueError):
+            _pytree.register_pytree_node(
+                kind,
+                _flatten,
+                lambda children, names: _from_children(names, children),
+                serialized_type_name=f"pixring.{kind.__name__}",
+                flatten_with_keys_fn=functools.partial(_with_keys, _pytree.GetAttrKey),
+            )
+    _unknown_to_torch.clear()

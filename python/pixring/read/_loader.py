@@ -3,7 +3,8 @@
 import copy
 import errno
 import functools
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from . import _run_options, _state
 from ._arrays import Fill
 from ._batch import Batch, Request
 from ._outputs import Outputs, Shape
-from ._read_options import Read, check_prioritized
+from ._read_options import Read, check_prioritized, shares_seed
 
 _CACHED_GATHERS = 4
 # Their shape is known ahead, but for the last batch of an epoch, and a lost batch can be made anew.
@@ -31,7 +32,7 @@ class Loader(_core.Batches):
     # So that setting an option that cannot change, such as `alpha`, is an error.
     __slots__ = (
         "__weakref__", "_born", "_handle", "_kind", "_lineage", "_members", "_n_step", "_outputs",
-        "_read", "_ring", "_usual",
+        "_read", "_resumed", "_ring", "_stopped", "_usual",
     )  # fmt: skip
 
     def __init__(self, ring: Attachment, read: Read) -> None:
@@ -40,6 +41,7 @@ class Loader(_core.Batches):
         self._members = read.members.copy()
         self._kind: str = read.members["read"]
         self._n_step: int | _run_options.RowSteps | None = read.runs.n_steps  # if set after opening
+        self._stopped = self._resumed = False  # since it was last iterated
         self._born = _process.moment()
         self._open(self._members)
 
@@ -83,8 +85,7 @@ class Loader(_core.Batches):
                     "parent. Pass the ring instead, and make the loader in the child."
                 )
             members = self._members.copy()
-            # A seeded gather is a function of its index, in every process.
-            if "seed" in members and self._kind != "gather":
+            if "seed" in members and not shares_seed(members):
                 members["seed"] = _process.digest(members["seed"], _process.forks_since(self._born))
             self._open(members)
         return self._handle
@@ -92,12 +93,38 @@ class Loader(_core.Batches):
     def _own_handles(self) -> tuple[_core.Loader, ...]:
         return (self._own_handle(),)
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> Iterator[Batch]:
+        # Not self, or islice() and the like would start the passes again as they end.
+        return iter(self.__next__, None) if self._begin(self._stopped) else self
+
+    def _begin(self, stopped: bool) -> bool:
+        """Start finished epochs again. False if it has none."""
+        if "epochs" not in self._members:
+            return False
+        # A loop that was saved in its last turn has yet to end.
+        if stopped or not self._resumed:
+            self._own_handle().restart()
+        self._stopped = self._resumed = False
+        return True
+
+    def __len__(self) -> int:
+        if "epochs" not in self._members:
+            raise TypeError(
+                f"this loader of {self._kind} has no length. Read transitions or sequences with "
+                "epochs=, or take some of its batches with itertools.islice()."
+            )
+        return min(self._own_handle().length(), sys.maxsize)
+
+    def __bool__(self) -> bool:
+        return True
 
     def _stage(self) -> tuple[int, int, bytes | None]:
         """The next batch's rows, length and requests. It comes again until it is handed over."""
-        staged = self._staging(self._handle.peek, self._read.timeout)
+        try:
+            staged = self._staging(self._handle.peek, self._read.timeout)
+        except StopIteration:
+            self._stopped = True
+            raise
         self._handle.warn(3)
         return staged
 
@@ -112,7 +139,7 @@ class Loader(_core.Batches):
         if out is None and self._usual:
             try:
                 fields = self._outputs.expand(*self._usual)
-            except BufferError:
+            except (BufferError, StopIteration):
                 pass
             else:
                 self._handle.warn(2)
@@ -165,12 +192,14 @@ class Loader(_core.Batches):
 
     def state_dict(self) -> dict[str, Any]:
         """Where it is, after the last batch that it gave, as plain data for JSON or torch.save."""
-        return _state.pack(self._own_handle().save_state())
+        state = _state.pack(self._own_handle().save_state())
+        return state | {"stopped": True} if self._stopped and "epochs" in self._members else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state of the same read. With the ring as it was, so are the batches."""
         beta, gamma, n_steps = self._own_handle().load_state(_state.unpack(state))
         self._members.update(beta=beta, gamma=gamma)
+        self._stopped, self._resumed = bool(state.get("stopped")), True
         if self._kind != "episodes":
             values = np.frombuffer(n_steps, np.uint32)
             self._n_step = _run_options.n_step(values if len(values) > 1 else int(values[0]))
@@ -230,8 +259,10 @@ class _GatherLoader(Loader):
     def serves(self, read: Read) -> bool:
         return (self._read is read or self._read == read) and not self._handle.closed
 
-    def gather(self, index: Any, n_steps: _run_options.RowSteps | None) -> Batch:
+    def gather(self, index: Any, n_steps: _run_options.RowSteps | None, seed: int | None) -> Batch:
         handle = self._own_handle()
+        if seed is not None:
+            handle.set_seed(seed)
         if n_steps is not None:
             handle.set_n_step(n_steps.tobytes() or np.uint32(1).tobytes())
         length = self._members.get("gather_length")
@@ -264,7 +295,8 @@ class Gatherer:
                 return loader
         return _GatherLoader(self._ring, read)
 
-    def gather(self, index: Any, read: Read) -> Batch:
+    def gather(self, index: Any, read: Read, seed: int | None = None) -> Batch:
+        """A `seed` takes the place of the read's, and stays with the loader that is kept."""
         if type(index) is not np.ndarray or index.size > _core.MAX_BATCH:
             index = _run_options.limited("index", index, _core.MAX_BATCH)
         index = as_index(index)
@@ -280,7 +312,7 @@ class Gatherer:
             )  # one loader serves them all
         loader = self._take(read)
         try:
-            return loader.gather(index, n_steps)
+            return loader.gather(index, n_steps, seed)
         finally:
             self._idle.append(loader)
             del self._idle[:-_CACHED_GATHERS]

@@ -4,7 +4,7 @@
 # ruff: noqa: SLF001
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from .. import _core
@@ -39,8 +39,10 @@ class Mix(_core.Batches):
     def _own_handles(self) -> tuple[_core.Loader, ...]:
         return tuple([each._own_handle() for each in self.loaders])
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> Iterator[Batch]:
+        stopped = any(each._stopped for each in self.loaders)
+        with_epochs = [each for each in self.loaders if each._begin(stopped)]
+        return iter(self.__next__, None) if with_epochs else self
 
     def _peek(self, out: Batch | None) -> Batch:
         # Before any wait, as a writer that feeds two of the queues may be blocked on the later one.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+import numpy.typing as npt
 
 from .. import _core, _options, _process
 from ..values import _nests, _schema
@@ -12,7 +13,8 @@ from ..values._convert import as_index
 from . import _arrays, _devices, _image_options, _run_options
 
 _CHECKS = _options.checks_for(_core.READ_OPTIONS)
-_OWN = {"release", "among", "epochs", *_run_options.NAMES}  # those that are no member as they stand
+# Those that are no member as they stand.
+_OWN = {"release", "among", "epochs", "shard", *_run_options.NAMES}
 _OPTIONAL = {"edge", "pad", "prioritized", "alpha", "beta"}  # None leaves them to the library
 _MAX_AMONG = 1 << 28
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -74,7 +76,7 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str
     for name in ("alpha", "beta"):
         if name in members:
             check_prioritized(name, members)
-    members |= _starts(own.get("among"), own.get("epochs"))
+    members |= _starts(own.get("among"), own.get("epochs"), own.get("shard"))
     runs = _run_options.resolve(schema, own, members)
     if "release" in own:
         release = _options.choice("release", own["release"], ("auto", "manual"))
@@ -99,7 +101,7 @@ def resolve(schema: _schema.Schema, own: Mapping[str, Any], options: Mapping[str
             members["parts"] = sum({_core.PARTS[part] for part, _ in wanted})
             members["field_mask"] = bytes(index in used for index in range(len(schema.fields)))
         elif name == "seed":
-            members.update(has_seed=True, seed=_seed(value, members["read"]))
+            members.update(has_seed=True, seed=_seed(value, members))
         elif name == "timeout":
             timeout = _options.seconds(value)
         elif name == "prefetch":
@@ -147,10 +149,15 @@ def check_prioritized(name: str, members: Mapping[str, Any]) -> None:
         )
 
 
-def _seed(value: Any, kind: str) -> int:
-    """Each rank of a job gets its own. A gather is a function of its index, in every process."""
+def shares_seed(members: Mapping[str, Any]) -> bool:
+    """A gather is a function of its index in every process, and shards need the same shuffles."""
+    return members["read"] == "gather" or "shard_count" in members
+
+
+def _seed(value: Any, members: Mapping[str, Any]) -> int:
+    """Each rank of a job gets its own."""
     seed, rank = _options.seed(value), os.environ.get("RANK", "")
-    if kind == "gather" or not rank.isdecimal() or not int(rank):
+    if shares_seed(members) or not rank.isdecimal() or not int(rank):
         return seed
     # Not seed + rank, under which runs with neighbouring seeds would share samples.
     return _process.digest(seed, int(rank))
@@ -175,13 +182,22 @@ def _check_added_names(
             )
 
 
-def _starts(among: Any, epochs: Any) -> dict[str, Any]:
+def among_index(among: Any) -> npt.NDArray[np.int64]:
+    return as_index(_run_options.limited("among", among, _MAX_AMONG), "among")
+
+
+def _starts(among: Any, epochs: Any, shard: Any) -> dict[str, Any]:
     members: dict[str, Any] = {}
     if among is not None:
-        index = as_index(_run_options.limited("among", among, _MAX_AMONG), "among")
+        index = among_index(among)
         members.update(among=index.tobytes(), among_count=index.size)
     if epochs is not None:
         members["epochs"] = _options.count("epochs", epochs)
+    if shard is not None:
+        if not isinstance(shard, tuple | list) or len(shard) != 2:
+            raise TypeError(f"shard must be (rank, world), not {shard!r:.80}.")
+        members["shard_rank"] = _options.count("shard's rank", shard[0], 0)
+        members["shard_count"] = _options.count("shard's world", shard[1])
     return members
 
 

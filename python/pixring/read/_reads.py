@@ -1,17 +1,21 @@
 """The methods of a ring that read it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy.typing as npt
 
 from .._options import Count
 from ..values._attachment import Attachment
 from ..values._schema import Schema
+from ._arrays import import_torch
 from ._batch import Batch
 from ._loader import Gatherer, Loader, Server
 from ._read_options import Read, ReadOptions, resolve, resolve_gather
 from ._run_options import Offsets
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
 
 
 class Reads:
@@ -41,6 +45,7 @@ class Reads:
         beta: float | None = None,
         among: Any = None,
         epochs: Count | None = None,
+        shard: tuple[int, int] | None = None,
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """[B] batches of random steps, each with its `n_step` return. Endless, but for `epochs`.
@@ -68,6 +73,7 @@ class Reads:
         beta: float | None = None,
         among: Any = None,
         epochs: Count | None = None,
+        shard: tuple[int, int] | None = None,
         **options: Unpack[ReadOptions],
     ) -> Loader:
         """[B, T] batches of random runs, each from one stream. Endless, but for `epochs`.
@@ -114,6 +120,30 @@ class Reads:
         """
         own = n_step, gamma, length, pad, offsets, edge
         return self._gatherer.gather(index, resolve_gather(self._schema, own, options))
+
+    def dataset(
+        self,
+        among: Any = None,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        length: Count | None = None,
+        pad: bool = False,
+        offsets: Offsets | None = None,
+        edge: str | None = None,
+        **options: Unpack[ReadOptions],
+    ) -> "Dataset":
+        """The steps held now, or those `among`, for torch's DataLoader. The options are gather's.
+
+        An item is a dict of tensors. It pickles by the ring's name, and steps are never copied.
+        """
+        import_torch("ring.dataset")
+        from ._dataset import Dataset
+
+        if options.get("device") is None:
+            options["device"] = "cpu"
+        own = n_step, gamma, length, pad, offsets, edge
+        return Dataset(self, among, resolve_gather(self._schema, own, options))
 
     def server(
         self, batch_size: Count, max_wait: float = 0.002, **options: Unpack[ReadOptions]

@@ -1,6 +1,7 @@
 """The ring, and everything that starts from one."""
 
 import enum
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn, Self, TypeVar, Unpack
 
@@ -18,6 +19,19 @@ from ._ring_options import LoadOptions, RingOptions
 from ._writer import VectorWriter, Writer
 
 _Kind = TypeVar("_Kind", bound="Ring")
+_EPISODE = np.dtype(  # a pxr_episode
+    [("index", "i8"), ("length", "i8"), ("return", "f8"), ("stream", "i8"), ("terminated", "?")],
+    align=True,
+)
+
+
+def _listed(fill: Callable[[Any], int], count: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+    """`fill` says how many items it has, and `count` is a guess."""
+    while True:
+        items = np.empty(count + count // 8 + 1024, dtype)  # writers may add some meanwhile
+        count = fill(items)
+        if count <= len(items):
+            return items[:count].copy()
 
 
 class Ring(Reads):
@@ -153,14 +167,19 @@ class Ring(Reads):
         """One dict for each open stream, in the order of their ids."""
         return self._handle.streams()
 
-    def indices(self) -> npt.NDArray[np.int64]:
-        """The index of every step held, oldest first. A queue holds those not yet released."""
-        count = len(self)
-        while True:
-            index = np.empty(count + count // 8 + 1024, np.int64)  # writers may add some meanwhile
-            count = self._handle.indices(index)
-            if count <= len(index):
-                return index[:count].copy()
+    def indices(self, episodes: Any = None) -> npt.NDArray[np.int64]:
+        """The index of every step held, oldest first. A queue holds those not yet released.
+
+        With `episodes`, the steps of those that start at these indices, one after another.
+        """
+        starts = None if episodes is None else as_index(episodes, "episodes")
+        return _listed(functools.partial(self._handle.indices, starts), len(self), np.int64)
+
+    def episode_table(self) -> dict[str, npt.NDArray[Any]]:
+        """For each whole episode, oldest first: its first step's `index`, and its `length`,
+        `return`, `stream` and whether it `terminated`."""
+        rows = _listed(self._handle.episodes, len(self) // 8, _EPISODE)
+        return {name: rows[name].copy() for name in _EPISODE.names or ()}
 
     # Controlling
 

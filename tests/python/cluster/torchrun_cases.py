@@ -52,3 +52,25 @@ def test_two_nodes_of_two_ranks_train_one_model_from_two_rings(tmp_path):
     nodes.assert_gone()
     assert addresses and addresses <= nodes.LOOPBACK
     nodes.assert_nothing_was_sent_outside()
+
+
+@pytest.mark.timeout(240)
+def test_two_ranks_share_one_ring_and_cover_each_epoch_once(tmp_path):
+    nodes.start_network()
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
+    command += [f"--rdzv-endpoint={tmp_path}/agents", f"--log-dir={tmp_path}/logs"]
+    command += [nodes.ROOT / "tests/python/dataset_workers.py", tmp_path]
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    subprocess.run(command, env=os.environ | variables, check=True)
+
+    one, other = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    assert one["ring"] == other["ring"]
+    for ours, theirs in zip(one["epochs"], other["epochs"], strict=True):
+        assert len(ours["steps"]) == 25
+        assert sorted(ours["steps"] + theirs["steps"]) == list(range(50))
+    epochs = one["epochs"] + other["epochs"]
+    for key in ("steps", "shifts"):
+        assert len({tuple(epoch[key]) for epoch in epochs}) == 8
+    nodes.assert_gone()
+    nodes.assert_nothing_was_sent_outside()
