@@ -11,9 +11,6 @@
 /* A few times what it costs to sleep and be woken. */
 #define LONGEST_SPIN (MILLISECOND / 5)
 
-/* A yield that takes longer than this has let another thread run. */
-#define LONGEST_FREE_YIELD (MILLISECOND / 200)
-
 /* After a spin that did not pay, a thread does not spin for this many times what it lost. */
 #define REST_FACTOR 20
 
@@ -67,7 +64,10 @@ static uint32_t arm(event *watched, uint64_t progress)
     return sequence;
 }
 
-/* Spinning by yields never keeps the CPU from a thread that wants it, and shows when one does. */
+/*
+ * Spinning by yields never keeps the CPU from a thread that wants it. A short turn of another is no
+ * reason to sleep: sleepers are often woken on their waker's CPU, and leave the others idle.
+ */
 bool waiter_spin(waiter *wait, int64_t longest)
 {
     int64_t now = clock_now();
@@ -81,9 +81,9 @@ bool waiter_spin(waiter *wait, int64_t longest)
         return false;
     sched_yield();
     int64_t after = clock_now();
-    int64_t lost = after - now > LONGEST_FREE_YIELD ? after - now
-                   : after >= wait->spin_end        ? LONGEST_SPIN
-                                                    : 0;
+    int64_t lost = after - now > LONGEST_SPIN ? after - now
+                   : after >= wait->spin_end  ? LONGEST_SPIN
+                                              : 0;
     rests_until = after + (lost < SECOND / REST_FACTOR ? lost * REST_FACTOR : SECOND);
     if (wait->slept_ns)
         atomic_fetch_add_explicit(wait->slept_ns, (uint64_t)(after - now), memory_order_relaxed);

@@ -43,7 +43,7 @@ typedef struct waiter {
 
 /*
  * For an answer that often comes sooner than a sleeper would wake. True: check the condition again.
- * False: go on with waiter_pause(), because the spin is over or someone else wants this CPU.
+ * False: go on with waiter_pause(), because the spin is over or a recent one did not pay.
  */
 bool waiter_spin(waiter *wait, int64_t longest);
 
