@@ -211,7 +211,7 @@ int command_bench(const options *given)
         return console_fail(&error);
 
     long_text envs = format_text(", %u envs a worker", (uint32_t)plan.envs);
-    long_text title = format_text("%s%s%s", plan_source(&plan), plan.envs > 1 ? envs.text : "",
+    long_text title = format_text("%s%s%s", plan_title(&plan).text, plan.envs > 1 ? envs.text : "",
                                   plan.policy ? ", served actions" : "");
     plot_point points[MAX_LIST];
     plot chart = {.title = title.text, .points = points, .cpus = pxr_usable_cpus()};

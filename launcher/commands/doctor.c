@@ -139,7 +139,7 @@ static void check_rings(finding *found)
     pxr_error error;
     for (const char *after = NULL; pxr_ring_list(after, &entry, &error) == 0; after = entry.name) {
         count++;
-        useless += entry.status || !(entry.in_use || entry.keep);
+        useless += !entry.is_newer && (entry.status || !(entry.in_use || entry.keep));
         bytes += entry.bytes_reserved;
     }
     found->detail =

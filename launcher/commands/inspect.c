@@ -12,6 +12,8 @@
 
 static const char *state_of(const pxr_ring_entry *entry)
 {
+    if (entry->is_newer)
+        return "newer";
     if (entry->status)
         return entry->status == -EBADMSG ? "damaged" : "unreadable";
     if (entry->in_use)
@@ -176,9 +178,10 @@ static void print_ring(const subject *seen, const figures *found)
     console_line("so far       %s written, %s episodes, %s delivered",
                  count_text((double)stats->written).text, count_text((double)stats->episodes).text,
                  count_text((double)stats->delivered).text);
-    console_line("memory       %s used of %s, %s reserved, %s bytes a step",
+    console_line("memory       %s used of %s, %s %s, %s bytes a step",
                  size_text(stats->bytes_used).text, size_text(stats->bytes_limit).text,
-                 size_text(stats->bytes_reserved).text, count_text(bytes_per_step(stats)).text);
+                 size_text(stats->bytes_reserved).text, is_saved ? "on disk" : "reserved",
+                 count_text(bytes_per_step(stats)).text);
     console_line("blocks       %s of %s", count_text((double)stats->blocks).text,
                  size_text(stats->block_bytes).text);
     if (!is_saved)

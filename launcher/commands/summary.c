@@ -11,7 +11,7 @@ void summary_print(const session_plan *plan, const session_result *result)
     const learner_stats *builtin = &result->learner;
     console_line(
         "Measured %.1f s of %u x %s, with %u restarts:", result->end.time - result->start.time,
-        plan->collectors, plan_source(plan), result->fleet.restarts);
+        plan->collectors, plan_title(plan).text, result->fleet.restarts);
     console_line("  collectors %11s steps/s    %s written, %s episodes",
                  count_text(steps_per_second(&result->start, &result->end)).text,
                  count_text((double)(last->written - origin->written)).text,

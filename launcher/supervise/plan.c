@@ -7,8 +7,10 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#define TITLE_BYTES 56
 #define LEARNER_GRACE_SECONDS 30.0
 #define COLLECTOR_GRACE_SECONDS 2.0
 
@@ -17,6 +19,21 @@ const char *plan_source(const session_plan *plan)
     if (plan->command)
         return plan->command[0];
     return plan->env ? plan->env : "built-in game";
+}
+
+long_text plan_title(const session_plan *plan)
+{
+    if (!plan->command)
+        return format_text("%s", plan_source(plan));
+    long_text title = {""};
+    for (size_t i = 0; plan->command[i]; i++) {
+        const char *word = plan->command[i];
+        word = word[0] == '/' ? strrchr(word, '/') + 1 : word;
+        if (i && strlen(title.text) + strlen(word) >= TITLE_BYTES)
+            return format_text("%s ...", title.text);
+        title = format_text("%s%s%s", title.text, i ? " " : "", word);
+    }
+    return title;
 }
 
 uint32_t plan_streams(const session_plan *plan)

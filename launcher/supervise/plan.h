@@ -1,6 +1,8 @@
 /* What a session is to do, and how its children are told. */
 #pragma once
 
+#include "launcher/base/text.h"
+
 #include <pixring.h>
 #include <stdbool.h>
 
@@ -40,6 +42,9 @@ typedef struct session_plan {
 
 /* "built-in game", the Gymnasium id, or the collector's program. */
 const char *plan_source(const session_plan *plan);
+
+/* The same for people: with as many arguments as fit, and without the folders of full paths. */
+long_text plan_title(const session_plan *plan);
 
 /* The environments of all collectors together. */
 uint32_t plan_streams(const session_plan *plan);

@@ -332,7 +332,7 @@ static void show_progress(session *self)
     long_text builtin =
         format_text("%s -> %s", pxr_feed_name(self->result->learner.feed), plan->device.name);
     long_text title = format_text("%s  %s  %u x %.64s -> %s", self->result->name.text,
-                                  clock_text(elapsed).text, plan->collectors, plan_source(plan),
+                                  clock_text(elapsed).text, plan->collectors, plan_title(plan).text,
                                   plan->learner ? "your learner" : builtin.text);
     monitor_show(&self->view, title.text);
     self->next_progress = now_seconds() + PANEL_SECONDS;
@@ -403,7 +403,7 @@ static void supervise(session *self)
     self->fleet = fleet_create(plan, self->result->name.text, &self->result->fleet);
     if (!plan->is_bench)
         console_line("Ring \"%s\": starting %u x %s.", self->result->name.text, plan->collectors,
-                     plan_source(plan));
+                     plan_title(plan).text);
     self->launched = now_seconds();
     for (tick(self); !is_over(self); tick(self))
         fleet_poll(self->fleet, fmin(self->measuring ? POLL_SECONDS : START_UP_POLL_SECONDS,

@@ -286,6 +286,7 @@ typedef struct pxr_ring_entry {
     uint64_t bytes_reserved;
     uint64_t steps;
     char name[256];
+    uint32_t is_newer; /* it cannot be opened because a later pixring made it */
 } pxr_ring_entry;
 
 /**

@@ -75,6 +75,7 @@ struct values {
     void **casts; /* room for QUICK_CASTS numbers, once an entry has needed it */
     Py_buffer *views;
     size_t views_held;
+    const char *prefix; /* to the name of what is being loaded, in a refusal */
 };
 
 static int describe(values *self, PyObject *targets, PyObject *plans)
@@ -116,6 +117,7 @@ values *values_new(PyObject *converter)
     if (!self)
         return (values *)PyErr_NoMemory();
     self->converter = Py_NewRef(converter);
+    self->prefix = "";
     self->array_type = PyObject_GetAttrString(converter, "array_type");
     PyObject *targets = self->array_type ? PyObject_GetAttrString(converter, "ranges") : NULL;
     PyObject *plans = targets ? PyObject_GetAttrString(converter, "plans") : NULL;
@@ -410,8 +412,8 @@ static int load_field(values *self, bool second, size_t index, PyObject *value, 
         }
     }
 
-    PyObject *array =
-        PyObject_CallMethod(self->converter, "convert", "nOn", (Py_ssize_t)index, value, rows);
+    PyObject *array = PyObject_CallMethod(self->converter, "convert", "nOns", (Py_ssize_t)index,
+                                          value, rows, self->prefix);
     int code = array ? PyObject_GetBuffer(array, view, PyBUF_SIMPLE) : -1;
     Py_XDECREF(array);
     return code < 0 ? -1 : hold_view(self, entry, field, rows);
@@ -446,7 +448,8 @@ static int load_nest(values *self, bool second, PyObject *plan, PyObject *value,
         return -1;
     PyObject *children = plain_children(PyTuple_GetItem(plan, 1), count, value);
     if (!children && !PyErr_Occurred())
-        children = PyObject_CallMethod(self->converter, "children", "OO", plan, value);
+        children =
+            PyObject_CallMethod(self->converter, "children", "OOs", plan, value, self->prefix);
     int code = children ? 0 : -1;
     for (Py_ssize_t i = 0; code == 0 && i < count; i++) {
         PyObject *child = PyTuple_GetItem(children, i);
@@ -509,6 +512,7 @@ int values_load(values *self, PyObject *const inputs[INPUT_COUNT], Py_ssize_t ro
         if (!inputs[i] || (inputs[i] == Py_None && input_kinds[i].optional))
             continue;
         bool second = input_kinds[i].second;
+        self->prefix = i == FINAL ? "final_" : i == OBS && inputs[START] ? "next_" : "";
         int code;
         if (self->numbers[i] >= 0)
             code = load_field(self, second, (size_t)self->numbers[i], inputs[i], rows);
@@ -516,6 +520,7 @@ int values_load(values *self, PyObject *const inputs[INPUT_COUNT], Py_ssize_t ro
             code = load_extras(self, inputs[i], rows);
         else
             code = load_nest(self, second, self->plans[i], inputs[i], rows);
+        self->prefix = "";
         if (code < 0)
             return -1;
     }

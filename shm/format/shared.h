@@ -11,6 +11,7 @@
 #include "lib/wait.h"
 
 #define REGION_MAGIC "PIXRING\x01"
+#define SNAPSHOT_MAGIC "PIXSNAP\x01"
 #define MAGIC_BYTES 8
 
 #define STATE_OFFSET 512

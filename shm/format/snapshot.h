@@ -4,7 +4,6 @@
 #include "lib/checksum.h"
 #include "shm/format/layout.h"
 
-#define SNAPSHOT_MAGIC "PIXSNAP\x01"
 #define TRAILER_MAGIC "PIXSEND\x01"
 
 /* Followed by the ring's configuration and schema. */

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define UPGRADE ". Upgrade pixring."
+
 static const uint64_t known_features[FORMAT_VERSION + 1] = {
     [1] = 0,
     [2] = FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_SHARED_BLOCKS | FEATURE_MANY_SEATS |
@@ -30,7 +32,12 @@ int version_check(const void *start, const char *magic, const char *what, const 
 {
     uint32_t version;
     memcpy(&version, (const char *)start + MAGIC_BYTES, sizeof version);
-    if (memcmp(start, magic, MAGIC_BYTES) != 0 || version == 0)
+    bool is_ours =
+        !memcmp(start, REGION_MAGIC, MAGIC_BYTES) || !memcmp(start, SNAPSHOT_MAGIC, MAGIC_BYTES);
+    if (!is_ours || version == 0)
+        return fail(error, -EBADMSG, "\"%.300s\" is not a pixring %s, nor a %s. Check the path.",
+                    label, what, strcmp(magic, REGION_MAGIC) ? "ring" : "snapshot");
+    if (memcmp(start, magic, MAGIC_BYTES) != 0)
         return fail(error, -EBADMSG,
                     "\"%.300s\" is not a pixring %s. Rings are opened with open, and snapshots "
                     "with load.",
@@ -38,7 +45,7 @@ int version_check(const void *start, const char *magic, const char *what, const 
     if (version > FORMAT_VERSION)
         return fail(error, -EBADMSG,
                     "\"%.300s\" has format version %u, newer than the %d that pixring " PXR_VERSION
-                    " reads. Upgrade pixring.",
+                    " reads" UPGRADE,
                     label, version, FORMAT_VERSION);
     return 0;
 }
@@ -52,7 +59,12 @@ int features_check(const region_config *config, const char *label, pxr_error *er
 int fail_newer(pxr_error *error, const char *label, const char *what, uint64_t number)
 {
     return fail(error, -EBADMSG,
-                "\"%.300s\" uses %s %" PRIu64 ", which is newer than pixring " PXR_VERSION
-                ". Upgrade pixring.",
+                "\"%.300s\" uses %s %" PRIu64 ", which is newer than pixring " PXR_VERSION UPGRADE,
                 label, what, number);
+}
+
+bool failed_as_newer(const pxr_error *error)
+{
+    size_t length = strlen(error->message);
+    return length > strlen(UPGRADE) && !strcmp(error->message + length - strlen(UPGRADE), UPGRADE);
 }

@@ -38,3 +38,6 @@ int features_check(const region_config *config, const char *label, pxr_error *er
 
 /* For what a later pixring wrote. `what` is a feature, a codec or the like. */
 int fail_newer(pxr_error *error, const char *label, const char *what, uint64_t number);
+
+/* Whether this failure is that one, or that of a later format version. */
+bool failed_as_newer(const pxr_error *error);

@@ -24,13 +24,17 @@ static int fail_too_many_writers(const pxr_ring *ring, uint32_t wanted, pxr_erro
     if (wanted > most)
         return fail(error, -ENOBUFS,
                     "this ring is limited to %u writers at once. Close some first.", most);
+    uint64_t needed = sizing_memory_for(&ring->config, ring->schema, wanted);
+    /* A ring with only a capacity sizes itself for its streams. */
+    if (needed <= ring->config.memory || !ring->config.reserved_at_once)
+        return fail(error, -ENOBUFS,
+                    "ring \"%s\" has room for %u writers. For %u, create it with streams=%u.",
+                    ring->name, ring->config.writer_seats, wanted, wanted);
     return fail(error, -ENOBUFS,
                 "ring \"%s\" has room for %u writers in its %s. For %u, create it with streams=%u "
                 "and memory=%s or more.",
                 ring->name, ring->config.writer_seats, SIZE_TEXT(ring->config.memory), wanted,
-                wanted,
-                SIZE_TEXT(max_u64(sizing_memory_for(&ring->config, ring->schema, wanted),
-                                  ring->config.memory)));
+                wanted, SIZE_TEXT(needed));
 }
 
 int ring_check_writer_room(pxr_ring *ring, uint32_t count, pxr_error *error)

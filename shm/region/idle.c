@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 #include "lib/machine.h"
+#include "shm/format/versions.h"
 #include "shm/region/lifetime.h"
 #include "shm/region/locks.h"
 #include "shm/region/names.h"
@@ -185,7 +186,9 @@ static void describe_entry(pxr_ring_entry *entry)
     }
     entry->in_use = byte_is_locked(fd, LOCK_USER);
     entry->bytes_reserved = fstat(fd, &facts) == 0 ? (uint64_t)facts.st_blocks * 512 : 0;
-    entry->status = region_inspect(fd, entry->name, &header, NULL);
+    pxr_error error;
+    entry->status = region_inspect(fd, entry->name, &header, &error);
+    entry->is_newer = entry->status && failed_as_newer(&error);
     pxr_schema_free(header.schema);
     if (!entry->status) {
         region_config config = header.config;

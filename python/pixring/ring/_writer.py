@@ -101,10 +101,19 @@ class VectorWriter(_Streams, _core.VectorWriter):
         if may_use_cuda():
             obs, mask, env_id, _ = self._pinned.on_host((obs, mask, env_id))
         ids = None if env_id is None else self._ids(env_id)
+        mask = None if mask is None else self._flags(mask)
         self._reset(ids, obs, mask)
-        if mask is not None:
-            ids = self._converter.convert(self._converter.plans["mask"], mask, self._count)
-        self._ended[... if ids is None else ids] = False
+        self._ended[mask if mask is not None else ... if ids is None else ids] = False
+
+    def _flags(self, mask: Any) -> AnyArray:
+        try:
+            return self._converter.convert(self._converter.plans["mask"], mask, self._count)
+        except ValueError:
+            raise ValueError(
+                f"mask must have a bool for each of the {self._count} environments, not "
+                f"{mask!r:.80}. To name environments by their numbers, give env_id=, with a row "
+                "of obs for each."
+            ) from None
 
     def step(
         self,

@@ -268,7 +268,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if (action := _array(action, "action")).size == self.n_envs * self.action_dim:
             action = action.reshape(self.n_envs, self.action_dim)
         obs, next_obs = self._rows(obs, "obs"), self._rows(next_obs, "next_obs")
-        self._store.write(_store.Steps(obs, action, reward, next_obs, terminated, timed_out, {}))
+        steps = _store.Steps(obs, action, reward, next_obs, terminated, timed_out, {})
+        try:
+            self._store.write(steps)
+        except (TypeError, ValueError) as error:
+            if not self._is_dict:  # the caller knows of no such key
+                error.args = (str(error).replace(f"obs.{_ONLY}", "obs"),)
+            raise
         self._note_not_done(None if timed_out is None else timed_out & ~ended)
         self._is_plain = self._may_be_plain and self._store.is_settled
 

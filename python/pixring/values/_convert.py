@@ -244,12 +244,14 @@ class Converter:
         }
         self._mutable = {name: _plan(tree, name) for name, tree in schema.mutable().items()}
 
-    def convert(self, index: int, value: Any, rows: Rows) -> AnyArray:
-        """The value of one field."""
+    def convert(self, index: int, value: Any, rows: Rows, prefix: str = "") -> AnyArray:
+        """The value of one field. A refusal puts `prefix` before its name."""
         target = self.targets[index]
         is_exact = type(value) is np.ndarray and value.dtype == target.dtype and value.flags.carray
         if is_exact and value.shape == (rows, *target.shape):
             return value  # type: ignore[no-any-return]
+        if prefix:
+            target = target._replace(name=prefix + target.name)
         array = _numbers_for(target, value)
         leading = rows if isinstance(rows, tuple) else () if rows == NO_ROWS else (rows,)
         shape = leading + target.shape
@@ -275,10 +277,10 @@ class Converter:
             array = exact if _holds_numbers(exact) else array
         return _cast(array, target)
 
-    def children(self, plan: Plan, value: Any) -> tuple[Any, ...]:
+    def children(self, plan: Plan, value: Any, prefix: str = "") -> tuple[Any, ...]:
         """The parts of a nested value, in the plan's order."""
         assert not isinstance(plan, int)
-        label, keys, plans = plan
+        label, keys, plans = prefix + plan[0], plan[1], plan[2]
         if keys is None:
             is_array = isinstance(value, np.ndarray) or is_tensor(value)
             if not (isinstance(value, tuple | list) or (is_array and value.ndim)):
