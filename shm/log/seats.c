@@ -40,9 +40,7 @@ static int try_seat(pxr_ring *ring, uint32_t seat, pxr_error *error)
     if (seat_is_live(who))
         return -EBUSY;
     if (!handle_lock_byte(ring, LOCK_FIRST_SEAT + seat, F_WRLCK))
-        return errno == EAGAIN || errno == EACCES
-                   ? -EBUSY
-                   : fail_errno(error, "cannot lock ring \"%s\"", ring->name);
+        return errno == EAGAIN ? -EBUSY : fail_errno(error, "cannot lock ring \"%s\"", ring->name);
     uint64_t word = atomic_load(&who->word);
     if (word_state(word) != SEAT_FREE) {
         handle_lock_byte(ring, LOCK_FIRST_SEAT + seat, F_UNLCK);

@@ -96,18 +96,6 @@ static void handle_free(pxr_ring *ring)
     free(ring);
 }
 
-/* If nobody else uses the ring, take the lock exclusively, so that others wait for job_begin(). */
-static bool lock_as_user(const pxr_ring *ring, bool has_jobs, bool *first)
-{
-    *first = has_jobs && byte_lock(ring->user_fd, LOCK_USER, F_WRLCK);
-    if (*first || (has_jobs && errno != EAGAIN && errno != EACCES))
-        return *first;
-    /* An exclusive holder may only be passing, and leave us to be first. */
-    errno = EAGAIN;
-    return (!has_jobs || byte_is_shared(ring->user_fd, LOCK_USER)) &&
-           byte_lock(ring->user_fd, LOCK_USER, F_RDLCK);
-}
-
 static int become_user(pxr_ring *ring, const char *label, bool *first, pxr_error *error)
 {
     ring->user_fd = file_reopen(ring->fd, O_RDWR);
@@ -115,17 +103,16 @@ static int become_user(pxr_ring *ring, const char *label, bool *first, pxr_error
         return fail_errno(error, "cannot open \"%.300s\" through /proc", label);
     /* Whoever opens an idle file by its path wants what is in it, so from then on it stays. */
     bool has_jobs = ring_outlives_users(ring) || !ring->name[0];
-    for (int64_t deadline = clock_now() + JOIN_PATIENCE; !lock_as_user(ring, has_jobs, first);
-         clock_sleep(MILLISECOND)) {
-        if (errno != EAGAIN && errno != EACCES)
-            return fail_errno(error, "cannot lock \"%.300s\"", label);
-        if (clock_now() > deadline)
-            return fail(error, -EBUSY,
-                        "\"%.300s\" is being opened or closed by a process that makes no progress. "
-                        "Resume or end that process.",
-                        label);
-    }
-    return 0;
+    /* If nobody else uses the ring, take the lock alone, so that others wait for job_begin(). */
+    lock_mode taken = byte_await_lock(ring->user_fd, LOCK_USER,
+                                      has_jobs ? LOCKED_EITHER : LOCKED_SHARED, JOIN_PATIENCE);
+    *first = taken == LOCKED_ALONE;
+    if (!taken && errno == EAGAIN)
+        return fail(error, -EBUSY,
+                    "\"%.300s\" is being opened or closed by a process that makes no progress. "
+                    "Resume or end that process.",
+                    label);
+    return taken ? 0 : fail_errno(error, "cannot lock \"%.300s\"", label);
 }
 
 static int map_region(pxr_ring *ring, const char *label, pxr_error *error)

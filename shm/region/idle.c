@@ -11,6 +11,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Every process that sweeps the idle rings has the lock for a moment, so it is waited for. */
+static bool lock_unless_used(int fd)
+{
+    return byte_await_lock(fd, LOCK_USER, LOCKED_ALONE, SECOND);
+}
+
 int region_inspect(int fd, const char *label, region_header *header, pxr_error *error)
 {
     struct stat facts;
@@ -99,7 +105,7 @@ bool entry_drop_idle_file(const char *name)
     int fd = entry_open(name, file);
     if (fd < 0)
         return false;
-    bool idle = file[0] && byte_lock_unless_shared(fd, LOCK_USER);
+    bool idle = file[0] && lock_unless_used(fd);
     if (idle)
         entry_unlink(name, fd);
     byte_lock(fd, LOCK_USER, F_UNLCK);
@@ -157,7 +163,7 @@ int pxr_ring_remove(const char *name, int force, pxr_error *error)
                             "ring \"%s\" is a memfd in another pid namespace, and may be in use "
                             "there. Remove it from there, or by force.",
                             name);
-    else if (fd >= 0 && !byte_lock_unless_shared(fd, LOCK_USER) && !force)
+    else if (fd >= 0 && !lock_unless_used(fd) && !force)
         status =
             fail(error, -EBUSY,
                  "ring \"%s\" is in use. Stop its processes first, or remove it by force.", name);

@@ -12,7 +12,10 @@ static struct flock one_byte(uint64_t byte, short type)
 bool byte_lock(int fd, uint64_t byte, short type)
 {
     struct flock range = one_byte(byte, type);
-    return fcntl(fd, F_OFD_SETLK, &range) == 0;
+    if (fcntl(fd, F_OFD_SETLK, &range) == 0)
+        return true;
+    errno = errno == EACCES ? EAGAIN : errno;
+    return false;
 }
 
 uint64_t bytes_locked_from(int fd, uint64_t byte)
@@ -26,18 +29,29 @@ uint64_t bytes_locked_from(int fd, uint64_t byte)
     return range.l_len ? (uint64_t)(range.l_start + range.l_len) - byte : 1;
 }
 
-bool byte_is_shared(int fd, uint64_t byte)
+static bool byte_is_shared(int fd, uint64_t byte)
 {
     struct flock range = one_byte(byte, F_WRLCK);
     return fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type == F_RDLCK;
 }
 
-bool byte_lock_unless_shared(int fd, uint64_t byte)
+lock_mode byte_await_lock(int fd, uint64_t byte, lock_mode wanted, int64_t patience)
 {
-    for (int64_t deadline = clock_now() + SECOND; !byte_lock(fd, byte, F_WRLCK);
-         clock_sleep(MILLISECOND)) {
-        if (errno != EAGAIN || byte_is_shared(fd, byte) || clock_now() > deadline)
-            return false;
+    for (int64_t deadline = clock_now() + patience;; clock_sleep(MILLISECOND)) {
+        if (wanted & LOCKED_ALONE) {
+            if (byte_lock(fd, byte, F_WRLCK))
+                return LOCKED_ALONE;
+            if (errno != EAGAIN)
+                return NOT_LOCKED;
+        }
+        /* An exclusive holder may only be passing, and leave the byte to us alone. */
+        if (!(wanted & LOCKED_ALONE) || byte_is_shared(fd, byte)) {
+            if (wanted & LOCKED_SHARED && byte_lock(fd, byte, F_RDLCK))
+                return LOCKED_SHARED;
+            if (!(wanted & LOCKED_SHARED) || errno != EAGAIN)
+                return NOT_LOCKED;
+        }
+        if (clock_now() > deadline)
+            return NOT_LOCKED;
     }
-    return true;
 }

@@ -5,7 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Set or clear an OFD lock on one byte, without waiting. */
+/* Set or clear an OFD lock on one byte, without waiting. errno is EAGAIN if another is in the way.
+ */
 bool byte_lock(int fd, uint64_t byte, short type);
 
 /* How many bytes from this one on some other open file description holds as one lock. */
@@ -16,9 +17,8 @@ static inline bool byte_is_locked(int fd, uint64_t byte)
     return bytes_locked_from(fd, byte) != 0;
 }
 
-/* Whether others hold the byte, and would share it. */
-bool byte_is_shared(int fd, uint64_t byte);
+typedef enum lock_mode { NOT_LOCKED, LOCKED_ALONE, LOCKED_SHARED, LOCKED_EITHER } lock_mode;
 
-/* Take the byte alone, unless others share it. One who has it alone, as every process that sweeps
- * the idle rings does for a moment, is waited for a little. */
-bool byte_lock_unless_shared(int fd, uint64_t byte);
+/* Take the byte as `wanted`, alone by choice. Only one who has it alone is waited for. If others
+ * are still in the way, errno is EAGAIN. */
+lock_mode byte_await_lock(int fd, uint64_t byte, lock_mode wanted, int64_t patience);

@@ -18,7 +18,7 @@ static int try_updaters(pxr_ring *ring, uint32_t *updater, pxr_error *error)
             ring->updating |= 1ULL << each;
             *updater = each;
             status = 0;
-        } else if (errno != EAGAIN && errno != EACCES) {
+        } else if (errno != EAGAIN) {
             status = fail_errno(error, "cannot lock ring \"%s\"", ring->name);
         }
     }

@@ -31,7 +31,7 @@ static int begin_publishing(pxr_ring *ring, pxr_error *error)
          clock_sleep(MILLISECOND)) {
         handles_lock();
         bool ours = !ring->publishing && handle_lock_byte(ring, LOCK_PUBLISHING, F_WRLCK);
-        bool broken = !ours && !ring->publishing && errno != EAGAIN && errno != EACCES;
+        bool broken = !ours && !ring->publishing && errno != EAGAIN;
         ring->publishing |= ours;
         /* The lock before the pid: pairs with publisher_died(). */
         if (ours && handle_lock_byte(ring, LOCK_PUBLISHER, F_RDLCK)) {
