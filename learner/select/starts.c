@@ -44,7 +44,7 @@ bool starts_keep_to(start_set *self, const ticket_list *among)
 void starts_catch_up(start_set *self)
 {
     self->held = ring_window(self->ring);
-    self->just_sifted = false;
+    self->batch_sifts = 0;
     if (self->sifted > self->held.low)
         return;
     self->whole.count = self->pending.count = 0;
@@ -73,7 +73,7 @@ static uint64_t first_unsifted(const start_set *self)
 static size_t pending_in_play(const start_set *self)
 {
     bool known_short =
-        self->just_sifted || (self->quiet_sifts >= 2 && self->sifted == self->held.head);
+        self->batch_sifts || (self->quiet_sifts >= 2 && self->sifted == self->held.head);
     return known_short ? 0 : self->pending.count;
 }
 
@@ -145,8 +145,16 @@ static bool sift(start_set *self, selection *out, size_t sample, uint64_t missed
     self->held = ring_window(self->ring);
     sieve pass = {self, .first_new = first_unsifted(self)};
     size_t bytes = (self->held.head - pass.first_new) / 8 + 1;
+    /* Two sifts learn all that a batch needs of the pending tickets, so later ones cost less. */
+    bool is_thorough = ++self->batch_sifts <= 2;
+    self->resifting.count = 0;
+    if (is_thorough) {
+        ticket_list spare = self->resifting;
+        self->resifting = self->pending;
+        self->pending = spare;
+    }
     if (!array_reserve(&self->judged, bytes) ||
-        !array_reserve(&self->pending, self->pending.count + 1))
+        !array_reserve(&self->resifting, self->resifting.count + 1))
         return false;
     memset(self->judged.items, 0, bytes);
     /* A whole run stays so until a step that it needs is evicted. One that missed is judged again.
@@ -154,26 +162,24 @@ static bool sift(start_set *self, selection *out, size_t sample, uint64_t missed
     size_t kept = 0;
     for (size_t i = 0; i < self->whole.count; i++) {
         uint64_t ticket = self->whole.items[i];
-        if (ticket == missed && self->pending.count < self->pending.capacity)
-            self->pending.items[self->pending.count++] = ticket;
+        if (ticket == missed && self->resifting.count < self->resifting.capacity)
+            self->resifting.items[self->resifting.count++] = ticket;
         else if (self->among ? ticket_is_held(self->ring, ticket) : ticket >= self->held.low)
             self->whole.items[kept++] = ticket;
     }
     self->whole.count = kept;
 
-    ticket_list spare = self->resifting;
-    self->resifting = self->pending;
-    self->pending = (ticket_list){spare.items, 0, spare.capacity};
     bool fits = true;
     while (fits && pass.next_pending < self->resifting.count)
         fits = sift_from(&pass, out, sample, self->resifting.items[pass.next_pending]);
     for (uint64_t ticket = pass.first_new; fits && ticket < self->held.head; ticket++)
         fits = sift_from(&pass, out, sample, ticket);
     /* An episode can end with no new step, and then `among` may have nothing left to wait for. */
-    if (pass.met_hole || run_awaits_ends(out) || self->among)
+    bool has_new = self->sifted != self->held.head;
+    if (pass.met_hole || run_awaits_ends(out) || self->among || (has_new && !is_thorough))
         self->quiet_sifts = 0;
-    else
-        self->quiet_sifts = self->sifted == self->held.head && self->quiet_sifts ? 2 : 1;
+    else if (is_thorough)
+        self->quiet_sifts = !has_new && self->quiet_sifts ? 2 : 1;
     self->sifted = self->held.head;
     return fits;
 }
@@ -182,11 +188,8 @@ int starts_note_miss(start_set *self, selection *out, size_t sample, uint64_t ti
                      pxr_error *error)
 {
     const run *missed = &out->runs.items[sample];
-    /* A batch's first draws are all made before any sift, so their misses say nothing of it. */
-    if (self->just_sifted && missed->draws == 1)
-        return 0;
     /* Otherwise writers of short episodes could keep a batch drawing for ever. */
-    if (!self->just_sifted)
+    if (!self->batch_sifts)
         self->held = ring_window(self->ring);
     self->wasted += LOOK_UP_COST + missed->count;
     bool is_rare = self->sifted > self->held.low || missed->draws % MISSES_WHEN_RARE == 0;
@@ -194,7 +197,6 @@ int starts_note_miss(start_set *self, selection *out, size_t sample, uint64_t ti
     if (!is_rare || self->wasted <= cost / 2)
         return 0;
     self->wasted = 0;
-    self->just_sifted = true;
     if (sift(self, out, sample, ticket))
         return 0;
     self->sifted = 0;

@@ -18,7 +18,7 @@ typedef struct start_set {
     ticket_list pending;   /* not whole when sifted. The steps of one run lie together */
     ticket_list resifting; /* what was pending, during a sift */
     ARRAY(uint8_t) judged; /* a bit for each new ticket, during a sift */
-    bool just_sifted;      /* for this batch, which therefore draws from `whole` alone */
+    uint32_t batch_sifts;  /* for this batch, which after the first draws from `whole` alone */
     uint32_t quiet_sifts;  /* in a row, with no ticket new or unpublished */
     uint64_t wasted;       /* steps walked for misses, less those for hits */
 } start_set;
