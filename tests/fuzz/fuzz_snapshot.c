@@ -25,6 +25,22 @@ static int load_smaller(pxr_ring **ring, pxr_error *error)
     return status;
 }
 
+static int inspect(pxr_error *error)
+{
+    pxr_transfer *transfer;
+    pxr_ring_stats stats = {.size = sizeof stats};
+    pxr_field_stats fields[PXR_MAX_FIELDS];
+    int status = pxr_inspect_begin(INPUT_FILE, &transfer, error);
+    if (status)
+        return status;
+    while ((status = pxr_transfer_advance(transfer, NULL, NULL, error)) == 1) {
+    }
+    require(!pxr_inspect_result(transfer, &stats, fields) == (status != 0),
+            "only a whole inspection has a result", NULL);
+    pxr_transfer_end(transfer);
+    return status;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     isolate();
@@ -41,6 +57,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         exercise(ring);
         pxr_ring_close(ring);
     }
+    int inspected = inspect(&error);
+    require(inspected == 0 || (status && (inspected == -EBADMSG || inspected == -ENOMEM)),
+            "what loads can be inspected", &error);
     if (load_smaller(&ring, &error) == 0) {
         exercise(ring);
         pxr_ring_close(ring);
