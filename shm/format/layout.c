@@ -71,14 +71,32 @@ void layout_place(region_layout *layout, const region_config *config, const pxr_
     layout->cells = config->mode == PXR_QUEUE
                         ? (uint64_t)config->block_count * layout->rows_per_block
                         : config->slots;
-    layout->mailboxes_offset = round_up(
-        layout->columns_offset + (layout->spares + layout->cells) * layout->column_bytes, 64);
+    bool divides = has_feature(config, FEATURE_DIVISION);
+    uint64_t columns = (layout->spares + layout->cells) * layout->column_bytes;
+    layout->mailboxes_offset = round_up(layout->columns_offset + (divides ? 0 : columns), 64);
     layout->blocks_offset =
         round_up(layout->mailboxes_offset + (uint64_t)config->writer_seats * layout->mailbox_bytes,
                  REGION_ALIGNMENT);
     layout->total_bytes =
         round_up(layout->blocks_offset + (uint64_t)config->block_count * config->block_bytes,
                  REGION_ALIGNMENT);
+    layout->divided_bytes = 0;
+    if (divides) {
+        layout->total_bytes = config->memory / REGION_ALIGNMENT * REGION_ALIGNMENT;
+        layout->columns_offset = minus_or_zero(layout->total_bytes, columns);
+        layout->divided_bytes = minus_or_zero(
+            layout->total_bytes, layout->blocks_offset + layout->spares * layout->column_bytes);
+    }
+}
+
+/* All the blocks leave a cell, and all the cells leave the blocks that the writers need. */
+static bool division_fits(const region_layout *layout, const region_config *config)
+{
+    return config->mode == PXR_REPLAY && layout->column_bytes && config->reserved_at_once &&
+           !has_feature(config, FEATURE_LAZY_TABLES) &&
+           (uint64_t)config->block_count * config->block_bytes + layout->column_bytes <=
+               layout->divided_bytes &&
+           layout_sure_blocks(layout, config) > 2ULL * config->writer_seats;
 }
 
 bool layout_derive(region_layout *layout, const region_config *config, const pxr_schema *schema)
@@ -98,5 +116,6 @@ bool layout_derive(region_layout *layout, const region_config *config, const pxr
     if (!sane || has_columns != (schema->mutable_bytes != 0))
         return false;
     layout_place(layout, config, schema);
-    return layout_fits(layout, config);
+    return layout_fits(layout, config) &&
+           (!has_feature(config, FEATURE_DIVISION) || division_fits(layout, config));
 }

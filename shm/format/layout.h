@@ -24,6 +24,7 @@ typedef struct region_layout {
     uint64_t row_value_bytes; /* of the mutable fields if cells go with rows, as in a queue, or 0 */
     uint64_t mailboxes_offset;
     uint64_t blocks_offset;
+    uint64_t divided_bytes; /* FEATURE_DIVISION: what the blocks and the cells share */
     uint64_t total_bytes;
 } region_layout;
 
@@ -45,6 +46,13 @@ static inline bool layout_fits(const region_layout *layout, const region_config 
 {
     return layout->total_bytes <= config->memory &&
            (!layout->column_bytes || layout->cells <= MAX_COLUMN_SLOTS);
+}
+
+/* FEATURE_DIVISION: the blocks that fit beside all the cells. */
+static inline uint64_t layout_sure_blocks(const region_layout *layout, const region_config *config)
+{
+    return minus_or_zero(layout->divided_bytes, layout->cells * layout->column_bytes) /
+           config->block_bytes;
 }
 
 static inline uint32_t layout_most_writers(const region_config *config)

@@ -130,6 +130,7 @@ AT(region_state, results_noted, 680);
 AT(region_state, ratio_set, 688);
 AT(region_state, lifetime, 696);
 AT(region_state, results, 704);
+AT(region_state, division, 1504);
 
 SIZE(seat_entry, 128);
 AT(seat_entry, word, 0);

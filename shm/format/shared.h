@@ -127,6 +127,7 @@ typedef struct region_state {
 
     /* Of episodes that ended with a flag, in a circle: steps << 32 | float bits of the return. */
     _Alignas(64) _Atomic uint64_t results[RECENT_EPISODES];
+    _Atomic uint64_t division; /* FEATURE_DIVISION: blocks << 32 | cells */
 } region_state;
 
 enum seat_state { SEAT_FREE, SEAT_LIVE, SEAT_DEAD };

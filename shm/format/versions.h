@@ -20,6 +20,7 @@ enum feature {
     FEATURE_LIVE_RATIO = 1 << 8,      /* the state can overrule the replay ratio */
     FEATURE_PACKED = 1 << 9,          /* frames may be packed */
     FEATURE_PRIORITY_MARKS = 1 << 10, /* a priority's sign says whether it was inherited */
+    FEATURE_DIVISION = 1 << 11,       /* blocks and cells grow towards each other in one room */
 };
 
 static inline bool has_feature(const region_config *config, enum feature feature)

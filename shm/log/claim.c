@@ -6,6 +6,7 @@
 #include "shm/log/ring.h"
 #include "shm/log/seats.h"
 #include "shm/region/backing.h"
+#include "shm/region/division.h"
 
 #include <inttypes.h>
 
@@ -106,9 +107,9 @@ static bool grow(pxr_ring *ring)
 {
     uint32_t touched = blocks_touched(ring);
     uint64_t step = max_u64(min_u64(HUGE_PAGE_BYTES / ring->config.block_bytes, touched / 8), 1);
+    uint32_t count = division_add_blocks(ring, touched + step);
     errno = ENOBUFS;
-    return touched < ring->config.block_count &&
-           backing_extend(ring, (uint32_t)min_u64(touched + step, ring->config.block_count));
+    return touched < count && backing_extend(ring, count);
 }
 
 void report_memory_limit(pxr_ring *ring)
@@ -116,15 +117,24 @@ void report_memory_limit(pxr_ring *ring)
     if (peek(&ring->state->memory_limited) || atomic_exchange(&ring->state->memory_limited, 1) ||
         !ring->config.capacity || ring->config.mode == PXR_QUEUE)
         return;
-    ring_post_notice(ring, NOTICE_MEMORY,
-                     "ring \"%s\" ran out of memory at %s, so it holds about %" PRIu64
-                     " steps rather than capacity=%" PRIu64
-                     ". Give it more memory, or try codec=\"zstd\" or frame_stack=.",
-                     ring->name,
-                     SIZE_TEXT(blocks_touched(ring) == ring->config.block_count
-                                   ? ring->config.memory
-                                   : block_offset(ring, blocks_touched(ring))),
-                     pxr_ring_length(ring), ring->config.capacity);
+    ring_post_notice(
+        ring, NOTICE_MEMORY,
+        "ring \"%s\" ran out of memory at %s, so it holds about %" PRIu64
+        " steps rather than capacity=%" PRIu64
+        ". Give it more memory, or try codec=\"zstd\" or frame_stack=.",
+        ring->name,
+        SIZE_TEXT(ring->config.reserved_at_once || blocks_touched(ring) == ring->config.block_count
+                      ? ring->config.memory
+                      : block_offset(ring, blocks_touched(ring))),
+        pxr_ring_length(ring), ring->config.capacity);
+}
+
+static bool is_short_of_cells(const pxr_ring *ring)
+{
+    uint64_t head = atomic_load(&ring->state->head);
+    uint64_t cells = ring_cells(ring);
+    return cells < ring->config.slots &&
+           minus_or_zero(head, atomic_load(&ring->state->low)) > cells;
 }
 
 static bool try_claim(pxr_ring *ring, victim chosen, uint32_t owner)
@@ -159,7 +169,7 @@ int block_claim(pxr_ring *ring, uint32_t owner, uint32_t *number, pxr_error *err
                         "ring \"%s\" cannot get %s more for its writers: the memory or the disk "
                         "behind it is full. Free some, or reserve it at the start with memory=.",
                         ring->name, SIZE_TEXT(ring->config.block_bytes));
-        if (chosen.end_ticket)
+        if (chosen.end_ticket || is_short_of_cells(ring))
             report_memory_limit(ring);
         if (chosen.number == NO_BLOCK)
             return -EAGAIN;

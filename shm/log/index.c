@@ -2,14 +2,18 @@
 
 #include "lib/error.h"
 #include "shm/region/backing.h"
+#include "shm/region/division.h"
 
 int index_make_room(pxr_ring *ring, pxr_error *error)
 {
     if (table_backs(&ring->index_table, UINT64_MAX - 1) &&
-        table_backs(&ring->column_table, UINT64_MAX - 1))
+        table_backs(&ring->column_table, UINT64_MAX - 1) && ring_cells(ring) == ring->config.slots)
         return 0;
-    /* Each seat gets one ticket for each look here, so none is further ahead than this. */
-    uint64_t end = atomic_load(&ring->state->head) + ring->config.writer_seats + 1;
+    /* Each seat gets one ticket for each look here, so whoever looked last has covered them all.
+     * `head` first. Pairs with seat_take(): whoever looked before us is counted. */
+    uint64_t end = atomic_load(&ring->state->head);
+    end += minus_or_zero(seats_touched(ring), FIRST_WRITER_SEAT) + 1;
+    division_add_cells(ring, end);
     return backing_cover_tickets(ring, end)
                ? 0
                : fail_errno(error,

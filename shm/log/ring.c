@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 #include "shm/log/seats.h"
+#include "shm/region/division.h"
 #include "shm/region/sizing.h"
 
 #include <inttypes.h>
@@ -26,15 +27,19 @@ ring_facts ring_get_facts(const pxr_ring *ring)
                         .updates_kept = ring->layout.log_entries};
 }
 
+window ring_window_of(const pxr_ring *ring, uint64_t low, uint64_t head)
+{
+    /* A queue may hold a slow stream's step from any time since it was cleared. */
+    if (ring->config.mode == PXR_REPLAY)
+        low = max_u64(low, minus_or_zero(head, ring_cells(ring)));
+    return (window){min_u64(low, head), head};
+}
+
 window ring_window(const pxr_ring *ring)
 {
     /* `low` first, so that it is never above `head`. Pairs with try_claim(). */
     uint64_t low = atomic_load(&ring->state->low);
-    uint64_t head = min_u64(atomic_load(&ring->state->head), INT64_MAX);
-    /* A queue may hold a slow stream's step from any time since it was cleared. */
-    if (ring->config.mode == PXR_REPLAY)
-        low = max_u64(low, minus_or_zero(head, ring->config.slots));
-    return (window){min_u64(low, head), head};
+    return ring_window_of(ring, low, min_u64(atomic_load(&ring->state->head), INT64_MAX));
 }
 
 uint64_t pxr_ring_length(const pxr_ring *ring)

@@ -32,6 +32,9 @@ typedef struct window {
 
 window ring_window(const pxr_ring *ring);
 
+/* What is held while the state's counters are these. */
+window ring_window_of(const pxr_ring *ring, uint64_t low, uint64_t head);
+
 int fail_not_held(const pxr_ring *ring, int64_t index, size_t position, pxr_error *error);
 
 /* Fails unless this is -1 or a ticket that has been taken. */

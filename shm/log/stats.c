@@ -3,6 +3,7 @@
 #include "shm/log/blocks.h"
 #include "shm/log/reaper.h"
 #include "shm/log/ring.h"
+#include "shm/region/division.h"
 #include "shm/region/lifetime.h"
 
 #include <sys/stat.h>
@@ -65,7 +66,7 @@ void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
         .delivered = peek(&state->delivered),
         .bytes_limit = config->memory,
         .block_bytes = config->block_bytes,
-        .blocks = config->block_count,
+        .blocks = ring_most_blocks(ring),
         .writers_died = peek(&state->writers_died),
         .stale_updates = peek(&state->stale_updates),
         .weights_version = peek(&state->weights_version),

@@ -3,6 +3,7 @@
 #include "lib/error.h"
 #include "lib/machine.h"
 #include "shm/format/versions.h"
+#include "shm/region/division.h"
 #include "shm/region/lifetime.h"
 #include "shm/region/locks.h"
 #include "shm/region/names.h"
@@ -201,7 +202,8 @@ static void describe_entry(pxr_ring_entry *entry)
         size_t gone = config.mode == PXR_QUEUE ? offsetof(region_state, released)
                                                : offsetof(region_state, low);
         uint64_t head = read_state(fd, offsetof(region_state, head));
-        entry->steps = min_u64(minus_or_zero(head, read_state(fd, gone)), config.slots);
+        uint64_t most = division_cells(&config, read_state(fd, offsetof(region_state, division)));
+        entry->steps = min_u64(minus_or_zero(head, read_state(fd, gone)), most);
         entry->backing = config.backing;
         entry->keep = region_lifetime(fd, &config, file[0] ? file : NULL) != LIFETIME_USERS;
         entry->mode = config.mode;

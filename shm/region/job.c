@@ -1,5 +1,6 @@
 #include "shm/region/job.h"
 
+#include "shm/region/division.h"
 #include "shm/region/locks.h"
 
 #include <unistd.h>
@@ -41,6 +42,6 @@ void job_begin(pxr_ring *ring)
     job_forget_deaths(ring);
     poke(&state->ratio_slack, 0);
     poke(&state->streams_before_job, peek(&state->streams_opened));
-    if (blocks_touched(ring) < ring->config.block_count)
+    if (blocks_touched(ring) < ring_most_blocks(ring))
         poke(&state->memory_limited, 0);
 }

@@ -106,22 +106,34 @@ uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema
     return worst_case_with_blocks(trial, schema, streams);
 }
 
+/* Of a block, if the step's newest frames do not compress. */
+static uint64_t whole_step_bytes(const pxr_schema *schema)
+{
+    uint64_t bytes = row_layout_of(schema).bytes;
+    for (size_t i = 0; i < schema->fields.count; i++)
+        bytes += padded_bytes(schema->fields.items[i].frame_bytes);
+    return bytes;
+}
+
 uint64_t sizing_full_bytes(const region_config *config, const region_layout *layout,
                            const pxr_schema *schema)
 {
-    uint64_t step = layout->row.bytes;
-    for (size_t i = 0; i < schema->fields.count; i++)
-        step += padded_bytes(schema->fields.items[i].frame_bytes);
-    uint64_t rows = (config->block_bytes - layout_largest_row(schema)) / step;
+    uint64_t rows = (config->block_bytes - layout_largest_row(schema)) / whole_step_bytes(schema);
     uint64_t bytes = layout->blocks_offset + (config->slots / rows + 1) * config->block_bytes;
     return config->reserved_at_once ? layout->total_bytes : min_u64(bytes, layout->total_bytes);
 }
 
-/* A slot with columns is dear, so room is left for spares, and for frames that compress badly. */
-static uint64_t column_share(const pxr_schema *schema)
+/*
+ * The memory for which a ring gets one slot. A slot with columns is dear, so room is left for
+ * spares, and for frames that compress badly, as far as they can.
+ */
+static uint64_t slot_share(const region_config *config, const pxr_schema *schema, bool likely)
 {
-    uint64_t bytes = layout_column_bytes(schema, NULL);
-    return bytes + bytes / 8 + min_u64(bytes, layout_largest_row(schema) / 4);
+    uint64_t cell = layout_column_bytes(schema, NULL);
+    uint64_t step =
+        small_step_bytes(config, schema, likely) + min_u64(cell, layout_largest_row(schema) / 4);
+    uint64_t largest = (layout_largest_row(schema) + sizeof(index_entry)) * 9 / 8;
+    return min_u64(step, largest) + cell + cell / 8;
 }
 
 uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema, uint64_t writers)
@@ -131,7 +143,7 @@ uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema
     trial.block_bytes = whole_block_bytes(0, schema);
     set_blocks(&trial, 2 * writers + 1);
     uint64_t without_index = total_bytes(&trial, schema);
-    uint64_t step = sizing_least_step_bytes(config, schema) + column_share(schema);
+    uint64_t step = slot_share(config, schema, false);
     uint64_t slot = SLOT_BYTES + layout_column_bytes(schema, NULL);
     uint64_t index = without_index / (step - slot) * slot;
     if (config->capacity)
@@ -158,11 +170,35 @@ static void fit_blocks(region_config *config, const pxr_schema *schema)
 static void fit_slots(region_config *config, const pxr_schema *schema)
 {
     uint64_t fitting = minus_or_zero(config->memory, UPDATERS * layout_column_bytes(schema, NULL)) /
-                       (small_step_bytes(config, schema, !config->capacity) + column_share(schema));
+                       slot_share(config, schema, !config->capacity);
     if (schema->mutable_bytes)
         fitting = min_u64(fitting, MAX_COLUMN_SLOTS);
     config->slots =
         max_u64(min_u64(fitting, config->capacity ? config->capacity : PXR_MAX_CAPACITY), 1);
+}
+
+/*
+ * The cells were counted for frames that compress well. If frames that do not would hold a tenth
+ * more steps with the room of the cells that they never reach, let blocks and cells share it.
+ */
+static void allow_division(region_config *config, const pxr_schema *schema, uint32_t streams)
+{
+    region_config divided = *config;
+    region_layout layout;
+    divided.features |= FEATURE_DIVISION;
+    /* The table of blocks takes some of the room, so it is first placed as large as it can be. */
+    divided.block_count = (uint32_t)min_u64(config->memory / config->block_bytes, MAX_BLOCKS);
+    layout_place(&layout, &divided, schema);
+    uint64_t fewest_cells = layout.divided_bytes / (whole_step_bytes(schema) + layout.column_bytes);
+    uint64_t for_blocks = layout.divided_bytes - fewest_cells * layout.column_bytes;
+    divided.block_count = (uint32_t)min_u64(for_blocks / config->block_bytes, MAX_BLOCKS);
+    layout_place(&layout, &divided, schema);
+    divided.writer_seats = (uint32_t)min_u64(
+        config->writer_seats, minus_or_zero(layout_sure_blocks(&layout, &divided), 1) / 2);
+    if (config->block_count < divided.block_count * 9 / 10 &&
+        divided.writer_seats >= min_u64(streams, config->writer_seats) &&
+        layout_derive(&layout, &divided, schema))
+        *config = divided;
 }
 
 void sizing_enlarge(region_config *config, const pxr_schema *schema, uint64_t room)
@@ -201,5 +237,6 @@ int sizing_plan(region_config *config, const pxr_schema *schema, uint32_t stream
                                           : "",
                     SIZE_TEXT(sizing_memory_for(config, schema, 1)), streams,
                     SIZE_TEXT(sizing_memory_for(config, schema, streams)));
+    allow_division(config, schema, streams);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "shm/log/index.h"
 #include "shm/log/protocol.h"
+#include "shm/region/division.h"
 
 static uint64_t lap_tag(const pxr_ring *ring, uint64_t ticket)
 {
@@ -54,7 +55,7 @@ bool word_column_get(const pxr_ring *ring, uint64_t ticket, uint32_t *bits)
  */
 typedef struct column {
     uint8_t *first;
-    uint64_t stride;
+    int64_t stride; /* negative if the cells grow down towards the blocks */
     uint32_t entries;
     size_t value_bytes;
 } column;
@@ -62,22 +63,27 @@ typedef struct column {
 static column column_of(const pxr_ring *ring, uint32_t field_number)
 {
     const region_layout *layout = &ring->layout;
-    return (column){ring->base + layout->columns_offset + layout->column_offsets[field_number],
-                    layout->column_bytes, (uint32_t)(layout->spares + layout->cells),
+    bool grows_down = has_feature(&ring->config, FEATURE_DIVISION);
+    int64_t bytes = (int64_t)layout->column_bytes;
+    uint64_t first =
+        grows_down ? layout->total_bytes - layout->column_bytes : layout->columns_offset;
+    return (column){ring->base + first + layout->column_offsets[field_number],
+                    grows_down ? -bytes : bytes, (uint32_t)(layout->spares + layout->cells),
                     ring->schema->fields.items[field_number].bytes};
 }
 
 /* A damaged number stays inside the column. */
 static column_entry *entry_at(const column *self, uint32_t number)
 {
-    return (column_entry *)(self->first + min_u64(number, self->entries - 1) * self->stride);
+    return (column_entry *)(self->first +
+                            (int64_t)min_u64(number, self->entries - 1) * self->stride);
 }
 
 static uint32_t cell_number(const pxr_ring *ring, const cursor *at)
 {
     uint64_t cell = ring->config.mode == PXR_QUEUE
                         ? (uint64_t)at->block * ring->layout.rows_per_block + at->row
-                        : at->header.ticket % ring->config.slots;
+                        : at->header.ticket % ring_cells(ring);
     return ring->layout.spares + (uint32_t)cell;
 }
 

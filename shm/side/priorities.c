@@ -3,6 +3,7 @@
 #include "lib/error.h"
 #include "shm/log/index.h"
 #include "shm/region/backing.h"
+#include "shm/region/division.h"
 #include "shm/side/columns.h"
 
 #include <math.h>
@@ -91,17 +92,10 @@ static void review_largest(pxr_ring *ring, window held, uint64_t near)
                                        largest < 0 ? ONE : (uint32_t)largest);
 }
 
-/* What was held when `head` was this. A vector takes later tickets before it stores this one. */
-static window window_at(const pxr_ring *ring, uint64_t head)
-{
-    uint64_t low = max_u64(peek(&ring->state->low), minus_or_zero(head, ring->config.slots));
-    return (window){min_u64(low, head), head};
-}
-
 /* Two to four times in a lap. */
 static bool review_is_due(const pxr_ring *ring, uint64_t ticket)
 {
-    uint64_t held = min_u64(minus_or_zero(ticket, peek(&ring->state->low)), ring->config.slots);
+    uint64_t held = min_u64(minus_or_zero(ticket, peek(&ring->state->low)), ring_cells(ring));
     return __builtin_ctzll(ticket + 1) >= 63 - __builtin_clzll(held / 2 | 1);
 }
 
@@ -110,8 +104,9 @@ void priority_install(pxr_ring *ring, uint64_t ticket, const float *priority)
     /* A queue keeps only those that were given, for an exporter to pass on. */
     if (ring->config.mode == PXR_QUEUE && !priority)
         return;
+    /* Not the true `head`: a vector takes later tickets before it stores this one. */
     if (ring->config.mode == PXR_REPLAY && review_is_due(ring, ticket))
-        review_largest(ring, window_at(ring, ticket + 1), 0);
+        review_largest(ring, ring_window_of(ring, peek(&ring->state->low), ticket + 1), 0);
     word_column_put(ring, ticket,
                     priority ? note_priority(ring, *priority)
                              : to_store(ring, peek(&ring->state->max_priority), true));
@@ -184,7 +179,8 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
         if (!status)
             status = check_written(now, index[i], i, error);
         held += index[i] >= (int64_t)now.low;
-        __builtin_prefetch(index_slot(ring, (uint64_t)index[i]), 1);
+        if (i < UPDATES_AHEAD)
+            __builtin_prefetch(index_slot(ring, (uint64_t)index[i]), 1);
     }
     if (status)
         return status;
@@ -194,6 +190,8 @@ int pxr_ring_update_priorities(pxr_ring *ring, const int64_t *index, const float
     int64_t fallen = -1; /* a ticket that had the largest */
     uint64_t stale = 0;
     for (size_t i = 0; i < count; i++) {
+        if (i + UPDATES_AHEAD < count)
+            __builtin_prefetch(index_slot(ring, (uint64_t)index[i + UPDATES_AHEAD]), 1);
         bool in_window = index[i] >= (int64_t)now.low;
         uint32_t old =
             in_window ? (uint32_t)peek(&index_slot(ring, (uint64_t)index[i])->priority) : 0;
@@ -222,6 +220,11 @@ int pxr_ring_get_priorities(pxr_ring *ring, const int64_t *index, float *priorit
             status = fail_not_held(ring, index[i], i, error);
     }
     return status;
+}
+
+void priority_prefetch(const pxr_ring *ring, uint64_t slot)
+{
+    __builtin_prefetch(&ring->index[slot]);
 }
 
 uint64_t updates_logged(const pxr_ring *ring)

@@ -19,3 +19,7 @@ uint64_t updates_logged(const pxr_ring *ring);
 
 /* The index slot that update `number` changed. False if the log does not have it. */
 bool update_read(const pxr_ring *ring, uint64_t number, uint64_t *slot);
+
+/* Updates lie all over the index, so each slot is fetched this many before its turn. */
+#define UPDATES_AHEAD 32
+void priority_prefetch(const pxr_ring *ring, uint64_t slot);

@@ -1,10 +1,12 @@
 #include "shm/transfer/load.h"
 
+#include "lib/codec/codec.h"
 #include "lib/error.h"
 #include "shm/log/blocks.h"
 #include "shm/log/index.h"
 #include "shm/log/queue.h"
 #include "shm/region/backing.h"
+#include "shm/region/division.h"
 #include "shm/region/names.h"
 #include "shm/region/sizing.h"
 #include "shm/side/columns.h"
@@ -187,6 +189,31 @@ static int load_step(pxr_transfer *self, pxr_error *error)
     return 0;
 }
 
+static bool is_stored_as_saved(const pxr_ring *ring, const region_header *saved)
+{
+    for (size_t i = 0; i < ring->schema->fields.count; i++) {
+        const field *now = &ring->schema->fields.items[i];
+        const field *was = &saved->schema->fields.items[i];
+        if (field_codec(now, ring->config.codec) != field_codec(was, saved->config.codec) ||
+            field_max_error(now, ring->config.max_error) !=
+                field_max_error(was, saved->config.max_error))
+            return false;
+    }
+    return true;
+}
+
+/* Tickets that have gone round take all the cells that they can, so the blocks get theirs first. */
+static void divide_as_saved(pxr_transfer *self)
+{
+    pxr_ring *ring = self->ring;
+    const region_config *saved = &self->saved.config;
+    double scale = (double)ring->config.memory / (double)saved->memory;
+    double bytes = (double)self->trailer.records * saved->block_bytes * scale;
+    if (is_stored_as_saved(ring, &self->saved))
+        division_add_blocks(ring, (uint64_t)(bytes / ring->config.block_bytes));
+    division_add_cells(ring, self->trailer.head);
+}
+
 int load_prepare_ring(pxr_transfer *self, const region_config *config, const pxr_schema *schema,
                       const pxr_ring_options *options, pxr_error *error)
 {
@@ -198,6 +225,7 @@ int load_prepare_ring(pxr_transfer *self, const region_config *config, const pxr
     if (status)
         return status;
     self->ring = ring;
+    divide_as_saved(self);
     return backing_cover_tickets(ring, self->trailer.head)
                ? 0
                : fail_errno(error, "cannot get the index that \"%.300s\" needs", self->path);

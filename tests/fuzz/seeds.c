@@ -1,7 +1,9 @@
 /* Writes each fuzzer's first inputs into ./<target>/: real rings, snapshots, packets and deltas. */
 #include "lib/codec/delta.h"
+#include "lib/random.h"
 #include "shm/format/packet.h"
 #include "shm/format/snapshot.h"
+#include "shm/region/division.h"
 #include "tests/fuzz/harness.h"
 #include "tests/storage/sample.h"
 #include "tests/storage/sandbox.h"
@@ -137,6 +139,50 @@ static void seed_features(uint32_t mode, uint64_t memory)
     pxr_ring_close(ring);
 }
 
+/* Noisy frames, whose blocks have taken the room of some cells. */
+static void seed_division(void)
+{
+    const pxr_field fields[] = {{.size = sizeof *fields,
+                                 .name = "noise",
+                                 .rank = 3,
+                                 .shape = {16, 16, 1},
+                                 .dtype = PXR_UINT8},
+                                {.size = sizeof *fields,
+                                 .name = "latent",
+                                 .role = PXR_EXTRA,
+                                 .rank = 1,
+                                 .shape = {96},
+                                 .dtype = PXR_UINT8,
+                                 .is_mutable = 1}};
+    pxr_ring_options options = PXR_RING_OPTIONS_INIT;
+    options.name = "seed";
+    options.streams = 2;
+    options.memory = 48 << 10;
+    pxr_schema *schema = NULL;
+    pxr_ring *ring = NULL;
+    pxr_writer *writer = NULL;
+    uint64_t noise[32] = {0};
+    const void *values[] = {noise, noise};
+    pxr_step step = {.size = sizeof step, .values = values};
+    require(!pxr_schema_create(&schema, &error) && !pxr_schema_add(schema, &fields[0], &error) &&
+                !pxr_schema_add(schema, &fields[1], &error) &&
+                !pxr_ring_create(schema, &options, &ring, &error) &&
+                !pxr_writer_open(ring, &writer, &error) &&
+                !pxr_writer_reset(writer, values, 0, &error),
+            "a ring is made", &error);
+    for (uint64_t steps = 0; steps < 200; steps++) {
+        for (size_t i = 0; i < sizeof noise / sizeof *noise; i++)
+            noise[i] = random_at(steps, i);
+        require(!pxr_writer_step(writer, &step, 0, NULL, &error), "a step is written", &error);
+    }
+    pxr_writer_close(writer);
+    require(ring_cells(ring) < ring->config.slots, "the blocks take some cells", NULL);
+    require(!pxr_ring_save(ring, next_seed("snapshot"), &error), "a ring is saved", &error);
+    copy_region();
+    pxr_ring_close(ring);
+    pxr_schema_free(schema);
+}
+
 /* Files of format 1 have real checksums, and this build expects 0 for each. */
 static void clear_checksum(size_t offset)
 {
@@ -234,6 +280,7 @@ int main(void)
     seed_features(PXR_REPLAY, 24 << 10);
     seed_features(PXR_REPLAY, 0);
     seed_features(PXR_QUEUE, 48 << 10);
+    seed_division();
     seed_format_1();
     for (size_t i = 0; i < sizeof frames / sizeof *frames; i++) {
         seed_delta(frames[i], 3);

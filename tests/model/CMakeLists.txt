@@ -106,6 +106,10 @@ pixring_add_mutant(truncate_before_copy restarting_a_stepper results_follow)
 pixring_add_mutant(final_before_info restarting_a_stepper ended_steps_keep_their_info)
 pixring_add_mutant(call_again restarting_a_stepper calls_are_made_once)
 
+pixring_add_scenario(dividing division "")
+pixring_add_mutant(count_apart dividing cells_and_blocks_keep_apart)
+pixring_add_mutant(cover_one_ticket dividing steps_keep_their_cells)
+
 # ---- Memory orderings, with Relacy ----
 
 set(no_relacy "")

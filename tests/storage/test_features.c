@@ -104,6 +104,14 @@ static void a_large_index_is_committed_as_it_fills(void)
     }
 }
 
+static void seats_that_nobody_has_taken_commit_none_of_the_index(void)
+{
+    pxr_ring *ring = make_ring(OPTIONS(.path = "ring", .capacity = 60000000), 100);
+    assert_in_range(ring->config.writer_seats, 4300, UINT32_MAX);
+    assert_in_range(atomic_load(&ring->state->tickets_backed), 100, 4300);
+    pxr_ring_close(ring);
+}
+
 static void a_ring_that_runs_short_of_room_commits_its_index_first(void)
 {
     small_disk("disk", 128 * MIB);
@@ -193,6 +201,7 @@ int main(void)
         TEST(steps_know_their_position_and_neighbours_across_blocks_and_snapshots),
         TEST(streams_in_lock_step_do_not_all_evict_at_once),
         TEST(a_large_index_is_committed_as_it_fills),
+        TEST(seats_that_nobody_has_taken_commit_none_of_the_index),
         TEST(a_ring_that_runs_short_of_room_commits_its_index_first),
         TEST(a_snapshot_grows_to_its_capacity_on_a_larger_machine),
         TEST(an_unknown_feature_codec_or_option_is_newer_and_left_alone),

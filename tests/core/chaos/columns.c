@@ -1,12 +1,13 @@
 /*
  * Mutable fields, in a replay ring or a queue: a value is whole and is its own step's, and an
  * update that has returned is there. One learner updates its batches, and the other the newest
- * steps.
+ * steps. A replay ring with `memory` also has frames, whose blocks take the room of some cells.
  */
 #include "tests/core/chaos/chaos.h"
 
 #include "lib/random.h"
 #include "lib/wait.h"
+#include "shm/region/division.h"
 
 #include <errno.h>
 #include <string.h>
@@ -15,8 +16,12 @@
 #define RUN 4
 #define ITEMS (4 * RUN)
 #define STAMPS 64
+#define SIDE 64
 
-enum { OBS, ACTION, LATENT, REWARD, FIELDS };
+/* Frames are noisy for this many steps, and then blank, so that blocks and cells both run out. */
+#define PHASE 4096
+
+enum { OBS, ACTION, LATENT, REWARD, FRAME, FIELDS };
 
 /* The action names a step. A stamp is 0 as written, and tells later updates apart. */
 typedef struct latent {
@@ -42,6 +47,11 @@ static bool is_left_out(int64_t action)
     return action % 5 == 0;
 }
 
+static bool has_frames(pxr_ring_options options)
+{
+    return options.mode == PXR_REPLAY && options.memory;
+}
+
 static pxr_ring *create(pxr_ring_options options)
 {
     const pxr_field fields[FIELDS] = {
@@ -53,20 +63,32 @@ static pxr_ring *create(pxr_ring_options options)
          .rank = 1,
          .shape = {WORDS},
          .is_mutable = 1},
-        {.name = "reward", .role = PXR_REWARD, .dtype = PXR_FLOAT32, .is_mutable = 1}};
-    return ring_of_fields(fields, FIELDS, options);
+        {.name = "reward", .role = PXR_REWARD, .dtype = PXR_FLOAT32, .is_mutable = 1},
+        {.name = "frame", .dtype = PXR_UINT8, .rank = 3, .shape = {SIDE, SIDE, 1}}};
+    return ring_of_fields(fields, has_frames(options) ? FIELDS : FRAME, options);
+}
+
+static void final_audit(arena *self)
+{
+    require(!has_frames(self->options) || ring_cells(self->ring) < self->ring->config.slots,
+            "the blocks took no cells");
 }
 
 static void collect(arena *self)
 {
     pxr_error error;
     pxr_writer *writer;
+    uint64_t frame[SIDE * SIDE / 8];
     must(pxr_writer_open(self->ring, &writer, &error), &error);
     for (int64_t action = pxr_writer_stream(writer) << 32;;) {
         latent value = latent_of(action, 0);
         int64_t next = action + 1;
-        const void *start[FIELDS] = {&action};
-        const void *values[FIELDS] = {&next, &action, is_left_out(action) ? NULL : &value};
+        bool is_blank = peek(&self->ring->state->head) / PHASE % 2;
+        for (size_t i = 0; has_frames(self->options) && i < sizeof frame / sizeof *frame; i++)
+            frame[i] = is_blank ? 0 : random_at((uint64_t)next, i);
+        const void *start[FIELDS] = {&action, [FRAME] = frame};
+        const void *values[FIELDS] = {&next, &action,
+                                      is_left_out(action) ? NULL : &value, [FRAME] = frame};
         pxr_step step = {.size = sizeof step, .values = values, .reward = reward_of(action, 0)};
         step.terminated = action % 11 == 10;
         action += !must_repeat(self, pxr_writer_add(writer, start, &step, PATIENCE, NULL, &error),
@@ -200,5 +222,9 @@ static void learn(arena *self, uint64_t style)
         update_newest(self, gatherer);
 }
 
-const workload columns_workload = {
-    .name = "update", .learners = 2, .create = create, .collect = collect, .learn = learn};
+const workload columns_workload = {.name = "update",
+                                   .learners = 2,
+                                   .create = create,
+                                   .collect = collect,
+                                   .learn = learn,
+                                   .final_audit = final_audit};

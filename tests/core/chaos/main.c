@@ -24,6 +24,7 @@ static const struct {
     {&queue_workload, {.mode = PXR_QUEUE, .memory = 512 << 10, .codec = PXR_CODEC_RAW}},
     {&server_workload, {.memory = 1 << 20}},
     {&columns_workload, {.capacity = 500}},
+    {&columns_workload, {.memory = 4 << 20}},
     {&columns_workload, {.mode = PXR_QUEUE, .capacity = 200, .memory = 1 << 20}},
 };
 #define RUNS (sizeof runs / sizeof *runs)
