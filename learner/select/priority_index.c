@@ -149,6 +149,11 @@ static bool read_logged(priority_index *self, log_gap wanted)
 {
     log_gap *open = NULL;
     for (uint64_t number = wanted.begin, slot; number != wanted.end; number++) {
+        if (!self->among && wanted.end - number > UPDATES_AHEAD &&
+            update_read(self->ring, number + UPDATES_AHEAD, &slot)) {
+            priority_prefetch(self->ring, slot);
+            sum_tree_prefetch(&self->tree, slot);
+        }
         if (update_read(self->ring, number, &slot)) {
             read_ticket(self, ticket_in_slot(self, slot));
             open = NULL;

@@ -33,6 +33,12 @@ static inline double sum_tree_mass(const sum_tree *self, uint64_t slot)
     return self->levels[0][slot];
 }
 
+static inline void sum_tree_prefetch(const sum_tree *self, uint64_t slot)
+{
+    __builtin_prefetch(self->levels[0] + slot, 1);
+    __builtin_prefetch(self->levels[1] + slot / TREE_FANOUT, 1);
+}
+
 /* Call this between setting and finding. */
 double sum_tree_total(sum_tree *self);
 
