@@ -125,15 +125,16 @@ uint64_t sizing_full_bytes(const region_config *config, const region_layout *lay
 
 /*
  * The memory for which a ring gets one slot. A slot with columns is dear, so room is left for
- * spares, and for frames that compress badly, as far as they can.
+ * spares, and for frames that compress badly. Frames that are counted whole need less of that.
  */
 static uint64_t slot_share(const region_config *config, const pxr_schema *schema, bool likely)
 {
     uint64_t cell = layout_column_bytes(schema, NULL);
-    uint64_t step =
-        small_step_bytes(config, schema, likely) + min_u64(cell, layout_largest_row(schema) / 4);
-    uint64_t largest = (layout_largest_row(schema) + sizeof(index_entry)) * 9 / 8;
-    return min_u64(step, largest) + cell + cell / 8;
+    uint64_t step = small_step_bytes(config, schema, likely);
+    uint64_t frames = step - row_layout_of(schema).bytes - sizeof(index_entry);
+    uint64_t largest = layout_largest_row(schema);
+    bool are_whole = frames > largest / 2;
+    return step + min_u64(cell, largest / (are_whole ? 8 : 4)) + cell + cell / 8;
 }
 
 uint64_t sizing_memory_for(const region_config *config, const pxr_schema *schema, uint64_t writers)
