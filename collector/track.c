@@ -97,11 +97,10 @@ void track_receive(track *self, track_tools *tools, const uint8_t *observation)
 bool track_matches(const track *self, uint32_t by)
 {
     uint32_t count = self->of->spec.stack - by;
-    const uint8_t *wanted = incoming_frame(self, count);
     size_t part = by && count ? (uint32_t)min_u64(padded(self), PREFETCH_BYTES) / count : 0;
-    /* From the one that was touched last. The newest is fetched meanwhile: all at once stalls. */
-    for (uint32_t i = count; i--; wanted += part) {
-        prefetch_bytes(wanted, part);
+    for (uint32_t i = 0; i < count; i++) {
+        /* The newest frame is fetched meanwhile, in parts, because all at once stalls. */
+        prefetch_bytes(incoming_frame(self, count) + i * part, part);
         if (memcmp(incoming_frame(self, i), last_frame(self, i + by), padded(self)) != 0)
             return false;
     }
