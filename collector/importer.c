@@ -29,8 +29,8 @@ struct pxr_importer {
     uint64_t steps;
 
     unpacker reader;
-    uint8_t *step_memory;
-    const void *values[2][PXR_MAX_FIELDS]; /* where a step starts, and the step */
+    unpacked_row rows[2]; /* where a step starts, and the step */
+    bool is_exact;        /* the source, so that lossy fields here have yet to change */
 };
 
 int pxr_importer_open(pxr_ring *ring, pxr_importer **importer, pxr_error *error)
@@ -41,8 +41,9 @@ int pxr_importer_open(pxr_ring *ring, pxr_importer **importer, pxr_error *error)
     self->ring = ring_retain(ring);
     self->schema = pxr_ring_schema(ring);
     self->layout = ring_get_facts(ring).row;
-    self->step_memory = calloc(2, self->schema->step_bytes);
-    if (!unpacker_init(&self->reader, self->schema) || !self->step_memory) {
+    if (!unpacker_init(&self->reader, self->schema) ||
+        !unpacked_row_init(&self->rows[0], self->schema, self->schema) ||
+        !unpacked_row_init(&self->rows[1], self->schema, self->schema)) {
         pxr_importer_close(self);
         return fail_no_memory(error, "an importer");
     }
@@ -64,10 +65,11 @@ void pxr_importer_close(pxr_importer *self)
         return;
     while (self->mirrors.count)
         close_mirror(self, 0);
+    unpacked_row_free(&self->rows[0]);
+    unpacked_row_free(&self->rows[1]);
     pxr_ring_close(self->ring);
     unpacker_free(&self->reader);
     free(self->mirrors.items);
-    free(self->step_memory);
     free(self);
 }
 
@@ -81,8 +83,12 @@ static int fail_packet(pxr_error *error, const char *problem)
 
 static bool decode_row(pxr_importer *self, const block_view *view, uint32_t row, int side)
 {
-    uint8_t *room = self->step_memory + side * self->schema->step_bytes;
-    return unpack_row(&self->reader, self->schema, view, row, room, self->values[side]);
+    return unpack_row(&self->reader, view, row, &self->rows[side]);
+}
+
+static source decoded(const pxr_importer *self, int side)
+{
+    return (source){self->rows[side].values, 0, self->is_exact ? NULL : self->rows[side].settled};
 }
 
 static int write_step(pxr_importer *self, mirror *copy, uint32_t row, const uint8_t *tail,
@@ -98,15 +104,15 @@ static int write_step(pxr_importer *self, mirror *copy, uint32_t row, const uint
         return fail_packet(error, "a frame is damaged");
     if (header.flags & ROW_AFTER_FLUSH)
         stream_flush(&writer->out);
-    source start = {self->values[0], 0};
+    source start = decoded(self, 0);
     int status = starts && writer->episode != EPISODE_FRESH
                      ? writer_reset(writer, start, wait, error)
                  : needs_start ? writer_move_to(writer, start, wait, error)
                                : 0;
     float priority;
     memcpy(&priority, tail, sizeof priority);
-    step_input step = {.from = {self->values[1], 0},
-                       .observation = {self->values[1], 0},
+    step_input step = {.from = decoded(self, 1),
+                       .observation = decoded(self, 1),
                        .mutable_values = tail + sizeof priority,
                        .reward = header.reward,
                        .terminated = header.flags & ROW_TERMINATED,
@@ -181,10 +187,10 @@ static int read_header(pxr_importer *self, const void *packet, size_t bytes, pac
     if (bytes < sizeof *header)
         return fail_packet(error, "it is cut short");
     memcpy(header, packet, sizeof *header);
-    if (header->magic << 8 == PACKET_MAGIC << 8 && header->magic > PACKET_MAGIC_PACKED)
-        return fail_newer(error, "a packet", "version", header->magic >> 56);
-    if ((header->magic != PACKET_MAGIC && header->magic != PACKET_MAGIC_PACKED) ||
-        header->checksum != packet_checksum(packet, bytes) ||
+    uint64_t version = header->magic << 8 == PACKET_MAGIC << 8 ? header->magic >> 56 : 0;
+    if (version > PACKET_VERSIONS)
+        return fail_newer(error, "a packet", "version", version);
+    if (!version || header->checksum != packet_checksum(packet, bytes) ||
         header->open_streams > (bytes - sizeof *header) / sizeof(uint64_t) ||
         header->block_bytes > MAX_MIRROR_BYTES || header->block_bytes < self->layout->bytes)
         return fail_packet(error, "it is damaged, or of another format");
@@ -196,13 +202,14 @@ static int read_header(pxr_importer *self, const void *packet, size_t bytes, pac
     /* Rounding twice, to two grids, could leave a value further off than either allows. */
     if (header->errors && header->errors != packet_errors_id(self->schema))
         return fail(error, -EINVAL,
-                    "a packet's max_error differs from that of ring \"%s\". Give its source the "
-                    "same max_error, or none.",
+                    "a packet's max_error or quality differs from that of ring \"%s\". Give its "
+                    "source the same, or neither.",
                     pxr_ring_name(self->ring));
     if (header->number != self->packets_done ||
         (self->block_bytes && self->block_bytes != header->block_bytes))
         return fail_packet(error, "it is out of order");
     self->block_bytes = header->block_bytes;
+    self->is_exact = !header->errors;
     return 0;
 }
 

@@ -7,13 +7,12 @@ typedef struct saved_writer {
     rewriter base;
     pxr_writer *writer;
     unpacker reader;
-    uint8_t *room;
-    const void *values[PXR_MAX_FIELDS];
+    unpacked_row row;
 } saved_writer;
 
-static bool decode(saved_writer *self, const block_view *block, uint32_t row)
+static source decoded(const saved_writer *self)
 {
-    return unpack_row(&self->reader, self->base.saved, block, row, self->room, self->values);
+    return (source){self->row.values, 0, self->row.settled};
 }
 
 static int reset(rewriter *base, pxr_ring *ring, const block_view *block, uint32_t row,
@@ -24,8 +23,10 @@ static int reset(rewriter *base, pxr_ring *ring, const block_view *block, uint32
     if (status)
         return status;
     base->out = &self->writer->out;
-    return decode(self, block, row)
-               ? writer_reset(self->writer, (source){self->values, 0}, &(waiter){0}, error)
+    if (!self->row.schema && !unpacked_row_init(&self->row, base->saved, pxr_ring_schema(ring)))
+        return fail_no_memory(error, "a snapshot");
+    return unpack_row(&self->reader, block, row, &self->row)
+               ? writer_reset(self->writer, decoded(self), &(waiter){0}, error)
                : -EBADMSG;
 }
 
@@ -34,8 +35,8 @@ static int step(rewriter *base, const block_view *block, uint32_t row, float pri
 {
     saved_writer *self = (saved_writer *)base;
     row_header header = view_header(block, row);
-    step_input input = {.from = {self->values, 0},
-                        .observation = {self->values, 0},
+    step_input input = {.from = decoded(self),
+                        .observation = decoded(self),
                         .mutable_values = mutable_values,
                         .reward = header.reward,
                         .terminated = header.flags & ROW_TERMINATED,
@@ -45,8 +46,9 @@ static int step(rewriter *base, const block_view *block, uint32_t row, float pri
     /* A stream's oldest step may lie in the middle of an episode. */
     if (!(header.flags & ROW_FIRST))
         self->writer->episode = EPISODE_RUNNING;
-    return decode(self, block, row) ? writer_step(self->writer, &input, &(waiter){0}, NULL, error)
-                                    : -EBADMSG;
+    return unpack_row(&self->reader, block, row, &self->row)
+               ? writer_step(self->writer, &input, &(waiter){0}, NULL, error)
+               : -EBADMSG;
 }
 
 static void close_stream(rewriter *base)
@@ -62,7 +64,7 @@ static void free_writer(rewriter *base)
     saved_writer *self = (saved_writer *)base;
     close_stream(base);
     unpacker_free(&self->reader);
-    free(self->room);
+    unpacked_row_free(&self->row);
     free(self);
 }
 
@@ -79,8 +81,7 @@ int pxr_load_as_begin(const char *path, const pxr_schema *schema, const pxr_ring
     if (status)
         return status;
     /* For the saved frames, which are larger if they were stacked less. */
-    self->room = calloc(1, self->base.saved->step_bytes + 1);
-    if (!unpacker_init(&self->reader, self->base.saved) || !self->room) {
+    if (!unpacker_init(&self->reader, self->base.saved)) {
         pxr_transfer_end(begun);
         return fail_no_memory(error, "a snapshot");
     }

@@ -53,12 +53,14 @@ bool track_init(track *self, const field *of)
 {
     *self = (track){.of = of};
     self->history = allocate_frames((circle(self) + keeps_key(self)) * spacing(self));
-    return self->history;
+    self->settled = of->spec.quality ? settled_allocate(of, 2 * (size_t)of->spec.stack) : NULL;
+    return self->history && (self->settled || !of->spec.quality);
 }
 
 void track_free(track *self)
 {
     free(self->history);
+    free(self->settled);
 }
 
 static uint8_t *key_frame(const track *self)
@@ -76,12 +78,14 @@ static const uint8_t *incoming_frame(const track *self, uint32_t index)
     return self->incoming + index * padded(self);
 }
 
-void track_receive(track *self, track_tools *tools, const uint8_t *observation)
+void track_receive(track *self, track_tools *tools, const uint8_t *observation,
+                   const settled_frame *carried)
 {
     uint8_t *split = tools->split[self->of - tools->fields];
     tools->split_for[self->of - tools->fields] = self;
     self->tools = tools;
     self->observation = observation;
+    self->carried = carried;
     self->incoming = split ? split : observation;
     self->shifted = false;
     for (uint32_t i = 0; split && i < self->of->spec.stack; i++) {
@@ -107,25 +111,42 @@ bool track_matches(const track *self, uint32_t by)
     return true;
 }
 
-static void set_key(track *self, const uint8_t *frame, extent at)
+/* A frame, or a lossy piece. With no data, nothing can refer to it. */
+static void set_key(track *self, piece_bytes key, extent at)
 {
-    memcpy(key_frame(self), frame, padded(self));
-    self->key_at = at;
+    if (key.data)
+        memcpy(key_frame(self), key.data, key.bytes);
+    self->key_bytes = key.bytes;
+    self->key_at = key.data ? at : (extent){0};
+}
+
+/* For frame `index` of the incoming observation, or of the last. */
+static settling settling_of(const track *self, const uint8_t *frame, bool incoming, uint32_t index)
+{
+    if (!incoming)
+        return (settling){frame, &self->settled[index], NULL};
+    return (settling){frame, self->carried ? &self->carried[index] : NULL,
+                      &self->settled[self->of->spec.stack + index]};
 }
 
 static bool store_frame(track *self, track_tools *tools, stream *out, const uint8_t *frame,
-                        frame_ref *stored)
+                        bool incoming, uint32_t index, frame_ref *stored)
 {
     const codec_ops *codec = codec_numbered(self->of->spec.codec);
-    encoded next = codec->encode(&tools->codecs, &self->state, self->of, frame,
-                                 self->key_at.length ? key_frame(self) : NULL);
+    const uint8_t *key = self->key_at.length ? key_frame(self) : NULL;
+    piece_bytes as_key = {frame, padded(self)};
+    encoded next = self->settled
+                       ? settle(&tools->codecs, &self->state.lossy, self->of,
+                                settling_of(self, frame, incoming, index),
+                                (piece_bytes){key, self->key_bytes}, &as_key)
+                       : codec->encode(&tools->codecs, &self->state, self->of, frame, key);
     extent at = {.length = next.length};
     if (!stream_append(out, next.data, extent_bytes(at), &at.offset))
         return false;
     *stored = next.is_delta ? (frame_ref){self->key_at, at} : (frame_ref){.key = at};
     if (next.keeps_key || !codec->has_keys)
         return true;
-    set_key(self, frame, at);
+    set_key(self, as_key, at);
     if (codec->note_key)
         codec->note_key(&self->state, self->of);
     return true;
@@ -151,7 +172,8 @@ bool track_store(track *self, track_tools *tools, stream *out, bool incoming, ro
     for (uint32_t i = first; i <= newest; i++) {
         const uint8_t *frame = incoming && !copies_first ? incoming_frame(self, i)
                                                          : last_frame(self, i + copies_first);
-        if (!store_frame(self, tools, out, frame, i == newest ? &stored->newest : &frames[i]))
+        if (!store_frame(self, tools, out, frame, incoming, i,
+                         i == newest ? &stored->newest : &frames[i]))
             return false;
     }
     if (shifts && !copies_first)
@@ -164,14 +186,29 @@ bool track_store(track *self, track_tools *tools, stream *out, bool incoming, ro
     return fits;
 }
 
+/* The frames that are dropped give their memory to the next that come in. */
+static void accept_settled(track *self)
+{
+    uint32_t stack = self->of->spec.stack;
+    settled_frame *last = self->settled;
+    for (uint32_t i = 0; i < stack; i++) {
+        settled_frame *from = self->shifted && i + 1 < stack ? &last[i + 1] : &last[stack + i];
+        settled_frame dropped = last[i];
+        last[i] = *from;
+        *from = dropped;
+    }
+}
+
 void track_accept(track *self)
 {
+    if (self->settled)
+        accept_settled(self);
     if (self->shifted) {
         self->oldest = (self->oldest + 1) % circle(self);
         return;
     }
     if (self->tools->split_for[self->of - self->tools->fields] != self)
-        track_receive(self, self->tools, self->observation);
+        track_receive(self, self->tools, self->observation, self->carried);
     for (uint32_t i = 0; i < self->of->spec.stack; i++)
         memcpy(last_frame(self, i), incoming_frame(self, i), padded(self));
 }
@@ -205,9 +242,9 @@ void track_inherit(track *self, unpacker *reader, const block_view *view, uint32
     if (!keeps_key(self) || !view_frames(view, rows - 1, number, self->of, frames))
         return;
     extent key = frames[self->of->spec.stack - 1].key;
-    const uint8_t *frame = unpack_key(reader, view, self->of, key);
-    if (!frame)
+    opened_piece found = unpack_key(reader, view, self->of, key);
+    if (!found.frame || found.is_lossy != (self->settled != NULL))
         return;
-    set_key(self, frame, key);
+    set_key(self, found.is_lossy ? found.piece : (piece_bytes){found.frame, padded(self)}, key);
     inherit_costs(self, view, number, rows);
 }

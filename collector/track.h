@@ -28,6 +28,11 @@ typedef struct track {
     bool shifted;  /* the incoming stack is the last one, moved on by a frame */
     extent key_at; /* empty if the open block has no key to refer to */
     codec_state state;
+
+    /* With a quality, the key is kept as its piece, of these bytes. */
+    size_t key_bytes;
+    settled_frame *settled;       /* the last observation's frames, and then the incoming one's */
+    const settled_frame *carried; /* what the incoming frames were in another ring, or NULL */
 } track;
 
 bool track_init(track *self, const field *of);
@@ -35,7 +40,8 @@ void track_free(track *self);
 
 /* Take up a new observation, which must last until it is accepted. Store it before the tools are
  * used for another. */
-void track_receive(track *self, track_tools *tools, const uint8_t *observation);
+void track_receive(track *self, track_tools *tools, const uint8_t *observation,
+                   const settled_frame *carried);
 
 /* Whether the incoming observation is the last one, `by` frames on. */
 bool track_matches(const track *self, uint32_t by);

@@ -1,6 +1,7 @@
 /* Decoding what a block holds, so that it can be written again. Nobody else may be changing it. */
 #pragma once
 
+#include "collector/settled.h"
 #include "lib/codec/piece.h"
 #include "shm/format/rows.h"
 
@@ -14,12 +15,23 @@ typedef struct unpacker {
 bool unpacker_init(unpacker *self, const pxr_schema *schema);
 void unpacker_free(unpacker *self);
 
-/* The padded frame, which lasts until the next call. NULL if it is damaged. */
-const uint8_t *unpack_key(unpacker *self, const block_view *view, const field *of, extent key);
+/* It lasts until the next call, and has no frame if it is damaged. */
+opened_piece unpack_key(unpacker *self, const block_view *view, const field *of, extent key);
+
+/* A row's fields, with its frames decoded. */
+typedef struct unpacked_row {
+    const pxr_schema *schema;
+    const void *values[PXR_MAX_FIELDS];
+    settled_frame *settled[PXR_MAX_FIELDS]; /* for the fields that are carried, a stack of them */
+    uint8_t *room;
+} unpacked_row;
 
 /*
- * Point `values` at each field of a row, with its frames decoded into `room`, which holds a step.
- * The block needs PIECE_SLACK. False if a frame is damaged.
+ * A lossy field is carried as its coefficients if it has the same quality in `wanted`. False if
+ * memory ran out; free it even so.
  */
-bool unpack_row(unpacker *self, const pxr_schema *schema, const block_view *view, uint32_t row,
-                uint8_t *room, const void **values);
+bool unpacked_row_init(unpacked_row *self, const pxr_schema *schema, const pxr_schema *wanted);
+void unpacked_row_free(unpacked_row *self);
+
+/* The block needs PIECE_SLACK. False if a frame is damaged. */
+bool unpack_row(unpacker *self, const block_view *view, uint32_t row, unpacked_row *into);

@@ -174,7 +174,7 @@ static int reset_lanes(pxr_vector_writer *self, const void *const *values, subse
         if (mask && !mask[row])
             continue;
         if (!status)
-            status = writer_reset(each->writer, (source){values, row}, &wait, error);
+            status = writer_reset(each->writer, source_of(values, row), &wait, error);
         each->missed_reset = status != 0;
         each->missed_step = false;
     }
@@ -219,8 +219,8 @@ static inline void take_input(step_input *input, const pxr_vector_writer *self,
                               const pxr_vector_step *step, uint32_t row, uint64_t version)
 {
     bool ends = resets_in_same_step(self, step, row);
-    input->from = (source){step->values, row};
-    input->observation = (source){ends ? step->final_values : step->values, row};
+    input->from = source_of(step->values, row);
+    input->observation = source_of(ends ? step->final_values : step->values, row);
     input->repeats = ends && !step->final_values && step->repeat_final;
     input->mutable_values = NULL;
     input->reward = step->rewards[row];
@@ -312,7 +312,7 @@ static void fill_rows(void *context, size_t begin, size_t end, uint32_t worker)
             stream_prefetch(&self->lanes[env_of(named, row + LANES_AHEAD)].writer->out);
         take_input(&rows->inputs[i], self, &step, row, rows->version);
         bool continues = step.start_values
-                             ? writer_is_at(writer, tools, (source){step.start_values, row})
+                             ? writer_is_at(writer, tools, source_of(step.start_values, row))
                              : writer_in_episode(writer);
         rows->filled[i] = continues && writer_fill(writer, tools, &rows->inputs[i]);
     }
@@ -326,7 +326,7 @@ static int finish_lane(pxr_vector_writer *self, const pxr_vector_step *step, wai
     lane *each = lane_at(self, step, row);
     self->step_done = true;
     int status = resets_in_same_step(self, step, row)
-                     ? writer_reset(each->writer, (source){step->values, row}, wait, error)
+                     ? writer_reset(each->writer, source_of(step->values, row), wait, error)
                      : 0;
     if (status)
         return status;
@@ -344,10 +344,10 @@ static int write_alone(pxr_vector_writer *self, const pxr_vector_step *step,
     int status = 0;
     each->index = -1;
     if (only_resets(self, step, each)) {
-        status = writer_reset(each->writer, (source){step->values, row}, wait, error);
+        status = writer_reset(each->writer, source_of(step->values, row), wait, error);
     } else {
         if (step->start_values)
-            status = writer_move_to(each->writer, (source){step->start_values, row}, wait, error);
+            status = writer_move_to(each->writer, source_of(step->start_values, row), wait, error);
         if (!status)
             status = writer_step(each->writer, input, wait, &each->index, error);
     }
@@ -431,10 +431,10 @@ static uint64_t digest_step(const pxr_vector_writer *self, const pxr_vector_step
     if (named.ids)
         digest = checksum(digest, named.ids, named.count * sizeof *named.ids);
     for (uint32_t row = 0; row < named.count; row++) {
-        digest = digest_values(writer, digest, (source){step->values, row}, false);
-        digest = digest_values(writer, digest, (source){step->start_values, row}, true);
+        digest = digest_values(writer, digest, source_of(step->values, row), false);
+        digest = digest_values(writer, digest, source_of(step->start_values, row), true);
         if (resets_in_same_step(self, step, row))
-            digest = digest_values(writer, digest, (source){step->final_values, row}, true);
+            digest = digest_values(writer, digest, source_of(step->final_values, row), true);
     }
     return digest;
 }

@@ -149,7 +149,8 @@ static inline void receive(pxr_writer *self, track_tools *tools, source observat
     for (uint32_t i = 0; self->has_frames && i < self->field_count; i++) {
         if (!self->fields[i].frame_bytes)
             continue;
-        track_receive(&self->tracks[i], tools, value_of(self, observation, i));
+        track_receive(&self->tracks[i], tools, value_of(self, observation, i),
+                      observation.settled ? observation.settled[i] : NULL);
         self->tracks[i].shifted = continues && track_matches(&self->tracks[i], 1);
     }
 }
@@ -431,7 +432,7 @@ int pxr_writer_reset(pxr_writer *self, const void *const *values, double timeout
 {
     waiter wait = {.timeout = timeout};
     int status = writer_check_observation(self, values, error);
-    return status ? status : writer_reset(self, (source){values, 0}, &wait, error);
+    return status ? status : writer_reset(self, source_of(values, 0), &wait, error);
 }
 
 /* A step from `start`, or with NULL from where the episode stands. */
@@ -443,8 +444,8 @@ static int write_step(pxr_writer *self, const void *const *start, const pxr_step
     if (status)
         return status;
     pxr_step step = *given;
-    step_input input = {.from = {step.values, 0},
-                        .observation = {step.values, 0},
+    step_input input = {.from = source_of(step.values, 0),
+                        .observation = source_of(step.values, 0),
                         .reward = step.reward,
                         .terminated = step.terminated,
                         .truncated = step.truncated,
@@ -453,7 +454,7 @@ static int write_step(pxr_writer *self, const void *const *start, const pxr_step
     if (!status)
         status = writer_check_step(self, &input, error);
     if (!status)
-        status = start ? writer_move_to(self, (source){start, 0}, &wait, error)
+        status = start ? writer_move_to(self, source_of(start, 0), &wait, error)
                        : writer_check_in_episode(self, error);
     return status ? status : writer_step(self, &input, &wait, index, error);
 }

@@ -36,7 +36,13 @@ struct pxr_writer {
 typedef struct source {
     const void *const *values;
     size_t position;
+    settled_frame *const *settled; /* NULL, or as an unpacked_row has them */
 } source;
+
+static inline source source_of(const void *const *values, size_t position)
+{
+    return (source){values, position, NULL};
+}
 
 typedef struct step_input {
     source from;

@@ -44,6 +44,7 @@ struct backend {
     const char *expand_name; /* "cuda", "avx512", "avx2" or "portable" */
     const char *fallback;    /* each fallback that the device takes and why, or NULL */
     bool wants_ranks;
+    bool lacks_bands;
     bool decodes_packed; /* otherwise packed frames are decoded before they reach it */
     /* Memory held now, staging included. Atomic only so that any thread may report it. */
     atomic_size_t host_bytes;

@@ -8,6 +8,7 @@
 
 #define MIN_IMAGE_SIDE 16
 #define MAX_IMAGE_RANK 4
+#define MIN_BAND_ROWS 4
 #define MAX_COLOURS 4
 
 int pxr_schema_create(pxr_schema **schema, pxr_error *error)
@@ -53,17 +54,44 @@ static frame_planes planes_of(const field *of)
     uint32_t size = (uint32_t)pxr_dtype_size(frame.dtype);
     uint32_t values = (uint32_t)of->frame_bytes / size;
     if (frame.rank < 2)
-        return (frame_planes){1, values, 1, values, size};
+        return (frame_planes){1, values, 1, values, size, 0};
     uint32_t height = height_axis(&frame);
-    frame_planes planes = {1, 0, 1, (uint32_t)frame.shape[height + 1], size};
+    frame_planes planes = {1, 0, 1, (uint32_t)frame.shape[height + 1], size, 0};
     planes.pixels = planes.width * (uint32_t)frame.shape[height];
     for (uint32_t axis = 0; axis < height; axis++)
         planes.lead *= (uint32_t)frame.shape[axis];
     planes.channels = values / planes.lead / planes.pixels;
+    return planes;
+}
+
+uint32_t band_rows_for(const frame_planes *shape)
+{
+    size_t row_bytes = (size_t)shape->lead * shape->width * shape->channels * shape->size;
+    size_t most = row_bytes ? PACKED_BAND_BYTES / row_bytes : 0;
+    if (most < MIN_BAND_ROWS || shape->pixels <= most * shape->width)
+        return 0;
+    /* Bands that start at cache lines are quicker to write out. */
+    size_t unit = 64 >> min_u64((size_t)__builtin_ctz(shape->width), 6);
+    unit = unit <= most ? unit : 1;
+    most -= most % unit;
+    size_t height = shape->pixels / shape->width;
+    size_t bands = (height + most - 1) / most;
+    return (uint32_t)round_up((height + bands - 1) / bands, unit);
+}
+
+static void divide_into_planes(field *new)
+{
+    frame_planes planes = planes_of(new);
+    new->colours = planes.lead *planes.channels;
     /* Small planes would be mostly overhead, so they count as one. */
     if (planes.pixels < MIN_IMAGE_SIDE * MIN_IMAGE_SIDE)
-        return (frame_planes){1, values, 1, planes.width * planes.channels, size};
-    return planes;
+        planes = (frame_planes){.lead = 1,
+                                .pixels = planes.pixels * new->colours,
+                                .channels = 1,
+                                .width = planes.width *planes.channels,
+                                .size = planes.size};
+    planes.band_rows = new->spec.never_banded ? 0 : band_rows_for(&planes);
+    new->planes = planes;
 }
 
 static int measure(field *new, pxr_error *error)
@@ -120,7 +148,7 @@ static int divide_into_frames(field *new, pxr_error *error)
         return fail(error, -EINVAL, "a frame of \"%s\" is %s, past the limit of %s. Shrink it.",
                     spec->name, SIZE_TEXT(new->frame_bytes), SIZE_TEXT(PXR_MAX_FRAME));
     if (spec->image && (spec->dtype == PXR_UINT8 || spec->dtype == PXR_UINT16))
-        new->planes = planes_of(new);
+        divide_into_planes(new);
     return 0;
 }
 
@@ -195,6 +223,7 @@ int pxr_schema_add(pxr_schema *schema, const pxr_field *described, pxr_error *er
                        .has_codec = given.has_codec,
                        .codec = given.codec,
                        .max_error = given.max_error,
+                       .quality = given.quality,
                        .is_mutable = given.is_mutable};
     if (given.name)
         memcpy(spec.name, given.name, strnlen(given.name, sizeof spec.name));
@@ -269,6 +298,7 @@ int pxr_schema_field(const pxr_schema *schema, uint32_t index, pxr_field *descri
                       .has_codec = found->spec.has_codec,
                       .codec = found->spec.codec,
                       .max_error = found->spec.max_error,
+                      .quality = found->spec.quality,
                       .rounded = found->spec.rounded,
                       .is_mutable = found->spec.is_mutable};
     memcpy(full.shape, found->spec.shape, sizeof full.shape);

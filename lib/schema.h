@@ -18,8 +18,10 @@ typedef struct field_spec {
     bool has_codec; /* always, for the frames of a ring's own schema */
     uint32_t codec;
     uint32_t max_error;
+    uint32_t quality;
     uint16_t rounded;  /* with no max_error: the one that steps had before they were loaded */
     bool never_packed; /* the ring's format is older than that codec */
+    bool never_banded; /* or than bands */
     bool is_mutable;   /* stored in a column, not in rows */
 } field_spec;
 
@@ -29,8 +31,16 @@ typedef struct frame_planes {
     uint32_t pixels; /* in rows of `width` */
     uint32_t channels;
     uint32_t width;
-    uint32_t size; /* of a value */
+    uint32_t size;      /* of a value */
+    uint32_t band_rows; /* of packed pieces, or 0 for one band */
 } frame_planes;
+
+/* The most in a band of a packed frame, so that a GPU's block can hold it. */
+#define PACKED_BAND_BYTES (32 * KIB)
+
+/* For a new ring. 0 if the frame is small enough, or its rows so long that bands would cost dear.
+ */
+uint32_t band_rows_for(const frame_planes *shape);
 
 typedef struct field {
     field_spec spec;
@@ -39,6 +49,7 @@ typedef struct field {
     /* Images and stacks are stored as frames. Other fields are stored in rows, and have 0 here. */
     size_t frame_bytes;
     size_t chunk_bytes;  /* frames alternate in the observation every this many bytes */
+    uint32_t colours;    /* of a pixel of a frame that has `planes` */
     frame_planes planes; /* of a uint8 or uint16 image, and otherwise 0 */
 } field;
 
@@ -63,6 +74,16 @@ static inline uint32_t field_codec(const field *of, uint32_t ring_codec)
 static inline uint32_t field_max_error(const field *of, uint32_t ring_max_error)
 {
     return of->spec.max_error || !of->spec.image ? of->spec.max_error : ring_max_error;
+}
+
+static inline bool field_takes_quality(const field *of)
+{
+    return of->planes.size == 1 && (of->colours == 1 || of->colours == 3);
+}
+
+static inline uint32_t field_quality(const field *of, uint32_t ring_quality)
+{
+    return of->spec.quality || !field_takes_quality(of) ? of->spec.quality : ring_quality;
 }
 
 /* How far a value that a ring holds may be from the one that was first written. */

@@ -109,6 +109,7 @@ static json_t *ring_to_json(const subject *seen, const figures *found)
         {"backing", report_text(is_saved ? "snapshot" : pxr_backing_name(stats->backing))},
         {"codec", report_text(pxr_codec_name(stats->codec))},
         {"max_error", json_integer(stats->max_error)},
+        {"quality", report_quality(stats->quality)},
         {"level", json_integer(stats->level)},
         {"keep", json_boolean(stats->keep)},
         {"shut_down", json_boolean(stats->shut_down)},

@@ -54,6 +54,8 @@ static const flag flags[] = {
      "auto, delta, packed, raw or zstd (auto)"},
     {IN_SESSIONS, 0, "max-error", "N", BOUND, AT(plan.max_error), UINT16_MAX,
      "how far a stored pixel may be off, to save memory (0)"},
+    {IN_SESSIONS, 0, "quality", "N", COUNT, AT(plan.quality), PXR_MAX_QUALITY,
+     "store images with loss, as JPEG does, from 1 to 100 (exact)"},
     {IN_SESSIONS, 0, "device", "DEVICE", DEVICE, AT(plan.device.number), 0,
      "built-in learner: auto, cpu or cuda:N (auto)"},
     {IN_SESSIONS, 0, "feed", "FEED", FEED, AT(plan.feed), 0,

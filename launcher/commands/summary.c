@@ -3,6 +3,7 @@
 #include "launcher/base/system.h"
 #include "launcher/display/console.h"
 #include "launcher/display/report.h"
+#include "launcher/display/storage.h"
 
 void summary_print(const session_plan *plan, const session_result *result)
 {
@@ -59,6 +60,7 @@ json_t *summary_to_json(const session_plan *plan, const session_result *result)
         {"source", report_text(plan_source(plan))},
         {"codec", report_text(result->had_ring ? pxr_codec_name(last->codec) : NULL)},
         {"max_error", json_integer(last->max_error)},
+        {"quality", report_quality(last->quality)},
         {"written", json_integer(last->written - origin->written)},
         {"delivered", json_integer(last->delivered - origin->delivered)},
         {"episodes", json_integer(last->episodes - origin->episodes)},

@@ -5,17 +5,24 @@
 #include <stdbool.h>
 #include <string.h>
 
-static long_text with_error(long_text text, uint32_t max_error)
+static long_text with_loss(long_text text, image_loss loss)
 {
-    return max_error ? format_text("%s, max error %u", text.text, max_error) : text;
+    if (loss.max_error)
+        text = format_text("%s, max error %u", text.text, loss.max_error);
+    return loss.quality ? format_text("%s, quality %u", text.text, loss.quality) : text;
+}
+
+json_t *report_quality(uint32_t quality)
+{
+    return quality ? json_integer(quality) : json_null();
 }
 
 long_text storage_text(const pxr_field *field, const pxr_field_stats *stats)
 {
     if (!stats->size)
         return (long_text){""};
-    long_text text =
-        with_error(format_text("codec %s", pxr_codec_name(field->codec)), field->max_error);
+    long_text text = with_loss(format_text("codec %s", pxr_codec_name(field->codec)),
+                               (image_loss){field->max_error, field->quality});
     if (field->rounded)
         text = format_text("%s, older steps with max error %u", text.text, field->rounded);
     return stats->encoding ? format_text("%s, stored as %s, %s bytes a step", text.text,
@@ -28,6 +35,7 @@ json_t *with_storage(json_t *object, const pxr_field *field, const pxr_field_sta
     if (stats->size) {
         json_object_set_new(object, "codec", report_text(pxr_codec_name(field->codec)));
         json_object_set_new(object, "max_error", json_integer(field->max_error));
+        json_object_set_new(object, "quality", report_quality(field->quality));
         json_object_set_new(object, "rounded", json_integer(field->rounded));
         json_object_set_new(object, "encoding", report_text(stats->encoding));
         json_object_set_new(object, "bytes_per_step", json_real(stats->bytes_per_step));
@@ -35,12 +43,15 @@ json_t *with_storage(json_t *object, const pxr_field *field, const pxr_field_sta
     return object;
 }
 
-uint32_t largest_max_error(const pxr_schema *schema)
+image_loss largest_loss(const pxr_schema *schema)
 {
-    uint32_t largest = 0;
+    image_loss largest = {0};
     pxr_field field = PXR_FIELD_INIT;
-    for (uint32_t i = 0; pxr_schema_field(schema, i, &field, NULL) == 0; i++)
-        largest = field.max_error > largest ? field.max_error : largest;
+    for (uint32_t i = 0; pxr_schema_field(schema, i, &field, NULL) == 0; i++) {
+        largest.max_error =
+            field.max_error > largest.max_error ? field.max_error : largest.max_error;
+        largest.quality = field.quality > largest.quality ? field.quality : largest.quality;
+    }
     return largest;
 }
 
@@ -55,7 +66,7 @@ long_text encodings_text(pxr_ring *ring, const pxr_ring_stats *stats)
             used = format_text("%s%s%s", used.text, *used.text ? ", " : "", it.encoding);
     }
     bool says_more = *used.text && strcmp(used.text, codec) != 0;
-    return with_error(says_more ? format_text("%s (%s)", codec, used.text)
-                                : format_text("%s", codec),
-                      largest_max_error(pxr_ring_schema(ring)));
+    return with_loss(says_more ? format_text("%s (%s)", codec, used.text)
+                               : format_text("%s", codec),
+                     largest_loss(pxr_ring_schema(ring)));
 }

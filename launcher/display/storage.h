@@ -11,8 +11,16 @@
 long_text storage_text(const pxr_field *field, const pxr_field_stats *stats);
 json_t *with_storage(json_t *object, const pxr_field *field, const pxr_field_stats *stats);
 
-/* The ring's codec, any other encodings in use and the largest error, as in "auto (packed)". */
+/* The ring's codec, any other encodings in use and the largest loss, as in "auto (packed)". */
 long_text encodings_text(pxr_ring *ring, const pxr_ring_stats *stats);
 
+typedef struct image_loss {
+    uint32_t max_error;
+    uint32_t quality;
+} image_loss;
+
 /* Among the fields' own. In a ring's schema, every field has its own. */
-uint32_t largest_max_error(const pxr_schema *schema);
+image_loss largest_loss(const pxr_schema *schema);
+
+/* null for none. */
+json_t *report_quality(uint32_t quality);

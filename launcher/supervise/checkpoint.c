@@ -17,17 +17,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Only the program knows which images may be rounded, and a save would make a mistake final. */
-static int check_max_error(const session_plan *plan, const pxr_schema *schema, uint32_t saved,
-                           pxr_error *error)
+/* Only the program knows which images may change, and a save would make a mistake final. */
+static int check_loss(const session_plan *plan, const pxr_schema *schema,
+                      const pxr_ring_options *saved, pxr_error *error)
 {
-    saved = saved ? saved : largest_max_error(schema);
-    if (!plan->has_max_error || plan->max_error == saved)
-        return 0;
-    return set_error(error, -EINVAL,
-                     "%.512s was saved with --max-error %u, not %" PRIu64 ". Give that, or change "
-                     "the file first with Ring.load(path, max_error=...) and save().",
-                     plan->checkpoint, saved, plan->max_error);
+    image_loss own = largest_loss(schema);
+    uint32_t max_error = saved->max_error ? saved->max_error : own.max_error;
+    uint32_t quality = saved->quality ? saved->quality : own.quality;
+    if (plan->has_max_error && plan->max_error != max_error)
+        return set_error(error, -EINVAL,
+                         "%.512s was saved with --max-error %u, not %" PRIu64 ". Give that, or "
+                         "change the file first with Ring.load(path, max_error=...) and save().",
+                         plan->checkpoint, max_error, plan->max_error);
+    if (plan->quality && plan->quality != quality)
+        return set_error(
+            error, -EINVAL,
+            "%.512s was saved with %s, not --quality %" PRIu64 ". Run it as before, or "
+            "change the file first with Ring.load(path, quality=...) and save().",
+            plan->checkpoint, quality ? format_text("--quality %u", quality).text : "no quality",
+            plan->quality);
+    return 0;
 }
 
 /* Flags take the place of saved settings. Steps are written again only if one differs. */
@@ -44,7 +53,7 @@ static int begin_load(const session_plan *plan, const char *name, pxr_transfer *
     wanted.capacity = plan->capacity ? plan->capacity : saved.capacity;
     pxr_storage storage = PXR_STORAGE_INIT;
     storage.codec = plan->has_codec ? plan->codec : PXR_UNSET;
-    code = check_max_error(plan, schema, saved.max_error, error);
+    code = check_loss(plan, schema, &saved, error);
     if (!code)
         code = pxr_set_storage(schema, &wanted, -1, &storage, error);
     bool differs = wanted.memory != saved.memory || wanted.capacity != saved.capacity ||

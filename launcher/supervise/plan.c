@@ -85,6 +85,8 @@ void plan_export(const session_plan *plan, const char *ring_name)
     set_variable("PIXRING_CODEC", plan->has_codec ? pxr_codec_name(plan->codec) : NULL);
     set_variable("PIXRING_MAX_ERROR",
                  plan->has_max_error ? format_text("%" PRIu64, plan->max_error).text : NULL);
+    set_variable("PIXRING_QUALITY",
+                 plan->quality ? format_text("%" PRIu64, plan->quality).text : NULL);
     /* Behind a pipe, Python would hold its output back. */
     if (!getenv("PYTHONUNBUFFERED"))
         set_variable("PYTHONUNBUFFERED", "1");

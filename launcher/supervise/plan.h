@@ -23,6 +23,7 @@ typedef struct session_plan {
     bool has_codec;
     uint64_t max_error;
     bool has_max_error;
+    uint64_t quality; /* or 0 */
     uint32_t collectors;
     uint64_t envs;        /* for each collector */
     bool policy;          /* the collectors ask the learner for each action */

@@ -90,6 +90,7 @@ static int create_game_ring(session *self, pxr_error *error)
     wanted.memory = has_size ? self->plan->memory : DEFAULT_MEMORY;
     wanted.codec = self->plan->codec;
     wanted.max_error = (uint32_t)self->plan->max_error;
+    wanted.quality = (uint32_t)self->plan->quality;
     wanted.streams = plan_streams(self->plan);
     wanted.memfd_ok = true;
     wanted.exist_ok = self->ring != NULL;
@@ -113,6 +114,7 @@ static int check_kept_ring(session *self, pxr_error *error)
 {
     const session_plan *plan = self->plan;
     pxr_ring_stats has = take_reading(self->ring).stats;
+    image_loss loss = largest_loss(pxr_ring_schema(self->ring));
     const char *flag = NULL;
     if (plan->memory && plan->memory != has.bytes_limit)
         flag = "--memory";
@@ -120,9 +122,10 @@ static int check_kept_ring(session *self, pxr_error *error)
         flag = "--capacity";
     else if (plan->has_codec && plan->codec != has.codec)
         flag = "--codec";
-    else if (plan->has_max_error &&
-             plan->max_error != largest_max_error(pxr_ring_schema(self->ring)))
+    else if (plan->has_max_error && plan->max_error != loss.max_error)
         flag = "--max-error";
+    else if (plan->quality && plan->quality != loss.quality)
+        flag = "--quality";
     if (!flag)
         return 0;
     return set_error(error, -EINVAL,

@@ -22,7 +22,9 @@ static bool add_range(plan *self, range new)
 
 static bool add_piece(plan *self, batch *into, needed_piece wanted, uint32_t bytes)
 {
-    wanted.it.keeps_packed = self->keeps_packed;
+    wanted.it.keeps_packed =
+        self->keeps_packed &&
+        !(self->lacks_bands && (wanted.it.of->planes.band_rows || wanted.it.of->spec.quality));
     bool direct = piece_is_direct(&wanted.it);
     wanted.it.stored = direct ? batch_take(into, bytes) : self->encoded_bytes;
     self->encoded_bytes += direct ? 0 : bytes;

@@ -46,7 +46,8 @@ static bool bind_descriptor(const plan *needs, frame_descriptor *frame, uint8_t 
     if (!key->valid || (delta && !delta->valid))
         return false;
     if (delta && piece_needs_key(delta)) {
-        piece_use(key, staged);
+        if (!piece_is_lossy(delta)) /* which needs no pixels of its key */
+            piece_use(key, staged);
         key = delta;
         delta = NULL;
     }

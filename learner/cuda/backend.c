@@ -417,6 +417,7 @@ int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error 
                            .expand_name = has_kernels(self) ? "cuda" : self->expander.simd->name,
                            .fallback = *device->fallback ? device->fallback : NULL,
                            .wants_ranks = has_kernels(self),
+                           .lacks_bands = true,
                            .decodes_packed = device->code.functions[KERNEL_UNPACK] != NULL};
     *out = &self->base;
     return 0;

@@ -77,7 +77,7 @@ static uint32_t add_packed(uint8_t *staged, uint32_t *end, packed_record record,
 /* Between them, these frames have each step of prediction and each number of masks. */
 static void fill_packed(uint8_t *staged, uint32_t end, staged_output *outputs)
 {
-    frame_planes colour = {1, 176, 3, 16, 1};
+    frame_planes colour = {1, 176, 3, 16, 1, 0};
     uint32_t key =
         add_packed(staged, &end, (packed_record){.shape = colour}, (packed_header){0},
                    (plane_recipe[]){{MODE_LEFT, 1}, {MODE_UP | MODE_PLANE, 5}, {MODE_PLANE, 70}});

@@ -1,5 +1,6 @@
 #include "learner/host/unpacked.h"
 
+#include "lib/codec/lossy.h"
 #include "lib/codec/packed.h"
 
 #include <string.h>
@@ -33,7 +34,7 @@ static size_t frame_room(size_t frame_bytes)
 size_t unpacked_bytes(size_t slots, size_t frame_bytes)
 {
     return head_bytes(slots) + slots * frame_room(frame_bytes) +
-           packed_most_work_bytes(frame_bytes);
+           max_u64(packed_most_work_bytes(frame_bytes), lossy_decoding_bytes());
 }
 
 unpacked *unpacked_init(void *memory, size_t slots, size_t frame_bytes, const uint8_t *staged,
@@ -67,10 +68,21 @@ static const packed_record *record_at(const unpacked *self, uint32_t record)
     return (const packed_record *)(self->staged + 8 * (size_t)record);
 }
 
+static piece_bytes bytes_of(const unpacked *self, const packed_record *it)
+{
+    return (piece_bytes){self->staged + 8 * (size_t)it->data, it->bytes};
+}
+
 static uint8_t *decode(unpacked *self, const packed_record *it, packed_target to)
 {
-    packed_decode(self->simd, &it->shape, self->staged + 8 * (size_t)it->data, it->bytes, to,
-                  self->work);
+    piece_bytes own = bytes_of(self, it);
+    piece_bytes key =
+        it->is_lossy && it->key ? bytes_of(self, record_at(self, it->key)) : (piece_bytes){0};
+    if (it->is_lossy)
+        lossy_decode(self->simd, &it->shape, (lossy_frame){own, key}, to.frame, to.bypass_cache,
+                     self->work);
+    else
+        packed_decode(self->simd, &it->shape, own.data, own.bytes, to, self->work);
     return to.frame;
 }
 
@@ -87,6 +99,8 @@ static bool claim(unpacked *self, uint32_t record, uint8_t **frame)
 static const uint8_t *key_of(unpacked *self, const packed_record *it)
 {
     uint8_t *frame;
+    if (it->is_lossy)
+        return NULL;
     if (!it->key_is_packed)
         return it->key ? self->staged + 8 * (size_t)it->key : NULL;
     return claim(self, it->key, &frame)

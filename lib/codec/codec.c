@@ -1,9 +1,9 @@
 #include "lib/codec/codec.h"
 
 #include "lib/codec/delta.h"
+#include "lib/codec/lossy.h"
 #include "lib/codec/packed.h"
 #include "lib/codec/zstd.h"
-#include "lib/error.h"
 
 #include <string.h>
 
@@ -20,10 +20,7 @@ const codec_ops *codec_numbered(uint32_t number)
 
 const codec_ops *codec_tagged(uint32_t tag)
 {
-    uint32_t number = 0;
-    while (codec_numbered(number) && codecs[number]->tag != tag)
-        number++;
-    return codec_numbered(number);
+    return tag == TAG_PACKED ? &codec_packed : tag == TAG_LOSSY ? &codec_lossy : NULL;
 }
 
 const char *pxr_codec_name(uint32_t codec)
@@ -33,11 +30,18 @@ const char *pxr_codec_name(uint32_t codec)
 
 uint32_t frame_encoding(uint32_t key_length, uint32_t delta_length)
 {
+    if (length_tag(key_length) & TAG_LOSSY)
+        return ENCODING_LOSSY;
     if (length_tag(key_length | delta_length) & TAG_ZSTD)
         return PXR_CODEC_ZSTD;
     if (length_tag(delta_length ? delta_length : key_length) == TAG_PACKED)
         return PXR_CODEC_PACKED;
     return delta_length ? PXR_CODEC_DELTA : PXR_CODEC_RAW;
+}
+
+const char *encoding_name(uint32_t encoding)
+{
+    return encoding == ENCODING_LOSSY ? codec_lossy.name : pxr_codec_name(encoding);
 }
 
 uint32_t codec_settled(const field *of, uint32_t ring_codec)
@@ -48,7 +52,7 @@ uint32_t codec_settled(const field *of, uint32_t ring_codec)
 
 bool field_packs(const field *of)
 {
-    return field_may_pack(of) && codecs[of->spec.codec]->packs;
+    return of->spec.quality || (field_may_pack(of) && codecs[of->spec.codec]->packs);
 }
 
 bool codecs_may_pack(const pxr_schema *schema, uint32_t ring_codec)
@@ -61,61 +65,15 @@ bool codecs_may_pack(const pxr_schema *schema, uint32_t ring_codec)
     return false;
 }
 
-static int check_max_error(const field *of, const codec_ops *codec, uint32_t max_error,
-                           pxr_error *error)
+bool codecs_use_bands(const pxr_schema *schema, uint32_t ring_codec, uint32_t ring_quality)
 {
-    if (!of->planes.size)
-        return fail(error, -EINVAL,
-                    "max_error is for uint8 and uint16 images, and field \"%s\" is %s%s. Give it "
-                    "by key, for the other images only.",
-                    of->spec.name, of->spec.image ? "" : "no image, of ",
-                    pxr_dtype_name(of->spec.dtype));
-    if (!codec->packs)
-        return fail(error, -EINVAL,
-                    "field \"%s\" has codec %s, which takes no max_error. Use auto, packed or "
-                    "zstd, or set max_error to 0 for it.",
-                    of->spec.name, codec->name);
-    uint32_t largest = of->spec.dtype == PXR_UINT8 ? UINT8_MAX : UINT16_MAX;
-    if (max_error > largest)
-        return fail(error, -EINVAL,
-                    "max_error=%u is past %u, the largest value of field \"%s\". Lower it.",
-                    max_error, largest, of->spec.name);
-    return 0;
-}
-
-static int check_field(const field *of, uint32_t ring_codec, uint32_t ring_max_error,
-                       pxr_error *error)
-{
-    const codec_ops *codec = codec_numbered(field_codec(of, ring_codec));
-    uint32_t max_error = field_max_error(of, ring_max_error);
-    if (!codec)
-        return fail(error, -EINVAL, "codec %u of field \"%s\" is unknown. Use " CODEC_CHOICES ".",
-                    of->spec.codec, of->spec.name);
-    if (codec == &codec_packed && of->spec.has_codec && !of->planes.size)
-        return fail(error, -EINVAL,
-                    "codec packed is for uint8 and uint16 images, and field \"%s\" is none. Give "
-                    "it auto, delta or zstd.",
-                    of->spec.name);
-    return max_error ? check_max_error(of, codec, max_error, error) : 0;
-}
-
-int codecs_check(const pxr_schema *schema, uint32_t ring_codec, uint32_t ring_max_error,
-                 pxr_error *error)
-{
-    if (!codec_numbered(ring_codec))
-        return fail(error, -EINVAL, "codec %u is unknown. Use " CODEC_CHOICES ".", ring_codec);
-    bool has_image = false;
     for (size_t i = 0; i < schema->fields.count; i++) {
-        int status = check_field(&schema->fields.items[i], ring_codec, ring_max_error, error);
-        if (status)
-            return status;
-        has_image |= schema->fields.items[i].spec.image;
+        const field *each = &schema->fields.items[i];
+        if (field_quality(each, ring_quality) ||
+            (band_rows_for(&each->planes) && codecs[field_codec(each, ring_codec)]->packs))
+            return true;
     }
-    if (ring_max_error && !has_image)
-        return fail(error, -EINVAL,
-                    "max_error applies to images, and the ring has none. Leave it out, or mark "
-                    "a field as an image.");
-    return 0;
+    return false;
 }
 
 uint8_t *allocate_frames(size_t bytes)
@@ -139,11 +97,14 @@ bool encoder_init(encoder *self, const pxr_schema *schema, int level)
     for (size_t i = 0; i < schema->fields.count; i++) {
         const field *each = &schema->fields.items[i];
         const codec_ops *codec = codecs[each->spec.codec];
-        if (codec->has_keys)
+        if (codec->has_keys && !each->spec.quality)
             delta = max_u64(delta, delta_max_bytes(each->frame_bytes));
         if (codec->uses_zstd)
             wrapped = max_u64(wrapped, padded_bytes(each->frame_bytes));
-        if (codec->packs && each->planes.size) {
+        if (each->spec.quality) {
+            packed = max_u64(packed, lossy_room(&each->planes));
+            work = max_u64(work, max_u64(lossy_encoding_bytes(), lossy_decoding_bytes()));
+        } else if (codec->packs && each->planes.size) {
             packed = max_u64(packed, packed_room(&each->planes));
             work = max_u64(work, packed_encoding_bytes(&each->planes));
         }

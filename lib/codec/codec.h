@@ -15,9 +15,12 @@
 const codec_ops *codec_numbered(uint32_t number);
 const codec_ops *codec_tagged(uint32_t tag);
 
-/* Fails unless each field can have its codec and max_error, whether its own or the ring's. */
-int codecs_check(const pxr_schema *schema, uint32_t ring_codec, uint32_t ring_max_error,
-                 pxr_error *error);
+/* Fails unless each field can have its codec and its loss, whether its own or the ring's. */
+int codecs_check(const pxr_schema *schema, const pxr_storage *ring, pxr_error *error);
+
+/* From a ring's options or its configuration. */
+#define STORAGE_OF(ring)                                                                           \
+    (&(pxr_storage){sizeof(pxr_storage), (ring)->codec, (ring)->max_error, (ring)->quality})
 
 /* The codec that the field gets in a new ring. What packed cannot take is left to delta. */
 uint32_t codec_settled(const field *of, uint32_t ring_codec);
@@ -25,12 +28,16 @@ uint32_t codec_settled(const field *of, uint32_t ring_codec);
 /* Whether a new ring might come to hold packed frames. */
 bool codecs_may_pack(const pxr_schema *schema, uint32_t ring_codec);
 
-/* How a frame is stored, as the codec that does no more than that. */
-enum { ENCODING_RAW = PXR_CODEC_RAW, ENCODINGS = PXR_CODEC_PACKED + 1 };
-uint32_t frame_encoding(uint32_t key_length, uint32_t delta_length);
+/* And whether it would have packed frames of several bands, or lossy ones. */
+bool codecs_use_bands(const pxr_schema *schema, uint32_t ring_codec, uint32_t ring_quality);
 
-/* The same for a field of a ring's own schema. */
+/* Whether a field of a ring's own schema may hold packed or lossy frames. */
 bool field_packs(const field *of);
+
+/* How a frame is stored: as the codec that does no more than that, or lossy. */
+enum { ENCODING_RAW = PXR_CODEC_RAW, ENCODING_LOSSY = PXR_CODEC_PACKED + 1, ENCODINGS };
+uint32_t frame_encoding(uint32_t key_length, uint32_t delta_length);
+const char *encoding_name(uint32_t encoding);
 
 /* For a ring's own schema. False if memory ran out; free it even so. */
 bool encoder_init(encoder *self, const pxr_schema *schema, int level);

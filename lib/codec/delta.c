@@ -85,15 +85,16 @@ static encoded encode(encoder *tools, codec_state *state, const field *of, const
     return (encoded){tools->delta, (uint32_t)bytes, true, true};
 }
 
-static bool validate(const simd_ops *simd, const field *of, const uint8_t *data, size_t bytes)
+static bool validate(const simd_ops *simd, const field *of, piece_bytes piece,
+                     __attribute__((unused)) bool is_delta)
 {
-    return delta_is_valid(simd, data, bytes, of->frame_bytes);
+    return delta_is_valid(simd, piece.data, piece.bytes, of->frame_bytes);
 }
 
-static void decode(decoder *tools, const field *of, const uint8_t *data,
-                   __attribute__((unused)) size_t bytes, const uint8_t *key, uint8_t *frame)
+static void decode(decoder *tools, const field *of, piece_bytes piece, const opened_piece *key,
+                   uint8_t *frame)
 {
-    delta_decode(tools->simd->patch, frame, key, data, of->frame_bytes);
+    delta_decode(tools->simd->patch, frame, key->frame, piece.data, of->frame_bytes);
 }
 
 const codec_ops codec_delta = {.name = "delta",

@@ -45,6 +45,13 @@ typedef struct packed_state {
     bool went_alone; /* the last frame had a key, and did without it */
 } packed_state;
 
+/* Of the deltas since the key. */
+typedef struct lossy_state {
+    uint64_t saved;
+    uint32_t frames;
+    bool is_spent; /* the next frame should be a key */
+} lossy_state;
+
 typedef struct auto_state {
     double saved; /* by delta, in frames */
     uint32_t frames;
@@ -67,6 +74,7 @@ typedef struct trial_state {
 typedef struct codec_state {
     delta_state delta;
     packed_state packed;
+    lossy_state lossy;
     auto_state choice;
     trial_state trials;
 } codec_state;
@@ -78,6 +86,13 @@ typedef struct encoded {
     bool is_delta;
     bool keeps_key; /* later frames refer to the key before it, as they do after any delta */
 } encoded;
+
+/* A piece that has been decoded. A delta needs this of its key. */
+typedef struct opened_piece {
+    const uint8_t *frame; /* padded */
+    piece_bytes piece;    /* unwrapped */
+    bool is_lossy;
+} opened_piece;
 
 typedef struct codec_ops {
     const char *name;
@@ -92,19 +107,20 @@ typedef struct codec_ops {
     bool uses_zstd;
     bool packs; /* it may store frames packed, and so can profit from a max_error */
 
-    /* For reading the pieces with this tag. A codec that only picks or wraps others has none. */
-    uint32_t tag;
+    /* For reading its pieces. A codec that only picks or wraps others has none. */
     /* Whether these untrusted bytes are safe to decode. */
-    bool (*validate)(const struct simd_ops *simd, const field *of, const uint8_t *data,
-                     size_t bytes);
-    /* Write the frame, given the plain key for a delta. NULL if the bytes are the frame. */
-    void (*decode)(decoder *tools, const field *of, const uint8_t *data, size_t bytes,
-                   const uint8_t *key, uint8_t *frame);
+    bool (*validate)(const struct simd_ops *simd, const field *of, piece_bytes piece,
+                     bool is_delta);
+    /* Write the frame, but not its padding. NULL if the bytes are the frame. */
+    void (*decode)(decoder *tools, const field *of, piece_bytes piece, const opened_piece *key,
+                   uint8_t *frame);
 } codec_ops;
 
 extern const codec_ops codec_raw, codec_delta, codec_zstd, codec_packed, codec_auto;
+/* A field's quality chooses it, and not its codec. It has no `encode`: see lossy.h. */
+extern const codec_ops codec_lossy;
 
 static inline bool field_may_pack(const field *of)
 {
-    return of->planes.size && !of->spec.never_packed;
+    return of->planes.size && !of->spec.never_packed && !of->spec.quality;
 }

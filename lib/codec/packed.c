@@ -3,8 +3,6 @@
 
 #include "lib/codec/delta.h"
 
-#include <string.h>
-
 /* A game that scrolls by parts of a pixel matches its key only every few frames. */
 #define KEY_PATIENCE 6
 
@@ -53,17 +51,17 @@ static encoded encode(encoder *tools, codec_state *all, const field *of, const u
     return piece;
 }
 
-static bool validate(const simd_ops *simd, const field *of, const uint8_t *data, size_t bytes)
+static bool validate(const simd_ops *simd, const field *of, piece_bytes piece,
+                     __attribute__((unused)) bool is_delta)
 {
-    return of->planes.size && packed_is_valid(simd, &of->planes, data, bytes);
+    return of->planes.size && packed_is_valid(simd, &of->planes, piece.data, piece.bytes);
 }
 
-static void decode(decoder *tools, const field *of, const uint8_t *data, size_t bytes,
-                   const uint8_t *key, uint8_t *frame)
+static void decode(decoder *tools, const field *of, piece_bytes piece, const opened_piece *key,
+                   uint8_t *frame)
 {
-    packed_decode(tools->simd, &of->planes, data, bytes, (packed_target){frame, key, false},
-                  tools->work);
-    memset(frame + of->frame_bytes, 0, padded_bytes(of->frame_bytes) - of->frame_bytes);
+    packed_decode(tools->simd, &of->planes, piece.data, piece.bytes,
+                  (packed_target){frame, key ? key->frame : NULL, false}, tools->work);
 }
 
 const codec_ops codec_packed = {.name = "packed",
@@ -71,6 +69,5 @@ const codec_ops codec_packed = {.name = "packed",
                                 .encode = encode,
                                 .has_keys = true,
                                 .packs = true,
-                                .tag = TAG_PACKED,
                                 .validate = validate,
                                 .decode = decode};

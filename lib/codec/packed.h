@@ -1,13 +1,13 @@
 /* The bytes of a packed piece, which docs/formats.md describes. */
 #pragma once
 
-#include "lib/codec/bitpack.h"
+#include "lib/codec/bands.h"
 #include "lib/codec/ops.h"
 
 typedef struct packed_header {
     uint32_t shift; /* of the key, in values; 0 if there is none */
     uint16_t max_error;
-    uint16_t zero;
+    uint16_t band_rows; /* 0 for one band */
 } packed_header;
 
 static inline size_t packed_values(const frame_planes *shape)
@@ -23,6 +23,24 @@ static inline size_t packed_frame_bytes(const frame_planes *shape)
 static inline size_t packed_planes(const frame_planes *shape)
 {
     return (size_t)shape->lead * shape->channels;
+}
+
+/* The pixels of each plane in every band but the last. */
+static inline size_t packed_band_pixels(const frame_planes *shape, size_t band_rows)
+{
+    return band_rows ? band_rows * shape->width : shape->pixels;
+}
+
+static inline band_table packed_bands(const frame_planes *shape, size_t band_rows)
+{
+    size_t each = packed_band_pixels(shape, band_rows);
+    return (band_table){sizeof(packed_header), (shape->pixels + each - 1) / each};
+}
+
+/* A band has no row above its first, so that is predicted from the left instead. */
+static inline bool first_row_differs(size_t band_rows, unsigned mode)
+{
+    return band_rows && (mode & (MODE_UP | MODE_LEFT)) == MODE_UP;
 }
 
 /* Whether the loops for three channels of bytes apply to so many pixels. */

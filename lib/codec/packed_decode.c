@@ -29,10 +29,10 @@ typedef struct layout {
     size_t bytes;
 } layout;
 
-static layout layout_of(const frame_planes *shape)
+static layout layout_of(const frame_planes *shape, size_t pixels)
 {
     size_t planes = packed_planes(shape);
-    layout l = {.run = round_up(shape->pixels, RUN_UNIT),
+    layout l = {.run = round_up(pixels, RUN_UNIT),
                 .history = round_up((size_t)shape->width + 1, RUN_UNIT),
                 .windows = round_up(planes * sizeof(plane_reader), 64)};
     l.strip = round_up(max_u64(STRIP_VALUES, (size_t)STRIP_ROWS * shape->width), RUN_UNIT);
@@ -49,7 +49,7 @@ static layout layout_of(const frame_planes *shape)
 
 size_t packed_work_bytes(const frame_planes *shape)
 {
-    return layout_of(shape).bytes;
+    return layout_of(shape, shape->pixels).bytes;
 }
 
 /* The worst is many planes of one row, of 257 bytes. None of several has fewer than 256. */
@@ -58,15 +58,20 @@ size_t packed_most_work_bytes(size_t frame_bytes)
     return round_up(6 * frame_bytes + 2 * KIB, 64);
 }
 
-/* With no `readers` and `tables`, the planes are only checked. */
-static bool open_planes(const simd_ops *simd, const frame_planes *shape, byte_reader from,
-                        packed_header *header, plane_reader *readers, uint8_t *tables)
+static bool read_header(const frame_planes *shape, piece_bytes piece, packed_header *header)
 {
-    const uint8_t *start = reader_take(&from, sizeof *header);
-    if (!start)
+    if (piece.bytes < sizeof *header)
         return false;
-    memcpy(header, start, sizeof *header);
-    size_t run = round_up(shape->pixels, RUN_UNIT);
+    memcpy(header, piece.data, sizeof *header);
+    return (size_t)header->band_rows * shape->width < shape->pixels &&
+           header->shift < packed_values(shape);
+}
+
+/* Of a band with so many pixels. With no `readers` and `tables`, the planes are only checked. */
+static bool open_planes(const simd_ops *simd, const frame_planes *shape, byte_reader from,
+                        size_t pixels, plane_reader *readers, uint8_t *tables)
+{
+    size_t run = round_up(pixels, RUN_UNIT);
     for (size_t number = 0; number < packed_planes(shape); number++) {
         plane_reader unused;
         plane_reader *plane = readers ? &readers[number] : &unused;
@@ -80,14 +85,24 @@ static bool open_planes(const simd_ops *simd, const frame_planes *shape, byte_re
             tables = tables ? tables + run_tables_bytes(run) : NULL;
         }
     }
-    return from.at == from.end && !header->zero && header->shift < packed_values(shape);
+    return from.at == from.end;
 }
 
 bool packed_is_valid(const simd_ops *simd, const frame_planes *shape, const uint8_t *data,
                      size_t bytes)
 {
     packed_header header;
-    return open_planes(simd, shape, (byte_reader){data, data + bytes}, &header, NULL, NULL);
+    piece_bytes piece = {data, bytes};
+    if (!read_header(shape, piece, &header))
+        return false;
+    size_t each = packed_band_pixels(shape, header.band_rows);
+    band_table table = packed_bands(shape, header.band_rows);
+    for (size_t band = 0; band < table.bands; band++) {
+        if (!open_planes(simd, shape, band_find(piece, table, band),
+                         min_u64(each, shape->pixels - band * each), NULL, NULL))
+            return false;
+    }
+    return true;
 }
 
 typedef struct decoding {
@@ -97,6 +112,7 @@ typedef struct decoding {
     uint8_t *work;
     uint8_t *frame;
     scrolled_key key;
+    size_t band_rows;
 } decoding;
 
 static uint8_t *window_of(const decoding *self, size_t plane)
@@ -104,7 +120,16 @@ static uint8_t *window_of(const decoding *self, size_t plane)
     return self->work + self->parts.windows + plane * self->parts.window_bytes;
 }
 
-/* Put the plane's `count` values from `begin` on into its window. */
+/* Sum the residuals of a first row along it, in a window that is about to be overwritten. */
+static void sum_first_row(const packing_ops *ops, plane_view window, residuals rest, size_t begin)
+{
+    window.mode = MODE_LEFT;
+    ops->restore(&window, rest, begin, begin + round_up(window.width, RUN_UNIT));
+    window.mode = 0;
+    ops->predict(rest, &window, begin, begin + window.width);
+}
+
+/* Put the plane's `count` values from `begin` of the band on into its window. */
 static void restore_strip(const decoding *self, size_t number, size_t begin, size_t count)
 {
     const layout *l = &self->parts;
@@ -121,6 +146,8 @@ static void restore_strip(const decoding *self, size_t number, size_t begin, siz
         rest.bytes[i] = self->work + l->scratch[0] + i * run_read_room(l->strip);
         run_read(self->simd, &reader->runs[i], rest.bytes[i], count, self->work + l->scratch[1]);
     }
+    if (!begin && first_row_differs(self->band_rows, plane.mode))
+        sum_first_row(self->simd->packing, plane, rest, l->history);
     self->simd->packing->restore(&plane, rest, l->history, plane.count);
 }
 
@@ -156,24 +183,39 @@ static void write_strip(const decoding *self, size_t lead, size_t begin, size_t 
     }
 }
 
+/* The band that starts at pixel `first`, whose planes are open. */
+static void decode_band(const decoding *self, size_t first, size_t band_pixels)
+{
+    const frame_planes *shape = self->shape;
+    for (size_t begin = 0; begin < band_pixels; begin += self->parts.strip) {
+        size_t pixels = min_u64(band_pixels - begin, self->parts.strip);
+        for (size_t lead = 0; lead < shape->lead; lead++) {
+            for (size_t c = 0; c < shape->channels; c++)
+                restore_strip(self, lead * shape->channels + c, begin, round_up(pixels, RUN_UNIT));
+            write_strip(self, lead, first + begin, pixels);
+        }
+    }
+}
+
 bool packed_decode(const simd_ops *simd, const frame_planes *shape, const uint8_t *data,
                    size_t bytes, packed_target to, uint8_t *work)
 {
-    decoding self = {simd, shape, layout_of(shape), work, to.frame, {{0}, 0, 0}};
     packed_header header;
-    if (!open_planes(simd, shape, (byte_reader){data, data + bytes}, &header, (plane_reader *)work,
-                     work + self.parts.tables))
+    piece_bytes piece = {data, bytes};
+    if (!read_header(shape, piece, &header))
         return false;
-    self.key = (scrolled_key){{to.key, (uint16_t)(2 * header.max_error + 1), to.bypass_cache},
-                              (size_t)header.shift * shape->size,
-                              packed_frame_bytes(shape)};
-    for (size_t begin = 0; begin < shape->pixels; begin += self.parts.strip) {
-        size_t pixels = min_u64(shape->pixels - begin, self.parts.strip);
-        for (size_t lead = 0; lead < shape->lead; lead++) {
-            for (size_t c = 0; c < shape->channels; c++)
-                restore_strip(&self, lead * shape->channels + c, begin, round_up(pixels, RUN_UNIT));
-            write_strip(&self, lead, begin, pixels);
-        }
+    size_t each = packed_band_pixels(shape, header.band_rows);
+    band_table table = packed_bands(shape, header.band_rows);
+    scrolled_key key = {{to.key, (uint16_t)(2 * header.max_error + 1), to.bypass_cache},
+                        (size_t)header.shift * shape->size,
+                        packed_frame_bytes(shape)};
+    decoding self = {simd, shape, layout_of(shape, each), work, to.frame, key, header.band_rows};
+    for (size_t band = 0; band < table.bands; band++) {
+        size_t pixels = min_u64(each, shape->pixels - band * each);
+        if (!open_planes(simd, shape, band_find(piece, table, band), pixels, (plane_reader *)work,
+                         work + self.parts.tables))
+            return false;
+        decode_band(&self, band * each, pixels);
     }
     return true;
 }

@@ -11,7 +11,10 @@
 /* Only the strip in which a scrolled key starts again takes two passes to split. */
 #define STRIP_PIXELS 1024
 
-/* With this many pixels, the draft that is likely to lose is split only where it is sampled. */
+/*
+ * With this many pixels, the draft that is likely to lose is split only where it is sampled. So are
+ * both if there are bands, each of which is then split just before it is written.
+ */
 #define SAMPLED_FROM 4096
 
 /* A frame with a key takes two decodes, so the key must save this share. */
@@ -24,6 +27,7 @@ typedef struct packed_work {
     residuals rest;
     uint8_t *for_runs;
     uint8_t *modes;
+    size_t first; /* the pixel at which the planes start */
 } packed_work;
 
 static size_t frame_room(const frame_planes *shape)
@@ -51,7 +55,8 @@ static packed_work work_of_draft(uint8_t *memory, const frame_planes *shape, siz
                          memory + 2 * frame_room(shape),
                          {{low, low + residual_room(shape)}},
                          for_runs,
-                         for_runs + run_room(residual_room(shape)) + number * packed_planes(shape)};
+                         for_runs + run_room(residual_room(shape)) + number * packed_planes(shape),
+                         0};
 }
 
 /* The first plane, of those that lie one after the other at `planes`, and the step to the next. */
@@ -60,15 +65,16 @@ static plane_view first_plane(const frame_planes *shape, uint8_t *planes)
     return (plane_view){planes, NULL, shape->pixels, shape->width, shape->size, 0};
 }
 
-static void next_plane(plane_view *plane)
+static void next_plane(const frame_planes *shape, plane_view *plane)
 {
     plane->previous = plane->values;
-    plane->values += plane->count * plane->size;
+    plane->values += shape->pixels * plane->size;
 }
 
 size_t packed_room(const frame_planes *shape)
 {
-    return packed_frame_bytes(shape) + shape->size * run_room(round_up(shape->pixels, RUN_UNIT));
+    return band_table_end(packed_bands(shape, shape->band_rows)) + packed_frame_bytes(shape) +
+           shape->size * run_room(round_up(shape->pixels, RUN_UNIT));
 }
 
 /* Where sample `number` starts among `count` values. They are spread over rows and columns. */
@@ -135,7 +141,7 @@ static void split_pixels(const simd_ops *simd, const frame_planes *shape, const 
     size_t pixel_bytes = (size_t)shape->channels * shape->size;
     size_t bytes = pixels * pixel_bytes;
     size_t at = (lead * shape->pixels + begin) * pixel_bytes;
-    uint8_t *planes = work.planes + lead * shape->pixels * pixel_bytes + begin;
+    uint8_t *planes = work.planes + lead * shape->pixels * pixel_bytes + begin - work.first;
     bool is_rgb = packed_is_rgb(simd, shape, pixels);
     key_rule rule;
     if (is_rgb && scrolled_part(key, at, bytes, &rule) == bytes) {
@@ -164,19 +170,23 @@ static void split_samples(const simd_ops *simd, const frame_planes *shape, const
     }
 }
 
-static void split_planes(const simd_ops *simd, const frame_planes *shape, packed_source from,
-                         packed_work work, bool whole)
+static scrolled_key key_under(const frame_planes *shape, const packed_source *from)
 {
-    scrolled_key key = {{from.key, inverse_of(2U * from.max_error + 1), false},
-                        (size_t)from.shift * shape->size,
-                        packed_frame_bytes(shape)};
+    return (scrolled_key){{from->key, inverse_of(2U * from->max_error + 1), false},
+                          (size_t)from->shift * shape->size,
+                          packed_frame_bytes(shape)};
+}
+
+/* The pixels from `work.first` to `end`. */
+static void split_planes(const simd_ops *simd, const frame_planes *shape, const packed_source *from,
+                         packed_work work, size_t end)
+{
+    scrolled_key key = key_under(shape, from);
     size_t strip = packed_is_rgb(simd, shape, shape->pixels) ? STRIP_PIXELS : shape->pixels;
     for (size_t lead = 0; lead < shape->lead; lead++) {
-        if (!whole)
-            split_samples(simd, shape, &key, from.frame, work, lead);
-        for (size_t begin = 0, pixels; whole && begin < shape->pixels; begin += pixels) {
-            pixels = shape->pixels - begin < 2 * strip ? shape->pixels - begin : strip;
-            split_pixels(simd, shape, &key, from.frame, work, lead, begin, pixels);
+        for (size_t begin = work.first, pixels; begin < end; begin += pixels) {
+            pixels = end - begin < 2 * strip ? end - begin : strip;
+            split_pixels(simd, shape, &key, from->frame, work, lead, begin, pixels);
         }
     }
 }
@@ -209,14 +219,18 @@ static draft make_draft(const simd_ops *simd, const frame_planes *shape, packed_
                         uint8_t *memory, size_t number)
 {
     draft made = {.work = work_of_draft(memory, shape, number)};
-    bool is_likely = !from.key == from.doubts_key;
+    bool is_likely = !shape->band_rows && !from.key == from.doubts_key;
     made.is_whole =
         is_likely || shape->pixels < SAMPLED_FROM || !packed_is_rgb(simd, shape, SAMPLE_RUN);
-    split_planes(simd, shape, from, made.work, made.is_whole);
+    scrolled_key key = key_under(shape, &from);
+    if (made.is_whole)
+        split_planes(simd, shape, &from, made.work, shape->pixels);
+    for (size_t lead = 0; !made.is_whole && lead < shape->lead; lead++)
+        split_samples(simd, shape, &key, from.frame, made.work, lead);
     plane_view plane = first_plane(shape, made.work.planes);
     packed_habits *habits = from.habits ? from.habits : &(packed_habits){0};
     size_t remembered = min_u64(packed_planes(shape), sizeof *habits->modes);
-    for (size_t i = 0; i < packed_planes(shape); i++, next_plane(&plane)) {
+    for (size_t i = 0; i < packed_planes(shape); i++, next_plane(shape, &plane)) {
         bool known = habits->known[number] && i < remembered;
         unsigned first = known ? habits->modes[number][i] : 0;
         unsigned end = known ? first + 1 : i ? PACKED_MODES : MODE_PLANE;
@@ -237,21 +251,46 @@ static draft make_draft(const simd_ops *simd, const frame_planes *shape, packed_
     return made;
 }
 
-static size_t write_planes(const simd_ops *simd, const frame_planes *shape, draft chosen,
-                           uint8_t *start)
+static uint8_t *write_plane(const simd_ops *simd, const frame_planes *shape, plane_view plane,
+                            packed_work work, uint8_t *out)
 {
-    uint8_t *out = start + sizeof(packed_header);
-    size_t count = round_up(shape->pixels, RUN_UNIT);
-    plane_view plane = first_plane(shape, chosen.work.planes);
-    for (size_t i = 0; i < packed_planes(shape); i++, next_plane(&plane)) {
-        plane.mode = *out++ = chosen.work.modes[i];
-        predict_plane(simd->packing, chosen.work.rest, &plane, 0, plane.count);
-        for (size_t byte = 0; byte < shape->size; byte++) {
-            memset(chosen.work.rest.bytes[byte] + plane.count, 0, count - plane.count);
-            out = run_write(simd, out, chosen.work.rest.bytes[byte], count, chosen.work.for_runs);
+    size_t count = round_up(plane.count, RUN_UNIT);
+    *out++ = (uint8_t)plane.mode;
+    predict_plane(simd->packing, work.rest, &plane, 0, plane.count);
+    if (first_row_differs(shape->band_rows, plane.mode)) {
+        plane.mode |= MODE_LEFT;
+        predict_plane(simd->packing, work.rest, &plane, 0, plane.width);
+    }
+    for (size_t byte = 0; byte < shape->size; byte++) {
+        memset(work.rest.bytes[byte] + plane.count, 0, count - plane.count);
+        out = run_write(simd, out, work.rest.bytes[byte], count, work.for_runs);
+    }
+    return out;
+}
+
+static size_t write_bands(const simd_ops *simd, const frame_planes *shape,
+                          const packed_source *from, draft chosen, uint8_t *start)
+{
+    band_table table = packed_bands(shape, shape->band_rows);
+    size_t each = packed_band_pixels(shape, shape->band_rows);
+    uint8_t *out = start + band_table_end(table);
+    for (size_t band = 0; band < table.bands; band++) {
+        size_t first = band * each;
+        size_t end = min_u64(first + each, shape->pixels);
+        if (!chosen.is_whole) {
+            chosen.work.first = min_u64(first, end - RGB_LEAST);
+            split_planes(simd, shape, from, chosen.work, end);
         }
-        if (round_up((size_t)(out - start), 8) >= packed_frame_bytes(shape))
-            return 0;
+        band_begin(start, table, band, out);
+        plane_view plane =
+            first_plane(shape, chosen.work.planes + (first - chosen.work.first) * shape->size);
+        plane.count = end - first;
+        for (size_t i = 0; i < packed_planes(shape); i++, next_plane(shape, &plane)) {
+            plane.mode = chosen.work.modes[i];
+            out = write_plane(simd, shape, plane, chosen.work, out);
+            if (round_up((size_t)(out - start), 8) >= packed_frame_bytes(shape))
+                return 0;
+        }
     }
     memset(out, 0, 8);
     return (size_t)(out - start);
@@ -283,9 +322,8 @@ size_t packed_encode(const simd_ops *simd, const frame_planes *shape, packed_sou
             from->key = NULL;
         }
     }
-    if (!chosen.is_whole)
-        split_planes(simd, shape, *from, chosen.work, true);
-    packed_header header = {.shift = from->key ? from->shift : 0, .max_error = from->max_error};
+    packed_header header = {from->key ? from->shift : 0, from->max_error,
+                            (uint16_t)shape->band_rows};
     memcpy(out, &header, sizeof header);
-    return write_planes(simd, shape, chosen, out);
+    return write_bands(simd, shape, from, chosen, out);
 }

@@ -2,6 +2,7 @@
 
 #include "lib/codec/codec.h"
 #include "lib/codec/delta.h"
+#include "lib/codec/lossy.h"
 #include "lib/codec/packed.h"
 
 #include <zstd.h>
@@ -14,6 +15,7 @@ static bool prepare(decoder *self, const pxr_schema *schema, bool uses_zstd)
         const field *each = &schema->fields.items[i];
         uses_zstd |= each->frame_bytes && codec_numbered(each->spec.codec)->uses_zstd;
         work = max_u64(work, packed_work_bytes(&each->planes));
+        work = max_u64(work, each->spec.quality ? lossy_decoding_bytes() : 0);
     }
     *self = (decoder){simd_choose(), uses_zstd ? ZSTD_createDCtx() : NULL, allocate_work(work)};
     return self->work && (self->zstd || !uses_zstd);
@@ -56,25 +58,54 @@ static uint32_t inner_bytes(const piece *self, const uint8_t *stored)
 }
 
 /* Unwrap the piece into `room` if need be, and check it. Returns its codec, or NULL if invalid. */
-static inline const codec_ops *check(const piece *self, decoder *tools, const uint8_t **data,
+static inline const codec_ops *check(piece *self, decoder *tools, const uint8_t *stored,
                                      uint8_t *room)
 {
-    if (is_wrapped(self)) {
-        if (!tools->zstd || ZSTD_decompressDCtx(tools->zstd, room, self->bytes, *data,
-                                                length_bytes(self->length)) != self->bytes)
-            return NULL;
-        *data = room;
-    }
+    self->data = is_wrapped(self) ? room : stored;
+    if (is_wrapped(self) &&
+        (!tools->zstd || ZSTD_decompressDCtx(tools->zstd, room, self->bytes, stored,
+                                             length_bytes(self->length)) != self->bytes))
+        return NULL;
     const codec_ops *plain = self->is_delta ? &codec_delta : &codec_raw;
     const codec_ops *codec = inner_tag(self) == TAG_PLAIN ? plain : codec_tagged(inner_tag(self));
-    return codec && codec->validate(tools->simd, self->of, *data, self->bytes) ? codec : NULL;
+    piece_bytes bytes = {self->data, self->bytes};
+    return codec && codec->validate(tools->simd, self->of, bytes, self->is_delta) ? codec : NULL;
+}
+
+static opened_piece opened(const piece *self, const uint8_t *frame)
+{
+    return (opened_piece){frame, {self->data, self->bytes}, piece_is_lossy(self)};
+}
+
+/* A lossy delta needs its key's coefficients, and a packed one its pixels. */
+static bool suits_key(const piece *self, const opened_piece *key)
+{
+    return !piece_needs_key(self) || piece_is_lossy(self) == key->is_lossy;
+}
+
+/* A back end plans for the bands of the field, which all its ring's writers use. */
+static bool has_own_bands(const piece *self)
+{
+    packed_header header;
+    if (inner_tag(self) != TAG_PACKED)
+        return true;
+    memcpy(&header, self->data, sizeof header);
+    return header.band_rows == self->of->planes.band_rows;
+}
+
+static void decode(const piece *self, const codec_ops *codec, decoder *tools,
+                   const opened_piece *key, uint8_t *frame)
+{
+    size_t bytes = self->of->frame_bytes;
+    codec->decode(tools, self->of, (piece_bytes){self->data, self->bytes}, key, frame);
+    memset(frame + bytes, 0, padded_bytes(bytes) - bytes);
 }
 
 /* A piece that is not plain inside opens to a frame or a record, which comes first in its room. */
 static size_t decoded_bytes(const piece *self)
 {
     if (piece_stays_packed(self))
-        return sizeof(packed_record);
+        return round_up(sizeof(packed_record), 8);
     return inner_tag(self) == TAG_PLAIN ? 0 : padded_bytes(self->of->frame_bytes);
 }
 
@@ -99,31 +130,37 @@ void piece_place(piece *self, const uint8_t *encoded_bytes, bool wants_ranks, ui
 void piece_open(piece *self, const piece *key, decoder *tools, piece_memory memory)
 {
     uint8_t *room = memory.plain + self->offset;
-    const uint8_t *data = (piece_is_direct(self) ? memory.plain : memory.encoded) + self->stored;
-    const codec_ops *codec = check(self, tools, &data, room + decoded_bytes(self));
-    self->valid = codec && (!piece_needs_key(self) || key->valid);
+    const uint8_t *stored = (piece_is_direct(self) ? memory.plain : memory.encoded) + self->stored;
+    const codec_ops *codec = check(self, tools, stored, room + decoded_bytes(self));
+    self->valid = codec;
+    if (codec && self->ranks)
+        delta_ranks((uint32_t *)(memory.plain + self->ranks), self->data, self->of->frame_bytes);
+    if (!codec || inner_tag(self) == TAG_PLAIN)
+        return;
+    opened_piece under =
+        self->is_delta ? opened(key, memory.plain + key->offset) : (opened_piece){0};
+    self->valid = (!self->is_delta || key->valid) && suits_key(self, &under) && has_own_bands(self);
     if (self->valid && piece_stays_packed(self))
         *(packed_record *)room =
             (packed_record){.shape = self->of->planes,
-                            .data = (uint32_t)((data - memory.plain) / 8),
+                            .data = (uint32_t)((self->data - memory.plain) / 8),
                             .bytes = self->bytes,
                             .key = self->is_delta ? (uint32_t)(key->offset / 8) : 0,
-                            .key_is_packed = self->is_delta && piece_stays_packed(key)};
-    else if (self->valid && decoded_bytes(self))
-        codec->decode(tools, self->of, data, self->bytes,
-                      self->is_delta ? memory.plain + key->offset : NULL, room);
-    if (self->valid && self->ranks)
-        delta_ranks((uint32_t *)(memory.plain + self->ranks), data, self->of->frame_bytes);
+                            .key_is_packed = self->is_delta && piece_stays_packed(key),
+                            .is_lossy = piece_is_lossy(self)};
+    else if (self->valid)
+        decode(self, codec, tools, self->is_delta ? &under : NULL, room);
 }
 
-const uint8_t *piece_read(decoder *tools, const field *of, const uint8_t *stored, uint32_t length,
-                          const uint8_t *key, uint8_t *room)
+opened_piece piece_read(decoder *tools, const field *of, const uint8_t *stored, uint32_t length,
+                        const opened_piece *key, uint8_t *room)
 {
     piece one = {.of = of, .length = length, .is_delta = key};
     one.bytes = inner_bytes(&one, stored);
-    const codec_ops *codec = check(&one, tools, &stored, room + padded_bytes(of->frame_bytes));
-    if (!codec || !codec->decode)
-        return codec ? stored : NULL;
-    codec->decode(tools, of, stored, one.bytes, key, room);
-    return room;
+    const codec_ops *codec = check(&one, tools, stored, room + padded_bytes(of->frame_bytes));
+    if (!codec || !suits_key(&one, key))
+        return (opened_piece){0};
+    if (codec->decode)
+        decode(&one, codec, tools, key, room);
+    return opened(&one, codec->decode ? room : one.data);
 }

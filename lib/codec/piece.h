@@ -1,6 +1,7 @@
 /*
- * Reading pieces. Whatever codec wrote one, opening leaves it plain, or packed for a back end that
- * decodes that itself. Until then its bytes may be torn or damaged, and any bytes are harmless.
+ * Reading pieces. Whatever codec wrote one, opening leaves it plain, or packed or lossy for a back
+ * end that decodes those itself. Until then its bytes may be torn or damaged, and any bytes are
+ * harmless.
  */
 #pragma once
 
@@ -15,7 +16,8 @@ typedef struct piece {
     bool keeps_packed; /* the same in a delta and its key */
     bool valid;
     bool is_used;
-    uint32_t bytes; /* once unwrapped */
+    uint32_t bytes;      /* once unwrapped */
+    const uint8_t *data; /* likewise */
     uint64_t offset;
     uint64_t ranks; /* the offset of its delta_ranks(), or 0 */
 } piece;
@@ -27,6 +29,7 @@ typedef struct packed_record {
     uint32_t bytes;
     uint32_t key; /* 0, or a padded frame, or the record of a piece that has no key itself */
     uint32_t key_is_packed;
+    uint32_t is_lossy;  /* and then so is its key */
     uint32_t is_shared; /* more than one frame of the batch needs it */
 } packed_record;
 
@@ -46,16 +49,21 @@ static inline bool piece_is_plain(const piece *self)
     return length_tag(self->length) == TAG_PLAIN;
 }
 
+static inline bool piece_is_lossy(const piece *self)
+{
+    return (length_tag(self->length) & ~TAG_ZSTD) == TAG_LOSSY;
+}
+
 /* Whether it opens to a packed_record. */
 static inline bool piece_stays_packed(const piece *self)
 {
-    return self->keeps_packed && (length_tag(self->length) & ~TAG_ZSTD) == TAG_PACKED;
+    return self->keeps_packed && (length_tag(self->length) & ~TAG_ZSTD) != TAG_PLAIN;
 }
 
 /* Whether its stored bytes are used where they lie. */
 static inline bool piece_is_direct(const piece *self)
 {
-    return piece_is_plain(self) || (self->keeps_packed && length_tag(self->length) == TAG_PACKED);
+    return piece_is_plain(self) || (self->keeps_packed && !(length_tag(self->length) & TAG_ZSTD));
 }
 
 /* Whether it must be opened after its key. It then opens to a whole frame, which is used alone. */
@@ -79,11 +87,11 @@ static inline void piece_use(piece *self, uint8_t *plain)
 }
 
 /*
- * All of that for one piece: a key if `key` is NULL, and otherwise a delta from that frame. Returns
- * the frame, or NULL if it is damaged. `room` needs piece_read_room() bytes.
+ * All of that for one piece: a key if `key` is NULL, and otherwise a delta from that. The result
+ * has no frame if it is damaged. `room` needs piece_read_room() bytes.
  */
-const uint8_t *piece_read(decoder *tools, const field *of, const uint8_t *stored, uint32_t length,
-                          const uint8_t *key, uint8_t *room);
+opened_piece piece_read(decoder *tools, const field *of, const uint8_t *stored, uint32_t length,
+                        const opened_piece *key, uint8_t *room);
 
 static inline size_t piece_read_room(size_t frame_bytes)
 {

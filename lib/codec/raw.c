@@ -14,9 +14,9 @@ static encoded encode(__attribute__((unused)) encoder *tools,
 }
 
 static bool validate(__attribute__((unused)) const struct simd_ops *simd, const field *of,
-                     __attribute__((unused)) const uint8_t *data, size_t bytes)
+                     piece_bytes piece, __attribute__((unused)) bool is_delta)
 {
-    return bytes == padded_bytes(of->frame_bytes);
+    return piece.bytes == padded_bytes(of->frame_bytes);
 }
 
 const codec_ops codec_raw = {

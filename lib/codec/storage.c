@@ -1,28 +1,30 @@
 /* A ring's way of storing images, against a field's own. */
+#include "lib/codec/loss.h"
 #include "lib/error.h"
-#include "lib/schema.h"
 
 static void set_for_ring(pxr_schema *schema, pxr_ring_options *options, const pxr_storage *storage)
 {
     if (storage->codec != PXR_UNSET)
         options->codec = storage->codec;
-    if (storage->max_error != PXR_UNSET)
-        options->max_error = storage->max_error;
-    for (size_t i = 0; i < schema->fields.count; i++) {
-        field_spec *spec = &schema->fields.items[i].spec;
-        spec->has_codec &= storage->codec == PXR_UNSET;
-        spec->max_error = storage->max_error == PXR_UNSET ? spec->max_error : 0;
+    for (size_t i = 0; i < schema->fields.count; i++)
+        schema->fields.items[i].spec.has_codec &= storage->codec == PXR_UNSET;
+    for (loss kind = 0; kind < LOSSES; kind++) {
+        if (LOSS_IN(storage, kind) == PXR_UNSET)
+            continue;
+        LOSS_IN(options, kind) = LOSS_IN(storage, kind);
+        for (size_t i = 0; i < schema->fields.count; i++)
+            LOSS_IN(&schema->fields.items[i].spec, kind) = 0;
     }
 }
 
-/* A field's 0 means the ring's bound, so that must be 0 before any one field can be exact. */
-static void hand_down_max_error(pxr_schema *schema, pxr_ring_options *options)
+/* A field's 0 means the ring's setting, so that must be 0 before any one field can be exact. */
+static void hand_down(pxr_schema *schema, pxr_ring_options *options, loss kind)
 {
     for (size_t i = 0; i < schema->fields.count; i++) {
         field *each = &schema->fields.items[i];
-        each->spec.max_error = field_max_error(each, options->max_error);
+        LOSS_IN(&each->spec, kind) = field_setting(each, kind, LOSS_IN(options, kind));
     }
-    options->max_error = 0;
+    LOSS_IN(options, kind) = 0;
 }
 
 int pxr_set_storage(pxr_schema *schema, pxr_ring_options *options, int32_t index,
@@ -46,9 +48,11 @@ int pxr_set_storage(pxr_schema *schema, pxr_ring_options *options, int32_t index
         changed->spec.has_codec = true;
         changed->spec.codec = storage->codec;
     }
-    if (storage->max_error != PXR_UNSET) {
-        hand_down_max_error(schema, options);
-        changed->spec.max_error = storage->max_error;
+    for (loss kind = 0; kind < LOSSES; kind++) {
+        if (LOSS_IN(storage, kind) == PXR_UNSET)
+            continue;
+        hand_down(schema, options, kind);
+        LOSS_IN(&changed->spec, kind) = LOSS_IN(storage, kind);
     }
     return 0;
 }

@@ -9,6 +9,7 @@
 #define TAG_SHIFT 29
 #define TAG_PLAIN 0U  /* a padded frame, or a delta as in delta.h */
 #define TAG_PACKED 1U /* see packed.h */
+#define TAG_LOSSY 2U  /* see lossy.h */
 #define TAG_ZSTD 4U   /* a bit, which wraps a piece of any other tag */
 
 _Static_assert(PXR_MAX_STEP < 1U << TAG_SHIFT, "the largest frame leaves the tag alone");
@@ -16,6 +17,11 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the formats are littl
 
 /* Vector code may touch this many bytes past the end of a piece. */
 #define PIECE_SLACK 64
+
+typedef struct piece_bytes {
+ const uint8_t *data;
+ size_t bytes;
+} piece_bytes;
 
 static inline uint32_t length_tag(uint32_t length)
 {

@@ -63,7 +63,7 @@ static uint64_t least_bytes(size_t frame_bytes, bool likely)
     return max_u64(LEAST_BYTES, likely ? min_u64(frame_bytes / BEST_RATIO, 256) : 0);
 }
 
-static encoded wrap(encoder *tools, encoded piece, uint8_t *out)
+encoded zstd_wrap(encoder *tools, encoded piece, uint8_t *out)
 {
     size_t fewer = compress_piece(tools->zstd, out, piece.data, length_bytes(piece.length));
     if (fewer) {
@@ -81,7 +81,7 @@ static encoded challenge(encoder *tools, const trial_state *state, const field *
     const codec_ops *other = state->packs ? &codec_delta : &codec_packed;
     encoded piece = other->encode(tools, &content, of, frame, leader.is_delta ? key : NULL);
     piece.keeps_key = leader.keeps_key;
-    return wrap(tools, piece, tools->wrapped[1]);
+    return zstd_wrap(tools, piece, tools->wrapped[1]);
 }
 
 /* Where frames are tiny, a few bytes less would only move the ends of blocks, and so the keys. */
@@ -103,7 +103,7 @@ static encoded encode(encoder *tools, codec_state *all, const field *of, const u
 {
     trial_state *state = &all->trials;
     const codec_ops *inner = state->packs ? &codec_packed : &codec_delta;
-    encoded piece = wrap(tools, inner->encode(tools, all, of, frame, key), tools->wrapped[0]);
+    encoded piece = zstd_wrap(tools, inner->encode(tools, all, of, frame, key), tools->wrapped[0]);
     if (!field_may_pack(of) || !is_trial(state, piece))
         return piece;
     encoded other = challenge(tools, state, of, frame, key, piece);

@@ -38,6 +38,7 @@ extern "C" {
 /* Limits. Input past one of them is refused with -EINVAL. */
 #define PXR_MAX_FIELDS 256
 #define PXR_MAX_RANK 8
+#define PXR_MAX_QUALITY 100
 #define PXR_MAX_STACK 128
 #define PXR_MAX_STREAMS 65536
 #define PXR_MAX_THREADS 64
@@ -150,6 +151,7 @@ typedef struct pxr_field {
     uint32_t is_mutable; /* an extra or the reward, which pxr_ring_update() can change */
     uint32_t max_error;  /* of an image; with 0 it gets the ring's */
     uint32_t rounded; /* filled too: the max_error of older steps, after a load that dropped it */
+    uint32_t quality; /* of a uint8 image of one or three channels; with 0 it gets the ring's */
 } pxr_field;
 #define PXR_FIELD_INIT                                                                             \
     {                                                                                              \
@@ -201,6 +203,7 @@ typedef struct pxr_ring_options {
     uint32_t exist_ok;   /* open the ring with this name or path, if it is as asked for */
     uint32_t memfd_ok;   /* let a named ring leave a full /dev/shm, as unnamed ones do */
     uint32_t max_error;  /* the most that a stored value of an image may differ from the written */
+    uint32_t quality;    /* 1 to 100 stores such images with loss, as JPEG does; 0 is exact */
 } pxr_ring_options;
 #define PXR_RING_OPTIONS_INIT                                                                      \
     {                                                                                              \
@@ -213,10 +216,12 @@ typedef struct pxr_storage {
     uint32_t size;
     uint32_t codec;
     uint32_t max_error;
+    uint32_t quality;
 } pxr_storage;
 #define PXR_STORAGE_INIT                                                                           \
     {                                                                                              \
-        .size = sizeof(pxr_storage), .codec = PXR_UNSET, .max_error = PXR_UNSET                    \
+        .size = sizeof(pxr_storage), .codec = PXR_UNSET, .max_error = PXR_UNSET,                   \
+        .quality = PXR_UNSET                                                                       \
     }
 
 /**
@@ -236,9 +241,9 @@ typedef struct pxr_ring pxr_ring;
  * Create a ring, after reclaiming any of this user's rings whose users are all gone.
  * Fails with -EEXIST if the name or path is taken, and -ENOSPC or -ENOMEM if it does not fit.
  *
- * With `exist_ok`, a ring that is there must have the schema, mode and max_error, and any size,
- * codec, level or ratio that is not the default: -EINVAL names what differs. It is kept from then
- * on if `keep` is set.
+ * With `exist_ok`, a ring that is there must have the schema, mode, max_error and quality, and any
+ * size, codec, level or ratio that is not the default: -EINVAL names what differs. It is kept from
+ * then on if `keep` is set.
  */
 PXR_API int pxr_ring_create(const pxr_schema *schema, const pxr_ring_options *options,
                             pxr_ring **ring, pxr_error *error);
@@ -252,9 +257,9 @@ PXR_API int pxr_ring_open_path(const char *path, pxr_ring **ring, pxr_error *err
 /**
  * Open the ring of the `pixring run` that started this process, PIXRING_NAME, creating it if this
  * process is first, and check its schema. With no launcher, make a private ring, or open the one
- * that `name` or `path` gives. PIXRING_MEMORY, PIXRING_CAPACITY, PIXRING_CODEC and
+ * that `name` or `path` gives. PIXRING_MEMORY, PIXRING_CAPACITY, PIXRING_CODEC, PIXRING_QUALITY and
  * PIXRING_MAX_ERROR, where set, take the place of those options, and of the fields' own; if only
- * some images had a max_error, the others stay exact. With no size from either, the ring gets
+ * some images had such a loss, the others stay exact. With no size from either, the ring gets
  * 512 MiB. `streams` is raised to fit the run's environments. If its ring is in memory already,
  * `path` is refused. If PIXRING_SUPERVISED is set, the creator waits up to 2 s for
  * pxr_ring_supervise(), so that a short-lived collector does not take the ring with it. `options`
@@ -365,6 +370,7 @@ typedef struct pxr_ring_stats {
     double episode_return;
     double episode_length;
     uint32_t max_error; /* of the images that have none of their own */
+    uint32_t quality;   /* likewise */
 } pxr_ring_stats;
 
 /** Fill `stats`, after reaping any writers that died. */
@@ -510,8 +516,8 @@ PXR_API int pxr_ring_check_origin(pxr_ring *ring, const char *path, pxr_error *e
 
 /**
  * Start loading into a ring made as pxr_ring_create() would make it, from the snapshot's settings
- * with any change of size, codec, max_error or ratio. The newest steps that fit are stored again,
- * and keep their indices. A queue that does not fit fails with -ENOBUFS.
+ * with any change of size, codec, max_error, quality or ratio. The newest steps that fit are stored
+ * again, and keep their indices. A queue that does not fit fails with -ENOBUFS.
  */
 PXR_API int pxr_load_as_begin(const char *path, const pxr_schema *schema,
                               const pxr_ring_options *options, pxr_transfer **transfer,

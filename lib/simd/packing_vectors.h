@@ -2,37 +2,11 @@
 #pragma once
 
 #include "lib/simd/packing_loops.h"
+#include "lib/simd/vector_values.h"
 
 /* The file that includes this one defines these. */
 TARGET SPECIALISED void put_residuals(residuals out, size_t at, vector values, size_t size);
 TARGET SPECIALISED vector load_residuals(residuals in, size_t at, size_t size);
-/* Each value plus all before it. `carry` has the sum of earlier vectors in every lane. */
-TARGET SPECIALISED vector running_sums(vector values, vector *carry, size_t size);
-/* From a vector of each channel to three of pixels, and back. */
-TARGET SPECIALISED void interleave(vector *three);
-TARGET SPECIALISED void deinterleave(vector *three);
-
-TARGET SPECIALISED vector plus(vector a, vector b, size_t size)
-{
-    return size == 1 ? V(add_epi8)(a, b) : V(add_epi16)(a, b);
-}
-
-TARGET SPECIALISED vector minus(vector a, vector b, size_t size)
-{
-    return size == 1 ? V(sub_epi8)(a, b) : V(sub_epi16)(a, b);
-}
-
-TARGET SPECIALISED vector times(vector values, uint16_t factor, size_t size)
-{
-    if (factor == 1)
-        return values;
-    vector low = V(set1_epi16)(255);
-    vector factors = V(set1_epi16)((short)factor);
-    vector products = V(mullo_epi16)(values, factors);
-    if (size == 2)
-        return products;
-    return (products & low) | V(mullo_epi16)(values & ~low, factors);
-}
 
 TARGET SPECIALISED vector zigzag_wide(vector values)
 {
@@ -43,17 +17,6 @@ TARGET SPECIALISED vector unzigzag_wide(vector low, vector high)
 {
     vector zigzag = low | V(slli_epi16)(high, 8);
     return V(srli_epi16)(zigzag, 1) ^ V(srai_epi16)(V(slli_epi16)(zigzag, 15), 15);
-}
-
-/* As running_sums(), within each 16 bytes. */
-TARGET SPECIALISED vector sums_in_16(vector sums, size_t size)
-{
-    int64_t end_of_8 = size == 1 ? 0x0707070707070707 : 0x0706070607060706;
-    if (size == 1)
-        sums = plus(sums, V(slli_epi64)(sums, 8), size);
-    sums = plus(sums, V(slli_epi64)(sums, 16), size);
-    sums = plus(sums, V(slli_epi64)(sums, 32), size);
-    return plus(sums, V(shuffle_epi8)(sums, in_each_16(_mm_set_epi64x(end_of_8, -1))), size);
 }
 
 /* The vector after the one at `at`, of `count` in all. The last overlaps the one before it. */
@@ -160,15 +123,6 @@ TARGET static size_t weigh_vectors(const uint8_t *bytes, size_t count)
     return total(sums);
 }
 
-/* Byte i is i. */
-TARGET static inline vector byte_numbers(void)
-{
-    static const uint64_t numbers[] = {0x0706050403020100, 0x0F0E0D0C0B0A0908, 0x1716151413121110,
-                                       0x1F1E1D1C1B1A1918, 0x2726252423222120, 0x2F2E2D2C2B2A2928,
-                                       0x3736353433323130, 0x3F3E3D3C3B3A3938};
-    return load_vector(numbers);
-}
-
 TARGET static byte_tally tally_vectors(const uint8_t *bytes, size_t count, uint8_t limit)
 {
     typedef int8_t signed_bytes __attribute__((vector_size(VECTOR)));
@@ -206,16 +160,6 @@ TARGET static inline vector close_gaps(vector bits, vector gaps)
         bits = (bits & low) | V(srlv_epi64)(bits & ~low, gaps);
     }
     return bits;
-}
-
-TARGET SPECIALISED void put_output(uint8_t *at, vector value, bool streams)
-{
-    if (streams) {
-        stream_vector(at, value);
-        return;
-    }
-    prefetch_ahead(at, OUTPUT_AHEAD);
-    put_vector(at, value);
 }
 
 TARGET SPECIALISED vector key_at(key_rule rule, size_t at)

@@ -1,4 +1,5 @@
 #include "lib/simd/levels.h"
+#include "lib/simd/lossy.h"
 #include "lib/simd/packing.h"
 
 #include <stdlib.h>
@@ -39,7 +40,8 @@ const simd_ops simd_portable = {.name = "portable",
                                 .transpose = transpose,
                                 .convert = convert_portable,
                                 .coarsen = coarsen,
-                                .packing = &packing_portable};
+                                .packing = &packing_portable,
+.lossy = &lossy_portable};
 
 static const simd_ops *find_portable(void)
 {

@@ -42,6 +42,7 @@ typedef struct simd_ops {
      */
     void (*coarsen)(uint8_t *values, size_t bytes, size_t size, uint32_t max_error);
     const struct packing_ops *packing;
+    const struct lossy_ops *lossy;
 
     /* For output that will not be read soon. Both NULL if this level cannot bypass the cache. */
     simd_patch *patch_past_cache;

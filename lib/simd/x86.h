@@ -1,11 +1,13 @@
 /* What the two levels of x86-64 share. */
 #pragma once
 
+#include "lib/simd/lossy.h"
 #include "lib/simd/packing.h"
 
 #include <immintrin.h>
 
 extern const packing_ops packing_avx2, packing_avx512;
+extern const lossy_ops lossy_avx2, lossy_avx512;
 
 /* Before the first use of packing_avx2. */
 void packing_avx2_prepare(void);

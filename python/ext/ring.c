@@ -13,6 +13,7 @@ static const member ring_options[] = {
     ENUM_MEMBER(pxr_ring_options, codec, pxr_codec_name),
     MEMBER(pxr_ring_options, level),
     MEMBER(pxr_ring_options, max_error),
+    MEMBER(pxr_ring_options, quality),
     MEMBER(pxr_ring_options, replay_ratio),
     MEMBER(pxr_ring_options, streams),
     MEMBER_AS(pxr_ring_options, keep, FLAG),
@@ -25,6 +26,7 @@ static const member ring_options[] = {
 static const member storage_options[] = {
     ENUM_MEMBER(pxr_storage, codec, pxr_codec_name),
     MEMBER(pxr_storage, max_error),
+    MEMBER(pxr_storage, quality),
     {0},
 };
 
@@ -58,6 +60,7 @@ static const member ring_stats_members[] = {
     ENUM_MEMBER(pxr_ring_stats, codec, pxr_codec_name),
     MEMBER(pxr_ring_stats, level),
     MEMBER(pxr_ring_stats, max_error),
+    MEMBER(pxr_ring_stats, quality),
     MEMBER(pxr_ring_stats, replay_ratio),
     {0},
 };

@@ -19,6 +19,7 @@ static const member field_members[] = {
     MEMBER_AS(pxr_field, has_codec, FLAG),
     ENUM_MEMBER(pxr_field, codec, pxr_codec_name),
     MEMBER(pxr_field, max_error),
+    MEMBER(pxr_field, quality),
     MEMBER_AS(pxr_field, is_mutable, FLAG),
     {0},
 };

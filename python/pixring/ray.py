@@ -55,7 +55,7 @@ class Collectors(_supervisor.Supervisor):
         if codec is not None:
             queue |= _ring_options.check_options({"codec": codec})
         if queue.get("codec") in ("raw", "delta"):
-            queue["max_error"] = 0  # they take none, so the values are rounded here
+            queue |= {"max_error": 0, "quality": None}  # they take neither, so frames change here
         used = (
             [queue["codec"]] if codec else [each.codec for each in schema.fields if each.has_codec]
         )

@@ -40,8 +40,9 @@ void schema_store(const region_config *config, const pxr_schema *schema, uint8_t
         stored_field described = field_store(&each->spec);
         field_options options = {.codec = codec_settled(each, config->codec),
                                  .is_mutable = each->spec.is_mutable,
-                                 .max_error = field_max_error(each, config->max_error)};
-        options.rounded = options.max_error ? 0 : each->spec.rounded;
+                                 .max_error = field_max_error(each, config->max_error),
+                                 .quality = (uint8_t)field_quality(each, config->quality)};
+        options.rounded = options.max_error || options.quality ? 0 : each->spec.rounded;
         memcpy(stored + i * sizeof described, &described, sizeof described);
         if (has_feature(config, FEATURE_FIELD_OPTIONS))
             memcpy(stored + options_offset(config, i), &options, sizeof options);
@@ -66,8 +67,10 @@ static int parse_field(const region_config *config, const uint8_t *stored, uint3
                        .codec = options.codec,
                        .is_mutable = options.is_mutable,
                        .max_error = options.max_error,
+                       .quality = options.quality,
                        .rounded = options.rounded,
                        .never_packed = !has_feature(config, FEATURE_PACKED),
+                       .never_banded = !has_feature(config, FEATURE_BANDS),
                        .has_codec = described.image || described.stack > 1};
     memcpy(spec.name, described.name, sizeof spec.name);
     memcpy(spec.shape, described.shape, sizeof spec.shape);

@@ -21,7 +21,8 @@ typedef struct field_options {
     uint32_t is_mutable;
     uint32_t max_error;
     uint16_t rounded;
-    uint16_t later; /* 0, or else an option of a newer pixring */
+    uint8_t quality;
+    uint8_t later; /* 0, or else an option of a newer pixring */
 } field_options;
 
 #define MAX_SCHEMA_BYTES                                                                           \

@@ -101,8 +101,7 @@ static bool division_fits(const region_layout *layout, const region_config *conf
 
 bool layout_derive(region_layout *layout, const region_config *config, const pxr_schema *schema)
 {
-    bool sane = config->mode <= PXR_QUEUE &&
-                !codecs_check(schema, config->codec, config->max_error, NULL) &&
+    bool sane = config->mode <= PXR_QUEUE && !codecs_check(schema, STORAGE_OF(config), NULL) &&
                 config->level >= CODEC_MIN_LEVEL && config->level <= CODEC_MAX_LEVEL &&
                 config->backing <= PXR_BACKING_FILE && config->replay_ratio >= 0 &&
                 isfinite(config->replay_ratio) && !config->name[sizeof config->name - 1] &&

@@ -1,4 +1,5 @@
 /* Every offset of docs/formats.md, so that no change to a struct can move one unnoticed. */
+#include "lib/codec/lossy.h"
 #include "lib/codec/packed.h"
 #include "shm/format/fields.h"
 #include "shm/format/packet.h"
@@ -35,6 +36,7 @@ AT(region_config, max_error, 360);
 AT(region_config, ratio_was_set, 364);
 AT(region_config, id, 368);
 AT(region_config, origin, 376);
+AT(region_config, quality, 384);
 
 SIZE(stored_field, 344);
 AT(stored_field, name, 0);
@@ -51,12 +53,17 @@ AT(field_options, codec, 0);
 AT(field_options, is_mutable, 4);
 AT(field_options, max_error, 8);
 AT(field_options, rounded, 12);
-AT(field_options, later, 14);
+AT(field_options, quality, 14);
+AT(field_options, later, 15);
 
 SIZE(packed_header, 8);
 AT(packed_header, shift, 0);
 AT(packed_header, max_error, 4);
-AT(packed_header, zero, 6);
+AT(packed_header, band_rows, 6);
+
+SIZE(lossy_header, 4);
+AT(lossy_header, step, 0);
+AT(lossy_header, zero, 2);
 
 SIZE(row_header, 20);
 AT(row_header, stream, 0);

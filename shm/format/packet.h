@@ -9,8 +9,15 @@
 #include "lib/checksum.h"
 #include "shm/format/fields.h"
 
-#define PACKET_MAGIC 0x0154454b43415058ULL                /* "XPACKET" and its version */
-#define PACKET_MAGIC_PACKED (PACKET_MAGIC + (1ULL << 56)) /* from a ring with FEATURE_PACKED */
+#define PACKET_MAGIC 0x0154454b43415058ULL /* "XPACKET" and its version */
+#define PACKET_VERSIONS 3
+
+/* The oldest version that can hold the ring's frames. */
+static inline uint64_t packet_magic(const region_config *config)
+{
+    uint64_t later = has_feature(config, FEATURE_BANDS) ? 2 : has_feature(config, FEATURE_PACKED);
+    return PACKET_MAGIC + (later << 56);
+}
 
 typedef struct packet_header {
     uint64_t checksum; /* of the rest of the packet */
@@ -51,12 +58,13 @@ static inline uint64_t packet_fields_id(const pxr_schema *schema)
     return id;
 }
 
-/* 0 if no field was rounded, and equal for two schemas whose fields were rounded alike. */
+/* 0 if every field is exact, and equal for two schemas whose fields lose alike. */
 static inline uint32_t packet_errors_id(const pxr_schema *schema)
 {
     uint64_t id = 0;
     for (uint32_t i = 0; i < schema->fields.count; i++) {
-        const uint32_t pair[] = {i, field_loss(&schema->fields.items[i])};
+        const field *each = &schema->fields.items[i];
+        const uint32_t pair[] = {i, field_loss(each) | each->spec.quality << 16};
         id = pair[1] ? checksum(id, pair, sizeof pair) | 1 : id;
     }
     return (uint32_t)id;

@@ -55,7 +55,8 @@ typedef struct region_config {
     uint32_t ratio_was_set; /* `replay_ratio` is not the one that the first ring was made with */
     uint64_t id;            /* random; 0 in the rings of 0.2 and earlier */
     uint64_t origin;        /* the trailer's checksum of the snapshot it was loaded from, or 0 */
-    uint8_t unused[128];
+    uint32_t quality;
+    uint8_t unused[124];
 } region_config;
 
 /* Who holds a seat. The first two kinds have one seat each. */

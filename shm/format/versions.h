@@ -21,6 +21,7 @@ enum feature {
     FEATURE_PACKED = 1 << 9,          /* frames may be packed */
     FEATURE_PRIORITY_MARKS = 1 << 10, /* a priority's sign says whether it was inherited */
     FEATURE_DIVISION = 1 << 11,       /* blocks and cells grow towards each other in one room */
+    FEATURE_BANDS = 1 << 12,          /* large packed frames have bands, and frames may be lossy */
 };
 
 static inline bool has_feature(const region_config *config, enum feature feature)

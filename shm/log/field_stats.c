@@ -76,7 +76,7 @@ static const char *usual_encoding(const field_tally *recent)
             usual = each;
         }
     }
-    return recent->encodings[usual] ? pxr_codec_name(usual) : NULL;
+    return recent->encodings[usual] ? encoding_name(usual) : NULL;
 }
 
 pxr_field_stats field_stats_of(const field_tally *sample, const field_tally *recent)

@@ -53,6 +53,7 @@ void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats)
         .mode = config->mode,
         .codec = config->codec,
         .max_error = config->max_error,
+        .quality = config->quality,
         .level = config->level,
         .backing = config->backing,
         .keep = ring_outlives_users(ring),

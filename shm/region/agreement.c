@@ -1,6 +1,7 @@
 #include "shm/region/agreement.h"
 
 #include "lib/codec/codec.h"
+#include "lib/codec/loss.h"
 #include "lib/error.h"
 
 #include <stdio.h>
@@ -38,26 +39,34 @@ static int check_limit(const pxr_ring *ring, const char *option, double has, dou
                : refuse(ring, option, limit_text(has, (char[32]){0}), NUMBER_TEXT(wants), error);
 }
 
+static const char *loss_text(loss kind, uint32_t setting, char text[32])
+{
+    return kind == LOSS_QUALITY ? limit_text(setting, text) : number_text(setting, text);
+}
+
 /* Some images may be more exact than asked, as when only one process knows which are masks. */
-static int check_max_error(const pxr_ring *ring, const pxr_schema *schema, uint32_t asked,
-                           pxr_error *error)
+static int check_loss(const pxr_ring *ring, const pxr_schema *schema, loss kind, uint32_t asked,
+                      pxr_error *error)
 {
     uint32_t most_had = 0;
     uint32_t most_wanted = 0;
     for (size_t i = 0; i < schema->fields.count; i++) {
-        const field_spec *stored = &ring->schema->fields.items[i].spec;
-        uint32_t wants = field_max_error(&schema->fields.items[i], asked);
-        if (stored->max_error > wants)
+        const field *stored = &ring->schema->fields.items[i];
+        uint32_t has = LOSS_IN(&stored->spec, kind);
+        uint32_t wants = field_setting(&schema->fields.items[i], kind, asked);
+        if (kind == LOSS_QUALITY ? has && has != wants : has > wants)
             return fail(error, -EINVAL,
-                        "ring \"%s\" stores \"%s\" with max_error=%u, and this process asked for "
-                        "%u." REMEDY,
-                        ring->name, stored->name, stored->max_error, wants);
-        most_had = (uint32_t)max_u64(most_had, stored->max_error);
+                        "ring \"%s\" stores \"%s\" with %s=%u, and this process asked for "
+                        "%s." REMEDY,
+                        ring->name, stored->spec.name, loss_name(kind), has,
+                        loss_text(kind, wants, (char[32]){0}));
+        most_had = (uint32_t)max_u64(most_had, has);
         most_wanted = (uint32_t)max_u64(most_wanted, wants);
     }
     return most_had == most_wanted
                ? 0
-               : refuse(ring, "max_error", NUMBER_TEXT(most_had), NUMBER_TEXT(most_wanted), error);
+               : refuse(ring, loss_name(kind), loss_text(kind, most_had, (char[32]){0}),
+                        loss_text(kind, most_wanted, (char[32]){0}), error);
 }
 
 /* The default leaves the choice open. */
@@ -84,8 +93,8 @@ int ring_check_agrees(const pxr_ring *ring, const pxr_schema *schema,
                       "ring \"%s\" is in %s mode, and this process asked for the other. Give every "
                       "process the same mode=.",
                       ring->name, pxr_mode_name(config->mode));
-    if (!status)
-        status = check_max_error(ring, schema, options->max_error, error);
+    for (loss kind = 0; !status && kind < LOSSES; kind++)
+        status = check_loss(ring, schema, kind, LOSS_IN(options, kind), error);
     if (!status)
         status = check_codecs(ring, schema, options->codec, error);
     if (!status && options->level != CODEC_DEFAULT_LEVEL && options->level != config->level)

@@ -1,5 +1,6 @@
 /* Joining the ring of the launcher that started this process, or making one without it. */
 #include "lib/codec/codec.h"
+#include "lib/codec/loss.h"
 #include "lib/error.h"
 #include "shm/region/create.h"
 #include "shm/region/locks.h"
@@ -18,17 +19,24 @@ static uint64_t count_in(const char *variable)
     return text && pxr_parse_count(text, &count, NULL) ? 1 : min_u64(count, PXR_MAX_STREAMS);
 }
 
-/* Where a program has chosen which images may be rounded, the others, such as masks, stay exact. */
-static void replace_max_error(pxr_schema *schema, pxr_ring_options *options, uint32_t bound)
+/* Where a program has chosen which images may change, the others, such as masks, stay exact. */
+static int replace_loss(pxr_schema *schema, pxr_ring_options *options, loss kind,
+                        const char *variable, pxr_error *error)
 {
+    const char *text = getenv(variable);
+    uint64_t count;
+    if (!text || pxr_parse_count(text, &count, error))
+        return text ? -EINVAL : 0;
+    uint32_t setting = (uint32_t)min_u64(count, UINT32_MAX);
     bool by_field = false;
     for (size_t i = 0; i < schema->fields.count; i++) {
-        field_spec *spec = &schema->fields.items[i].spec;
-        by_field |= spec->max_error != 0;
-        spec->max_error = spec->max_error ? bound : 0;
+        uint32_t *own = &LOSS_IN(&schema->fields.items[i].spec, kind);
+        by_field |= *own != 0;
+        *own = *own ? setting : 0;
     }
-    if (options->max_error || !by_field)
-        options->max_error = bound;
+    if (LOSS_IN(options, kind) || !by_field)
+        LOSS_IN(options, kind) = setting;
+    return 0;
 }
 
 static int apply_launcher_flags(pxr_schema *schema, pxr_ring_options *options, pxr_error *error)
@@ -36,14 +44,11 @@ static int apply_launcher_flags(pxr_schema *schema, pxr_ring_options *options, p
     const char *memory = getenv("PIXRING_MEMORY");
     const char *capacity = getenv("PIXRING_CAPACITY");
     const char *codec = getenv("PIXRING_CODEC");
-    const char *max_error = getenv("PIXRING_MAX_ERROR");
-    uint64_t bound = 0;
-    if ((max_error && pxr_parse_count(max_error, &bound, error)) ||
+    if (replace_loss(schema, options, LOSS_MAX_ERROR, "PIXRING_MAX_ERROR", error) ||
+        replace_loss(schema, options, LOSS_QUALITY, "PIXRING_QUALITY", error) ||
         (memory && pxr_parse_size(memory, &options->memory, error)) ||
         (capacity && pxr_parse_count(capacity, &options->capacity, error)))
         return -EINVAL;
-    if (max_error)
-        replace_max_error(schema, options, (uint32_t)min_u64(bound, UINT32_MAX));
     uint64_t streams = count_in("PIXRING_WORKERS") * count_in("PIXRING_ENVS");
     options->streams = (uint32_t)max_u64(options->streams, min_u64(streams, PXR_MAX_STREAMS));
     if (!codec)

@@ -65,6 +65,7 @@ static int plan_within(region_config *config, const pxr_schema *schema,
                               .mode = options->mode,
                               .codec = options->codec,
                               .max_error = options->max_error,
+                              .quality = options->quality,
                               .level = options->level,
                               .backing = options->path ? PXR_BACKING_FILE : PXR_BACKING_SHM,
                               .reserved_at_once = options->memory != 0,
@@ -170,7 +171,7 @@ int ring_import_options(const pxr_schema *schema, const pxr_ring_options *given,
         return status;
     *options = *given;
     status = check_options(options, error);
-    return status ? status : codecs_check(schema, options->codec, options->max_error, error);
+    return status ? status : codecs_check(schema, STORAGE_OF(options), error);
 }
 
 /* Not for a load, whose level stays as it was saved whatever the codec becomes. */

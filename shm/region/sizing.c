@@ -26,7 +26,9 @@ static uint64_t small_step_bytes(const region_config *config, const pxr_schema *
     uint64_t bytes = row_layout_of(schema).bytes + sizeof(index_entry);
     for (size_t i = 0; i < schema->fields.count; i++) {
         const field *each = &schema->fields.items[i];
-        const codec_ops *codec = codec_numbered(field_codec(each, config->codec));
+        const codec_ops *codec = field_quality(each, config->quality)
+                                     ? &codec_lossy
+                                     : codec_numbered(field_codec(each, config->codec));
         bytes += min_u64(codec->least_bytes(each->frame_bytes, likely), each->frame_bytes);
     }
     return bytes;

@@ -144,8 +144,7 @@ static bool put_block(pxr_exporter *self, cursor at, uint64_t head)
 static int build_packet(pxr_exporter *self, pxr_error *error)
 {
     pxr_ring *ring = self->seat.ring;
-    bool packs = has_feature(&ring->config, FEATURE_PACKED);
-    packet_header header = {.magic = packs ? PACKET_MAGIC_PACKED : PACKET_MAGIC,
+    packet_header header = {.magic = packet_magic(&ring->config),
                             .fields = packet_fields_id(ring->schema),
                             .number = self->packets,
                             .block_bytes = ring->config.block_bytes,

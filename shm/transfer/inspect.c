@@ -117,6 +117,7 @@ const pxr_schema *pxr_inspect_result(const pxr_transfer *self, pxr_ring_stats *s
                               .mode = config->mode,
                               .codec = config->codec,
                               .max_error = config->max_error,
+                              .quality = config->quality,
                               .level = config->level,
                               .backing = PXR_BACKING_FILE,
                               .memory_limited = config->capacity && trailer->memory_limited,

@@ -239,11 +239,13 @@ static int make_ring(pxr_transfer *self, const pxr_ring_options *options, pxr_er
     if ((options->capacity && options->capacity != config.capacity) ||
         (options->memory && options->memory != config.memory) ||
         (options->max_error && options->max_error != config.max_error) ||
+        (options->quality && options->quality != config.quality) ||
         (options->replay_ratio != 0 && options->replay_ratio != config.replay_ratio))
-        return fail(error, -EINVAL,
-                    "\"%.300s\" was saved with another size, max_error or replay_ratio. To change "
-                    "them, use pxr_load_as_begin().",
-                    self->path);
+        return fail(
+            error, -EINVAL,
+            "\"%.300s\" was saved with another size, max_error, quality or replay_ratio. To change "
+            "them, use pxr_load_as_begin().",
+            self->path);
     pxr_reclaim();
     /* What the saving machine had free must not bind this one. */
     if (!config.reserved_at_once && config.capacity && !room_to_grow(options, &room, NULL))

@@ -269,6 +269,18 @@ static int check_field(const pxr_transfer *self, const field *saved, const field
     if (saved->spec.is_mutable != wanted->spec.is_mutable)
         return fail(error, -EINVAL, "\"%s\" is %s in \"%.300s\". Load it so.", saved->spec.name,
                     saved->spec.is_mutable ? "mutable" : "not mutable", self->path);
+    if (saved->spec.quality && wants)
+        return fail(error, -EINVAL,
+                    "\"%s\" was stored with quality=%u, so no max_error can hold for it. Leave "
+                    "that out, or give it by key.",
+                    saved->spec.name, saved->spec.quality);
+    if (saved->spec.quality && saved->spec.quality == field_quality(wanted, job->options.quality) &&
+        (saved->spec.stack != wanted->spec.stack ||
+         saved->spec.stack_last != wanted->spec.stack_last))
+        return fail(error, -EINVAL,
+                    "\"%s\" would lose detail a second time with another frame_stack. Load it with "
+                    "the saved one, or with another quality or none.",
+                    saved->spec.name);
     /* Rounding twice keeps the second bound only if each coarse step is whole fine ones. */
     if (wants && (2ULL * wants + 1) % (2ULL * had + 1))
         return fail(error, -EINVAL,

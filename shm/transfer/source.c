@@ -170,6 +170,7 @@ int pxr_snapshot_settings(const char *path, pxr_schema **schema, pxr_ring_option
     saved.memory = config->reserved_at_once ? config->memory : 0;
     saved.codec = config->codec;
     saved.max_error = config->max_error;
+    saved.quality = config->quality;
     saved.level = config->level;
     saved.replay_ratio = config->replay_ratio;
     *options = saved;
@@ -180,6 +181,7 @@ int pxr_snapshot_settings(const char *path, pxr_schema **schema, pxr_ring_option
         field_spec *spec = &(*schema)->fields.items[i].spec;
         spec->has_codec &= spec->codec != config->codec;
         spec->max_error = spec->max_error == config->max_error ? 0 : spec->max_error;
+        spec->quality = spec->quality == config->quality ? 0 : spec->quality;
     }
     pxr_transfer_end(self);
     return 0;

@@ -5,6 +5,8 @@ foreach(suite allocations codecs corners passes places property protocol races r
   pixring_add_test(test_${suite} test_${suite}.c)
   target_link_libraries(test_${suite} PRIVATE script)
 endforeach()
+pixring_add_test(test_lossy test_lossy.c ../fuzz/lossy_check.c)
+target_link_libraries(test_lossy PRIVATE script)
 target_sources(test_codecs PRIVATE ../fuzz/packed_check.c ../cuda/standin/unpack.c)
 
 pixring_add_test(test_handover test_handover.c)

@@ -199,7 +199,7 @@ static frame_ref store_first(bench *self, extent key, uint32_t time)
     memcpy(self->block + BLOCK_BYTES - sizeof last, &last, sizeof last);
     track_inherit(&fresh, &self->reader, &self->view, 0, 1);
     bool inherited = fresh.key_at.length;
-    track_receive(&fresh, &self->tools, draw(frame, 0, time));
+    track_receive(&fresh, &self->tools, draw(frame, 0, time), NULL);
     assert_true(track_store(&fresh, &self->tools, &self->out, true, &stored));
     assert_true(inherited == (stored.newest.key.offset == key.offset && key.length));
     track_free(&fresh);
@@ -227,11 +227,12 @@ static bool opens(bench *self, frame_ref frame)
 
 static const uint8_t *unpacked(bench *self, frame_ref frame)
 {
-    const uint8_t *key = unpack_key(&self->reader, &self->view, self->of, frame.key);
-    if (!key || !frame.delta.length)
-        return key;
+    opened_piece key = unpack_key(&self->reader, &self->view, self->of, frame.key);
+    if (!key.frame || !frame.delta.length)
+        return key.frame;
     return piece_read(&self->reader.codecs, self->of, self->block + frame.delta.offset,
-                      frame.delta.length, key, self->reader.delta_room);
+                      frame.delta.length, &key, self->reader.delta_room)
+        .frame;
 }
 
 TEST(a_new_stream_refers_to_the_key_that_it_inherits)

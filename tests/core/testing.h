@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 /* For the main thread's calls. */
-static pxr_error error;
+static __attribute__((unused)) pxr_error error;
 
 #define assert_status(call, expected)                                                              \
     do {                                                                                           \

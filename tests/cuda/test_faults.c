@@ -336,7 +336,7 @@ static void a_packed_frame_is_decoded_once_however_often_it_is_expanded(void)
         assert_int_equal(cuStreamCreate(&streams[i], CU_STREAM_NON_BLOCKING), 0);
     driver_leave();
     batch_init(&batch, 1, end);
-    batch_add_packed(&batch, (frame_planes){1, 400, 3, 20, 1}, 2, 8);
+    batch_add_packed(&batch, (frame_planes){1, 400, 3, 20, 1, 0}, 2, 8);
     assert_ok(batch_allocate(&batch, 0, false, &error));
     assert_ok(batch_stage(&batch, end, &staged, &error));
     long allocations = standin_calls("cuMemAlloc_v2");

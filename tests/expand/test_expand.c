@@ -91,7 +91,7 @@ static void packed_frames_match_the_reference(void **state)
             batch_add_random_packed(&batch);
         /* Once, more frames than a GPU has blocks. */
         if (seed == 0)
-            batch_add_packed(&batch, (frame_planes){1, 6, 1, 3, 1}, 1, 3000);
+            batch_add_packed(&batch, (frame_planes){1, 6, 1, 3, 1, 0}, 1, 3000);
         run(&batch, seed % 4 == 3);
     }
 }

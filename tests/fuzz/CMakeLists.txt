@@ -3,15 +3,16 @@
 add_library(fuzz_harness STATIC EXCLUDE_FROM_ALL harness.c)
 target_link_libraries(fuzz_harness PUBLIC storage_support)
 
-add_executable(fuzz_seeds EXCLUDE_FROM_ALL seeds.c)
+add_executable(fuzz_seeds EXCLUDE_FROM_ALL seeds.c lossy_check.c)
 target_link_libraries(fuzz_seeds PRIVATE fuzz_harness pixring_objects)
 target_compile_definitions(fuzz_seeds PRIVATE GOLDEN="${PROJECT_SOURCE_DIR}/tests/golden/v1/")
 
-foreach(target delta options packed packet region snapshot)
+foreach(target delta lossy options packed packet region snapshot)
   add_executable(fuzz_${target} EXCLUDE_FROM_ALL fuzz_${target}.c)
   target_link_libraries(fuzz_${target} PRIVATE fuzz_harness pixring_objects pixring_launcher_options)
   target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
 endforeach()
+target_sources(fuzz_lossy PRIVATE lossy_check.c)
 target_sources(fuzz_packed PRIVATE packed_check.c ../cuda/standin/unpack.c)
 target_sources(fuzz_region PRIVATE mutator.c)
 target_sources(fuzz_snapshot PRIVATE mutator.c)

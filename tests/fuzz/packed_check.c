@@ -98,7 +98,7 @@ static const char *check_decoders(trial it, const uint8_t *wanted)
         problem = "a piece decodes to its frame";
     for (size_t i = 1; i <= SIMD_LEVELS; i++) {
         const simd_ops *level = i < SIMD_LEVELS ? simd_levels[i].find() : NULL;
-        if (i < SIMD_LEVELS && !level)
+        if (i < SIMD_LEVELS ? !level : it.piece_bytes > 7 && (piece[6] || piece[7]))
             continue;
         memset(other, 0xAA, it.frame_bytes);
         if ((level ? decode_with(level, &it, other) : decode_as_a_gpu(&it, other)) != valid ||
@@ -174,7 +174,9 @@ const char *packed_check(const uint8_t *data, size_t size)
                 .piece = data + PACKED_CHECK_PREFIX,
                 .piece_bytes = size - PACKED_CHECK_PREFIX};
     if (it.shape.pixels < 256)
-        it.shape = (frame_planes){1, it.shape.pixels, 1, width, it.shape.size};
+        it.shape = (frame_planes){1, it.shape.pixels, 1, width, it.shape.size, 0};
+    if (data[3] / 16 < it.shape.pixels / width)
+        it.shape.band_rows = data[3] / 16;
     it.frame_bytes = packed_frame_bytes(&it.shape);
     uint8_t *key = filled(it.frame_bytes, 0);
     uint8_t *frame = filled(it.frame_bytes, 0);

@@ -5,6 +5,7 @@
 #include "shm/format/snapshot.h"
 #include "shm/region/division.h"
 #include "tests/fuzz/harness.h"
+#include "tests/fuzz/lossy_check.h"
 #include "tests/storage/sample.h"
 #include "tests/storage/sandbox.h"
 
@@ -99,6 +100,7 @@ static pxr_schema *mixed_schema(void)
         {.name = "colour", .rank = 3, .shape = {3, 6, 6}, .codec = PXR_CODEC_ZSTD},
         {.name = "depth", .rank = 3, .shape = {1, 6, 6}, .codec = PXR_CODEC_RAW},
         {.name = "mask", .rank = 3, .shape = {1, 6, 6}, .codec = PXR_CODEC_DELTA},
+        {.name = "wrist", .rank = 3, .shape = {3, 6, 6}, .codec = PXR_CODEC_AUTO, .quality = 30},
         {.name = "latent", .role = PXR_EXTRA, .rank = 1, .shape = {12}, .is_mutable = 1}};
     pxr_schema *schema;
     require(!pxr_schema_create(&schema, &error), "a schema is made", &error);
@@ -261,6 +263,19 @@ static void seed_delta(size_t bytes, size_t stride)
     put_seed("delta", buffer, 2 + delta_encode(&simd_portable, buffer + 2, frame, key, bytes));
 }
 
+static void seed_lossy(uint16_t kind)
+{
+    static uint8_t frames[2][4096];
+    lossy_prefix prefix = {kind < 21 ? 7 + 2 * kind : 0, kind < 21 ? 11 : 1029, kind, 0};
+    for (size_t i = 0; i < sizeof *frames; i++) {
+        frames[0][i] = (uint8_t)(i * i / (300U << kind % 7) + i % 3 * 20);
+        frames[1][i] = (uint8_t)(frames[0][i] + (i % 37 < 3 ? 90 : 0));
+    }
+    put_seed("lossy", buffer,
+             lossy_check_input(prefix, frames[0], kind % 4 ? frames[1] : NULL,
+                               (uint16_t)(30 << kind % 6), buffer));
+}
+
 int main(void)
 {
     static const size_t frames[] = {1, 8, 31, 144, 512, 520, 1000, 7056};
@@ -286,8 +301,12 @@ int main(void)
         seed_delta(frames[i], 3);
         seed_delta(frames[i], 61);
     }
+    for (uint16_t kind = 0; kind < 24; kind++)
+        seed_lossy(kind);
     for (uint8_t kind = 0; kind < 32; kind++)
-        put_seed("packed", (uint8_t[40]){39, 11, kind, kind / 3, 4, 20, 0, 1, kind, 1, 255}, 40);
+        put_seed("packed",
+                 (uint8_t[40]){39, 11, kind, kind / 3 + kind % 5 * 16, 4, 20, 0, 1, kind, 1, 255},
+                 40);
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
         put_seed("options", lines[i], strlen(lines[i]));
     return 0;

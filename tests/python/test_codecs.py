@@ -52,6 +52,18 @@ def test_images_of_any_shape_come_back_exactly_and_smaller(make_ring, codec, dty
     assert figures(ring)["bytes_per_step"] < 0.8 * frames[0].nbytes
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize(
+    "shape", [(97, 640, 3), (3, 101, 210), (1025, 17, 3), (700, 99), (90, 100, 4), (16, 9000)]
+)
+def test_frames_of_several_bands_come_back_exactly(make_ring, dtype, shape):
+    frames = film(shape, dtype, 8)
+    frames[5:] = frames[4] + (frames[5:] > frames[4])  # so that some have a key
+    ring = write(make_ring(Array(shape, dtype), codec="packed", streams=1), frames)
+    np.testing.assert_array_equal(read(ring), frames[1:])
+    assert figures(ring)["encoding"] == "packed"
+
+
 @pytest.mark.parametrize("axis", [0, -1])
 def test_packed_stacks_store_each_frame_once(make_ring, axis):
     frames = film((24, 32, 3), count=60)

@@ -1,1 +1,1 @@
-pixring_add_test(check_simd main.c routines.c trial.c)
+pixring_add_test(check_simd lossy_routines.c main.c routines.c trial.c)

@@ -22,6 +22,13 @@ typedef struct routine {
 /* Ended by one with no name. */
 extern const routine routines[];
 
+void try_restore_tiles(trial *it);
+void try_paint(trial *it);
+void try_analyse(trial *it);
+void try_round(trial *it);
+void try_weigh_tiles(trial *it);
+void try_write_lines(trial *it);
+
 uint64_t draw(trial *it, uint64_t bound);
 
 /* Random bytes that touch a guard page: after them, or on odd seeds before them. */

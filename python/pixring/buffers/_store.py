@@ -210,8 +210,13 @@ class Store:
         unmet = {}
         if self._options["memory"] not in (None, stats["bytes_limit"]):
             unmet["memory"] = self._options["memory"]
-        for name, default in (("codec", "auto"), ("max_error", 0)):
-            given = self._options[name]
+        for name, default in (("codec", "auto"), ("max_error", 0), ("quality", None)):
+            given = self._options.get(name, default)
+            if name == "quality" and given and not isinstance(given, Mapping):
+                # It passes over the images that cannot have it.
+                if {each[name] for each in stats["fields"].values()} - {None} != {given}:
+                    unmet[name] = given
+                continue
             for key in _stacking.images(self._spaces[0]):
                 wanted = given.get(key, default) if isinstance(given, Mapping) else given
                 if wanted not in ("auto", stats["fields"].get(f"obs.{key}", {}).get(name)):

@@ -39,7 +39,7 @@ class Ring(Reads):
 
     A space is a Gymnasium space, a pixring.Array, or a dict or tuple of these. Give `capacity`
     (steps), `memory` (bytes, or text such as "2GiB"), or both. Images are compressed by `codec`,
-    and come back exactly unless `max_error` is set. Set `frame_stack` if observations are stacks.
+    and come back exactly unless `max_error` or `quality` is set. Set `frame_stack` for stacks.
 
     A ring pickles as its name, so it can be passed to any process on this machine. Unless `keep`
     is set, it is removed when its last user closes it or exits. A file at `path` stays, unless
@@ -157,7 +157,7 @@ class Ring(Reads):
         """Counts of steps, bytes and writers, and the ring's settings."""
         stats = self._handle.stats()
         self._handle.warn(2)
-        stats["replay_ratio"] = stats["replay_ratio"] or None
+        stats |= {name: stats[name] or None for name in ("replay_ratio", "quality")}
         if not stats["recent_episodes"]:
             stats["episode_return"] = stats["episode_length"] = None
         stats["fields"] = self._attachment.field_stats()
@@ -233,8 +233,8 @@ class Ring(Reads):
     ) -> Self:
         """Make a new ring from a snapshot. `ring_path` is a file to back that ring.
 
-        With another `capacity`, `memory`, `codec`, `max_error` or `replay_ratio`, it holds the
-        newest steps that fit, with the indices that they had.
+        With another `capacity`, `memory`, `codec`, `max_error`, `quality` or `replay_ratio`, it
+        holds the newest steps that fit, with the indices that they had.
         """
         options = _ring_options.check_options({"name": name, "keep": keep})
         if ring_path is not None:
@@ -337,8 +337,8 @@ def gatherer_of(ring: Ring) -> Gatherer:
 def connect(observation_space: Any, action_space: Any, **options: Unpack[RingOptions]) -> Ring:
     """For processes started by `pixring run`: open its ring, creating it if this one is first.
 
-    The options are Ring's. The launcher's --memory, --capacity, --codec and --max-error take their
-    place. With no launcher, this makes a private ring.
+    The options are Ring's. The launcher's --memory, --capacity, --codec, --max-error and
+    --quality take their place. With no launcher, this makes a private ring.
     """
     options = _ring_options.shared(options)
     schema, rest = _ring_options.divide(observation_space, action_space, options)

@@ -17,6 +17,7 @@ class LoadOptions(TypedDict, total=False):
     memory: _options.Count | None
     codec: str | Mapping[Any, Any]
     max_error: int | Mapping[Any, Any]
+    quality: int | Mapping[Any, Any] | None
     replay_ratio: float | None
 
 
@@ -35,10 +36,11 @@ class RingOptions(LoadOptions, total=False):
     exist_ok: bool
 
 
-# What an option that is left out comes to, where that is not None.
+# What an option that is left out comes to, unless None means that it is left out.
 DEFAULTS: dict[str, Any] = {
     "codec": "auto",
     "max_error": 0,
+    "quality": None,
     "mode": "replay",
     "level": 1,
     "frame_stack": 1,
@@ -58,9 +60,14 @@ def _ratio(name: str, value: Any) -> float:
     raise ValueError(f"{name} must be above 0, or None for no limit, not {value}.")
 
 
+def _quality(name: str, value: Any) -> int:
+    return 0 if value is None else _options.count(name, value, 1, 100)
+
+
 _CHECKS = _options.checks_for(_core.RING_OPTIONS) | {
     "capacity": lambda name, value: _options.count(name, value, 1, _options.INT64_MAX),
     "memory": _options.size,
+    "quality": _quality,
     "replay_ratio": _ratio,
     "name": _options.ring_name,
     "path": _options.path,

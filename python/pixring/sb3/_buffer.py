@@ -95,7 +95,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
     """Takes the place of SB3's ReplayBuffer, DictReplayBuffer and NStepReplayBuffer.
 
     It finds frame stacking by itself, and draws from NumPy's global generator exactly as they do.
-    `memory`, `codec`, `level` and `max_error` are Ring's. `directory` keeps the ring in a file.
+    `memory`, `codec`, `level`, `max_error` and `quality` are Ring's. `directory` keeps the ring in
+    a file.
     """
 
     __module__ = "pixring.sb3"
@@ -125,6 +126,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         codec: str = "auto",
         level: int = 1,
         max_error: int | Mapping[Any, Any] = 0,
+        quality: int | Mapping[Any, Any] | None = None,
         directory: _options.Path | None = None,
     ) -> None:
         _parts(observation_space)
@@ -150,6 +152,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             codec=codec,
             level=level,
             max_error=max_error,
+            quality=quality,
             mutable=["reward"],
             streams=n_envs if memory is not None else max(n_envs, _LEAST_STREAMS),
         )

@@ -64,7 +64,7 @@ def _strategy(value: GoalSelectionStrategy | str) -> GoalSelectionStrategy:
 class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
     """Takes the place of SB3's HerReplayBuffer, and draws from NumPy's generator as it does.
 
-    `memory`, `codec`, `level`, `max_error` and `directory` are as for ReplayBuffer.
+    `memory`, `codec`, `level`, `max_error`, `quality` and `directory` are as for ReplayBuffer.
     """
 
     __module__ = "pixring.sb3"

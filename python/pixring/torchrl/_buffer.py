@@ -41,12 +41,16 @@ def ring_options(
     codec: str | Mapping[Any, str],
     level: int,
     max_error: int | Mapping[Any, int],
+    quality: int | Mapping[Any, int | None] | None,
     **more: Any,
 ) -> dict[str, Any]:
     """Checked now, because the ring is made only when the first step shows its fields."""
-    options: Any = {"codec": _by_field(codec), "level": level, "max_error": _by_field(max_error)}
+    given = {"codec": codec, "level": level, "max_error": max_error, "quality": quality}
+    options: Any = {name: _by_field(value) for name, value in given.items()}
     keys = [key for option in options.values() if isinstance(option, Mapping) for key in option]
     images = dict.fromkeys(keys or ["image"], Array((1,), "uint16", image=True))
+    lossy = options["quality"] if isinstance(quality, Mapping) else ["image"] if quality else []
+    images |= dict.fromkeys(lossy, Array((1,), "uint8", image=True))
     _ring_options.check(images, {}, capacity=1, **options, **more)
     memory = None if memory is None else _options.size("memory", memory)
     return {**options, **more, "memory": memory}
@@ -81,6 +85,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
         codec: str | Mapping[Any, str] = "auto",
         level: int = 1,
         max_error: int | Mapping[Any, int] = 0,
+        quality: int | Mapping[Any, int | None] | None = None,
         streams: _options.Count = 64,
         directory: _options.Path | None = None,
         image_dtype: Any = None,
@@ -115,7 +120,7 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
             _options.count("capacity", given.capacity, 1, _options.INT64_MAX),
             None if device is None else torch.device(device),
             frozenset(ignored),
-            ring_options(memory, codec, level, max_error, streams=streams)
+            ring_options(memory, codec, level, max_error, quality, streams=streams)
             | {"directory": _store.as_directory(directory)},
             {
                 "image_dtype": _by_field(image_dtype),

@@ -103,7 +103,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
 
     One environment, or a function that makes one, gives batches of [*env.batch_size, T]. A list of
     them, or `num_workers`, puts an axis of workers in front. `memory`, `codec`, `level` and
-    `max_error` are Ring's. The other options are TorchRL's.
+    `max_error` and `quality` are Ring's. The other options are TorchRL's.
     """
 
     __module__ = "pixring.torchrl"
@@ -134,6 +134,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         codec: str | Mapping[Any, str] = "auto",
         level: int = 1,
         max_error: int | Mapping[Any, int] = 0,
+        quality: int | Mapping[Any, int | None] | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -182,7 +183,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.policy = self._source = policy
         stored_on = _per_worker("storing_device", storing_device or device, workers)[0]
         self.storing_device = None if stored_on is None else torch.device(stored_on)
-        self._ring_options = ring_options(memory, codec, level, max_error)
+        self._ring_options = ring_options(memory, codec, level, max_error, quality)
         self._frames, self._iter = 0, -1
         self._reader: tuple[Layout, Loader] | None = None
 

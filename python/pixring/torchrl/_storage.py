@@ -233,7 +233,8 @@ class RingStorage(Storage):  # type: ignore[misc]
         return self.positions(tickets).reshape(data.shape)
 
     def _check_images(self, layout: Layout) -> None:
-        options = self._read_options | {"max_error": self._ring_options["max_error"]}
+        losses = {name: self._ring_options.get(name) for name in ("max_error", "quality")}
+        options = self._read_options | losses
         for name, value in options.items():
             if value and not layout.images and not isinstance(value, Mapping):
                 raise ValueError(

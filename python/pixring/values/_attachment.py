@@ -43,5 +43,6 @@ class Attachment:
                     "encoding": encoding,
                     "codec": field.codec,
                     "max_error": field.max_error,
+                    "quality": field.quality or None,
                 }
         return fields

@@ -45,6 +45,7 @@ class Field(NamedTuple):
     codec: str = "raw"
     is_mutable: bool = False
     max_error: int = 0  # with 0 it gets the ring's
+    quality: int = 0  # likewise
 
     @property
     def is_image(self) -> bool:
