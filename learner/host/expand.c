@@ -289,7 +289,7 @@ static int run_group(expander *self, group *g, pxr_error *error)
     size_t slot_bytes = 0;
     g->buffer_bytes = 0;
     for (const plan *p = g->plans; p < g->plans + g->size; p++) {
-        size_t bytes = round_up(shape_elements(&p->shape) * p->source_size, LINE);
+        size_t bytes = round_up(shape_elements(&p->shape) * p->source_size + PIECE_SLACK, LINE);
         g->buffer_bytes = max_u64(bytes, g->buffer_bytes);
         sample_bytes += shape_output_elements(&p->shape) * p->output_size;
         all_tables += tables_bytes(p);

@@ -74,7 +74,7 @@ typedef struct packing_ops {
     const uint8_t *(*unpack)(uint8_t *out, const uint8_t *in, const uint8_t *widths, size_t groups,
                              uint8_t bias);
 
-    /* (in - key) * factor, and in * factor + key. Neither has any slack. */
+    /* (in - key) * factor, and in * factor + key. Neither has any slack, or works in place. */
     void (*subtract)(uint8_t *out, const uint8_t *in, size_t bytes, size_t size,
                      const key_rule *rule);
     void (*add)(uint8_t *out, const uint8_t *in, size_t bytes, size_t size, const key_rule *rule);

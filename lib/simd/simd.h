@@ -24,7 +24,8 @@ typedef struct conversion {
 typedef void simd_patch(uint8_t *out, const uint8_t *base, const uint8_t *bitmap,
                         const uint8_t *words, size_t bytes);
 
-/* Words are 8 bytes. diff and the patches may touch 64 bytes past `words` and `base`. */
+/* Words are 8 bytes. diff and the patches may touch 64 bytes past `words` and `base`, and 8 past
+ * `bitmap`. */
 typedef struct simd_ops {
     const char *name;
     size_t (*count_bits)(const uint8_t *bitmap, size_t bytes);

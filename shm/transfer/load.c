@@ -196,7 +196,8 @@ static bool is_stored_as_saved(const pxr_ring *ring, const region_header *saved)
         const field *was = &saved->schema->fields.items[i];
         if (field_codec(now, ring->config.codec) != field_codec(was, saved->config.codec) ||
             field_max_error(now, ring->config.max_error) !=
-                field_max_error(was, saved->config.max_error))
+                field_max_error(was, saved->config.max_error) ||
+            field_quality(now, ring->config.quality) != field_quality(was, saved->config.quality))
             return false;
     }
     return true;

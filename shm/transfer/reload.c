@@ -153,7 +153,7 @@ static int end_rewriting(pxr_transfer *self, pxr_error *error)
     for (size_t i = 0; i < RECENT_EPISODES; i++)
         poke(&state->results[i], 0);
     poke(&state->memory_limited, 0);
-    if (peek(&state->low) >
+    if (ring_window(ring).low >
         max_u64(self->trailer.low, minus_or_zero(self->trailer.head, ring->config.slots)))
         report_memory_limit(ring);
     self->trailer.memory_limited = peek(&state->memory_limited);
