@@ -240,6 +240,38 @@ def robots() -> Cases:
         yield same(f"{name}, float32 samples", [ours, *decoders], 10, "sample", floats=True)
         yield same(f"{name}, uint8 samples", [ours, *decoders], None, "sample", floats=False)
         yield same(f"{name}, bytes a step", [ours, decoders[0]], None, "bytes")
+    yield from robot_cache(decoders[0])
+
+
+def robot_cache(stock: Entry) -> Cases:
+    def cached(**options: Any) -> Entry:
+        return side("pixring", "robot_dataset:Cached", **large | options).but(place="lerobot")
+
+    large = {"size": "480x640"}
+    peers = [stock, stock.but(name="its Lance reader", factory="robot_dataset:Lance")]
+    for title, ours, target in (("", cached(), 20),):
+        name = f"Robots: A `DataLoader`{title}"
+        yield same(name, [ours, *peers], target, "sample")
+        sides = [each.but(wall=True) for each in (ours, *peers)]
+        yield replace(
+            same(f"{name}, from a worker", sides, target, "sample", workers=1), seconds=0.4
+        )
+    cold = cached(times=2)("sample_cold").but(wall=True)
+    name = "Robots: A `DataLoader` with a quarter of the cache in memory"
+    yield Case(name, [cold], [each("sample") for each in peers], 10, seconds=0.4)
+    builder = cached().but(factory="robot_dataset:Builder")("build")
+    name = "Robots: Steps cached for each second of CPU time"
+    yield replace(versus(name, builder, stock("sample"), "a stock epoch", 1), quick=False)
+    alone = builder.but(options=large | {"one_core": True})
+    name = "Robots: Steps cached on every core"
+    yield replace(versus(name, builder.but(wall=True), alone, "on one", 1.5), quick=False)
+    small, long = (cached(size="256x256", times=times) for times in (1, 8))
+    for name, peer, title in (
+        ("after ten epochs", long("worker_bytes", epochs=1), "after one"),
+        ("with 4,000 steps", small("worker_bytes", epochs=10), "with 500"),
+    ):
+        name = f"Robots: A worker's private bytes {name}"
+        yield replace(versus(name, long("worker_bytes", epochs=10), peer, title, 0.9), unit="bytes")
 
 
 def loop(name: str, factory: str, job: Settings, *grid: Settings, place: str = "") -> list[Entry]:

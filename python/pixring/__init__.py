@@ -45,6 +45,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Import an adapter, and the library that it adapts, only when it is first used."""
-    if name in ("datasets", "distributed", "gymnasium", "ray", "sb3", "torchrl"):
+    if name in ("datasets", "distributed", "gymnasium", "lerobot", "ray", "sb3", "torchrl"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

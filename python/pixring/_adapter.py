@@ -21,6 +21,7 @@ OLDEST = {
     "ray": {"ray": "2.30"},
     "minari": _GYMNASIUM | {"minari": "0.5.4", "pillow": "10"},
     "lerobot": _AV | {"pyarrow": "16", "pillow": "10"},
+    "lerobot-train": {"lerobot": "0.7.1"},
     "video": _AV,
     "resize": {"pillow": "10"},
 }

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import string
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -241,7 +241,7 @@ class Folder:
         return arrays
 
     def read(
-        self, episodes: Sequence[Episode], features: Mapping[str, Feature], threads: int
+        self, episodes: Iterable[Episode], features: Mapping[str, Feature], threads: int
     ) -> Generator[tuple[int, dict[str, Any]], None, None]:
         """Each episode's number and features. Its Pictures must be read before the next is."""
         with contextlib.ExitStack() as stack:
