@@ -1,4 +1,4 @@
-"""Batches of 4x84x84 stacks onto a GPU: pixring, beside plain arrays that torch uploads.
+"""Batches of small stacks and large frames onto a GPU: pixring, beside arrays that torch uploads.
 
 Needs only NumPy and torch. `--device cpu` tries the program out, and measures nothing about a GPU.
 """
@@ -22,9 +22,12 @@ import pixring
 STACK, SIDE = 4, 84
 ROUNDS = 5
 CAMERA_STEPS = 5000  # at most
+LARGE_SHAPE, LARGE_BATCH, LARGE_STEPS = (480, 640, 3), 32, 500
+DECODERS = ("pxr_unpack", "pxr_lossy")
 
 Frames = NDArray[np.uint8]
 Draw = Callable[[], tuple[torch.Tensor, torch.Tensor]]
+Reads = dict[str, tuple[pixring.Ring, dict[str, Any]]]
 
 READS: dict[str, dict[str, Any]] = {
     "uint8": {},
@@ -83,7 +86,7 @@ class Arrays:
 
     def upload(self, index: torch.Tensor, floats: bool) -> torch.Tensor:
         # torch reuses pinned blocks once their copies are done, so gathering overlaps uploading.
-        shape = (len(index), STACK, SIDE, SIDE)
+        shape = (len(index), *self.stacks.shape[1:])
         staged = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
         torch.index_select(self.stacks, 0, index, out=staged)
         uploaded = staged.to(self.device, non_blocking=True)
@@ -97,17 +100,9 @@ class Arrays:
         return pair
 
 
-def filled_ring(stacks: Frames, stack_axis: int, codec: str = "auto") -> pixring.Ring:
-    stored = np.moveaxis(stacks, 1, -1) if stack_axis else stacks
+def filled_ring(stored: Frames, **options: Any) -> pixring.Ring:
     spaces = pixring.Array(stored.shape[1:], "uint8"), pixring.Array((), "int64")
-    ring = pixring.Ring(
-        *spaces,
-        capacity=len(stacks),
-        frame_stack=STACK,
-        stack_axis=stack_axis,
-        streams=1,
-        codec=codec,
-    )
+    ring = pixring.Ring(*spaces, capacity=len(stored), streams=1, **options)
     with ring.writer() as writer:
         writer.reset(stored[0])
         for stack in stored[1:]:
@@ -158,10 +153,25 @@ def gpu_microseconds(work: Callable[[], object]) -> float:
     return float(statistics.median(times))
 
 
-def kernel_times(draw: Draw) -> dict[str, float]:
+def decoding_microseconds(draw: Draw, batches: int = 15) -> float | None:
+    """For each batch. The decoders run on the loader's own stream, which only a profiler sees."""
+    time.sleep(0.2)  # lets prefetching finish, here and below
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(batches):
+            draw()
+        time.sleep(0.2)
+        torch.cuda.synchronize()
+    ran = [(each.name, each.time_range.elapsed_us()) for each in profile.events() or []]
+    if not any(name.startswith("pxr_") for name, _ in ran):
+        return None
+    return float(sum(taken for name, taken in ran if name in DECODERS) / batches)
+
+
+def kernel_times(draw: Draw) -> dict[str, float | None]:
     outputs = torch.cat(draw())
     return {
-        "kernel_us": gpu_microseconds(draw),
+        "decode_us": decoding_microseconds(draw),
+        "expand_us": gpu_microseconds(draw),
         "fill_us": gpu_microseconds(lambda: outputs.fill_(1)),
     }
 
@@ -179,17 +189,23 @@ def check_equal(ring: pixring.Ring, stacks: Frames, device: torch.device, transp
                 sys.exit(f"a {dtype or 'uint8'} batch differs from what was written")
 
 
+def check_as_on_host(ring: pixring.Ring, device: torch.device) -> None:
+    index = np.arange(8)
+    on_device, on_host = ring.gather(index, device=device), ring.gather(index)
+    if not np.array_equal(on_device.obs.cpu().numpy(), on_host.obs):
+        sys.exit("a batch of large frames differs from the host's")
+
+
 def measure(
-    rings: dict[str, pixring.Ring], stacks: Frames, batch: int, options: argparse.Namespace
+    reads: Reads, stacks: Frames, batch: int, options: argparse.Namespace
 ) -> list[dict[str, Any]]:
     device = options.device
     arrays = Arrays(stacks, batch, device)
     draws = {"arrays uint8": arrays.draw(False), "arrays float32": arrays.draw(True)}
     loaders: dict[str, pixring.Loader] = {}
     with contextlib.ExitStack() as opened:
-        for title, read in READS.items():
-            layout = "interleaved" if "channels_first" in read else "planar"
-            name, ring = f"pixring {title}", rings["camera" if "camera" in title else layout]
+        for title, (ring, read) in reads.items():
+            name = f"pixring {title}"
             loaders[name] = opened.enter_context(ring.transitions(batch, device=device, **read))
             draws[name] = draw_from(loaders[name], ring if "prioritized" in read else None)
         rates: dict[str, list[float]] = {name: [] for name in draws}
@@ -203,6 +219,7 @@ def measure(
             row: dict[str, Any] = {
                 "name": name,
                 "batch": batch,
+                "shape": stacks.shape[1:],
                 "samples_per_s": statistics.median(samples),
                 "slowest": min(samples),
                 "fastest": max(samples),
@@ -221,13 +238,17 @@ def measure(
 
 
 def show(rows: list[dict[str, Any]]) -> None:
-    title = f"batches of {rows[0]['batch']}"
-    print(
-        f"{title:32}{'samples/s':>11}{'range':>22}{'B/sample':>10}{'kernel us':>11}{'fill us':>9}"
-    )
+    title = f"batches of {rows[0]['batch']}, {'x'.join(map(str, rows[0]['shape']))}"
+    times = ["decode_us", "expand_us", "fill_us"]
+    heads = "".join(f"{key:>11}" for key in times)
+    print(f"{title:32}{'samples/s':>11}{'range':>22}{'B/sample':>10}{heads}")
     for row in rows:
         spread = f"{row['slowest']:,.0f}-{row['fastest']:,.0f}"
-        kernel = f"{row['kernel_us']:11.0f}{row['fill_us']:9.0f}" if "kernel_us" in row else ""
+        kernel = "".join(
+            f"{'unseen':>11}" if row[key] is None else f"{row[key]:11.0f}"
+            for key in times
+            if key in row
+        )
         print(
             f"{row['name']:32}{row['samples_per_s']:11,.0f}{spread:>22}"
             f"{row['staged_bytes_per_sample']:10,}{kernel}"
@@ -275,18 +296,29 @@ def main() -> None:
     rows = []
     # channels_first reads a ring that stacks on the last axis, so every row makes the same batch.
     with (
-        filled_ring(stacks, 0) as planar,
-        filled_ring(stacks, -1) as interleaved,
-        filled_ring(filmed, 0, "packed") as camera,
+        filled_ring(stacks, frame_stack=STACK, stack_axis=0) as planar,
+        filled_ring(np.moveaxis(stacks, 1, -1), frame_stack=STACK, stack_axis=-1) as interleaved,
+        filled_ring(filmed, frame_stack=STACK, stack_axis=0, codec="packed") as camera,
     ):
-        rings = {"planar": planar, "interleaved": interleaved, "camera": camera}
+        reads: Reads = {}
+        for title, read in READS.items():
+            ring = interleaved if "channels_first" in read else planar
+            reads[title] = camera if "camera" in title else ring, read
         check_equal(planar, stacks, options.device, False)
         check_equal(interleaved, stacks, options.device, True)
         check_equal(camera, filmed, options.device, False)
         for batch in options.batch:
-            measured = measure(rings, stacks, batch, options)
+            measured = measure(reads, stacks, batch, options)
             show(measured)
             rows += measured
+    large = camera_frames(min(LARGE_STEPS, 9 + options.steps // 100), LARGE_SHAPE)
+    with filled_ring(large, codec="packed") as packed, filled_ring(large, quality=90) as lossy:
+        check_as_on_host(packed, options.device)
+        check_as_on_host(lossy, options.device)
+        reads = {"packed": (packed, {}), "quality=90": (lossy, {})}
+        measured = measure(reads, large, LARGE_BATCH, options)
+        show(measured)
+        rows += measured
     if options.json:
         options.json.write_text(json.dumps({**setting, "rows": rows}, indent=2) + "\n")
 

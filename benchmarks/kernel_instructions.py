@@ -49,6 +49,7 @@ CASES = {
     "4x84x84, `crop` to 77x77": Case("sprites", 256, STACKED, {"crop": (77, 77)}),
     "480x640x3, `channels_first`": Case("camera", 32, PLAIN, {"channels_first": True}),
     "480x640x3, `packed`": Case("camera", 32, PACKED, {}),
+    "480x640x3, `quality=90`": Case("camera", 32, {"quality": 90}, {}),
 }
 
 

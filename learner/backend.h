@@ -44,8 +44,11 @@ struct backend {
     const char *expand_name; /* "cuda", "avx512", "avx2" or "portable" */
     const char *fallback;    /* each fallback that the device takes and why, or NULL */
     bool wants_ranks;
-    bool lacks_bands;
-    bool decodes_packed; /* otherwise packed frames are decoded before they reach it */
+    /*
+     * It decodes lossy frames, and packed ones up to this packed_band_bytes(). The others, or all
+     * if this is 0, are decoded before they reach it.
+     */
+    size_t most_band_bytes;
     /* Memory held now, staging included. Atomic only so that any thread may report it. */
     atomic_size_t host_bytes;
     atomic_size_t device_bytes;

@@ -16,7 +16,7 @@ typedef struct frame_descriptor {
     int16_t shift_x;
 } frame_descriptor;
 
-/* As `ranks`, for a back end that decodes_packed: `key` is a packed_record (lib/codec/piece.h). */
+/* As `ranks`, for a back end that decodes it: `key` is a packed_record (lib/codec/piece.h). */
 #define KEY_IS_PACKED UINT32_MAX
 
 /*

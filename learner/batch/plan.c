@@ -1,6 +1,7 @@
 #include "learner/batch/plan.h"
 
 #include "learner/batch/locate.h"
+#include "lib/codec/packed.h"
 #include "lib/random.h"
 
 /* Longer ranges would leave threads, or a disk's queue, with too few to share. */
@@ -20,11 +21,15 @@ static bool add_range(plan *self, range new)
     return last;
 }
 
+static bool back_end_decodes(const plan *self, const piece *it)
+{
+    return self->most_band_bytes && !piece_is_plain(it) &&
+           (piece_is_lossy(it) || packed_band_bytes(&it->of->planes) <= self->most_band_bytes);
+}
+
 static bool add_piece(plan *self, batch *into, needed_piece wanted, uint32_t bytes)
 {
-    wanted.it.keeps_packed =
-        self->keeps_packed &&
-        !(self->lacks_bands && (wanted.it.of->planes.band_rows || wanted.it.of->spec.quality));
+    wanted.it.keeps_packed = back_end_decodes(self, &wanted.it);
     bool direct = piece_is_direct(&wanted.it);
     wanted.it.stored = direct ? batch_take(into, bytes) : self->encoded_bytes;
     self->encoded_bytes += direct ? 0 : bytes;

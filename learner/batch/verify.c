@@ -70,7 +70,7 @@ int verify_sample(const plan *needs, const selection *chosen, size_t sample, bat
          number++) {
         const output *out = &into->outputs->items[number];
         /* From the start, so that a stream's turn to packed makes no batch allocate. */
-        into->placed.items[number].has_packed |= needs->keeps_packed && field_packs(out->of);
+        into->placed.items[number].has_packed |= needs->most_band_bytes && field_packs(out->of);
         frame_descriptor *frames = batch_items(into, number, chosen, sample);
         for (size_t i = 0, count = (size_t)items_per_sample(out, chosen) * out->shape.stack;
              i < count; i++)

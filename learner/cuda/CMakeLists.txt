@@ -1,5 +1,5 @@
 target_sources(pixring_objects PRIVATE
-  backend.c device.c driver.c launch.c pinned.c public.c selfcheck.c unpacking.c
+  backend.c device.c driver.c invented.c launch.c pinned.c public.c selfcheck.c unpacking.c
 )
 
 set(PIXRING_KERNEL auto CACHE STRING "How to compile the GPU kernel: auto, nvcc, ptx or none")
@@ -13,8 +13,8 @@ find_program(PIXRING_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/loca
 find_program(PIXRING_CLANG clang)
 
 set(includes -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/lib/include)
-set(inputs kernel.cu kernel.h frames.h tiles.h unpack.h common.h arguments.h
-           ${PROJECT_SOURCE_DIR}/lib/simd/element.h)
+set(inputs kernel.cu kernel.h frames.h tiles.h runs.h unpack.h lossy.h common.h arguments.h
+           ${PROJECT_SOURCE_DIR}/lib/simd/element.h ${PROJECT_SOURCE_DIR}/lib/simd/lossy_format.h)
 # No fused or approximate arithmetic: the GPU must round as the CPU does.
 set(exact_nvcc ${PIXRING_NVCC} -fmad=false -prec-div=true -ftz=false)
 set(nvcc_command ${exact_nvcc} -fatbin -arch=all-major)

@@ -10,9 +10,10 @@ enum kernel {
     KERNEL_EXPAND,
     KERNEL_COPY,
     KERNEL_UNPACK,
+    KERNEL_LOSSY,
     KERNEL_COUNT
 };
-#define KERNEL_NAMES "pxr_decode", "pxr_tiles", "pxr_expand", "pxr_copy", "pxr_unpack"
+#define KERNEL_NAMES "pxr_decode", "pxr_tiles", "pxr_expand", "pxr_copy", "pxr_unpack", "pxr_lossy"
 
 #define BLOCK_THREADS 128
 #define VECTOR_BYTES 16
@@ -121,42 +122,47 @@ typedef struct copy_arguments {
     copy_job jobs[COPY_JOBS];
 } copy_arguments;
 
-/* Shared memory for a prefix sum: a number for each thread, and one for each 8 threads. */
-#define SUM_SLOTS (BLOCK_THREADS + BLOCK_THREADS / 8)
+/* A block decodes one band of a packed or lossy piece, and may read this far past a piece or key.
+ */
+#define BAND_THREADS 256
+#define BAND_SLACK 16
 
-/* The bits of a plane's mode, and the 8-byte words in its runs, which unpacking.c asserts. */
+/* The most bytes in the planes of a packed band, once each is padded to 8 values. */
+#define BAND_ROOM (33 * 1024)
+
+/* The bits of a plane's mode, which unpacking.c asserts. */
 #define ADDS_LEFT 1
 #define ADDS_UP 2
 #define ADDS_PLANE 4
-#define RUN_WORDS(pixels) (((pixels) + 63) / 64 * 8)
 
-/* Where the parts of a block's work memory start, in bytes for each word of a run. */
-enum { WORK_MASK = 0, WORK_WIDTHS = 1, WORK_KEPT = 2, WORK_RUNS = 10, WORK_PLANES = 26 };
-#define UNPACK_WORK_BYTES(pixels, planes) (RUN_WORDS(pixels) * (WORK_PLANES + 16ULL * (planes)))
-
-/* A packed piece, its padded key or 0, and its frame, in words from `staged`. Then their shape. */
-typedef struct unpack_job {
-    uint32_t data;
-    uint32_t bytes;
-    uint32_t key;
+/* One frame to decode. */
+typedef struct band_job {
+    uint32_t data; /* these three count words from `staged` */
+    uint32_t key;  /* 0 for none. A padded frame for a packed piece, and a piece for a lossy one */
     uint32_t out;
+    uint32_t bytes;
+    uint32_t bands;
     uint32_t lead;
     uint32_t pixels;
-    uint32_t channels;
     uint32_t width;
-    uint32_t size;
-} unpack_job;
+    divider channels;
 
-typedef struct unpack_arguments {
+    uint32_t size; /* packed only */
+    uint32_t band_rows;
+
+    uint32_t key_bytes; /* lossy only */
+    uint32_t sheaves;
+    divider tiles_across;
+} band_job;
+
+/* The grid has `bands` blocks for each job. A job with fewer leaves the rest idle. */
+typedef struct band_arguments {
     uint64_t staged;
     uint64_t jobs;
-    uint64_t work;
-    uint32_t work_bytes; /* of each block */
-    uint32_t count;
-} unpack_arguments;
+    divider bands;
+} band_arguments;
 
 typedef union kernel_arguments {
-    unpack_arguments unpack;
     decode_arguments decode;
     tile_arguments tiles;
     expand_arguments expand;

@@ -413,12 +413,12 @@ int gpu_backend_open(const gpu *device, workers *pool, backend **out, pxr_error 
     }
     self->device = device;
     expander_init(&self->expander, pool, &self->base.host_bytes);
-    self->base = (backend){.ops = &cuda_ops,
-                           .expand_name = has_kernels(self) ? "cuda" : self->expander.simd->name,
-                           .fallback = *device->fallback ? device->fallback : NULL,
-                           .wants_ranks = has_kernels(self),
-                           .lacks_bands = true,
-                           .decodes_packed = device->code.functions[KERNEL_UNPACK] != NULL};
+    self->base =
+        (backend){.ops = &cuda_ops,
+                  .expand_name = has_kernels(self) ? "cuda" : self->expander.simd->name,
+                  .fallback = *device->fallback ? device->fallback : NULL,
+                  .wants_ranks = has_kernels(self),
+                  .most_band_bytes = device->code.functions[KERNEL_UNPACK] ? BAND_ROOM : 0};
     *out = &self->base;
     return 0;
 }

@@ -65,18 +65,19 @@ static int retain_context(int32_t device, pxr_error *error)
     return 0;
 }
 
-/* If only the decoder of packed frames is at fault, go on without it. */
+/* If only a decoder of packed or lossy frames is at fault, go on without both. */
 static int check_kernels(gpu *device, const char *name, const char **fault, pxr_error *error)
 {
     const char *first = NULL;
     int status = gpu_self_check(device, &first, error);
     if (status || !first)
         return status;
-    device->code.functions[KERNEL_UNPACK] = NULL;
+    device->code.functions[KERNEL_UNPACK] = device->code.functions[KERNEL_LOSSY] = NULL;
     status = gpu_self_check(device, fault, error);
     if (!status && !*fault)
         snprintf(device->fallback, sizeof device->fallback,
-                 "the GPU's decoder of packed frames failed its self-check (%s: %s), so they are "
+                 "the GPU's decoders of packed and lossy frames failed their self-check (%s: %s), "
+                 "so those are "
                  "decoded on the host and uploaded whole. Update the NVIDIA driver, or build "
                  "pixring with this machine's nvcc.",
                  name, first);

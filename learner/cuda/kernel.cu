@@ -11,6 +11,11 @@
 #define KERNEL extern "C" __attribute__((global))
 
 /* Nothing writes what these read while their kernel runs, so they can use the read-only cache. */
+SHARED_INLINE uint32_t device_load8(uint64_t address)
+{
+    return SPECIAL(__ldg, __nvvm_ldg_uc)((const unsigned char *)address);
+}
+
 SHARED_INLINE uint32_t device_load32(uint64_t address)
 {
     return SPECIAL(__ldg, __nvvm_ldg_ui)((const unsigned *)address);
@@ -69,57 +74,69 @@ SHARED_INLINE uint32_t count_ones(uint32_t bits)
     return SPECIAL(__popc, __builtin_popcount)(bits);
 }
 
-/* Plain accesses, which a barrier orders. They are assembly, as their types differ. */
-SHARED_INLINE uint32_t block_load16(uint64_t address)
+/* Each nibble of `choices` picks one of the 8 bytes of `low` and `high`. */
+SHARED_INLINE uint32_t permute(uint32_t low, uint32_t high, uint32_t choices)
 {
-    uint16_t bits;
-    asm volatile("ld.global.u16 %0, [%1];" : "=h"(bits) : "l"(address) : "memory");
-    return bits;
+    return SPECIAL(__byte_perm, __nvvm_prmt)(low, high, choices);
 }
 
-SHARED_INLINE uint64_t block_load64(uint64_t address)
+/* With the low byte of `value` as its byte `number`. */
+SHARED_INLINE uint32_t with_byte(uint32_t word, uint32_t number, uint32_t value)
 {
-    uint64_t bits;
-    asm volatile("ld.global.u64 %0, [%1];" : "=l"(bits) : "l"(address) : "memory");
-    return bits;
+    return permute(word, value, 0x3210 + ((4 - number) << 4 * number));
 }
 
-SHARED_INLINE void block_store16(uint64_t address, uint16_t bits)
+#define LANES 32
+
+/* All lanes of the warp must come to these. */
+SHARED_INLINE uint32_t from_lane_below(uint32_t mine, uint32_t distance)
 {
-    asm volatile("st.global.u16 [%0], %1;" : : "l"(address), "h"(bits) : "memory");
+    return SPECIAL(__shfl_up_sync(~0U, mine, distance),
+                   __nvvm_shfl_sync_up_i32(~0U, mine, distance, 0));
 }
 
-SHARED_INLINE void block_store64(uint64_t address, uint64_t bits)
+SHARED_INLINE uint32_t from_lane(uint32_t mine, uint32_t lane)
 {
-    asm volatile("st.global.u64 [%0], %1;" : : "l"(address), "l"(bits) : "memory");
-}
-
-static __attribute__((shared, aligned(16))) uint32_t sums[SUM_SLOTS];
-
-SHARED_INLINE uint32_t sum_load(uint32_t slot)
-{
-    return sums[slot];
-}
-
-SHARED_INLINE void sum_store(uint32_t slot, uint32_t value)
-{
-    sums[slot] = value;
+    return SPECIAL(__shfl_sync(~0U, mine, lane),
+                   __nvvm_shfl_sync_idx_i32(~0U, mine, lane, LANES - 1));
 }
 
 #define BLOCK SPECIAL(blockIdx.x, __nvvm_read_ptx_sreg_ctaid_x())
 #define BLOCKS SPECIAL(gridDim.x, __nvvm_read_ptx_sreg_nctaid_x())
 #define THREAD SPECIAL(threadIdx.x, __nvvm_read_ptx_sreg_tid_x())
 
-/* Run the body once, and then wait for the whole block. */
-#define EACH_THREAD(name) for (uint32_t name = THREAD, done = 0; !done; done = 1, __syncthreads())
-
 #include "learner/cuda/kernel.h"
+#include "learner/cuda/lossy.h"
 #include "learner/cuda/tiles.h"
 #include "learner/cuda/unpack.h"
 
-KERNEL void pxr_unpack(const unpack_arguments arguments)
+/* NULL if this block has no band. */
+SHARED_INLINE const band_job *find_band(const band_arguments *a, uint32_t *band)
 {
-    unpack_block(&arguments, BLOCK, BLOCKS);
+    uint32_t number = BLOCK;
+    *band = divide(&number, a->bands);
+    const band_job *job = (const band_job *)a->jobs + number;
+    return *band < job->bands ? job : nullptr;
+}
+
+KERNEL void pxr_unpack(const band_arguments arguments)
+{
+    static __attribute__((shared)) packed_memory memory;
+    uint32_t band;
+    const band_job *job = find_band(&arguments, &band);
+    if (job && job->size == 1)
+        unpack_band<1>(job, arguments.staged, band, &memory);
+    else if (job)
+        unpack_band<2>(job, arguments.staged, band, &memory);
+}
+
+KERNEL void pxr_lossy(const band_arguments arguments)
+{
+    static __attribute__((shared)) lossy_memory memory;
+    uint32_t band;
+    const band_job *job = find_band(&arguments, &band);
+    if (job)
+        decode_lossy_band(job, arguments.staged, band, &memory);
 }
 
 KERNEL void pxr_decode(const decode_arguments arguments)

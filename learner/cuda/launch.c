@@ -17,8 +17,7 @@ _Static_assert(sizeof(frame_descriptor) == DESCRIPTOR_BYTES &&
                    offsetof(frame_descriptor, shift_x) == DESCRIPTOR_SHIFTS + 2,
                "the kernel reads descriptors by offset");
 
-/* 0 is taken for 1. */
-static divider make_divider(uint32_t divisor)
+divider make_divider(uint32_t divisor)
 {
     divisor = divisor ? divisor : 1;
     uint32_t shift = 0;

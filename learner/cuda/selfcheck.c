@@ -1,8 +1,8 @@
 /* A small batch that takes each of the kernels' paths, through the back end as any other would. */
 #include "learner/cuda/selfcheck.h"
 
+#include "learner/cuda/invented.h"
 #include "lib/codec/delta.h"
-#include "lib/codec/packed.h"
 #include "lib/codec/piece.h"
 #include "lib/error.h"
 
@@ -13,8 +13,7 @@
 #define STACK 2
 #define OBSERVATIONS 2 /* at most. The second is padding */
 #define READY_BYTES 1001
-#define STAGED_BYTES 16384
-#define MOST_RUN 1088 /* more than a word for each thread */
+#define PLAIN_BYTES 8192
 #define OUTPUT_ROOM ((size_t)OBSERVATIONS * STACK * FRAME_BYTES * 4 + 16)
 
 static const struct {
@@ -35,70 +34,80 @@ static const struct {
     {{STACK, 1296, 1296, STACK, 18, 24, 3, 3, PXR_UINT8, PXR_BFLOAT16, 1, 1, 9, 20}, -2, 0, 1},
     {{0}, 0, 0, 0},
     {{0}, 0, 1, 0},
-    /* Packed: two uint8 frames of three planes, and one uint16 frame. */
-    {{STACK, 528, 528, STACK, 11, 16, 3, 0, PXR_UINT8, 0, 0, 0, 11, 16}, 0, 0, 1},
-    {{1, 1040, 1040, 1, 26, 40, 1, 0, PXR_UINT16, 0, 0, 0, 26, 40}, 0, 0, 1},
 };
-#define PLAIN_CASES (CASES - 2)
-#define CASES (sizeof cases / sizeof *cases)
+
+/*
+ * Between them, these have each step of prediction, each number of masks, high lines, each layout,
+ * several bands, and rows that are aligned and that are not.
+ */
+static const struct {
+    frame_planes shape; /* lead, pixels, channels, width, size, band_rows */
+    bool is_lossy;
+    bool is_delta;
+    uint32_t seed;
+} encoded_cases[] = {
+    {{1, 16 * 13, 3, 16, 1, 8}, false, true, 1},  {{2, 21 * 13, 1, 21, 2, 0}, false, true, 2},
+    {{1, 65 * 40, 1, 65, 1, 0}, false, false, 3}, {{1, 40 * 16, 3, 40, 1, 0}, true, true, 0},
+    {{3, 21 * 13, 1, 21, 1, 0}, true, true, 2},   {{1, 3 * 3100, 1, 3, 1, 0}, true, false, 1},
+};
+
+#define PLAIN_CASES (sizeof cases / sizeof *cases)
+#define CASES (PLAIN_CASES + sizeof encoded_cases / sizeof *encoded_cases)
 #define ALL_BYTES (CASES * OUTPUT_ROOM)
 
-/* How a plane is predicted, and one in how many of its residuals is not 0. */
-typedef struct plane_recipe {
-    uint8_t mode;
-    uint32_t spacing;
-} plane_recipe;
+/* Staging, as it is filled. */
+typedef struct filling {
+    backend *end;
+    staging *staged;
+    size_t bytes;
+    int status;
+    pxr_error *error;
+} filling;
 
-/* Write a record and its piece at word `*end`, and return that word. */
-static uint32_t add_packed(uint8_t *staged, uint32_t *end, packed_record record,
-                           packed_header header, const plane_recipe *planes)
+/* Returns the word at which they start. It does nothing once `status` is set. */
+static uint32_t append(filling *self, const void *data, size_t bytes)
 {
-    _Alignas(64) uint8_t run[MOST_RUN + PACKING_SLACK] = {0};
-    _Alignas(64) uint8_t work[2 * MOST_RUN];
-    uint32_t word = *end;
-    record.data = word + sizeof record / 8;
-    uint8_t *start = staged + 8 * (size_t)record.data;
-    uint8_t *out = (uint8_t *)memcpy(start, &header, sizeof header) + sizeof header;
-    size_t count = round_up(record.shape.pixels, RUN_UNIT);
-    for (const plane_recipe *plane = planes; plane < planes + record.shape.channels; plane++) {
-        *out++ = plane->mode;
-        for (size_t byte = 0; byte < record.shape.size; byte++) {
-            for (size_t i = 0; i < count; i++)
-                run[i] = i % (plane->spacing + 90 * byte) ? 0 : (uint8_t) ~(i * 37) >> i / 8 % 7;
-            out = run_write(&simd_portable, out, run, count, work);
-        }
+    size_t at = round_up(self->bytes, 16);
+    if (!self->status && !data)
+        self->status = fail_no_memory(self->error, "the GPU's self-check");
+    if (!self->status && at + bytes > self->staged->capacity)
+        self->status = self->end->ops->reserve(self->end, self->staged, 2 * (at + bytes),
+                                               self->bytes, self->error);
+    if (self->status)
+        return 0;
+    memcpy(self->staged->host + at, data, bytes);
+    self->bytes = at + bytes;
+    return (uint32_t)(at / 8);
+}
+
+static staged_output append_encoded(filling *self, size_t number)
+{
+    packed_record record = {.shape = encoded_cases[number].shape,
+                            .is_lossy = encoded_cases[number].is_lossy};
+    const frame_planes *shape = &record.shape;
+    for (size_t is_delta = 0; is_delta <= encoded_cases[number].is_delta; is_delta++) {
+        uint64_t seed = encoded_cases[number].seed + is_delta;
+        piece_bytes made =
+            record.is_lossy ? invent_lossy(shape, is_delta, seed) : invent_packed(shape, seed);
+        record.data = append(self, made.data, made.bytes);
+        record.bytes = (uint32_t)made.bytes;
+        free((void *)made.data);
+        record.key = append(self, &record, sizeof record);
+        record.key_is_packed = true;
     }
-    record.bytes = (uint32_t)(out - start);
-    memcpy(staged + 8 * (size_t)word, &record, sizeof record);
-    *end = record.data + (record.bytes + 7) / 8;
-    return word;
+    frame_descriptor frame = {.key = record.key, .ranks = KEY_IS_PACKED};
+    uint32_t bytes = shape->lead * shape->pixels * shape->channels * shape->size;
+    return (staged_output){
+        .offset = 8ULL * append(self, &frame, sizeof frame),
+        .bytes = bytes,
+        .count = 1,
+        .shape = {1, bytes, bytes, 1, 1, bytes, 1, 0, PXR_UINT8, 0, 0, 0, 1, bytes},
+        .has_packed = true};
 }
 
-/* Between them, these frames have each step of prediction and each number of masks. */
-static void fill_packed(uint8_t *staged, uint32_t end, staged_output *outputs)
-{
-    frame_planes colour = {1, 176, 3, 16, 1, 0};
-    uint32_t key =
-        add_packed(staged, &end, (packed_record){.shape = colour}, (packed_header){0},
-                   (plane_recipe[]){{MODE_LEFT, 1}, {MODE_UP | MODE_PLANE, 5}, {MODE_PLANE, 70}});
-    uint32_t delta = add_packed(staged, &end,
-                                (packed_record){.shape = colour, .key = key, .key_is_packed = true},
-                                (packed_header){.shift = 51, .max_error = 2},
-                                (plane_recipe[]){{0, 1}, {MODE_UP, 70}, {0, 5}});
-    uint32_t depth = add_packed(staged, &end, (packed_record){.shape = {1, 1040, 1, 40, 2}},
-                                (packed_header){0}, &(plane_recipe){MODE_LEFT | MODE_UP, 1});
-    frame_descriptor *frames = (frame_descriptor *)(staged + outputs[0].offset);
-    frames[0] = (frame_descriptor){.key = key, .ranks = KEY_IS_PACKED};
-    frames[1] = (frame_descriptor){.key = delta, .ranks = KEY_IS_PACKED};
-    *(frame_descriptor *)(staged + outputs[1].offset) =
-        (frame_descriptor){.key = depth, .ranks = KEY_IS_PACKED};
-    outputs[0].has_packed = outputs[1].has_packed = true;
-}
-
-static void fill_staging(uint8_t *staged, staged_output *outputs)
+static void fill_plain(uint8_t *staged, staged_output *outputs)
 {
     enum { PAIRS = 16, KEY = 48, DELTA = 1408, RANKS = 2816, READY = 2880, FRAMES = 3904 };
-    enum { PACKED = FRAMES + CASES * OBSERVATIONS * STACK * sizeof(frame_descriptor) };
     static const float pairs[] = {0.485F, 0.229F, 0.456F, 0.224F, -0.406F, 3.0F};
     uint8_t frame[FRAME_BYTES];
     for (size_t i = 0; i < FRAME_BYTES; i++) {
@@ -111,7 +120,7 @@ static void fill_staging(uint8_t *staged, staged_output *outputs)
     memcpy(staged + READY, frame, READY_BYTES);
 
     frame_descriptor *frames = (frame_descriptor *)(staged + FRAMES);
-    for (size_t i = 0; i < CASES; i++) {
+    for (size_t i = 0; i < PLAIN_CASES; i++) {
         const expand_shape *shape = &cases[i].shape;
         outputs[i] = (staged_output){.offset = READY, .bytes = READY_BYTES};
         if (!shape->stack)
@@ -130,27 +139,31 @@ static void fill_staging(uint8_t *staged, staged_output *outputs)
         *frames++ = (frame_descriptor){0};
         *frames++ = (frame_descriptor){0};
     }
-    fill_packed(staged, PACKED / 8, outputs + PLAIN_CASES);
 }
 
 static size_t position(size_t output)
 {
-    return output * OUTPUT_ROOM + cases[output].misalignment;
+    return output * OUTPUT_ROOM + (output < PLAIN_CASES ? cases[output].misalignment : 0);
 }
 
 /* Expand the batch into `buffer`. If the kernels may be why that fails, `*refused` is set. */
 static int expand_with(backend *end, staging *staged, staged_output *outputs, uint8_t *buffer,
                        cuda_stream stream, bool *refused, pxr_error *error)
 {
-    int status = end->ops->reserve(end, staged, STAGED_BYTES, 0, error);
+    int status = end->ops->reserve(end, staged, PLAIN_BYTES, 0, error);
     if (status)
         return status;
-    fill_staging(staged->host, outputs);
-    uint32_t count = end->decodes_packed ? CASES : PLAIN_CASES;
+    fill_plain(staged->host, outputs);
+    uint32_t count = end->most_band_bytes ? CASES : PLAIN_CASES;
+    filling more = {end, staged, PLAIN_BYTES, 0, error};
+    for (size_t i = PLAIN_CASES; i < count; i++)
+        outputs[i] = append_encoded(&more, i - PLAIN_CASES);
+    if (more.status)
+        return more.status;
     void *destinations[CASES];
     for (size_t i = 0; i < CASES; i++)
         destinations[i] = buffer + position(i);
-    status = end->ops->upload(end, staged, STAGED_BYTES, outputs, count, error);
+    status = end->ops->upload(end, staged, more.bytes, outputs, count, error);
     if (!status)
         status = end->ops->expand(end, staged, outputs, count, destinations, stream, error);
     *refused = status && status != -ENOMEM;

@@ -1,342 +1,248 @@
 /*
- * The kernel that decodes packed pieces, whose terms are those of docs/formats.md. A block decodes
- * one frame at a time, through work memory of its own.
- *
- * All threads run the code outside EACH_THREAD alike, as it cannot see their numbers. So they all
- * reach the barrier that ends each EACH_THREAD, whose body must never break or return. Whoever
- * includes this defines that macro, count_ones(), the device_ accesses, the block_ ones, which see
- * what the block has stored, and the sum_ ones, for SUM_SLOTS numbers in shared memory.
- *
- * The host has validated each piece. Even so, every loop is bounded by the shape, and no bytes lead
- * to an access out of bounds.
+ * The kernel for packed pieces. A block restores the planes of one band in shared memory, and then
+ * interleaves them into the frame. SIZE is that of a value, and a word holds several.
  */
 #pragma once
 
-#include "learner/cuda/common.h"
+#include "learner/cuda/runs.h"
 
-/* ---- Prefix sums: each thread stores a number in its own slot, and then sum_octets() runs ---- */
+typedef struct packed_memory {
+    uint32_t planes[BAND_ROOM / 4];
+    run_tables<BAND_ROOM> tables;
+    warp_sums sums;
+} packed_memory;
 
-SHARED_INLINE uint32_t sum_slots(uint32_t first, uint32_t end)
+/* ---- The values in a word ---- */
+
+/* Each value plus those before it in its word, and `carried`. */
+template <uint32_t SIZE> SHARED_INLINE uint32_t running_sums(uint32_t word, uint32_t carried)
 {
-    uint32_t sum = 0;
-    for (; first < end; first++)
-        sum += sum_load(first);
-    return sum;
+    word = SIZE == 1 ? add_each<SIZE>(word, word << 8) : word;
+    return add_each<SIZE>(add_each<SIZE>(word, word << 16), carried * ONES<SIZE>);
 }
 
-SHARED_INLINE void sum_octets(void)
+template <uint32_t SIZE> SHARED_INLINE uint32_t last_value(uint32_t word)
 {
-    EACH_THREAD (thread) {
-        if (thread < BLOCK_THREADS / 8)
-            sum_store(BLOCK_THREADS + thread, sum_slots(8 * thread, 8 * thread + 8));
-    }
+    return word >> (32 - 8 * SIZE);
 }
 
-SHARED_INLINE uint32_t sum_before(uint32_t thread)
+template <uint32_t SIZE> SHARED_INLINE uint32_t value_load(const void *values, uint32_t at)
 {
-    return sum_slots(BLOCK_THREADS, BLOCK_THREADS + thread / 8) + sum_slots(thread / 8 * 8, thread);
+    const uint8_t *byte = (const uint8_t *)values + at;
+    return SIZE == 1 ? *byte : *(const uint16_t *)byte;
 }
 
-SHARED_INLINE uint32_t sum_of_all(void)
+template <uint32_t SIZE> SHARED_INLINE void value_store(void *values, uint32_t at, uint32_t value)
 {
-    return sum_slots(BLOCK_THREADS, SUM_SLOTS);
+    uint8_t *byte = (uint8_t *)values + at;
+    if (SIZE == 1)
+        *byte = (uint8_t)value;
+    else
+        *(uint16_t *)byte = (uint16_t)value;
 }
 
-/* ---- Runs ---- */
+/* ---- Planes. Each step ends with a barrier ---- */
 
-/* The bytes from `at` on of some aligned words. Those past the last word read as 0. */
-typedef struct cursor {
-    uint64_t address;
-    uint32_t words;
-    uint32_t at;
-} cursor;
-
-SHARED_INLINE cursor cursor_over(uint64_t address, uint32_t words)
+/* For uint16, the low bytes wait in their place for the high ones. */
+template <uint32_t SIZE>
+SHARED_INLINE void read_residuals(run from, const packed_memory *memory, uint32_t octets,
+                                  bool is_high, uint32_t *plane)
 {
-    cursor made = {address, words, 0};
-    return made;
-}
-
-SHARED_INLINE uint64_t word_at(cursor from, uint32_t index)
-{
-    return index < from.words ? block_load64(from.address + 8 * (uint64_t)index) : 0;
-}
-
-SHARED_INLINE uint32_t byte_at(cursor from, uint32_t offset)
-{
-    uint32_t at = from.at + offset;
-    return (uint32_t)(word_at(from, at / 8) >> 8 * (at % 8)) & 255;
-}
-
-SHARED_INLINE uint64_t eight_bytes_at(cursor from, uint32_t offset)
-{
-    uint32_t at = from.at + offset;
-    uint64_t low = word_at(from, at / 8);
-    return at % 8 ? low >> 8 * (at % 8) | word_at(from, at / 8 + 1) << (64 - 8 * (at % 8)) : low;
-}
-
-/* A control says how many stored bytes make 8 bytes, and how: it is a mask's byte or a width. */
-enum controls { MASK_BYTES, WIDTH_NIBBLES, WIDTH_BYTES };
-
-SHARED_INLINE uint32_t control_at(enum controls kind, cursor controls, uint32_t i)
-{
-    if (kind == MASK_BYTES)
-        return byte_at(controls, i);
-    return smaller(kind == WIDTH_BYTES ? byte_at(controls, i)
-                                       : byte_at(controls, i / 2) >> 4 * (i % 2) & 15,
-                   8);
-}
-
-SHARED_INLINE uint64_t spread_by_mask(uint64_t stored, uint32_t mask)
-{
-    uint64_t word = 0;
-    for (uint32_t i = 0; i < 8; i++) {
-        if (mask >> i & 1) {
-            word |= (stored & 255) << 8 * i;
-            stored >>= 8;
-        }
-    }
-    return word;
-}
-
-SHARED_INLINE uint64_t spread_group(uint64_t stored, uint32_t width, uint32_t bias)
-{
-    uint64_t word = 0;
-    for (uint32_t i = 0; i < 8; i++, stored >>= width)
-        word |= (uint64_t)((((uint32_t)stored & ((1U << width) - 1)) + bias) & 255) << 8 * i;
-    return word;
-}
-
-/* Make a word at `out` for each of `count` controls. Returns how many stored bytes that took. */
-SHARED_INLINE uint32_t widen(enum controls kind, cursor controls, uint32_t count, cursor stored,
-                             uint32_t bias, uint64_t out)
-{
-    uint32_t taken = 0;
     NOT_UNROLLED
-    for (uint32_t first = 0; first < count; first += BLOCK_THREADS) {
-        EACH_THREAD (thread) {
-            uint32_t i = first + thread;
-            uint32_t control = i < count ? control_at(kind, controls, i) : 0;
-            sum_store(thread, kind == MASK_BYTES ? count_ones(control) : control);
+    for (uint32_t octet = THREAD; octet < octets; octet += BAND_THREADS) {
+        uint32_t bytes[2];
+        run_octet(from, &memory->tables, octet, bytes);
+        uint32_t *words = plane + 2 * SIZE * octet;
+#pragma unroll
+        for (uint32_t i = 0; i < 2 * SIZE; i++) {
+            uint32_t z =
+                SIZE == 1 ? bytes[i % 2] : permute(bytes[i / 2], 0, i % 2 ? 0x4342 : 0x4140);
+            words[i] = SIZE == 1 ? residuals<1>(z) : is_high ? residuals<2>(words[i] | z << 8) : z;
         }
-        sum_octets();
-        EACH_THREAD (thread) {
-            uint32_t i = first + thread;
-            if (i < count) {
-                uint32_t control = control_at(kind, controls, i);
-                uint64_t bytes = eight_bytes_at(stored, taken + sum_before(thread));
-                block_store64(out + 8 * (uint64_t)i, kind == MASK_BYTES
-                                                         ? spread_by_mask(bytes, control)
-                                                         : spread_group(bytes, control, bias));
-            }
-        }
-        taken += sum_of_all();
     }
-    return taken;
+    __syncthreads();
 }
 
-SHARED_INLINE uint32_t bits_in(cursor mask, uint32_t bytes)
+/* Each thread takes a stretch of words. An odd number of them spreads a warp over all banks. */
+template <uint32_t SIZE>
+SHARED_INLINE void add_left(uint32_t *plane, uint32_t count, warp_sums *sums)
 {
-    EACH_THREAD (thread) {
-        uint32_t bits = 0;
-        NOT_UNROLLED
-        for (uint32_t i = thread; i < bytes; i += BLOCK_THREADS)
-            bits += count_ones(byte_at(mask, i));
-        sum_store(thread, bits);
-    }
-    sum_octets();
-    return sum_of_all();
-}
-
-/* Decode a run of `words` to `out`, and move the cursor past it. */
-SHARED_INLINE void unpack_run(cursor *from, uint32_t words, uint64_t work, uint64_t out)
-{
-    uint64_t whole_mask = work + (uint64_t)WORK_MASK * words;
-    uint64_t widths = work + (uint64_t)WORK_WIDTHS * words;
-    uint64_t kept = work + (uint64_t)WORK_KEPT * words;
-    uint32_t base = byte_at(*from, 0) >> 4;
-    uint32_t masks = byte_at(*from, 0) & 15;
-    from->at++;
-
-    cursor mask = *from;
-    if (masks == 1) {
-        from->at += words;
-    } else if (masks) {
-        from->at += words / 8;
-        from->at += widen(MASK_BYTES, mask, words / 8, *from, 0, whole_mask);
-        mask = cursor_over(whole_mask, words / 8);
-    }
-    uint32_t groups = masks ? (bits_in(mask, words) + 7) / 8 : words;
-    uint32_t width_groups = (groups + 7) / 8;
-
-    cursor nibbles = *from;
-    from->at += (width_groups + 1) / 2;
-    from->at += widen(WIDTH_NIBBLES, nibbles, width_groups, *from, base, widths);
-    from->at += widen(WIDTH_BYTES, cursor_over(widths, width_groups), groups, *from, masks != 0,
-                      masks ? kept : out);
-    if (masks)
-        widen(MASK_BYTES, mask, words, cursor_over(kept, groups), 0, out);
-}
-
-/* ---- Planes. Their values have 16 bits whatever the dtype, which needs only the low ones ---- */
-
-/* The residual of byte `i` of these words, modulo 2^32. */
-SHARED_INLINE uint32_t residual(uint64_t low, uint64_t high, uint32_t i)
-{
-    uint32_t z = ((uint32_t)(low >> 8 * i) & 255) | ((uint32_t)(high >> 8 * i) & 255) << 8;
-    return z >> 1 ^ (0 - (z & 1));
-}
-
-SHARED_INLINE uint32_t sum_of_residuals(uint64_t low, uint64_t high)
-{
+    uint32_t words = (count * SIZE + 3) / 4;
+    uint32_t each = (words + BAND_THREADS - 1) / BAND_THREADS | 1;
+    uint32_t *begin = plane + smaller(THREAD * each, words);
+    uint32_t *end = plane + smaller(THREAD * each + each, words);
+    uint32_t word = 0;
     uint32_t sum = 0;
-    for (uint32_t i = 0; i < 8; i++)
-        sum += residual(low, high, i);
-    return sum;
-}
-
-/* Store 8 residuals, or with `adds` their running sums from `value` on. */
-SHARED_INLINE void store_values(uint64_t out, uint64_t low, uint64_t high, bool adds,
-                                uint32_t value)
-{
-    for (uint32_t first = 0; first < 8; first += 4, out += 8) {
-        uint64_t word = 0;
-        for (uint32_t i = 0; i < 4; i++) {
-            value = (adds ? value : 0) + residual(low, high, first + i);
-            word |= (uint64_t)(value & 0xFFFF) << 16 * i;
-        }
-        block_store64(out, word);
-    }
-}
-
-SHARED_INLINE void restore_rows(cursor low, cursor high, bool adds, uint64_t plane)
-{
-    uint32_t carried = 0;
     NOT_UNROLLED
-    for (uint32_t first = 0; first < low.words; first += BLOCK_THREADS) {
-        if (adds) {
-            EACH_THREAD (thread) {
-                uint32_t i = first + thread;
-                sum_store(thread, sum_of_residuals(word_at(low, i), word_at(high, i)));
-            }
-            sum_octets();
-        }
-        EACH_THREAD (thread) {
-            uint32_t i = first + thread;
-            if (i < low.words)
-                store_values(plane + 16 * (uint64_t)i, word_at(low, i), word_at(high, i), adds,
-                             adds ? carried + sum_before(thread) : 0);
-        }
-        carried += adds ? sum_of_all() : 0;
-    }
+    for (const uint32_t *at = begin; at != end; at++)
+        sum = add_each<SIZE>(sum, word = *at);
+    uint32_t total = 0;
+    uint32_t carried =
+        sum_before(sums, last_value<SIZE>(running_sums<SIZE>(sum, 0)), &total) & VALUE_BITS<SIZE>;
+    NOT_UNROLLED
+    for (uint32_t *at = begin; at != end; at++)
+        carried = last_value<SIZE>(*at = running_sums<SIZE>(*at, carried));
+    /* The last word may hold values beyond the count. */
+    uint32_t beyond = count * SIZE % 4 ? ~0U << count * SIZE % 4 * 8 : 0;
+    if (begin != end && end == plane + words)
+        end[-1] = (end[-1] & ~beyond) | (word & beyond);
+    __syncthreads();
 }
 
-/* Adjacent threads go down adjacent columns. */
-SHARED_INLINE void restore_columns(uint64_t plane, uint32_t pixels, uint32_t width, bool adds,
-                                   uint64_t previous)
+/* Adjacent threads go down adjacent columns: of words, if the rows are whole words. */
+template <uint32_t SIZE>
+SHARED_INLINE void add_up(uint32_t *plane, uint32_t bytes, uint32_t row_bytes)
 {
-    EACH_THREAD (thread) {
+    if (row_bytes % 4 == 0) {
         NOT_UNROLLED
-        for (uint32_t x = thread; x < width; x += BLOCK_THREADS) {
-            uint32_t value = 0;
+        for (uint32_t x = THREAD; x < row_bytes / 4; x += BAND_THREADS) {
+            uint32_t sums = 0;
             NOT_UNROLLED
-            for (uint32_t i = x; i < pixels; i += width) {
-                uint64_t at = 2 * (uint64_t)i;
-                value = (adds ? value : 0) + block_load16(plane + at);
-                block_store16(plane + at,
-                              (uint16_t)(value + (previous ? block_load16(previous + at) : 0)));
-            }
+            for (uint32_t i = x; i < bytes / 4; i += row_bytes / 4)
+                plane[i] = sums = add_each<SIZE>(sums, plane[i]);
+        }
+    } else {
+        NOT_UNROLLED
+        for (uint32_t x = SIZE * THREAD; x < row_bytes; x += SIZE * BAND_THREADS) {
+            uint32_t sum = 0;
+            NOT_UNROLLED
+            for (uint32_t at = x; at < bytes; at += row_bytes)
+                value_store<SIZE>(plane, at, sum += value_load<SIZE>(plane, at));
         }
     }
+    __syncthreads();
+}
+
+template <uint32_t SIZE> SHARED_INLINE void add_plane_before(uint32_t *plane, uint32_t words)
+{
+    NOT_UNROLLED
+    for (uint32_t *at = plane + THREAD; at < plane + words; at += BAND_THREADS)
+        *at = add_each<SIZE>(*at, *(at - words));
+    __syncthreads();
 }
 
 /* ---- Frames ---- */
 
-SHARED_INLINE unpack_job job_at(uint64_t address)
+/* How the planes of one lead become bytes [begin, end) of the frame. */
+typedef struct joining {
+    const uint32_t *planes;
+    uint32_t plane_bytes;
+    divider channels;
+    uint32_t factor;
+    uint32_t begin;
+    uint32_t end;
+    uint64_t frame;
+    uint32_t frame_bytes;
+    uint64_t key; /* or 0 */
+    uint32_t shift_bytes;
+} joining;
+
+/* Where the value at this byte of the frame lies among the planes. */
+template <uint32_t SIZE> SHARED_INLINE uint32_t place_in_planes(const joining *j, uint32_t at)
 {
-    unpack_job job;
-    job.data = device_load32(address);
-    job.bytes = device_load32(address + 4);
-    job.key = device_load32(address + 8);
-    job.out = device_load32(address + 12);
-    job.lead = device_load32(address + 16);
-    job.pixels = device_load32(address + 20);
-    job.channels = device_load32(address + 24);
-    job.width = device_load32(address + 28);
-    job.size = device_load32(address + 32);
-    return job;
+    uint32_t pixel = (at - j->begin) / SIZE;
+    uint32_t channel = divide(&pixel, j->channels);
+    return channel * j->plane_bytes + SIZE * pixel;
 }
 
-/* Word `index` of the padded frame: the planes interleaved, scaled, and added to the key. */
-SHARED_INLINE uint64_t frame_word(unpack_job job, uint64_t planes, uint64_t key, uint64_t header,
-                                  uint32_t index)
+SHARED_INLINE uint32_t place_in_key(const joining *j, uint32_t at)
 {
-    uint32_t values = job.lead * job.pixels * job.channels;
-    uint32_t factor = 2 * ((uint32_t)(header >> 32) & 0xFFFF) + 1;
-    uint32_t first = index * 8 / job.size;
-    uint32_t channel = first % job.channels;
-    uint32_t pixel = first / job.channels % job.pixels;
-    uint32_t lead = first / job.channels / job.pixels;
-    uint32_t in_key = (first + (uint32_t)header) % values;
-    uint32_t bits = 8 * job.size;
-    uint64_t word = 0;
-    NOT_UNROLLED
-    for (uint32_t i = 0; i * bits < 64 && first + i < values; i++) {
-        uint32_t place = (lead * job.channels + channel) * 8 * RUN_WORDS(job.pixels) + pixel;
-        uint32_t value = factor * block_load16(planes + 2 * (uint64_t)place);
-        uint32_t at = in_key * job.size;
-        if (key)
-            value += device_load32(key + (at - at % 4)) >> 8 * (at % 4);
-        word |= (uint64_t)(value & ((1U << bits) - 1)) << i * bits;
+    at += j->shift_bytes;
+    return smaller(at, at - j->frame_bytes);
+}
 
-        in_key = in_key + 1 == values ? 0 : in_key + 1;
-        channel = channel + 1 == job.channels ? 0 : channel + 1;
-        pixel += channel == 0;
-        lead += pixel == job.pixels;
-        pixel = pixel == job.pixels ? 0 : pixel;
+template <uint32_t SIZE> SHARED_INLINE void join_value(const joining *j, uint32_t at)
+{
+    uint32_t value = j->factor * value_load<SIZE>(j->planes, place_in_planes<SIZE>(j, at));
+    if (j->key)
+        value += value_load<SIZE>((const void *)j->key, place_in_key(j, at));
+    value_store<SIZE>((void *)j->frame, at, value);
+}
+
+template <uint32_t SIZE> SHARED_INLINE void join_word(const joining *j, uint32_t at)
+{
+    uint32_t words[2] = {0, 0};
+    uint32_t place = place_in_planes<SIZE>(j, at);
+    uint32_t last_plane = (j->channels.divisor - 1) * j->plane_bytes;
+#pragma unroll
+    for (uint32_t i = 0; i < 8; i += SIZE) {
+        uint32_t value = j->factor * value_load<SIZE>(j->planes, place);
+        words[i / 4] = SIZE == 1 ? with_byte(words[i / 4], i % 4, value)
+                                 : permute(words[i / 4], value, i % 4 ? 0x5410 : 0x3254);
+        place += place < last_plane ? j->plane_bytes : SIZE - last_plane;
     }
-    return word;
+    if (j->key) {
+        uint32_t in_key = place_in_key(j, at);
+        uint64_t key = bits_at(j->key + (in_key - in_key % 8), in_key % 8 * 8);
+        words[0] = add_each<SIZE>(words[0], (uint32_t)key);
+        words[1] = add_each<SIZE>(words[1], (uint32_t)(key >> 32));
+    }
+    device_store64(j->frame + at, words[0] | (uint64_t)words[1] << 32);
 }
 
-SHARED_INLINE void unpack_frame(unpack_job job, uint64_t staged, uint64_t work)
+/* Value by value where a word is shared with another band or lead, or its key starts again. */
+template <uint32_t SIZE> SHARED_INLINE void join_planes(const joining *j)
 {
-    uint32_t words = RUN_WORDS(job.pixels);
-    uint64_t runs = work + (uint64_t)WORK_RUNS * words;
-    uint64_t planes = work + (uint64_t)WORK_PLANES * words;
-    cursor low = cursor_over(runs, words);
-    cursor high = cursor_over(runs + 8 * (uint64_t)words, job.size == 2 ? words : 0);
-    cursor from = cursor_over(staged + 8 * (uint64_t)job.data, (job.bytes + 7) / 8);
-    uint64_t header = word_at(from, 0);
-    from.at = 8;
+    NOT_UNROLLED
+    for (uint32_t at = j->begin - j->begin % 8 + 8 * THREAD; at < j->end; at += 8 * BAND_THREADS) {
+        if (at >= j->begin && at + 8 <= j->end && place_in_key(j, at) + 8 <= j->frame_bytes) {
+            join_word<SIZE>(j, at);
+            continue;
+        }
+        NOT_UNROLLED
+        for (uint32_t i = at < j->begin ? j->begin : at; i < smaller(at + 8, j->end); i += SIZE)
+            join_value<SIZE>(j, i);
+    }
+}
+
+template <uint32_t SIZE>
+SHARED_INLINE void unpack_band(const band_job *job, uint64_t staged, uint32_t band,
+                               packed_memory *memory)
+{
+    uint32_t channels = job->channels.divisor;
+    uint32_t first = band * job->band_rows * job->width;
+    uint32_t count = job->pixels - first;
+    count = job->band_rows ? smaller(count, job->band_rows * job->width) : count;
+    uint32_t octets = (count + 7) / 8;
+    uint32_t words = 2 * SIZE * octets;
+    cursor from = band_open(staged + 8ULL * job->data, job->bytes, 8, job->bands, band);
 
     NOT_UNROLLED
-    for (uint32_t number = 0; number < job.lead * job.channels; number++) {
-        uint64_t plane = planes + 16 * (uint64_t)words * number;
-        uint32_t mode = byte_at(from, 0);
+    for (uint32_t number = 0; number < job->lead * channels; number++) {
+        uint32_t *plane = memory->planes + number * words;
+        uint32_t mode = peek_byte(from, 0);
         from.at++;
         NOT_UNROLLED
-        for (uint32_t byte = 0; byte < job.size; byte++)
-            unpack_run(&from, words, work, byte ? high.address : low.address);
-        restore_rows(low, high, mode & ADDS_LEFT, plane);
-        if (mode & (ADDS_UP | ADDS_PLANE))
-            restore_columns(plane, job.pixels, job.width, mode & ADDS_UP,
-                            mode & ADDS_PLANE && number ? plane - 16 * (uint64_t)words : 0);
+        for (uint32_t byte = 0; byte < SIZE; byte++) {
+            run opened;
+            if (!run_open(&from, (count + UNIT - 1) / UNIT, &memory->tables, &memory->sums,
+                          &opened))
+                return;
+            read_residuals<SIZE>(opened, memory, octets, byte, plane);
+        }
+        if (mode & ADDS_LEFT || (mode & ADDS_UP && job->band_rows))
+            add_left<SIZE>(plane, mode & ADDS_LEFT ? count : job->width, &memory->sums);
+        if (mode & ADDS_UP)
+            add_up<SIZE>(plane, SIZE * count, SIZE * job->width);
+        if (mode & ADDS_PLANE && number)
+            add_plane_before<SIZE>(plane, words);
     }
 
-    uint32_t frame_words = (job.lead * job.pixels * job.channels * job.size + 7) / 8;
-    uint64_t key = job.key ? staged + 8 * (uint64_t)job.key : 0;
-    EACH_THREAD (thread) {
-        NOT_UNROLLED
-        for (uint32_t i = thread; i < frame_words; i += BLOCK_THREADS)
-            device_store64(staged + 8 * ((uint64_t)job.out + i),
-                           frame_word(job, planes, key, header, i));
-    }
-}
-
-SHARED_INLINE void unpack_block(const unpack_arguments *a, uint32_t block, uint32_t blocks)
-{
+    uint64_t header = device_load64(from.piece);
+    uint32_t values = job->lead * job->pixels * channels;
+    joining j;
+    j.plane_bytes = 4 * words;
+    j.channels = job->channels;
+    j.factor = 2 * (uint16_t)(header >> 32) + 1;
+    j.frame = staged + 8ULL * job->out;
+    j.frame_bytes = SIZE * values;
+    j.key = job->key ? staged + 8ULL * job->key : 0;
+    j.shift_bytes = SIZE * smaller((uint32_t)header, values - 1);
     NOT_UNROLLED
-    for (uint32_t job = block; job < a->count; job += blocks)
-        unpack_frame(job_at(a->jobs + sizeof(unpack_job) * (uint64_t)job), a->staged,
-                     a->work + (uint64_t)a->work_bytes * block);
+    for (uint32_t lead = 0; lead < job->lead; lead++) {
+        j.planes = memory->planes + lead * channels * words;
+        j.begin = SIZE * (lead * job->pixels + first) * channels;
+        j.end = j.begin + SIZE * count * channels;
+        join_planes<SIZE>(&j);
+    }
 }

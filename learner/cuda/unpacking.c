@@ -3,19 +3,22 @@
 #include "lib/codec/delta.h"
 #include "lib/codec/packed.h"
 #include "lib/codec/piece.h"
+#include "lib/codec/sheaves.h"
 #include "lib/error.h"
 
-/* Enough to fill a GPU. Fewer run if their work memory would pass MOST_WORK, but at least one. */
-#define MOST_BLOCKS 1024
-#define MOST_WORK (64 * MIB)
 #define CACHE_LINE_BYTES 128
 /* Jobs and descriptors count 8-byte words in 32 bits. */
 #define REACH (8ULL << 32)
+#define MOST_BLOCKS INT32_MAX
+
+/* As a record's `key_is_packed`: it has a job, and its `key` is now where its frame will be. */
+#define HAS_JOB UINT32_MAX
 
 _Static_assert(ADDS_LEFT == MODE_LEFT && ADDS_UP == MODE_UP && ADDS_PLANE == MODE_PLANE &&
-                   RUN_WORDS(1) * 8 == RUN_UNIT && sizeof(packed_header) == 8 &&
-                   offsetof(packed_header, max_error) == 4,
-               "the kernel reads the same format");
+                   sizeof(packed_header) == 8 && offsetof(packed_header, max_error) == 4 &&
+                   sizeof(lossy_header) == 4 && PACKED_BAND_BYTES <= BAND_ROOM,
+               "the kernels read the same format");
+_Static_assert(sizeof(band_job) >= BAND_SLACK, "the jobs follow every piece, and are its slack");
 
 static size_t frame_bytes_of(const staged_output *output)
 {
@@ -30,41 +33,28 @@ static uint64_t frames_to_visit(const staged_output *output)
 unpacking unpacking_measure(const uint8_t *staged, size_t bytes, const staged_output *outputs,
                             uint32_t count)
 {
-    uint64_t packed = 0;
+    uint64_t most_jobs[PASSES] = {0};
     uint64_t rank_bytes = 0;
     for (const staged_output *output = outputs; output < outputs + count; output++) {
         for (uint64_t i = 0; i < frames_to_visit(output); i++) {
             const frame_descriptor *frame = (const frame_descriptor *)(staged + output->offset) + i;
-            packed += frame->ranks == KEY_IS_PACKED;
-            if (frame->ranks == KEY_IS_PACKED && frame->delta)
-                rank_bytes += delta_bitmap_bytes(frame_bytes_of(output));
+            if (frame->ranks != KEY_IS_PACKED)
+                continue;
+            const packed_record *record = (const packed_record *)(staged + 8 * (size_t)frame->key);
+            most_jobs[record->is_lossy ? PASS_LOSSY : PASS_KEYS]++;
+            most_jobs[PASS_DELTAS] += !record->is_lossy && record->key_is_packed;
+            rank_bytes += frame->delta ? delta_bitmap_bytes(frame_bytes_of(output)) : 0;
         }
     }
     unpacking self = {.ranks = round_up(bytes, 8)};
-    self.jobs[PASS_KEYS] = self.ranks + rank_bytes;
-    self.jobs[PASS_DELTAS] = self.jobs[PASS_KEYS] + packed * sizeof(unpack_job);
-    self.sent = packed ? self.jobs[PASS_DELTAS] + packed * sizeof(unpack_job) : bytes;
-    self.work = round_up(self.sent, CACHE_LINE_BYTES);
+    uint64_t end = self.ranks + rank_bytes;
+    for (size_t pass = 0; pass < PASSES; pass++) {
+        self.passes[pass].jobs = end;
+        end += most_jobs[pass] * sizeof(band_job);
+    }
+    self.sent = end > self.ranks ? end : bytes;
+    self.frames = round_up(self.sent, CACHE_LINE_BYTES);
     return self;
-}
-
-/* The word where the record's frame will be. A record that has a job holds that, and no bytes. */
-static uint32_t need_frame(unpacking *self, uint8_t *staged, packed_record *record, uint32_t key)
-{
-    if (!record->bytes)
-        return record->data;
-    frame_planes shape = record->shape;
-    unsigned pass = record->key_is_packed ? PASS_DELTAS : PASS_KEYS;
-    uint32_t out = (uint32_t)(self->work / 8);
-    ((unpack_job *)(staged + self->jobs[pass]))[self->counts[pass]++] =
-        (unpack_job){record->data, record->bytes,  key,         out,       shape.lead,
-                     shape.pixels, shape.channels, shape.width, shape.size};
-    self->work += round_up(packed_frame_bytes(&shape), CACHE_LINE_BYTES);
-    uint64_t work = UNPACK_WORK_BYTES(shape.pixels, shape.lead * shape.channels);
-    self->work_bytes = (uint32_t)max_u64(self->work_bytes, round_up(work, CACHE_LINE_BYTES));
-    record->bytes = 0;
-    record->data = out;
-    return out;
 }
 
 static packed_record *record_at(uint8_t *staged, uint32_t word)
@@ -72,13 +62,55 @@ static packed_record *record_at(uint8_t *staged, uint32_t word)
     return (packed_record *)(staged + 8 * (size_t)word);
 }
 
+static band_job job_for(const packed_record *record, uint8_t *staged)
+{
+    const frame_planes *shape = &record->shape;
+    band_job job = {.data = record->data,
+                    .bytes = record->bytes,
+                    .lead = shape->lead,
+                    .pixels = shape->pixels,
+                    .width = shape->width,
+                    .channels = make_divider(shape->channels)};
+    if (record->is_lossy) {
+        tiling grid = tiling_of(shape);
+        job.bands = (uint32_t)grid.table.bands;
+        job.sheaves = (uint32_t)grid.sheaves;
+        job.tiles_across = make_divider((uint32_t)grid.across);
+        job.key = record->key ? record_at(staged, record->key)->data : 0;
+        job.key_bytes = record->key ? record_at(staged, record->key)->bytes : 0;
+    } else {
+        job.bands = (uint32_t)packed_bands(shape, shape->band_rows).bands;
+        job.size = shape->size;
+        job.band_rows = shape->band_rows;
+        job.key = record->key_is_packed ? record_at(staged, record->key)->key : record->key;
+    }
+    return job;
+}
+
+/* The word where the record's frame will be. A packed key must have had its turn. */
+static uint32_t need_frame(unpacking *self, uint8_t *staged, packed_record *record)
+{
+    if (record->key_is_packed == HAS_JOB)
+        return record->key;
+    struct pass *pass = &self->passes[record->is_lossy        ? PASS_LOSSY
+                                      : record->key_is_packed ? PASS_DELTAS
+                                                              : PASS_KEYS];
+    band_job *job = (band_job *)(staged + pass->jobs) + pass->count++;
+    *job = job_for(record, staged);
+    job->out = (uint32_t)(self->frames / 8);
+    pass->bands = (uint32_t)max_u64(pass->bands, job->bands);
+    self->frames += round_up(packed_frame_bytes(&record->shape), CACHE_LINE_BYTES);
+    self->end = self->frames + BAND_SLACK;
+    record->key_is_packed = HAS_JOB;
+    return record->key = job->out;
+}
+
 static void redirect(unpacking *self, uint8_t *staged, frame_descriptor *frame, size_t frame_bytes)
 {
     packed_record *record = record_at(staged, frame->key);
-    uint32_t key = record->key;
-    if (record->key_is_packed)
-        key = need_frame(self, staged, record_at(staged, key), 0);
-    frame->key = need_frame(self, staged, record, key);
+    if (!record->is_lossy && record->key_is_packed && record->key_is_packed != HAS_JOB)
+        need_frame(self, staged, record_at(staged, record->key));
+    frame->key = need_frame(self, staged, record);
     /* KEY_IS_PACKED took the place of a word delta's ranks. */
     frame->ranks = frame->delta ? (uint32_t)(self->ranks / 8) : 0;
     if (frame->delta) {
@@ -98,17 +130,11 @@ int unpacking_plan(unpacking *self, uint8_t *staged, const staged_output *output
                 redirect(self, staged, frame, frame_bytes_of(output));
         }
     }
-    if (!self->work_bytes)
-        return 0;
-    if (self->work > REACH)
+    if (self->end > REACH)
         return fail(error, -EINVAL,
                     "this batch needs %s on the GPU once its frames are decoded, past the limit of "
                     "%s. Use smaller batches.",
-                    SIZE_TEXT(self->work), SIZE_TEXT(REACH));
-    uint64_t most = min_u64(max_u64(MOST_WORK / self->work_bytes, 1), MOST_BLOCKS);
-    self->blocks =
-        (uint32_t)min_u64(max_u64(self->counts[PASS_KEYS], self->counts[PASS_DELTAS]), most);
-    self->end = self->work + (uint64_t)self->blocks * self->work_bytes;
+                    SIZE_TEXT(self->end), SIZE_TEXT(REACH));
     return 0;
 }
 
@@ -116,13 +142,16 @@ cuda_result unpacking_launch(const unpacking *self, const kernels *code, cuda_ad
                              cuda_stream stream)
 {
     cuda_result result = 0;
-    for (size_t pass = 0; pass < PASSES && !result; pass++) {
-        unpack_arguments a = {twin, twin + self->jobs[pass], twin + self->work, self->work_bytes,
-                              self->counts[pass]};
-        if (a.count)
-            result = driver.launch(code->functions[KERNEL_UNPACK],
-                                   (unsigned)min_u64(a.count, self->blocks), 1, 1, BLOCK_THREADS, 1,
-                                   1, 0, stream, (void *[]){&a}, NULL);
+    for (size_t number = 0; number < PASSES; number++) {
+        const struct pass *pass = &self->passes[number];
+        cuda_function kernel = code->functions[number == PASS_LOSSY ? KERNEL_LOSSY : KERNEL_UNPACK];
+        for (uint64_t first = 0, jobs; first < pass->count && !result; first += jobs) {
+            jobs = min_u64(pass->count - first, MOST_BLOCKS / pass->bands);
+            band_arguments a = {twin, twin + pass->jobs + first * sizeof(band_job),
+                                make_divider(pass->bands)};
+            result = driver.launch(kernel, (unsigned)jobs * pass->bands, 1, 1, BAND_THREADS, 1, 1,
+                                   0, stream, (void *[]){&a}, NULL);
+        }
     }
     return result;
 }

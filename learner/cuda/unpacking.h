@@ -1,24 +1,25 @@
 /*
- * Planning how a GPU decodes a batch's packed frames. Each is decoded once, to scratch memory that
- * follows the staged bytes on the device, so the kernels that expand see it as a plain key.
+ * Planning how a GPU decodes a batch's packed and lossy frames. Each is decoded once, to scratch
+ * memory that follows the staged bytes on the device, so the kernels that expand see a plain key.
  */
 #pragma once
 
 #include "learner/cuda/launch.h"
 
-/* Keys, and then the deltas that need them. */
-enum { PASS_KEYS, PASS_DELTAS, PASSES };
+/* Packed pieces, then those whose key is packed too, and lossy ones, which need no key's pixels. */
+enum { PASS_KEYS, PASS_DELTAS, PASS_LOSSY, PASSES };
 
 /* Offsets are in bytes, from the start of staging. */
 typedef struct unpacking {
-    uint64_t jobs[PASSES];
-    uint32_t counts[PASSES];
-    uint64_t ranks; /* the next that are free */
-    uint64_t sent;  /* the end of what must be uploaded */
-    uint64_t work;  /* the end of the frames */
-    uint32_t work_bytes;
-    uint32_t blocks;
-    uint64_t end; /* of all that the device needs */
+    struct pass {
+        uint64_t jobs;
+        uint32_t count;
+        uint32_t bands; /* the most of any job */
+    } passes[PASSES];
+    uint64_t ranks;  /* the next that are free */
+    uint64_t sent;   /* the end of what must be uploaded */
+    uint64_t frames; /* the end of the decoded frames */
+    uint64_t end;    /* of all that the device needs, if there are any */
 } unpacking;
 
 /* Find how far the plan extends staging's `bytes`. The caller then makes room for `sent`. */

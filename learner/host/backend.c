@@ -85,7 +85,7 @@ int host_backend_open(workers *pool, backend **out, pxr_error *error)
     expander_init(&self->expander, pool, &self->base.host_bytes);
     self->owner = getpid();
     self->base = (backend){
-        .ops = &host_ops, .decodes_packed = true, .expand_name = self->expander.simd->name};
+        .ops = &host_ops, .most_band_bytes = SIZE_MAX, .expand_name = self->expander.simd->name};
     *out = &self->base;
     return 0;
 }

@@ -155,8 +155,7 @@ static int fetch(pipeline *self, batch *into, const uint32_t *samples, size_t co
     plan *needs = &self->needs;
     size_t kept = into->bytes;
     needs->pieces.count = needs->ranges.count = needs->encoded_bytes = needs->some_need_keys = 0;
-    needs->lacks_bands = self->device->lacks_bands;
-    needs->keeps_packed = self->device->decodes_packed;
+    needs->most_band_bytes = self->device->most_band_bytes;
     if (self->chooser->chosen.out_of_memory)
         return fail_no_memory(error, "a batch");
     for (size_t i = 0; self->has_frames && i < count; i++) {

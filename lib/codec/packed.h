@@ -31,6 +31,13 @@ static inline size_t packed_band_pixels(const frame_planes *shape, size_t band_r
     return band_rows ? band_rows * shape->width : shape->pixels;
 }
 
+/* What a GPU needs to hold the planes of a band: each is padded to 8 values. */
+static inline size_t packed_band_bytes(const frame_planes *shape)
+{
+    size_t pixels = round_up(packed_band_pixels(shape, shape->band_rows), 8);
+    return packed_planes(shape) * pixels * shape->size;
+}
+
 static inline band_table packed_bands(const frame_planes *shape, size_t band_rows)
 {
     size_t each = packed_band_pixels(shape, band_rows);

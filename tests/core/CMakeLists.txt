@@ -6,8 +6,9 @@ foreach(suite allocations codecs corners passes places property protocol races r
   target_link_libraries(test_${suite} PRIVATE script)
 endforeach()
 pixring_add_test(test_lossy test_lossy.c ../fuzz/lossy_check.c)
-target_link_libraries(test_lossy PRIVATE script)
-target_sources(test_codecs PRIVATE ../fuzz/packed_check.c ../cuda/standin/unpack.c)
+target_link_libraries(test_lossy PRIVATE script ptx_decoding)
+target_sources(test_codecs PRIVATE ../fuzz/packed_check.c)
+target_link_libraries(test_codecs PRIVATE ptx_decoding)
 
 pixring_add_test(test_handover test_handover.c)
 target_link_libraries(test_handover PRIVATE script)

@@ -8,11 +8,11 @@ set_tests_properties(test_cuda_streams test_cuda_loader test_cuda_expand
                      PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${watchdog})
 
 find_program(PIXRING_PYTHON3 python3)
+add_subdirectory(ptx)
 if(NOT PIXRING_PYTHON3)
   pixring_skip_test(test_standin "running PTX without a GPU needs python3")
   return()
 endif()
-add_subdirectory(ptx)
 
 get_filename_component(toolkit_bin "${PIXRING_NVCC}" DIRECTORY)
 find_path(PIXRING_CUDA_INCLUDE cuda.h HINTS ${toolkit_bin}/.. PATH_SUFFIXES include)

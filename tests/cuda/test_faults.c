@@ -184,7 +184,7 @@ static void only_unpacking_falls_back(void)
     assert_ok(cuda_backend_open(0, pool, &end, &error));
     assert_non_null(strstr(end->fallback, "decoded on the host"));
     assert_string_equal(end->expand_name, "cuda");
-    assert_false(end->decodes_packed);
+    assert_int_equal(end->most_band_bytes, 0);
     end->ops->close(end);
 }
 
@@ -194,7 +194,7 @@ static void any_wrong_kernel_falls_back_and_says_so(void **state)
     for (size_t i = 0; i < KERNEL_COUNT; i++) {
         wrong_kernel = (const char *[]){KERNEL_NAMES}[i];
         assert_int_equal(
-            in_child(i == KERNEL_UNPACK ? only_unpacking_falls_back : a_wrong_kernel_falls_back),
+            in_child(i >= KERNEL_UNPACK ? only_unpacking_falls_back : a_wrong_kernel_falls_back),
             0);
     }
 }
@@ -324,7 +324,7 @@ static cuda_context context_of_gpu(int32_t device)
     return found->context;
 }
 
-static void a_packed_frame_is_decoded_once_however_often_it_is_expanded(void)
+static void an_encoded_frame_is_decoded_once_however_often_it_is_expanded(void)
 {
     backend *end = NULL;
     staging staged = {0};
@@ -336,17 +336,20 @@ static void a_packed_frame_is_decoded_once_however_often_it_is_expanded(void)
         assert_int_equal(cuStreamCreate(&streams[i], CU_STREAM_NON_BLOCKING), 0);
     driver_leave();
     batch_init(&batch, 1, end);
-    batch_add_packed(&batch, (frame_planes){1, 400, 3, 20, 1, 0}, 2, 8);
+    batch_add_packed(&batch, (frame_planes){1, 400, 3, 20, 1, 8}, 2, 8);
+    batch_add_lossy(&batch, (frame_planes){1, 400, 3, 20, 1, 0}, 2, 2);
     assert_ok(batch_allocate(&batch, 0, false, &error));
     assert_ok(batch_stage(&batch, end, &staged, &error));
     long allocations = standin_calls("cuMemAlloc_v2");
     long launches = standin_launches("pxr_unpack");
+    long lossy_launches = standin_launches("pxr_lossy");
     assert_ok(batch_stage(&batch, end, &staged, &error));
     for (size_t i = 0; i < 2; i++) {
         assert_ok(batch_expand(&batch, end, &staged, streams[i], &error));
         assert_ok(batch_check(&batch, streams[i], &error));
     }
     assert_int_equal(standin_launches("pxr_unpack"), launches + 2);
+    assert_int_equal(standin_launches("pxr_lossy"), lossy_launches + 1);
     assert_int_equal(standin_calls("cuMemAlloc_v2"), allocations);
 }
 
@@ -558,7 +561,7 @@ int main(void)
         IN_CHILD(the_driver_never_gets_a_standard_descriptor),
         IN_CHILD(a_child_of_a_parent_that_used_cuda_elsewhere_is_told_to_spawn),
         IN_CHILD(a_batch_costs_one_upload_two_launches_and_no_allocation),
-        IN_CHILD(a_packed_frame_is_decoded_once_however_often_it_is_expanded),
+        IN_CHILD(an_encoded_frame_is_decoded_once_however_often_it_is_expanded),
         IN_CHILD(common_images_take_the_specialised_kernels),
         IN_CHILD(loaders_open_and_close_while_a_free_waits_for_the_gpu),
         IN_CHILD(a_second_gpu_works_and_the_callers_context_is_kept),

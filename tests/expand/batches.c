@@ -1,6 +1,9 @@
 #include "tests/expand/batches.h"
 
+#include "learner/cuda/invented.h"
+#include "lib/codec/codec.h"
 #include "lib/codec/delta.h"
+#include "lib/codec/lossy.h"
 #include "lib/codec/packed.h"
 #include "lib/codec/piece.h"
 
@@ -276,50 +279,46 @@ void batch_add_ready(test_batch *batch, size_t bytes)
     batch->expected[batch->count++] = expected;
 }
 
-/* ---- Packed frames ---- */
+/* ---- Packed and lossy frames ---- */
 
-static uint8_t *write_random_run(test_batch *batch, uint8_t *out, size_t count)
+/* Stage a piece and its record, whose word is returned. */
+static uint32_t stage_record(test_batch *batch, packed_record record, piece_bytes made)
 {
-    uint8_t *run = zeroed(count + PACKING_SLACK);
-    uint8_t *work = zeroed(run_room(count));
-    uint32_t share = (uint32_t[]){0, 1, 20, 60, 100}[below(batch, 5)];
-    uint32_t least = below(batch, 9);
-    for (size_t i = 0, width = 0; i < count; i++) {
-        width = i % 8 ? width : least + below(batch, 9 - least);
-        run[i] = below(batch, 100) < share ? (uint8_t)below(batch, 1U << width) : 0;
-    }
-    out = run_write(&simd_portable, out, run, count, work);
-    free(work);
-    free(run);
-    return out;
+    record.bytes = (uint32_t)made.bytes;
+    record.data = (uint32_t)(append(batch, made.data, made.bytes, 8) / 8);
+    record.is_shared = true;
+    return (uint32_t)(append(batch, &record, sizeof record, 8) / 8);
 }
 
-/* Stage a random piece and its record, whose word is returned, and decode it to `frame`. */
+/* The same for a new packed piece, which is also decoded to `frame`. */
 static uint32_t stage_packed(test_batch *batch, packed_record record, const uint8_t *key,
                              uint8_t *frame)
 {
-    const frame_planes *shape = &record.shape;
-    size_t count = round_up(shape->pixels, RUN_UNIT);
-    size_t planes = (size_t)shape->lead * shape->channels;
-    uint8_t *data = zeroed(planes * shape->size * run_room(count) + PIECE_SLACK);
-    uint8_t *work = zeroed(packed_work_bytes(shape));
-    packed_header header = {below(batch, packed_values(shape)),
-                            below(batch, 2) ? 0 : (uint16_t)below(batch, 1U << 8 * shape->size), 0};
-    uint8_t *out = (uint8_t *)memcpy(data, &header, sizeof header) + sizeof header;
-    for (size_t i = 0; i < planes; i++) {
-        *out++ = (uint8_t)below(batch, i ? PACKED_MODES : MODE_PLANE);
-        for (size_t byte = 0; byte < shape->size; byte++)
-            out = write_random_run(batch, out, count);
-    }
-    record.bytes = (uint32_t)(out - data);
-    record.data = (uint32_t)(append(batch, data, record.bytes, 8) / 8);
-    record.is_shared = true;
-    if (!packed_decode(&simd_portable, shape, data, record.bytes,
-                       (packed_target){frame, key, false}, work))
+    piece_bytes made = invent_packed(&record.shape, random_bits(batch));
+    uint8_t *work = zeroed(packed_work_bytes(&record.shape));
+    if (!made.data || !packed_decode(&simd_portable, &record.shape, made.data, made.bytes,
+                                     (packed_target){frame, key, false}, work))
         abort();
+    uint32_t word = stage_record(batch, record, made);
     free(work);
-    free(data);
-    return (uint32_t)(append(batch, &record, sizeof record, 8) / 8);
+    free((void *)made.data);
+    return word;
+}
+
+/* It takes `frames` and `expected`. */
+static void add_encoded(test_batch *batch, const frame_planes *shape, uint32_t stack,
+                        uint32_t count, frame_descriptor *frames, uint8_t *expected)
+{
+    uint32_t values = (uint32_t)packed_values(shape);
+    uint8_t dtype = shape->size == 1 ? PXR_UINT8 : PXR_UINT16;
+    batch->outputs[batch->count] = (staged_output){
+        .offset = append(batch, frames, sizeof *frames * stack * count, 16),
+        .bytes = packed_frame_bytes(shape) * stack * count,
+        .count = count,
+        .shape = {stack, values, values, stack, 1, values, 1, 0, dtype, 0, 0, 0, 1, values},
+        .has_packed = true};
+    batch->expected[batch->count++] = expected;
+    free(frames);
 }
 
 void batch_add_packed(test_batch *batch, frame_planes shape, uint32_t stack, uint32_t count)
@@ -358,16 +357,7 @@ void batch_add_packed(test_batch *batch, frame_planes shape, uint32_t stack, uin
         }
         memcpy(expected + i * bytes, frame, bytes);
     }
-    uint32_t values = (uint32_t)packed_values(&shape);
-    uint8_t dtype = shape.size == 1 ? PXR_UINT8 : PXR_UINT16;
-    batch->outputs[batch->count] = (staged_output){
-        .offset = append(batch, frames, sizeof *frames * stack * count, 16),
-        .bytes = bytes * stack * count,
-        .count = count,
-        .shape = {stack, values, values, stack, 1, values, 1, 0, dtype, 0, 0, 0, 1, values},
-        .has_packed = true};
-    batch->expected[batch->count++] = expected;
-    free(frames);
+    add_encoded(batch, &shape, stack, count, frames, expected);
     free(delta);
     free(frame);
     free(key);
@@ -376,15 +366,62 @@ void batch_add_packed(test_batch *batch, frame_planes shape, uint32_t stack, uin
 void batch_add_random_packed(test_batch *batch)
 {
     /* A large plane has more groups of widths than a block has threads. */
-    bool large = !below(batch, 16);
+    bool large = !below(batch, 12);
     frame_planes shape = {.lead = large ? 1 : 1 + !below(batch, 4),
                           .channels = large || below(batch, 2) ? 1 : 1 + below(batch, 5),
                           .width = 1 + below(batch, below(batch, 4) ? 40 : 300),
                           .size = 1 + below(batch, 2)};
-    shape.pixels = shape.width * (1 + below(batch, (large ? 24000 : 1500) / shape.width));
+    uint32_t height = 1 + below(batch, (large ? 80000 : 1500) / shape.width);
+    shape.pixels = shape.width * height;
     if (shape.pixels < 256)
         shape.lead = shape.channels = 1;
+    shape.band_rows = band_rows_for(&shape);
+    /* Small frames with bands stand for large ones. */
+    if (!large && !shape.band_rows && height > 3 && below(batch, 2))
+        shape.band_rows = height / 4 + below(batch, height - height / 4);
     batch_add_packed(batch, shape, 1 + below(batch, 2), 1 + below(batch, large ? 1 : 3));
+}
+
+void batch_add_lossy(test_batch *batch, frame_planes shape, uint32_t stack, uint32_t count)
+{
+    size_t bytes = packed_frame_bytes(&shape);
+    uint8_t *expected = zeroed(bytes * stack * count);
+    uint8_t *work = allocate_work(lossy_decoding_bytes());
+    frame_descriptor *frames = zeroed(sizeof *frames * stack * count);
+    packed_record record = {.shape = shape, .is_lossy = true};
+    piece_bytes key = invent_lossy(&shape, false, random_bits(batch));
+    record.key = stage_record(batch, record, key);
+    record.key_is_packed = true;
+    for (size_t i = 0; i < (size_t)stack * count; i++) {
+        piece_bytes delta = {0};
+        frames[i] = (frame_descriptor){record.key, .ranks = KEY_IS_PACKED};
+        if (below(batch, 3)) {
+            delta = invent_lossy(&shape, true, random_bits(batch));
+            frames[i].key = stage_record(batch, record, delta);
+        }
+        lossy_frame from = delta.data ? (lossy_frame){delta, key} : (lossy_frame){.own = key};
+        if (!lossy_is_valid(&simd_portable, &shape, from.own, delta.data))
+            abort();
+        lossy_decode(&simd_portable, &shape, from, expected + i * bytes, false, work);
+        free((void *)delta.data);
+    }
+    add_encoded(batch, &shape, stack, count, frames, expected);
+    free((void *)key.data);
+    free(work);
+}
+
+void batch_add_random_lossy(test_batch *batch)
+{
+    uint32_t layout = below(batch, 3);
+    bool large = !below(batch, 6);
+    frame_planes shape = {.lead = layout == 1 ? 3 : 1,
+                          .channels = layout == 2 ? 3 : 1,
+                          .width =
+                              below(batch, 2) ? 1 + below(batch, 100) : 8 + 8 * below(batch, 40),
+                          .size = 1};
+    uint32_t most_pixels = (large ? 20000 : 2000) * (layout ? 1 : 3);
+    shape.pixels = shape.width * (1 + below(batch, most_pixels / max_u64(shape.width, 8)));
+    batch_add_lossy(batch, shape, 1 + below(batch, 2), 1 + below(batch, large ? 1 : 2));
 }
 
 /* Sides that the GPU's specialised kernels take, in one tile or several. */

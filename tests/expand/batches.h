@@ -28,9 +28,11 @@ void batch_init(test_batch *batch, uint64_t seed, const backend *end);
 void batch_add_observations(test_batch *batch, expand_shape shape, uint32_t count, int shift,
                             const void *content);
 void batch_add_ready(test_batch *batch, size_t bytes);
-/* Random packed pieces, with each kind of key and delta. The host's decoder is their reference. */
+/* Invented pieces, with each kind of key and delta. The host's decoder is their reference. */
 void batch_add_packed(test_batch *batch, frame_planes shape, uint32_t stack, uint32_t count);
 void batch_add_random_packed(test_batch *batch);
+void batch_add_lossy(test_batch *batch, frame_planes shape, uint32_t stack, uint32_t count);
+void batch_add_random_lossy(test_batch *batch);
 void batch_add_random(test_batch *batch);
 void batch_add_large(test_batch *batch);
 

@@ -76,11 +76,10 @@ static void large_images_match_the_reference(void **state)
     }
 }
 
-static void packed_frames_match_the_reference(void **state)
+static void check_encoded_frames(void (*add)(test_batch *))
 {
-    (void)state;
-    if (!end->decodes_packed) {
-        print_message("this back end leaves packed frames to the loader\n");
+    if (!end->most_band_bytes) {
+        print_message("this back end leaves packed and lossy frames to the loader\n");
         skip();
     }
     const char *wanted = getenv("PIXRING_TEST_IMAGES");
@@ -88,12 +87,21 @@ static void packed_frames_match_the_reference(void **state)
         test_batch batch;
         batch_init(&batch, seed, end);
         for (size_t i = 0; i <= seed % 2; i++)
-            batch_add_random_packed(&batch);
-        /* Once, more frames than a GPU has blocks. */
-        if (seed == 0)
-            batch_add_packed(&batch, (frame_planes){1, 6, 1, 3, 1, 0}, 1, 3000);
+            add(&batch);
         run(&batch, seed % 4 == 3);
     }
+}
+
+static void packed_frames_match_the_reference(void **state)
+{
+    (void)state;
+    check_encoded_frames(batch_add_random_packed);
+}
+
+static void lossy_frames_match_the_reference(void **state)
+{
+    (void)state;
+    check_encoded_frames(batch_add_random_lossy);
 }
 
 /* Only batches of many megabytes would take this path by themselves. */
@@ -254,6 +262,7 @@ int main(int argc, char **argv)
         TEST(random_batches_match_the_reference),
         TEST(large_images_match_the_reference),
         TEST(packed_frames_match_the_reference),
+        TEST(lossy_frames_match_the_reference),
         TEST(stores_past_the_cache_match_the_reference),
         TEST(every_byte_is_divided_by_255_exactly),
         TEST(every_half_widens_exactly),

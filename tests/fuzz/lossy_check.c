@@ -1,6 +1,7 @@
 #include "tests/fuzz/lossy_check.h"
 
 #include "lib/codec/packed.h"
+#include "tests/cuda/ptx/decoding.h"
 
 #include <string.h>
 
@@ -65,6 +66,12 @@ static const char *check_decoders(const frame_planes *shape, lossy_frame it)
             problem = "all decoders agree";
         free(other);
     }
+    /* The kernel leaves validation to the host. It gets damaged pieces too, to show its bounds. */
+    uint8_t *on_gpu = is_gpus_turn(it.own.bytes) ? filled(bytes, 0) : NULL;
+    if (on_gpu && decode_as_a_gpu(shape, true, it.own, it.key, on_gpu) && valid &&
+        memcmp(first, on_gpu, bytes) != 0)
+        problem = "the GPU's decoder agrees";
+    free(on_gpu);
     free(first);
     return problem;
 }

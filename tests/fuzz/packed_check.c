@@ -2,9 +2,8 @@
 
 #include "lib/codec/codec.h"
 #include "lib/codec/packed.h"
-#include "tests/cuda/standin/unpack.h"
+#include "tests/cuda/ptx/decoding.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* Every buffer is exactly as long as is promised, so that ASan sees any access beyond. */
@@ -24,7 +23,7 @@ typedef struct trial {
     size_t piece_bytes;
 } trial;
 
-/* Both decoders give false if they find the piece damaged. */
+/* False if it finds the piece damaged. */
 static bool decode_with(const simd_ops *simd, const trial *it, uint8_t *frame)
 {
     uint8_t *work = filled(packed_work_bytes(&it->shape), simd == &simd_portable ? 0x55 : 0xFF);
@@ -37,52 +36,16 @@ static bool decode_with(const simd_ops *simd, const trial *it, uint8_t *frame)
     return valid;
 }
 
-static uint8_t *device_bytes;
-static size_t device_size;
-
-static void stop_at(const char *fault)
-{
-    fprintf(stderr, "the GPU's decoder: %s\n", fault);
-    abort();
-}
-
-static uint8_t *device_memory(uint64_t address, size_t bytes)
-{
-    if (address % bytes || address > device_size - bytes)
-        stop_at("an access is misaligned or out of bounds");
-    return device_bytes + address;
-}
-
 /* The kernel leaves validation to the host. Here it gets damaged pieces too, to show its bounds. */
-static bool decode_as_a_gpu(const trial *it, uint8_t *frame)
+static bool gpu_decodes(const trial *it, uint8_t *frame)
 {
-    frame_planes s = it->shape;
-    size_t padded = padded_bytes(it->frame_bytes);
-    size_t data = padded_bytes(sizeof(unpack_job));
-    size_t key = data + padded_bytes(it->piece_bytes);
-    size_t out = key + padded;
-    unpack_job job = {(uint32_t)data / 8,
-                      (uint32_t)it->piece_bytes,
-                      it->key ? (uint32_t)key / 8 : 0,
-                      (uint32_t)out / 8,
-                      s.lead,
-                      s.pixels,
-                      s.channels,
-                      s.width,
-                      s.size};
-    unpack_arguments arguments = {.work = out + padded,
-                                  .work_bytes =
-                                      (uint32_t)UNPACK_WORK_BYTES(s.pixels, s.lead * s.channels),
-                                  .count = 1};
-    device_size = arguments.work + arguments.work_bytes;
-    device_bytes = memcpy(filled(device_size, 0xDD), &job, sizeof job);
-    memcpy(device_bytes + data, it->piece, it->piece_bytes);
-    if (it->key)
-        memcpy(device_bytes + key, it->key, it->frame_bytes);
-    run_unpack(&(checked_device){device_memory, stop_at, 0}, &arguments, 1);
-    memcpy(frame, device_bytes + out, it->frame_bytes);
-    free(device_bytes);
-    return packed_is_valid(&simd_portable, &s, it->piece, it->piece_bytes);
+    packed_header header;
+    memcpy(&header, it->piece, sizeof header);
+    frame_planes shape = it->shape;
+    shape.band_rows = header.band_rows < shape.pixels / shape.width ? header.band_rows : 0;
+    return is_gpus_turn(it->piece_bytes) &&
+           decode_as_a_gpu(&shape, false, (piece_bytes){it->piece, it->piece_bytes},
+                           (piece_bytes){it->key, it->frame_bytes}, frame);
 }
 
 /* Unless `wanted` is NULL, the piece must be valid and give that. */
@@ -96,15 +59,15 @@ static const char *check_decoders(trial it, const uint8_t *wanted)
     bool valid = decode_with(&simd_portable, &it, first);
     if (wanted && (!valid || memcmp(first, wanted, it.frame_bytes) != 0))
         problem = "a piece decodes to its frame";
-    for (size_t i = 1; i <= SIMD_LEVELS; i++) {
-        const simd_ops *level = i < SIMD_LEVELS ? simd_levels[i].find() : NULL;
-        if (i < SIMD_LEVELS ? !level : it.piece_bytes > 7 && (piece[6] || piece[7]))
-            continue;
+    for (size_t i = 1; i < SIMD_LEVELS; i++) {
+        const simd_ops *level = simd_levels[i].find();
         memset(other, 0xAA, it.frame_bytes);
-        if ((level ? decode_with(level, &it, other) : decode_as_a_gpu(&it, other)) != valid ||
-            (valid && memcmp(first, other, it.frame_bytes) != 0))
+        if (level && (decode_with(level, &it, other) != valid ||
+                      (valid && memcmp(first, other, it.frame_bytes) != 0)))
             problem = "all decoders agree";
     }
+    if (gpu_decodes(&it, other) && valid && memcmp(first, other, it.frame_bytes) != 0)
+        problem = "the GPU's decoder agrees";
     free(piece);
     free(first);
     free(other);

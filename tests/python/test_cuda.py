@@ -13,6 +13,7 @@ import os
 import struct
 import subprocess
 import sys
+import tarfile
 import textwrap
 import time
 import warnings
@@ -29,6 +30,7 @@ torch = pytest.importorskip("torch", reason="device batches are torch tensors")
 
 BUILD = Path(__file__).parent / "../../build/release"
 STANDIN = Path(os.environ.get("PIXRING_STANDIN") or BUILD / "standin")
+LARGE_OF_0_2 = Path(__file__).parent / "../golden/v2/python/large.tar.gz"
 ON_STANDIN = os.environ.get("PIXRING_TEST_DRIVER") == "standin"
 FALLS_BACK = os.environ.get("PIXRING_KERNEL") == "none"
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -192,13 +194,14 @@ def test_device_transitions_have_the_same_bits_as_the_hosts(gpu, codec, options)
 
 
 @contextlib.contextmanager
-def camera_ring(dtype="uint8", **options):
+def camera_ring(dtype="uint8", shape=(48, 48, 3), **options):
     """A camera that pans over a smooth scene, with noise in the lowest bit."""
     random = np.random.default_rng(0)
-    scene = random.integers(0, 2, (48, 80, 3)).cumsum(1) + np.arange(48)[:, None, None]
-    scene *= 1 if dtype == "uint8" else 3
-    frames = [scene[:, x : x + 48] + random.integers(0, 2, (48, 48, 3)) for x in range(21)]
-    spaces = pixring.Array((48, 48, 3), dtype), pixring.Array((), "int64")
+    height, width, channels = shape
+    scene = random.integers(0, 2, (height, width + 32, channels)).cumsum(1)
+    scene = (scene + np.arange(height)[:, None, None]) * (1 if dtype == "uint8" else 3)
+    frames = [scene[:, x : x + width] + random.integers(0, 2, shape) for x in range(21)]
+    spaces = pixring.Array(shape, dtype), pixring.Array((), "int64")
     with pixring.Ring(*spaces, capacity=100, **options) as ring:
         with ring.writer() as writer:
             writer.reset(frames[0].astype(dtype))
@@ -209,7 +212,14 @@ def camera_ring(dtype="uint8", **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"codec": "packed"}, {"codec": "zstd"}, {"max_error": 2}, {"dtype": "uint16"}],
+    [
+        {"codec": "packed"},
+        {"codec": "zstd"},
+        {"max_error": 2},
+        {"dtype": "uint16"},
+        {"shape": (131, 101, 3)},
+        {"quality": 90},
+    ],
     ids=lambda options: str(*options.values()),
 )
 def test_device_camera_frames_cross_the_bus_packed(gpu, options):
@@ -228,6 +238,30 @@ def test_device_camera_frames_cross_the_bus_packed(gpu, options):
         else:
             assert packed <= staged < 1.05 * packed
             assert on_gpu.stats()["device_bytes"] > staged + batch.obs.nbytes
+
+
+def assert_decoded_on_the_host(gpu, ring):
+    on_gpu, on_host = (
+        ring.transitions(1, device=device, seed=1, prefetch=0) for device in ("cuda", "cpu")
+    )
+    batch = next(on_host)
+    assert_same(gpu, next(on_gpu), batch)
+    assert ring.stats()["fields"]["obs"]["encoding"] == "packed"
+    assert on_gpu.stats()["staged_bytes"] >= 2 * batch.obs.nbytes > on_host.stats()["staged_bytes"]
+
+
+def test_device_gets_packed_rows_too_long_for_bands_decoded(gpu):
+    with camera_ring(shape=(16, 2800, 3), codec="packed") as ring:
+        assert_decoded_on_the_host(gpu, ring)
+
+
+def test_device_gets_large_packed_frames_of_0_2_decoded(gpu, tmp_path):
+    if not LARGE_OF_0_2.exists():
+        pytest.skip("the golden files are not beside this one")
+    with tarfile.open(LARGE_OF_0_2) as archive:
+        (tmp_path / "large").write_bytes(archive.extractfile("large.snapshot").read())
+    with pixring.Ring.load(tmp_path / "large") as ring:
+        assert_decoded_on_the_host(gpu, ring)
 
 
 def test_device_floats_equal_what_torch_computes_on_the_cpu(gpu, ring):

@@ -13,12 +13,25 @@ endfunction()
 add_library(ptx_kernels OBJECT machine.c memory.c)
 target_include_directories(ptx_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(ptx_kernels PRIVATE -O2 -fno-sanitize=all)
+
+# For programs that call decode_as_a_gpu().
+add_library(ptx_decoding INTERFACE)
+target_sources(ptx_decoding INTERFACE decoding.c $<TARGET_OBJECTS:ptx_kernels>)
+target_link_libraries(ptx_decoding INTERFACE ptx_kernels)
+
+if(NOT PIXRING_PYTHON3)
+  return()
+endif()
+
 get_property(kernels GLOBAL PROPERTY PIXRING_KERNELS)
 foreach(kernel ${kernels})
   string(REPLACE ptx kernel stem ${kernel})
   pixring_translate(ptx_kernels ${kernel} ${PROJECT_BINARY_DIR}/learner/cuda/${stem}.ptx)
   add_dependencies(ptx_kernels pixring_kernel_${kernel})
 endforeach()
+
+pixring_add_test(test_ptx_decoders test_decoders.c)
+target_link_libraries(test_ptx_decoders PRIVATE ptx_decoding)
 
 pixring_add_test(test_ptx_machine test_machine.c machine.c memory.c)
 pixring_translate(test_ptx_machine samples ${CMAKE_CURRENT_SOURCE_DIR}/samples.ptx)

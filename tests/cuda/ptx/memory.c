@@ -15,10 +15,10 @@
 
 static struct {
     uint8_t bytes[MOST_SHARED_BYTES];
-    uint64_t stored[MOST_SHARED_BYTES]; /* the stamps of each byte's last uses */
-    uint64_t loaded[MOST_SHARED_BYTES];
-    uint64_t first_round; /* of this block */
-    uint64_t round;
+    uint32_t stored[MOST_SHARED_BYTES]; /* the stamps of each byte's last uses */
+    uint32_t loaded[MOST_SHARED_BYTES];
+    uint32_t first_round; /* of this block */
+    uint32_t round;
 } shared;
 
 /* A kernel goes back and forth between its staging and its output. */
@@ -43,6 +43,9 @@ void memory_begin_launch(void)
 
 void memory_begin_block(void)
 {
+    /* Which leaves a block a million barriers. */
+    if (shared.round > INT32_MAX)
+        memset(&shared, 0, sizeof shared);
     shared.first_round = shared.round += ROUND;
 }
 
@@ -87,26 +90,43 @@ uint8_t *ptx_global(const ptx_thread *thread, uint64_t address, uint32_t bytes, 
     return range->backing + (address - range->begin);
 }
 
+/* This is where the time goes, so the commonest access has a copy of its own. */
+static inline __attribute__((always_inline)) void stamp(const ptx_thread *thread, uint64_t address,
+                                                        uint32_t bytes, bool stores)
+{
+    uint32_t round = shared.round;
+    uint32_t first_round = shared.first_round;
+    uint32_t mine = round + thread->number;
+    uint32_t *restrict stored = shared.stored + address;
+    uint32_t *restrict loaded = shared.loaded + address;
+    uint32_t races = 0;
+    uint32_t is_new = 0;
+    for (size_t i = 0; i < bytes; i++) {
+        uint32_t others_loaded = (loaded[i] >= round) & (loaded[i] != mine);
+        races |= ((stored[i] >= round) & (stored[i] != mine)) | (stores & others_loaded);
+        is_new |= stored[i] < first_round;
+        if (stores)
+            stored[i] = mine;
+        else
+            loaded[i] = others_loaded ? round + SEVERAL : mine;
+    }
+    if (races)
+        ptx_fault(thread, "a race for %u bytes at %#" PRIx64 " of shared memory", bytes, address);
+    if (is_new && !stores)
+        ptx_fault(thread, "some of %u bytes at %#" PRIx64 " of shared memory were never stored",
+                  bytes, address);
+}
+
 uint8_t *ptx_shared(const ptx_thread *thread, uint64_t address, uint32_t bytes, bool stores,
                     uint32_t site)
 {
     check_bounds(thread, "shared", address, bytes, stores,
                  (ptx_range){.bytes = ptx.launch->kernel->shared_bytes});
     note(site, true, address, stores);
-    uint64_t round = shared.round;
-    uint64_t mine = round + thread->number;
-    for (uint64_t at = address; at < address + bytes; at++) {
-        bool others_stored = shared.stored[at] >= round && shared.stored[at] != mine;
-        bool others_loaded = shared.loaded[at] >= round && shared.loaded[at] != mine;
-        if (others_stored || (stores && others_loaded))
-            ptx_fault(thread, "a race for byte %#" PRIx64 " of shared memory", at);
-        if (stores)
-            shared.stored[at] = mine;
-        else if (shared.stored[at] >= shared.first_round)
-            shared.loaded[at] = others_loaded ? round + SEVERAL : mine;
-        else
-            ptx_fault(thread, "byte %#" PRIx64 " of shared memory was never stored", at);
-    }
+    if (bytes == 4 && !stores)
+        stamp(thread, address, 4, false);
+    else
+        stamp(thread, address, bytes, stores);
     return shared.bytes + address;
 }
 

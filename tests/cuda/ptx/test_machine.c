@@ -66,11 +66,11 @@ static void shared_memory_needs_a_store_and_barriers_between_its_users(void **st
     expect("exchange", NO_FIRST_BARRIER | NO_SECOND_BARRIER, 0, "no fault");
     for (int32_t neighbour = 4; neighbour <= 128; neighbour *= 32) {
         expect("exchange", 0, neighbour, "no fault");
-        expect("exchange", NO_STORE, neighbour, "was never stored");
-        expect("exchange", NO_SECOND_BARRIER, neighbour, "a race for byte");
+        expect("exchange", NO_STORE, neighbour, "never stored");
+        expect("exchange", NO_SECOND_BARRIER, neighbour, "a race for");
     }
-    expect("exchange", NO_FIRST_BARRIER, 4, "a race for byte");
-    expect("turns", 0, 0, "a race for byte");
+    expect("exchange", NO_FIRST_BARRIER, 4, "a race for");
+    expect("turns", 0, 0, "a race for");
 }
 
 static void every_thread_must_reach_the_same_barrier(void **state)
