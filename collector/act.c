@@ -29,7 +29,7 @@ void writer_take_reply(pxr_writer *self, void *const *values, size_t position)
             each->spec.role == PXR_OBSERVATION ? NULL : mailbox_value(&self->asking, i);
         self->replied[i] = value && each->spec.role == PXR_EXTRA;
         if (self->replied[i])
-            memcpy(self->spare_row + self->layout->offsets[i], value, each->bytes);
+            memcpy(self->spare_row + self->layout->reply_offsets[i], value, each->bytes);
         if (value && values && values[i])
             memcpy((uint8_t *)values[i] + position * each->bytes, value, each->bytes);
     }

@@ -12,7 +12,7 @@ bool track_tools_init(track_tools *self, const pxr_schema *schema, int level)
     for (size_t i = 0; i < schema->fields.count; i++) {
         const field *each = &self->fields[i];
         size_t frame = padded_bytes(each->frame_bytes);
-        if (each->chunk_bytes == frame && !each->spec.max_error)
+        if (each->chunk_bytes == frame && !each->spec.max_error && each->spec.dtype != PXR_TEXT)
             continue;
         self->split[i] = allocate_frames(each->spec.stack * frame);
         if (!self->split[i])
@@ -90,7 +90,10 @@ void track_receive(track *self, track_tools *tools, const uint8_t *observation,
     self->shifted = false;
     for (uint32_t i = 0; split && i < self->of->spec.stack; i++) {
         uint8_t *frame = split + i * padded(self);
-        field_take_frame(self->of, observation, i, frame);
+        if (observation)
+            field_take_frame(self->of, observation, i, frame);
+        else
+            memset(frame, 0, padded(self));
         if (self->of->spec.max_error)
             tools->codecs.simd->coarsen(frame, self->of->frame_bytes,
                                         pxr_dtype_size(self->of->spec.dtype),
@@ -152,6 +155,18 @@ static bool store_frame(track *self, track_tools *tools, stream *out, const uint
     return true;
 }
 
+static bool store_text(track *self, track_tools *tools, stream *out, bool incoming,
+                       row_frames *stored)
+{
+    const uint8_t *text = incoming ? incoming_frame(self, 0) : last_frame(self, 0);
+    bool repeats = self->text_at.key.length && (!incoming || track_matches(self, 0));
+    if (!repeats && !store_frame(self, tools, out, text, incoming, 0, &self->text_at))
+        return false;
+    self->shifted = false; /* so that accepting it copies it */
+    *stored = (row_frames){.newest = self->text_at};
+    return true;
+}
+
 /* Into the circle's free place, so that the last observation is still whole. */
 static void remember_newest(const track *self)
 {
@@ -161,6 +176,8 @@ static void remember_newest(const track *self)
 
 bool track_store(track *self, track_tools *tools, stream *out, bool incoming, row_frames *stored)
 {
+    if (self->of->spec.dtype == PXR_TEXT)
+        return store_text(self, tools, out, incoming, stored);
     frame_ref frames[PXR_MAX_STACK];
     uint32_t newest = self->of->spec.stack - 1;
     bool shifts = incoming && self->shifted;
@@ -217,6 +234,8 @@ void track_forget(track *self, uint32_t offset)
 {
     if (self->key_at.offset >= offset)
         self->key_at = (extent){0};
+    if (max_u64(self->text_at.key.offset, self->text_at.delta.offset) >= offset)
+        self->text_at = (frame_ref){0};
 }
 
 /* With no idea of what frames usually cost, a codec would soon find the key too dear. */

@@ -25,8 +25,9 @@ typedef struct track {
     const uint8_t *incoming;    /* its frames, as they are stored */
     track_tools *tools;         /* that it was received with */
     uint32_t oldest;
-    bool shifted;  /* the incoming stack is the last one, moved on by a frame */
-    extent key_at; /* empty if the open block has no key to refer to */
+    bool shifted;      /* the incoming stack is the last one, moved on by a frame */
+    extent key_at;     /* empty if the open block has no key to refer to */
+    frame_ref text_at; /* where the last text lies, or empty. It is not stored again */
     codec_state state;
 
     /* With a quality, the key is kept as its piece, of these bytes. */
@@ -39,7 +40,7 @@ bool track_init(track *self, const field *of);
 void track_free(track *self);
 
 /* Take up a new observation, which must last until it is accepted. Store it before the tools are
- * used for another. */
+ * used for another. NULL is empty text. */
 void track_receive(track *self, track_tools *tools, const uint8_t *observation,
                    const settled_frame *carried);
 

@@ -132,11 +132,6 @@ static const uint8_t *value_of(const pxr_writer *self, source from, uint32_t ind
     return array ? array + from.position * self->fields[index].bytes : NULL;
 }
 
-static bool is_small_observation(const field *each)
-{
-    return each->spec.role == PXR_OBSERVATION && !each->frame_bytes;
-}
-
 /* The row of the last observation. Once an episode has started, the open block always has one. */
 static const uint8_t *last_row(const pxr_writer *self)
 {
@@ -147,7 +142,7 @@ static const uint8_t *last_row(const pxr_writer *self)
 static inline void receive(pxr_writer *self, track_tools *tools, source observation, bool continues)
 {
     for (uint32_t i = 0; self->has_frames && i < self->field_count; i++) {
-        if (!self->fields[i].frame_bytes)
+        if (!self->fields[i].frame_bytes || self->fields[i].spec.role != PXR_OBSERVATION)
             continue;
         track_receive(&self->tracks[i], tools, value_of(self, observation, i),
                       observation.settled ? observation.settled[i] : NULL);
@@ -157,8 +152,9 @@ static inline void receive(pxr_writer *self, track_tools *tools, source observat
 
 static inline void accept(pxr_writer *self, bool received)
 {
-    for (uint32_t i = 0; received && self->has_frames && i < self->field_count; i++) {
-        if (self->fields[i].frame_bytes)
+    for (uint32_t i = 0; self->has_frames && i < self->field_count; i++) {
+        const field *each = &self->fields[i];
+        if (each->frame_bytes && (received || each->spec.role != PXR_OBSERVATION))
             track_accept(&self->tracks[i]);
     }
     self->has_reply = false;
@@ -184,7 +180,7 @@ static const uint8_t *given_or_replied(const pxr_writer *self, const step_input 
 {
     const uint8_t *value = value_of(self, step->from, number);
     bool replied = !value && self->has_reply && self->replied[number];
-    return replied ? self->spare_row + self->layout->offsets[number] : value;
+    return replied ? self->spare_row + self->layout->reply_offsets[number] : value;
 }
 
 /* What goes in a row. With no `observation`, that of the row `before` is repeated. */
@@ -193,6 +189,18 @@ typedef struct row_input {
     const uint8_t *before;
     const step_input *step; /* NULL leaves the action and the extras zero */
 } row_input;
+
+/* Whether a field's frames are new in this row. The text of a step is received here. */
+static bool has_incoming(pxr_writer *self, track_tools *tools, row_input in, uint32_t number)
+{
+    if (self->fields[number].spec.role == PXR_OBSERVATION)
+        return in.observation;
+    if (!in.step && in.before)
+        return false;
+    track_receive(&self->tracks[number], tools,
+                  in.step ? given_or_replied(self, in.step, number) : NULL, NULL);
+    return true;
+}
 
 /* The next row, or NULL if the block is full. */
 static inline uint8_t *fill_row(pxr_writer *self, track_tools *tools, row_input in)
@@ -203,7 +211,8 @@ static inline uint8_t *fill_row(pxr_writer *self, track_tools *tools, row_input 
         uint32_t offset = self->layout->offsets[i];
         row_frames frames;
         if (each->frame_bytes) {
-            if (!track_store(&self->tracks[i], tools, &self->out, in.observation, &frames)) {
+            if (!track_store(&self->tracks[i], tools, &self->out, has_incoming(self, tools, in, i),
+                             &frames)) {
                 writer_drop(self);
                 return NULL;
             }
@@ -224,7 +233,7 @@ static inline uint8_t *fill_row(pxr_writer *self, track_tools *tools, row_input 
 static void copy_context(const pxr_writer *self, uint8_t *to, const uint8_t *from)
 {
     for (uint32_t i = 0; i < self->field_count; i++) {
-        if (self->fields[i].spec.role == PXR_ACTION || is_small_observation(&self->fields[i]))
+        if (self->fields[i].spec.role <= PXR_ACTION && !self->fields[i].frame_bytes)
             memcpy(to + self->layout->offsets[i], from + self->layout->offsets[i],
                    self->fields[i].bytes);
     }
@@ -301,10 +310,11 @@ bool writer_is_at(pxr_writer *self, track_tools *tools, source observation)
     receive(self, tools, observation, false);
     for (uint32_t i = 0; i < self->field_count; i++) {
         const field *each = &self->fields[i];
+        if (each->spec.role != PXR_OBSERVATION)
+            continue;
         if (each->frame_bytes ? !track_matches(&self->tracks[i], 0)
-                              : is_small_observation(each) &&
-                                    memcmp(last_row(self) + self->layout->offsets[i],
-                                           value_of(self, observation, i), each->bytes) != 0)
+                              : memcmp(last_row(self) + self->layout->offsets[i],
+                                       value_of(self, observation, i), each->bytes) != 0)
             return false;
     }
     return true;

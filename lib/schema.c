@@ -112,7 +112,7 @@ static int measure(field *new, pxr_error *error)
 
 int field_check_takes_codec(const field_spec *spec, pxr_error *error)
 {
-    if (spec->image || spec->stack > 1)
+    if (spec_has_frames(spec))
         return 0;
     return fail(error, -EINVAL,
                 "field \"%s\" has a codec, but is neither an image nor a stack. "
@@ -123,9 +123,9 @@ int field_check_takes_codec(const field_spec *spec, pxr_error *error)
 static int divide_into_frames(field *new, pxr_error *error)
 {
     const field_spec *spec = &new->spec;
-    if (!spec->image && spec->stack == 1)
+    if (!spec_has_frames(spec))
         return spec->has_codec ? field_check_takes_codec(spec, error) : 0;
-    if (spec->role != PXR_OBSERVATION || spec->rank == 0)
+    if ((spec->role != PXR_OBSERVATION && spec->dtype != PXR_TEXT) || spec->rank == 0)
         return fail(error, -EINVAL,
                     "field \"%s\" cannot be an image or a stack: only observations with at least "
                     "one axis can. Drop image= or frame_stack= for it.",
@@ -171,6 +171,12 @@ static int check_spec(const pxr_schema *schema, const field_spec *spec, pxr_erro
                     "field \"%s\" has a dtype that cannot be stored. Use bool, an integer type, "
                     "float16, float32 or float64. Only an extra can be bfloat16.",
                     spec->name);
+    if (spec->dtype == PXR_TEXT && (spec->rank != 1 || spec->image || spec->stack > 1))
+        return fail(
+            error, -EINVAL,
+            "field \"%s\" is text, which has one axis, of bytes, and is neither an image nor "
+            "a stack. Drop image= or frame_stack= for it.",
+            spec->name);
     if (spec->is_mutable && spec->role < PXR_EXTRA)
         return fail(error, -EINVAL,
                     "field \"%s\" cannot be mutable: only extras can, and the reward.", spec->name);
@@ -310,6 +316,15 @@ bool schema_has_observation(const pxr_schema *schema)
 {
     for (size_t i = 0; i < schema->fields.count; i++) {
         if (schema->fields.items[i].spec.role == PXR_OBSERVATION)
+            return true;
+    }
+    return false;
+}
+
+bool schema_has_text(const pxr_schema *schema)
+{
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        if (schema->fields.items[i].spec.dtype == PXR_TEXT)
             return true;
     }
     return false;

@@ -25,6 +25,15 @@ typedef struct field_spec {
     bool is_mutable;   /* stored in a column, not in rows */
 } field_spec;
 
+/* A row spends this much on naming a frame, so shorter text is stored in the row itself. */
+#define MOST_TEXT_IN_ROW 20
+
+static inline bool spec_has_frames(const field_spec *spec)
+{
+    return spec->image || spec->stack > 1 ||
+           (spec->dtype == PXR_TEXT && !spec->is_mutable && spec->shape[0] > MOST_TEXT_IN_ROW);
+}
+
 /* A frame is [lead, pixels, channels], and each channel of each lead is a plane. */
 typedef struct frame_planes {
     uint32_t lead;
@@ -46,7 +55,7 @@ typedef struct field {
     field_spec spec;
     uint32_t height_axis;
     size_t bytes;
-    /* Images and stacks are stored as frames. Other fields are stored in rows, and have 0 here. */
+    /* Images, stacks and text are stored as frames. Fields that are stored in rows have 0 here. */
     size_t frame_bytes;
     size_t chunk_bytes;  /* frames alternate in the observation every this many bytes */
     uint32_t colours;    /* of a pixel of a frame that has `planes` */
@@ -95,6 +104,7 @@ static inline uint32_t field_loss(const field *of)
 int field_check_takes_codec(const field_spec *spec, pxr_error *error);
 
 bool schema_has_observation(const pxr_schema *schema);
+bool schema_has_text(const pxr_schema *schema);
 
 /* Fails unless values laid out for `wanted` are right for `actual`. */
 int schema_check_same(const pxr_schema *actual, const pxr_schema *wanted, const char *ring_name,

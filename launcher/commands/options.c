@@ -82,7 +82,8 @@ static const flag flags[] = {
     {IN(BENCH), 0, "plot", "FILE.svg", TEXT, AT(file), 0, "draw the result"},
     {IN(PEEK), 'o', "output", "FILE.png", TEXT, AT(file), 0,
      "where to write the sheet: PNG, JPEG or BMP"},
-    {IN(PEEK), 0, "field", "FIELD", TEXT, AT(field), 0, "the image to show (the first)"},
+    {IN(PEEK), 0, "field", "FIELD", TEXT, AT(field), 0,
+     "the image to show (the first), or text to print"},
     {IN(PEEK), 0, "count", "N", COUNT, AT(count), MAX_SHEET_FRAMES, "frames to show (32)"},
     {IN(BENCH) | IN(PEEK) | IN(SAVE), 'f', "force", "", SWITCH, AT(force), 0,
      "replace a file of another kind"},
@@ -120,7 +121,7 @@ static const struct {
     [COMMAND_TOP] = {"top", " NAME [options]", "Watch each collector, and find the bottleneck",
                      .takes_name = true},
     [COMMAND_PEEK] = {"peek", " NAME_OR_FILE -o FILE.png [options]",
-                      "Draw stored frames on one sheet", .takes_name = true},
+                      "Draw stored frames on one sheet, or print text", .takes_name = true},
     [COMMAND_SAVE] = {"save", " NAME FILE [--force]", "Write a snapshot while the ring is in use",
                       .takes_name = true, .takes_file = true},
     [COMMAND_LOAD] = {"load", " FILE [--name NAME]", "Restore a snapshot as a kept ring",
@@ -289,7 +290,8 @@ static int check_complete(const options *given, pxr_error *error)
     const char *missing = NULL;
     if (commands[given->command].takes_name && !given->name)
         missing = "the ring's name, which `pixring ls` shows,";
-    else if ((commands[given->command].takes_file || given->command == COMMAND_PEEK) &&
+    else if ((commands[given->command].takes_file ||
+              (given->command == COMMAND_PEEK && !given->field)) &&
              !given->file)
         missing = "the file";
     else if (given->plan.command && !given->plan.command[0])

@@ -29,6 +29,7 @@ static expand_shape field_shape(const field *of)
 {
     const field_spec *spec = &of->spec;
     uint32_t element = (uint32_t)pxr_dtype_size(spec->dtype);
+    uint8_t dtype = spec->dtype == PXR_TEXT ? PXR_UINT8 : (uint8_t)spec->dtype;
     expand_shape shape = {.stack = of->frame_bytes ? spec->stack : 0,
                           .chunk = (uint32_t)of->chunk_bytes / element,
                           .frame_elements = (uint32_t)of->frame_bytes / element,
@@ -36,8 +37,8 @@ static expand_shape field_shape(const field *of)
                           .height = 1,
                           .width = 1,
                           .channels = axes_product(spec, 0, spec->rank),
-                          .source_dtype = (uint8_t)spec->dtype,
-                          .output_dtype = (uint8_t)spec->dtype};
+                          .source_dtype = dtype,
+                          .output_dtype = dtype};
     if (spec->image) {
         shape.lead = axes_product(spec, 0, of->height_axis);
         shape.height = axes_product(spec, of->height_axis, width_axis(of));
@@ -159,7 +160,7 @@ static void describe_array(pxr_output *info, const field *of, const expand_shape
 {
     const uint64_t planes[] = {(uint64_t)shape->lead * shape->channels, shape->crop_height,
                                shape->crop_width};
-    info->dtype = shape->output_dtype;
+    info->dtype = of->spec.dtype == PXR_TEXT ? PXR_TEXT : shape->output_dtype;
     info->item_bytes = shape_output_elements(shape) * pxr_dtype_size(shape->output_dtype);
     info->rank = shape->channels_first ? 3 : of->spec.rank;
     memcpy(info->shape, shape->channels_first ? planes : of->spec.shape,

@@ -116,6 +116,7 @@ enum pxr_dtype {
     PXR_FLOAT32,
     PXR_FLOAT64,
     PXR_BFLOAT16, /* only for an extra, or as an image_dtype */
+    PXR_TEXT,     /* UTF-8, padded with zeros. The field's one axis is its most bytes */
 };
 
 /**

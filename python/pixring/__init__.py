@@ -14,7 +14,7 @@ from .read._loader import Loader, Server
 from .read._mix import Mix, mix
 from .ring._ring import Ring, connect
 from .ring._writer import VectorWriter, Writer
-from .values._spaces import Array
+from .values._spaces import Array, Text
 from .workers._collectors import Collectors
 
 __version__: str = _VERSION
@@ -35,6 +35,7 @@ __all__ = [
     "Request",
     "Ring",
     "Server",
+    "Text",
     "VectorWriter",
     "Writer",
     "WriterDied",

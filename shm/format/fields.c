@@ -70,10 +70,10 @@ static int parse_field(const region_config *config, const uint8_t *stored, uint3
                        .quality = options.quality,
                        .rounded = options.rounded,
                        .never_packed = !has_feature(config, FEATURE_PACKED),
-                       .never_banded = !has_feature(config, FEATURE_BANDS),
-                       .has_codec = described.image || described.stack > 1};
+                       .never_banded = !has_feature(config, FEATURE_BANDS)};
     memcpy(spec.name, described.name, sizeof spec.name);
     memcpy(spec.shape, described.shape, sizeof spec.shape);
+    spec.has_codec = spec_has_frames(&spec);
     return schema_add_spec(schema, &spec, error);
 }
 

@@ -26,6 +26,14 @@ row_layout row_layout_of(const pxr_schema *schema)
         (uint32_t)round_up(place_fields(&layout, schema, PART_OBSERVATION, layout.reply_end), 4);
     if (schema->mutable_bytes)
         layout.reply_end = place_fields(&layout, schema, PART_MUTABLE, layout.bytes);
+    for (size_t i = 0; i < schema->fields.count; i++) {
+        const field *each = &schema->fields.items[i];
+        layout.reply_offsets[i] = layout.offsets[i];
+        if (each->frame_bytes && each->spec.role != PXR_OBSERVATION) {
+            layout.reply_offsets[i] = (uint32_t)max_u64(layout.reply_end, layout.bytes);
+            layout.reply_end = layout.reply_offsets[i] + (uint32_t)each->bytes;
+        }
+    }
     return layout;
 }
 

@@ -67,6 +67,7 @@ typedef struct row_layout {
     uint32_t reply_end; /* of a row with its mutable extras, which follow the rest, or of its last
                            extra */
     uint32_t offsets[PXR_MAX_FIELDS];
+    uint32_t reply_offsets[PXR_MAX_FIELDS]; /* the same, but text lies in full at the end */
 } row_layout;
 
 row_layout row_layout_of(const pxr_schema *schema);

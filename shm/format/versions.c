@@ -13,7 +13,8 @@ static const uint64_t known_features[FORMAT_VERSION + 1] = {
     [1] = 0,
     [2] = FEATURE_FIELD_OPTIONS | FEATURE_HISTORY | FEATURE_SHARED_BLOCKS | FEATURE_MANY_SEATS |
           FEATURE_LONG_LOG | FEATURE_LAZY_TABLES | FEATURE_COLUMNS | FEATURE_SEAT_EVENTS |
-          FEATURE_LIVE_RATIO | FEATURE_PACKED | FEATURE_PRIORITY_MARKS | FEATURE_DIVISION | FEATURE_BANDS,
+          FEATURE_LIVE_RATIO | FEATURE_PACKED | FEATURE_PRIORITY_MARKS | FEATURE_DIVISION |
+          FEATURE_BANDS | FEATURE_TEXT,
 };
 
 uint64_t features_for(const region_config *config, const pxr_schema *schema)
@@ -24,6 +25,7 @@ uint64_t features_for(const region_config *config, const pxr_schema *schema)
                                        : 0) |
            (codecs_may_pack(schema, config->codec) ? FEATURE_PACKED : 0) |
            (codecs_use_bands(schema, config->codec, config->quality) ? FEATURE_BANDS : 0) |
+           (schema_has_text(schema) ? FEATURE_TEXT : 0) |
            (config->reserved_at_once ? 0 : FEATURE_LAZY_TABLES) |
            (schema->mutable_bytes ? FEATURE_COLUMNS : 0);
 }

@@ -22,6 +22,7 @@ enum feature {
     FEATURE_PRIORITY_MARKS = 1 << 10, /* a priority's sign says whether it was inherited */
     FEATURE_DIVISION = 1 << 11,       /* blocks and cells grow towards each other in one room */
     FEATURE_BANDS = 1 << 12,          /* large packed frames have bands, and frames may be lossy */
+    FEATURE_TEXT = 1 << 14,           /* some fields are text, and may be frames in any role */
 };
 
 static inline bool has_feature(const region_config *config, enum feature feature)

@@ -29,7 +29,8 @@ static uint64_t small_step_bytes(const region_config *config, const pxr_schema *
         const codec_ops *codec = field_quality(each, config->quality)
                                      ? &codec_lossy
                                      : codec_numbered(field_codec(each, config->codec));
-        bytes += min_u64(codec->least_bytes(each->frame_bytes, likely), each->frame_bytes);
+        if (each->spec.dtype != PXR_TEXT) /* which takes no piece while it repeats */
+            bytes += min_u64(codec->least_bytes(each->frame_bytes, likely), each->frame_bytes);
     }
     return bytes;
 }

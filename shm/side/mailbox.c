@@ -62,7 +62,7 @@ const void *mailbox_value(const mailbox *self, uint32_t index)
 {
     const pxr_ring *ring = self->client->ring;
     const uint8_t *reply = ring->base + mailbox_offset(ring, self->client->seat);
-    return reply[ring->layout.row.reply_end + index] ? reply + ring->layout.row.offsets[index]
+    return reply[ring->layout.row.reply_end + index] ? reply + ring->layout.row.reply_offsets[index]
                                                      : NULL;
 }
 
@@ -115,7 +115,7 @@ static void answer(pxr_ring *ring, uint64_t token, const void *const *values, si
         bool given = each->spec.role != PXR_OBSERVATION && values[i];
         reply[ring->layout.row.reply_end + i] = given;
         if (given)
-            memcpy(reply + ring->layout.row.offsets[i],
+            memcpy(reply + ring->layout.row.reply_offsets[i],
                    (const uint8_t *)values[i] + position * each->bytes, each->bytes);
     }
     poke(&ring->seats[seat].reply_version, version);

@@ -101,13 +101,14 @@ static pxr_schema *mixed_schema(void)
         {.name = "depth", .rank = 3, .shape = {1, 6, 6}, .codec = PXR_CODEC_RAW},
         {.name = "mask", .rank = 3, .shape = {1, 6, 6}, .codec = PXR_CODEC_DELTA},
         {.name = "wrist", .rank = 3, .shape = {3, 6, 6}, .codec = PXR_CODEC_AUTO, .quality = 30},
-        {.name = "latent", .role = PXR_EXTRA, .rank = 1, .shape = {12}, .is_mutable = 1}};
+        {.name = "latent", .role = PXR_EXTRA, .rank = 1, .shape = {12}, .is_mutable = 1},
+        {.name = "said", .role = PXR_ACTION, .dtype = PXR_TEXT, .rank = 1, .shape = {24}}};
     pxr_schema *schema;
     require(!pxr_schema_create(&schema, &error), "a schema is made", &error);
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
         pxr_field each = fields[i];
         each.size = sizeof each;
-        each.dtype = PXR_UINT8;
+        each.dtype = each.dtype ? each.dtype : PXR_UINT8;
         each.has_codec = each.role == PXR_OBSERVATION;
         each.image = each.has_codec ? PXR_IMAGE_YES : PXR_IMAGE_NO;
         require(!pxr_schema_add(schema, &each, &error), "a field is added", &error);

@@ -54,7 +54,7 @@ def nested(depth):
         ({"frame_stack": 4, "stack_axis": 1}, ValueError, "stack_axis"),
         ({"observation_space": {"v": NUMBER}, "frame_stack": 4}, ValueError, "images"),
         ({"observation_space": (16, 16)}, TypeError, r"obs\.0"),
-        ({"observation_space": gym.spaces.Text(5)}, TypeError, "Text"),
+        ({"observation_space": gym.spaces.Sequence(gym.spaces.Discrete(2))}, TypeError, "Sequence"),
         ({"observation_space": {"v": gym.spaces.Sequence(gym.spaces.Discrete(2))}}, TypeError, "v"),
         ({"observation_space": {1.5: NUMBER}}, TypeError, "1.5"),
         ({"observation_space": {"a": {}, "b": NUMBER}}, ValueError, r"obs\.a"),

@@ -108,6 +108,10 @@ def gpu():
             patch.setattr(
                 "pixring.read._arrays.TorchGpu.stream", lambda _: standin.stream.value or 0
             )
+            patch.setattr(
+                "pixring.read._arrays.TorchGpu.to_host",
+                lambda _, tensor: standin.read(tensor).numpy(),
+            )
             patch.setattr("pixring.read._arrays.TorchGpu.holds", lambda _, tensor: tensor.is_cpu)
             yield standin
         assert "jax" not in sys.modules
@@ -168,6 +172,21 @@ def assert_holds_its_steps(gpu, batch):
         for part, number in ((batch.obs, index), (batch.next_obs, index + 1)):
             for name, expected in observation(number).items():
                 np.testing.assert_array_equal(gpu.read(part[name])[row].numpy(), expected)
+
+
+def test_device_batches_give_text_as_arrays_of_str(gpu):
+    texts = [f"é{step // 3}" * (step % 5) for step in range(41)]
+    with pixring.Ring(pixring.Text(99), pixring.Text(20), capacity=40) as ring:
+        writer = ring.writer()
+        for step in range(40):
+            writer.add(texts[step], texts[step], 0.0, texts[step + 1])
+        loader = ring.transitions(16, device="cuda:0")
+        batch = next(loader)
+        for _ in range(2):
+            expected = [texts[step] for step in gpu.read(batch.index)]
+            assert batch.obs.dtype == object
+            assert batch.obs.tolist() == batch.action.tolist() == expected
+            loader.next(out=batch)
 
 
 @pytest.mark.parametrize("codec", ["raw", "delta", "packed", "zstd"])

@@ -179,19 +179,48 @@ def test_an_export_stops_before_the_disk_is_full_and_leaves_nothing(root, monkey
 
 def test_parts_that_a_ring_cannot_hold_are_named_with_the_way_out():
     def change(number, episode):
-        episode["observations"]["mission"] = list(episode["observations"]["mission"])
-        episode["infos"]["said"] = ["go"] * (LENGTHS[number] + 1)
+        episode["infos"]["rare"] = np.zeros(9)
+        episode["infos"]["wave"] = np.zeros(LENGTHS[number] + 1, complex)
         if number == 2:
             episode["infos"]["late"] = np.zeros(LENGTHS[number] + 1)
 
-    source = create(change, spaces.Dict(mission=spaces.Text(5), cell=spaces.Discrete(4)))
-    names = ["observations.mission", "infos.said"]
-    with refused(ValueError, r"Text space.*exclude=\['observations.mission', 'infos.said'") as keep:
+    source = create(change, spaces.Dict(cell=spaces.Discrete(4)))
+    names = ["infos.rare", "infos.wave"]
+    with refused(ValueError, r"nor text.*exclude=\['infos.rare', 'infos.wave'") as keep:
         from_minari(source, **keep)
     with refused(ValueError, r"in episode 2.*exclude=\['infos.late'\]") as keep:
         from_minari(source, exclude=names, **keep)
     with from_minari(source, exclude=[*names, "infos.late"]) as ring:
-        assert len(ring) == 11 and list(ring.observation_space) == ["cell"]
+        assert len(ring) == 11 and list(ring.extras["infos"]) == ["qpos"]
+
+
+@pytest.mark.parametrize("stored", ["hdf5", "arrow"])
+def test_text_makes_the_round_trip_with_its_space(stored, tmp_path):
+    def change(number, episode):
+        episode["observations"]["mission"] = list(episode["observations"]["mission"])
+        episode["infos"]["said"] = [f"é{t}" for t in range(LENGTHS[number] + 1)]
+
+    mission = spaces.Text(30, min_length=2, charset="a é赤")
+    source = create(change, spaces.Dict(mission=mission), data_format=stored)
+    with from_minari(source) as ring:
+        assert ring.gather([0, 1]).next_infos["said"].tolist() == ["é1", "é2"]
+        ring.save(tmp_path / "saved")
+    with pixring.Ring.load(tmp_path / "saved") as ring:
+        copy = to_minari(ring, "copy-v0")
+    assert copy.observation_space["mission"] == mission
+    for ours, theirs in zip(copy, source, strict=True):
+        assert ours.observations == theirs.observations
+        assert ours.infos["said"][1].decode() == "é1"
+
+
+def test_a_rings_own_text_is_exported_with_the_characters_that_it_has(make_ring):
+    ring = make_ring(pixring.Text(30), pixring.Text(9), extras={"why": pixring.Text(30)})
+    ring.writer().add("赤 a", "go", 0.0, "", True, why="né")
+    dataset = to_minari(ring, "own-v0")
+    assert dataset[0].observations == ["赤 a", ""] and dataset[0].actions == ["go"]
+    assert dataset.observation_space == spaces.Text(30, min_length=0, charset="赤 a")
+    with from_minari(dataset) as again:
+        assert again.gather([0]).why.tolist() == ["né"]
 
 
 def test_an_episode_that_goes_on_after_its_end_is_split_with_a_warning():

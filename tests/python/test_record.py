@@ -173,7 +173,7 @@ def test_what_cannot_be_recorded_is_refused_at_construction(make_ring):
     with pytest.raises(ValueError, match="autoreset"):
         Record(SyncVectorEnv([Chase]), capacity=5, autoreset="never")
     env = Chase()
-    env.observation_space = gym.spaces.Dict(mission=gym.spaces.Text(9))
+    env.observation_space = gym.spaces.Dict(mission=gym.spaces.Sequence(gym.spaces.Discrete(2)))
     with pytest.raises(TypeError, match=r"obs\.mission"):
         Record(env, capacity=5)
 

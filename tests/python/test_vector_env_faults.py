@@ -225,7 +225,12 @@ def broken():
         ([Obedient, broken], {}, pixring.WriterDied, "(?s)no licence.*environment 1"),
         ([dict], {}, pixring.WriterDied, "not a Gymnasium env"),
         ([lambda env=Obedient(): env] * 2, {"workers": 1}, pixring.WriterDied, "in use"),  # noqa: B008
-        ([lambda: Noise(gymnasium.spaces.Text(5))], {}, TypeError, "not a space of fixed size"),
+        (
+            [lambda: Noise(gymnasium.spaces.Sequence(gymnasium.spaces.Discrete(2)))],
+            {},
+            TypeError,
+            "not a space of fixed size",
+        ),
         (Obedient, {}, TypeError, "list of functions"),
         ([Obedient()], {}, TypeError, "list of functions"),
         (itertools.repeat(Obedient), {}, ValueError, "past the limit"),

@@ -8,6 +8,7 @@ from ..read._loader import Loader
 from ..ring._ring import Ring
 from ..values import _nests
 from ..values._convert import AnyArray
+from ..values._spaces import Text
 from . import _signals
 
 _CHUNK_BYTES = 16 * 2**20
@@ -30,7 +31,12 @@ def none_held(ring: Ring) -> ValueError:
 
 
 def step_bytes(spaces: Any) -> int:
-    return sum(math.prod(array.shape) * array.dtype.itemsize for array in _nests.leaves(spaces))
+    return sum(
+        array.max_bytes
+        if isinstance(array, Text)
+        else math.prod(array.shape) * array.dtype.itemsize
+        for array in _nests.leaves(spaces)
+    )
 
 
 def chunks(index: AnyArray, bytes_a_step: int) -> Iterator[tuple[int, AnyArray]]:

@@ -16,7 +16,7 @@ from ..ring._writer import Writer
 from ..values import _nests, _schema
 from ..values._convert import NO_ROWS, as_numpy
 from ..values._nests import Path, dotted
-from ..values._spaces import Array, Bounds
+from ..values._spaces import Array, Bounds, text_like
 from . import _filling, _signals
 from ._faults import warn
 from ._filling import ImportOptions
@@ -64,7 +64,10 @@ def _led_by_first(episodes: Iterator[tuple[int, Any]], steps: int | None) -> Sou
 
     def space(path: Path, rows: Any) -> Array:
         # The values of a list may differ in type, so its first does not speak for the others.
-        some = as_numpy(rows if isinstance(rows, list) else rows[:1], dotted(path))
+        some = rows if isinstance(rows, list) else rows[:1]
+        if text := text_like(some):
+            return text
+        some = as_numpy(some, dotted(path))
         try:
             return Array(some.shape[1:], some.dtype)
         except (TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ from .. import _options
 from ..ring._ring import Ring
 from ..values import _nests
 from ..values._nests import Path, dotted
-from ..values._spaces import DTYPES, Array, as_array
+from ..values._spaces import DTYPES, Array, Text, as_field, text_like
 from . import _signals
 from ._choosing import Exclusions
 from ._faults import cannot_hold, damaged
@@ -105,19 +105,19 @@ class _Layout:
             array = Array((), "float64")
         elif space is not None:
             try:
-                array = as_array(space, dotted(path))
+                array = as_field(space, dotted(path))
             except (TypeError, ValueError):
                 raise TypeError(f"which is a {type(space).__name__} space: {space!r:.60}") from None
             # Environments often give float64 where they declare float32, and Minari keeps that.
             if value.dtype.kind == array.dtype.kind == "f" and value.dtype > array.dtype:
                 self._declared_dtypes[stored_name(path)] = array.dtype.name
                 array = Array(array.shape, value.dtype, bounds=array.bounds)
-        elif value.dtype.name not in DTYPES:
-            raise TypeError("which does not hold numbers")
+        elif value.dtype.name not in DTYPES and not (value.ndim and text_like(value)):
+            raise TypeError("which holds neither numbers nor text")
         elif value.shape[:1] not in ((steps,), (steps + 1,)) or 0 in value.shape[1:]:
             raise TypeError("which does not have a value for each step")
         else:
-            array = Array(value.shape[1:], value.dtype)
+            array = text_like(value) or Array(value.shape[1:], value.dtype)
         self.arrays[path] = array
         if path[0] == "observations" or (path[0] == "infos" and len(value) > steps):
             self.has_last.add(path)
@@ -145,7 +145,7 @@ class _Layout:
                 continue
             if path in arrays and path in given:
                 shape = (length + (path in self.has_last), *arrays[path].shape)
-                values[path] = _exactly(given[path], shape, arrays[path].dtype)
+                values[path] = _exactly(given[path], shape, arrays[path])
             if values.get(path) is not None:
                 continue
             if path[0] == "infos":
@@ -180,11 +180,13 @@ class _Layout:
         }
 
 
-def _exactly(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def _exactly(value: Any, shape: tuple[int, ...], space: Array) -> Any:
     """The value in this shape and dtype, or None if that would change it."""
     if isinstance(value, Pictures):
         return value if len(value) == shape[0] else None
-    value = np.asarray(value)
+    if isinstance(space, Text):  # the writer says if one does not fit
+        return list(value) if text_like(value) and len(value) == shape[0] else None
+    value, dtype = np.asarray(value), space.dtype
     if value.dtype.name not in DTYPES or value.squeeze().shape != tuple(n for n in shape if n != 1):
         return None
     if value.dtype == dtype:

@@ -1,5 +1,6 @@
 """From a ring to a Minari dataset."""
 
+import collections
 import errno
 import functools
 import os
@@ -20,7 +21,7 @@ from ..read._batch import Batch
 from ..ring._ring import Ring
 from ..values import _nests
 from ..values._convert import AnyArray
-from ..values._spaces import Array
+from ..values._spaces import Array, Text
 from . import _signals
 from ._episodes import chunks, episodes_of, none_held, step_bytes
 from ._faults import warn
@@ -51,15 +52,18 @@ def to_minari(
     with episodes_of(ring) as episodes:
         export, held = _Export(ring), len(ring)
         with draft_of(folder / "data", check_free, new_levels=name.count("/") + 1) as draft:
-            storage = MinariStorage.new(draft, *export.spaces, jpeg_encoding=False)
+            draft.mkdir()
             with (
-                h5py.File(draft / MAIN_FILE, "w", track_order=True) as file,
+                h5py.File(draft / "steps", "w", track_order=True) as file,
                 _progress.Bar("exporting", held) as bar,
             ):
                 for batch in episodes:
                     export.add(file, batch.index, bar)
             if not export.steps:
                 raise none_held(ring)
+            # Only now are the characters of its text known, which a space must list.
+            storage = MinariStorage.new(draft, *export.both_spaces(), jpeg_encoding=False)
+            (draft / "steps").replace(draft / MAIN_FILE)
             storage.update_metadata(export.metadata(name) | {"dataset_size": storage.get_size()})
             minari.MinariDataset(draft)  # what it cannot load must replace nothing
     namespace = name.rpartition("/")[0]
@@ -112,10 +116,13 @@ class _Export:
         self.episodes = self.steps = 0
         for name in ("observation_space", "action_space", "extras"):
             _check_keys(getattr(ring, name), (name,))
-        self.spaces = [
-            self._space(ring.observation_space, ("observations",)),
-            self._space(ring.action_space, ("actions",)),
-        ]
+        self._characters: dict[_nests.Path, set[str]] = collections.defaultdict(set)
+
+    def both_spaces(self) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+        return (
+            self._space(self._ring.observation_space, ("observations",)),
+            self._space(self._ring.action_space, ("actions",)),
+        )
 
     def _space(self, nest: Any, path: _nests.Path) -> spaces.Space[Any]:
         parts = [(key, self._space(part, (*path, key))) for key, part in _nests.children(nest)]
@@ -123,6 +130,10 @@ class _Export:
             return spaces.Dict(parts)
         if isinstance(nest, tuple):
             return spaces.Tuple(part for _, part in parts)
+        if isinstance(nest, Text):
+            seen = "".join(sorted(self._characters[path]))
+            least, most, charset = nest.characters or (0, nest.max_bytes, seen or " ")
+            return spaces.Text(most, min_length=least, charset=charset)
         declared = self._recipe.get("declared_dtypes", {})
         dotted = declared.get(_nests.dotted(path), nest.dtype)  # as the snapshots of 0.2 name it
         return _leaf_space(nest, declared.get(stored_name(path), dotted))
@@ -168,8 +179,8 @@ class _Export:
         for start, part in chunks(index, self._step_bytes):
             batch = self._ring.gather(part, fields=self._fields)
             flags = {"terminations": batch.terminated, "truncations": batch.truncated}
-            _store(group, {"actions": dict(batch).get("action", {}), **flags}, start, count)
-            _store(group, {"observations": batch.obs}, start, count + 1)
+            self._store(group, {"actions": dict(batch).get("action", {}), **flags}, start, count)
+            self._store(group, {"observations": batch.obs}, start, count + 1)
             # A ring's own extras go with the next observation, and are zero at the reset.
             own = {name: batch[name] for name in self._extras}
             _store(group, {"infos": own}, start + 1, count + 1)
@@ -179,10 +190,16 @@ class _Export:
             bar.update(len(part))
         last = self._ring.gather(index[-1:], fields=["next_obs", *["next_infos"] * bool(after)])
         final = {"observations": last.next_obs, "infos": last["next_infos"] if after else {}}
-        _store(group, final, count, count + 1)
+        self._store(group, final, count, count + 1)
         whole = self._as_imported(np.concatenate(rewards))
         _store(group, {"rewards": whole}, 0, count)
         return whole
+
+    def _store(self, group: h5py.Group, nest: Any, start: int, count: int) -> None:
+        for path, rows in _nests.walk(nest):
+            if rows.dtype == object:
+                self._characters[path].update(*set(rows))
+        _store(group, nest, start, count)
 
     def _rewards(self, batch: Batch) -> AnyArray:
         rewards: AnyArray = batch.reward
@@ -211,9 +228,10 @@ def _store(group: h5py.Group, nest: Any, start: int, count: int) -> None:
         if name in group:
             dataset = group[name]
         else:
-            each, at_once = rows.shape[1:], min(_HDF5_CHUNK_BYTES // rows[0].nbytes or 1, count)
+            each, at_once = rows.shape[1:], min(_HDF5_CHUNK_BYTES // rows[:1].nbytes or 1, count)
             options = {"chunks": (at_once, *each), "maxshape": (None, *each)}
-            dataset = group.create_dataset(name, (count, *each), rows.dtype, **options)
+            dtype = h5py.string_dtype() if rows.dtype == object else rows.dtype
+            dataset = group.create_dataset(name, (count, *each), dtype, **options)
         dataset[start : start + len(rows)] = rows
 
 

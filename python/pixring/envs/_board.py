@@ -47,7 +47,7 @@ class Board:
     def __init__(self, file: Connection, layout: Layout) -> None:
         self._file, self.layout, self.schema = file, layout, layout.schema
         fields = layout.schema.fields
-        self._forms = [((layout.envs, *each.shape), np.dtype(each.dtype)) for each in fields]
+        self._forms = [each.form(layout.envs) for each in fields]
         self._cell_bytes = [math.prod(shape[1:]) * dtype.itemsize for shape, dtype in self._forms]
         self.observed = [i for i, field in enumerate(fields) if field.role == "obs"]
         self._starts: dict[int, int] = {}

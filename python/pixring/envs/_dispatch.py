@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from ..read._arrays import NUMPY
-from ..values import _nests
+from ..values import _nests, _text
 from ..values._convert import AnyArray
 from ._board import BUFFERS, Board
 
@@ -46,10 +46,11 @@ class Dispatch:
         self._finals = board.arrays(board.buffer(_core.FINAL_BUFFER), board.observed)
         self._copies = [
             NUMPY.spec(
-                (batch_size, *a.shape[1:]), a.dtype.name, batch_size * a[0].nbytes, _core.Pool()
+                (batch_size, *a.shape[1:]), a.dtype.str, batch_size * a[:1].nbytes, _core.Pool()
             )
             for a in self._finals.values()
         ]
+        self.texts = [i for i in board.observed if board.schema.fields[i].is_text]
         _open.add(self)
 
     def keep_lent(self) -> None:
@@ -81,9 +82,11 @@ class Dispatch:
             memory = self._board.buffer(buffer)
             self._holders[buffer] = weakref.ref(memory)
             obs = self._board.arrays(memory, self._finals)
+        for field in self.texts:
+            obs[field] = _text.decode(obs[field])
         return obs, *rest, infos
 
     def finals(self, envs: list[int]) -> Any:
         """A batch of copies of these environments' final observations."""
-        rows = {field: array[envs] for field, array in self._finals.items()}
+        rows = {field: _text.decode(array[envs]) for field, array in self._finals.items()}
         return _nests.build(self._board.schema.observation, rows)

@@ -116,6 +116,7 @@ class Envs:
             self._board = _board.Board(crew.file, layout)
             self._dispatch = _dispatch.Dispatch(self._board, self.batch_size, not max_restarts)
             self.dispatcher = self._closing.enter_context(self._dispatch.core)
+            self.observes_text = bool(self._dispatch.texts)
             self.observation_space = self.traits[0].observation_space
             if reading:
                 self._transform = Transform(self.observation_space, count, stacking, reading)

@@ -60,9 +60,12 @@ class InFlight:
 
     def _targets(self, actions: Any) -> AnyArray:
         """With no env_id, actions are for every environment, or else for the last received."""
-        path, _ = next(_nests.walk(self._schema.action))
+        path, field = next(_nests.walk(self._schema.action))
         actions = functools.reduce(operator.getitem, path, actions)
-        is_whole = as_numpy(actions, "action").shape[:1] == self._all.shape
+        is_text = self._schema.fields[field].is_text
+        is_whole = (
+            np.shape(actions if is_text else as_numpy(actions, "action"))[:1] == self._all.shape
+        )
         return self._all if is_whole else self._latest
 
     def _trees_of(self, extras: Mapping[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,10 @@ class Chooser:
         torch, tree = self._torch, self._schema.observation
         if torch is None:
             return self._split(self._policy(_nests.build(tree, batch)))
-        obs = {field: torch.from_numpy(array).to(self._device) for field, array in batch.items()}
+        obs = {
+            field: array if array.dtype == object else torch.from_numpy(array).to(self._device)
+            for field, array in batch.items()
+        }
         with torch.no_grad():
             return self._split(self._policy(_nests.build(tree, obs)))
 

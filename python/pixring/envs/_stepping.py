@@ -11,7 +11,7 @@ import gymnasium
 from .. import _core, _options
 from ..ring._ring import Ring, attachment_of, wrap
 from ..ring._writer import VectorWriter
-from ..values import _fit, _nests
+from ..values import _fit, _nests, _text
 from ..workers import _last_words
 from ..workers._parcels import Packer
 from ._board import Board
@@ -180,6 +180,8 @@ def _getter(tree: _nests.Tree, cells: Mapping[int, Any]) -> Callable[[int], Any]
     """Scalars or copies, because an environment may keep its action, or clip it in place."""
     if isinstance(tree, int):
         column = cells[tree]
+        if column.dtype.kind == "S":
+            return lambda env: _text.decode(column[env, ...]).item()
         return column.__getitem__ if column.ndim == 1 else lambda env: column[env].copy()
     getters = {leaf: _getter(leaf, cells) for leaf in _nests.leaves(tree)}
     return lambda env: _nests.build(tree, {leaf: get(env) for leaf, get in getters.items()})

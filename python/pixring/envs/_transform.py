@@ -39,6 +39,8 @@ class Transform:
         return gatherer_of(self._ring).gather(index, self._read).next_obs
 
     def _as_read(self, space: Any, tree: _nests.Tree, batch: Any) -> Any:
+        if isinstance(tree, int) and dtype_name(batch.dtype) == "object":
+            return space
         if isinstance(tree, int):
             return self._leaf_as_read(space, tree, tuple(batch.shape[1:]), dtype_name(batch.dtype))
         parts = {key: self._as_read(space[key], t, batch[key]) for key, t in _nests.children(tree)}

@@ -11,6 +11,7 @@ from gymnasium import error, spaces, vector
 from gymnasium.vector.utils import batch_differing_spaces, batch_space
 
 from .. import _options
+from ..values import _nests
 from ..values._convert import AnyArray, as_env_id
 from ..workers._pool import GRACE
 from . import _env_worker, _infos
@@ -22,6 +23,11 @@ Seed: TypeAlias = int | Sequence[int | None] | None
 Step: TypeAlias = tuple[
     Any, npt.NDArray[np.float64], npt.NDArray[np.bool_], npt.NDArray[np.bool_], dict[str, Any]
 ]
+
+
+def _text_as_tuple(batch: Any) -> Any:
+    """As Gymnasium batches it."""
+    return tuple(batch) if isinstance(batch, np.ndarray) and batch.dtype == object else batch
 
 
 class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
@@ -162,6 +168,8 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
 
     def _peek(self, names_envs: bool = False, timeout: float | None = None) -> Step:
         obs, env_id, reward, terminated, truncated, reports = self._envs.peek(timeout)
+        if self._envs.observes_text:
+            obs = _nests.mapped(_text_as_tuple, obs)
         info = {}
         if reports:
             infos = [

@@ -80,6 +80,10 @@ class Maker:
         """Pointers to arrays that fit, and are about to be overwritten."""
         return arrays
 
+    def to_host(self, array: Any) -> Any:
+        """One that it has made, in NumPy. It waits for the device."""
+        return np.asarray(array)
+
     def number_rows(self, array: Any, counts: Sequence[int]) -> None:
         """Fill it with counts[0] zeros, then counts[1] ones, and so on."""
         first = 0
@@ -122,6 +126,9 @@ class _Torch(Maker):
             return _differs(array, shape, dtype)
         dense = array.layout is self._torch.strided and array.is_contiguous()
         return None if dense and not array.is_neg() else "is not contiguous"
+
+    def to_host(self, array: Any) -> Any:
+        return array.numpy(force=True)
 
     def holds(self, tensor: Any) -> bool:
         return bool(tensor.device == self._place)

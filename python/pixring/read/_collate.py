@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
@@ -22,7 +23,7 @@ def plain(nest: Any, function: Callable[[Any], Any], sequence: type = tuple) -> 
 
 
 def text_as_lists(leaf: Any) -> Any:
-    return leaf.tolist() if getattr(leaf, "dtype", None) == "O" else leaf
+    return leaf.tolist() if isinstance(leaf, np.ndarray) else leaf
 
 
 class _First(dict[str, Any]):

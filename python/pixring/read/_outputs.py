@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from .. import _core
-from ..values import _nests, _schema
+from ..values import _nests, _schema, _text
 from ..values._nests import Path, dotted
-from ._arrays import Fill
+from ._arrays import NUMPY, Fill, Spec
 from ._batch import Batch
 from ._read_options import Read
 
@@ -38,6 +38,8 @@ class Outputs:
             if (placed := _place(tree, part, places)) is not None
         }
         self._paths = dict(_nests.walk(self._trees))
+        # Text is made as bytes, like any array, and then decoded on the host.
+        self._texts = [i for i, (each, _) in enumerate(self._outputs) if each["dtype"] == "text"]
         self._planned: tuple[Any, Any] = None, None  # the last leading shapes, and the maker's plan
         self._sources: Sequence[int] = ()  # in a mix, the rows from each loader
 
@@ -54,13 +56,20 @@ class Outputs:
     def _ordered_paths(self) -> list[Path]:
         return sorted(self._paths, key=self._paths.__getitem__)
 
+    def _spec(self, place: int, leading: Shape, row_leading: Shape) -> Spec:
+        output, pool = self._outputs[place]
+        front = row_leading if output["per_row"] else leading
+        size = math.prod(front) * output["item_bytes"]
+        dtype = "uint8" if place in self._texts else output["dtype"]
+        return self._maker.spec(front + output["shape"], dtype, size, pool)
+
     def _plan(self, leading: Shape, row_leading: Shape) -> Any:
-        specs = []
-        for output, pool in self._outputs:
-            front = row_leading if output["per_row"] else leading
-            size = math.prod(front) * output["item_bytes"]
-            specs.append(self._maker.spec(front + output["shape"], output["dtype"], size, pool))
+        specs = [self._spec(place, leading, row_leading) for place in range(len(self._outputs))]
         return self._maker.plan(specs, self._ordered_paths())
+
+    def _decoded(self, array: Any) -> Any:
+        data = self._maker.to_host(array)
+        return _text.decode(data.view((bytes, data.shape[-1]))[..., 0])
 
     def _fill(self, expand: Fill, pointers: list[Any], stream: int) -> None:
         if self._places:
@@ -91,6 +100,8 @@ class Outputs:
                 "fields=[...]."
             )
             raise
+        for place in self._texts:
+            arrays[place] = self._decoded(arrays[place])
         fields = self._trees.copy()
         for name, tree in self._trees.items():
             fields[name] = arrays[tree] if type(tree) is int else _nests.build(tree, arrays)
@@ -107,13 +118,22 @@ class Outputs:
         arrays: list[Any] = [None] * len(self._outputs)
         for path, place in self._paths.items():
             output = self._outputs[place][0]
-            shape = (row_leading if output["per_row"] else leading) + output["shape"]
+            front = row_leading if output["per_row"] else leading
             arrays[place] = given[path]
-            if problem := self._maker.misfit(given[path], shape, output["dtype"]):
+            if place in self._texts:
+                problem = NUMPY.misfit(given[path], front, "object")
+            else:
+                problem = self._maker.misfit(given[path], front + output["shape"], output["dtype"])
+            if problem:
                 raise ValueError(f"out.{dotted(path)} {problem}. {_REFILL_REMEDY}")
         if len(set(map(id, arrays))) < len(arrays):
             raise ValueError(f"two fields of out are the same array. {_REFILL_REMEDY}")
+        texts = {place: arrays[place] for place in self._texts}
+        for place in texts:
+            (arrays[place],), _ = self._maker.allocate([self._spec(place, leading, row_leading)])
         self._fill(self._loader.expand, self._maker.reuse(arrays), self._maker.stream())
+        for place, text in texts.items():
+            text[...] = self._decoded(arrays[place])
         if self._sources:
             self._maker.number_rows(arrays[-1], self._sources)
         return out

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import _core, _options
-from ..values import _nests
+from ..values import _nests, _text
 from ..values._attachment import Attachment
 from ..values._convert import AnyArray, as_env_id
 from . import _infos
@@ -30,7 +30,7 @@ class _Streams(_core.Streams):
 
     def _allocate(self, tree: _nests.Tree) -> dict[int, AnyArray]:
         fields = {index: self._schema.fields[index] for index in _nests.leaves(tree)}
-        return {i: np.zeros(self._leading + each.shape, each.dtype) for i, each in fields.items()}
+        return {i: np.zeros(*each.form(*self._leading)) for i, each in fields.items()}
 
     def act(self, timeout: float | None = None) -> Any:
         """Ask the ring's server for the action at the latest observation of each stream.
@@ -42,7 +42,7 @@ class _Streams(_core.Streams):
         wait = self._timeout if timeout is None else _options.seconds(timeout)
         self._act([arrays.get(index) for index in range(len(schema.fields))], wait)
         # Environments expect a scalar, not an array without axes, for a Discrete action.
-        return _nests.build(schema.action, {i: a if a.ndim else a[()] for i, a in arrays.items()})
+        return _nests.build(schema.action, {i: _text.decode(a)[()] for i, a in arrays.items()})
 
 
 class Writer(_Streams, _core.Writer):

@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from .. import _core
 from .._options import INT64_MAX
-from . import _nests, _schema
+from . import _nests, _schema, _text
 from ._spaces import BFLOAT16
 
 AnyArray: TypeAlias = npt.NDArray[Any]
@@ -178,11 +178,13 @@ def _cannot_hold(target: _Target, array: AnyArray, place: int) -> ValueError:
 def cast(value: Any, dtype: np.dtype[Any], name: str) -> AnyArray:
     """Any array or tensor in this dtype, or a ValueError that names a value that it cannot hold."""
     target = _Target(name, dtype)
-    return _cast(_numbers_for(target, value), target)
+    return _cast(_values_for(target, value), target)
 
 
-def _numbers_for(target: _Target, value: Any) -> AnyArray:
+def _values_for(target: _Target, value: Any) -> AnyArray:
     """Torch rounds a tensor to 16 bits: it is faster, and only half as much leaves a GPU."""
+    if target.dtype.kind == "S":
+        return _text.encode(value, target.dtype, target.name)
     if target.dtype in (BFLOAT16, np.float16) and is_tensor(value) and value.is_floating_point():
         torch = sys.modules["torch"]
         # Torch would round a float64 twice on its way to float16.
@@ -211,6 +213,14 @@ def _as_bfloat16(value: Any, target: _Target) -> AnyArray:
     return narrow
 
 
+def _for_extension(target: _Target) -> tuple[Any, ...]:
+    """It stores an integer in this range, or an array of this dtype, without asking. Never text."""
+    if target.dtype.kind == "S":
+        return _core.DTYPES["text"], 1, 0, (target.dtype.itemsize,), None
+    low, high = _exact_range(target.dtype)
+    return _core.DTYPES[target.dtype.name], low, min(high, INT64_MAX), target.shape, target.dtype
+
+
 class Converter:
     """Turns users' values into exact contiguous arrays for one schema, or says why it cannot.
 
@@ -226,16 +236,11 @@ class Converter:
         self._for_envs, self._count = for_envs, len(schema.fields)
         scalars = _Target("reward", np.dtype(reward), rounds=True), *_SCALARS
         fields = (
-            _Target(field.name, np.dtype(field.dtype), field.shape, rounds=field.role == "reward")
+            _Target(field.name, *field.form()[::-1], rounds=field.role == "reward")
             for field in schema.fields
         )
         self.targets = (*fields, *scalars)
-        # The extension stores an integer in this range without asking.
-        ranges = ((each, *_exact_range(each.dtype)) for each in self.targets)
-        self.ranges = tuple(
-            (_core.DTYPES[each.dtype.name], low, min(high, INT64_MAX), each.shape, each.dtype)
-            for each, low, high in ranges
-        )
+        self.ranges = tuple(map(_for_extension, self.targets))
         self.plans: dict[str, Any] = {
             "obs": _plan(schema.observation, "obs"),
             "action": _plan(schema.action, "action"),
@@ -248,11 +253,11 @@ class Converter:
         """The value of one field. A refusal puts `prefix` before its name."""
         target = self.targets[index]
         is_exact = type(value) is np.ndarray and value.dtype == target.dtype and value.flags.carray
-        if is_exact and value.shape == (rows, *target.shape):
+        if is_exact and value.shape == (rows, *target.shape) and value.dtype.kind != "S":
             return value  # type: ignore[no-any-return]
         if prefix:
             target = target._replace(name=prefix + target.name)
-        array = _numbers_for(target, value)
+        array = _values_for(target, value)
         leading = rows if isinstance(rows, tuple) else () if rows == NO_ROWS else (rows,)
         shape = leading + target.shape
         if array.shape != shape:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import _nests, _schema
+from ._spaces import Text
 
 
 def check_is_env(env: Any) -> None:
@@ -30,7 +31,8 @@ def schema_for(ring: _schema.Schema, observation_space: Any, action_space: Any) 
 def _compare(has: Any, wants: Any, label: str) -> None:
     ours, theirs = dict(_nests.children(has)), dict(_nests.children(wants))
     if hasattr(has, "shape") and hasattr(wants, "shape"):
-        if has.shape == wants.shape or {*has.shape, *wants.shape} == {1}:
+        fits = has.shape == wants.shape or {*has.shape, *wants.shape} == {1}
+        if fits and isinstance(has, Text) == isinstance(wants, Text):
             return
     elif type(has) is type(wants) and ours.keys() == theirs.keys():
         for key, part in ours.items():
@@ -46,7 +48,7 @@ def is_alike(ring: _schema.Schema, own: _schema.Schema) -> bool:
     """Whether each of the environment's fields has the same number and dtype in the ring."""
     trees = [(each.observation, each.action, each.extras) for each in (ring, own)]
     pairs = zip(ring.fields, own.fields, strict=False)
-    return trees[0] == trees[1] and all(a.dtype == b.dtype for a, b in pairs)
+    return trees[0] == trees[1] and all(a.form()[1] == b.form()[1] for a, b in pairs)
 
 
 def form_of(observation_space: Any) -> Any:

@@ -100,8 +100,12 @@ def build(tree: "Tree | None", items: Sequence[Any] | Mapping[int, Any]) -> Any:
 
 
 def take(batch: Any, rows: Any) -> Any:
-    """The same rows of each array."""
-    return mapped(lambda array: array[rows], batch)
+    """The same rows of each array. Gymnasium's batch of text is a tuple."""
+    if isinstance(batch, tuple) and batch and isinstance(batch[0], str):
+        batch = np.array(batch, object)
+    if node := open_plain(batch):
+        return node.rebuild([take(part, rows) for part in node.children])
+    return None if batch is None else batch[rows]
 
 
 def pruned(function: Callable[[Path, Any], Any], nest: Any, path: Path = ()) -> Any:

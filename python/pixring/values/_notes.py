@@ -16,12 +16,12 @@ import numpy as np
 
 from .. import _core, _process
 from .._errors import Corrupt
-from ._spaces import Array, Bounds
+from ._spaces import Array, Bounds, Characters, Text
 
 MAX_JSON_BYTES = 64 * 2**20
 
 
-def add(record: str, metadata: Any, bounds: Sequence[Bounds | None]) -> str:
+def add(record: str, metadata: Any, bounds: Sequence[Bounds | Characters | None]) -> str:
     """`record`, a JSON object in ASCII, with the notes at its end."""
     if user := _user_json(metadata):
         record = _with_member(record, "user", user)
@@ -33,7 +33,7 @@ def add(record: str, metadata: Any, bounds: Sequence[Bounds | None]) -> str:
             )
     if not any(bounds):
         return record
-    described = [each and [each.kind, _pack(each.low), _pack(each.high)] for each in bounds]
+    described = [each and _describe(each) for each in bounds]
     text = json.dumps(described)
     longer = _with_member(record, "bounds", text)
     if len(text) <= MAX_JSON_BYTES and len(longer) <= _core.MAX_METADATA:
@@ -57,7 +57,7 @@ def with_bounds(record: str, arrays: Sequence[Array]) -> list[Array]:
     with _checked("bounds"):
         described = _member(record, "bounds") or [None] * len(arrays)
         return [
-            Array(array.shape, array.dtype, array.image, bounds=each and _unpack(array, *each))
+            _with_described(array, *each) if each else array
             for array, each in zip(arrays, described, strict=True)
         ]
 
@@ -110,6 +110,12 @@ def _checked(what: str) -> Iterator[None]:
         ) from None
 
 
+def _describe(bounds: Bounds | Characters) -> list[Any]:
+    if isinstance(bounds, Characters):
+        return ["Text", *bounds]
+    return [bounds.kind, _pack(bounds.low), _pack(bounds.high)]
+
+
 def _pack(limit: np.ndarray[Any, Any]) -> list[Any]:
     """As bytes, since JSON has no infinity. An axis along which nothing changes is stored once."""
     for axis in range(limit.ndim):
@@ -119,8 +125,10 @@ def _pack(limit: np.ndarray[Any, Any]) -> list[Any]:
     return [limit.shape, base64.b64encode(limit.tobytes()).decode()]
 
 
-def _unpack(array: Array, kind: str, *limits: list[Any]) -> Bounds:
+def _with_described(array: Array, kind: str, *limits: Any) -> Array:
+    if isinstance(array, Text):
+        return Text(array.max_bytes, Characters(*limits))
     low, high = (
         np.frombuffer(base64.b64decode(text), array.dtype).reshape(shape) for shape, text in limits
     )
-    return Bounds(kind, low, high)
+    return Array(array.shape, array.dtype, array.image, bounds=Bounds(kind, low, high))

@@ -16,7 +16,7 @@ from .. import _core, _options
 from .._errors import Corrupt
 from . import _notes
 from ._nests import Key, Tree, build, children, find, leaves
-from ._spaces import Array, Bounds, as_array
+from ._spaces import Array, Bounds, Characters, Text, as_field
 
 MAX_DEPTH = 16
 _ROLES = ("obs", "action", "extra")  # in the order of the stored trees
@@ -50,6 +50,16 @@ class Field(NamedTuple):
     @property
     def is_image(self) -> bool:
         return self.image == "yes"
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == "text"
+
+    def form(self, *leading: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """The shape and dtype of an array of its values, as they are stored."""
+        if self.is_text:
+            return leading, np.dtype(f"S{self.shape[0]}")
+        return leading + self.shape, np.dtype(self.dtype)
 
 
 class Schema:
@@ -104,7 +114,10 @@ class Schema:
 
     @functools.cached_property
     def _arrays(self) -> list[Array]:
-        arrays = [Array(each.shape, each.dtype, each.is_image) for each in self.fields]
+        arrays = [
+            Text(each.shape[0]) if each.is_text else Array(each.shape, each.dtype, each.is_image)
+            for each in self.fields
+        ]
         return _notes.with_bounds(self._record, arrays)
 
     @property
@@ -130,9 +143,7 @@ class Schema:
 
     def zeros(self, tree: Tree, *leading: int) -> Any:
         """What a mutable extra that was left out stands for."""
-        return build(
-            tree, {i: np.zeros(leading + self.fields[i].shape, bool) for i in leaves(tree)}
-        )
+        return build(tree, {i: np.zeros(*self.fields[i].form(*leading)) for i in leaves(tree)})
 
     def batch_trees(self) -> dict[str, tuple[str, Tree]]:
         """The part and the tree of each name that a batch can have. -1 is no schema field."""
@@ -226,12 +237,12 @@ def _decode(node: Any, depth: int = 0) -> Tree:
 class _Flattener:
     def __init__(self) -> None:
         self.fields: list[Field] = []
-        self.bounds: list[Bounds | None] = []
+        self.bounds: list[Bounds | Characters | None] = []
 
     def add(self, space: Any, role: str, label: str, depth: int = 0) -> Tree:
         space = getattr(space, "spaces", space) if _is_nest_space(space) else space
         if not isinstance(space, Mapping | tuple):
-            return self._add_array(as_array(space, label), role, label)
+            return self._add_array(as_field(space, label), role, label)
         if depth >= MAX_DEPTH:
             raise ValueError(f"{label} is nested past the limit of {MAX_DEPTH} levels. Flatten it.")
         if not space and depth:
@@ -275,8 +286,13 @@ class _Flattener:
         name = printable.encode()[: _core.MAX_FIELD_NAME - 8].decode(errors="ignore")
         while any(field.name == name for field in self.fields):
             name += f"#{len(self.fields)}"
-        self.fields.append(Field(name, role, array.dtype.name, array.shape, _IMAGE[array.image]))
-        self.bounds.append(array.bounds)
+        if isinstance(array, Text):
+            self.fields.append(Field(name, role, "text", (array.max_bytes,)))
+            self.bounds.append(array.characters)
+        else:
+            image = _IMAGE[array.image]
+            self.fields.append(Field(name, role, array.dtype.name, array.shape, image))
+            self.bounds.append(array.bounds)
         return len(self.fields) - 1
 
 

@@ -12,9 +12,11 @@ import numpy.typing as npt
 from .. import _core, _options
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # from here on NumPy knows it by name too
-DTYPES = {name: np.dtype(name) for name in _core.DTYPES}
+DTYPES = {name: np.dtype(name) for name in _core.DTYPES if name != "text"}
 
 _ARRAY_SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+# BabyAI's space says nothing of its missions. The longest join four instructions of under 100.
+_MISSION_BYTES = 512
 
 
 def dtype_name(dtype: Any) -> str:
@@ -86,6 +88,61 @@ class Array:
         return f"Array({self.shape}, {self.dtype.name!r}{image})"
 
 
+class Characters(NamedTuple):
+    """The arguments of the Gymnasium Text that a field stands for."""
+
+    min_length: int
+    max_length: int
+    charset: str
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Text(Array):
+    """A field of text, of at most `max_bytes` in UTF-8. It is written and read as str.
+
+    `characters` describe the Gymnasium space that it stands for, if any.
+    """
+
+    __module__ = "pixring"
+
+    max_bytes: int = field(kw_only=True)
+    characters: Characters | None = field(default=None, compare=False)
+
+    def __init__(self, max_bytes: int, characters: tuple[int, int, str] | None = None) -> None:
+        vars(self).update(shape=(), dtype=np.dtype(object), image=False)
+        object.__setattr__(self, "max_bytes", _options.count("max_bytes", max_bytes))
+        object.__setattr__(self, "characters", characters and Characters(*characters))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Text, (self.max_bytes, self.characters and tuple(self.characters))
+
+    def __repr__(self) -> str:
+        return f"Text({self.max_bytes})"
+
+
+def text_like(values: Any) -> Text | None:
+    """For a column of a dataset, with room for longer text to come. None unless it is text."""
+    if not isinstance(values, list | tuple | np.ndarray) or not len(values):
+        return None
+    if not all(isinstance(each, str | bytes) for each in values):
+        return None
+    return Text(max(256, 4 * max(map(len, values))))
+
+
+def as_field(space: Any, label: str) -> Array:
+    """As as_array(), but text too."""
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "MissionSpace" in kinds:
+        longest = (max(words, key=len) for words in space.ordered_placeholders or ())
+        return Text(max(_MISSION_BYTES, len(space.mission_func(*longest).encode())))
+    if "Text" in kinds and hasattr(space, "character_list"):
+        charset = "".join(space.character_list)
+        widest = len(max(charset, default=" ").encode(errors="replace"))
+        characters = space.min_length, space.max_length, charset
+        return Text(max(space.max_length * widest, 1), characters)
+    return as_array(space, label)
+
+
 def as_array(space: Any, label: str) -> Array:
     """A space that is not a nest. Gymnasium's are known by name, so that it is never imported."""
     if isinstance(space, Array):
@@ -93,8 +150,9 @@ def as_array(space: Any, label: str) -> Array:
     kind = next((c.__name__ for c in type(space).__mro__ if c.__name__ in _ARRAY_SPACES), None)
     if kind is None:
         raise TypeError(
-            f"{label} is {space!r:.80}, which is not a space of fixed size. Use pixring.Array, "
-            "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a dict or tuple of these."
+            f"{label} is {space!r:.80}, which is not a space of fixed size. Use pixring.Array or "
+            "pixring.Text, Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a dict or "
+            "tuple of these."
         )
     try:
         array = Array(space.shape, space.dtype)
