@@ -57,7 +57,8 @@ def torchrl(frames: str, kind: str = "tensors", **options: Any) -> Entry:
 def same(name: str, sides: list[Entry], target: float | None, method: str, **how: Any) -> Case:
     """All do the same call. The first is ours."""
     ours, *peers = (each(method, **how) for each in sides)
-    return Case(name, [ours], peers, target, unit="bytes" if method == "bytes" else "a second")
+    unit = {"bytes": "bytes", "psnr": "dB"}.get(method, "a second")
+    return Case(name, [ours], peers, target, unit=unit)
 
 
 def versus(name: str, ours: Entry, peer: Entry, title: str, target: float | None = None) -> Case:
@@ -187,14 +188,11 @@ def codecs() -> Cases:
         "pixring `zstd`": {"codec": "zstd"},
     }
     for frames, title in SETS.items():
-        png, jpeg = (
-            side(kind, "images:Images", frames=frames, kind=kind) for kind in ("PNG", "JPEG")
-        )
+        png = side("PNG", "images:Png", frames=frames)
         reverb = Entry("Reverb", "reverb_peer:Reverb", place="reverb", wall=True)
         # Short chunks sample fastest, and long ones may be smaller.
         chunks = [reverb.but(options={"frames": frames, "chunk": n}) for n in (1, 8)]
         others = [ring(frames, name, **options) for name, options in settings.items()]
-        others += [jpeg] * (frames != "depth")
         for table, method in (
             ("bytes a step", "bytes"),
             ("samples", "sample"),
@@ -208,6 +206,31 @@ def codecs() -> Cases:
                 # The files' small batches stay in the cache, and keep their turns short.
                 entry.arguments["batch"] = 16 if entry.factory == png.factory else 256
             yield replace(case, quick=frames == "moving-camera", seconds=0.03)
+
+
+def lossy() -> Cases:
+    larger = {
+        "medium-camera": "Fixed camera, 256x256x3",
+        "large-camera": "Fixed camera, 480x640x3",
+        "smooth-camera": "Moving camera, enlarged to 480x640x3",
+    }
+    for frames, title in (SETS | larger).items():
+        if frames == "depth":
+            continue
+        sides = [
+            ring(frames, quality=90),
+            side("JPEG", "images:Jpeg", frames=frames),
+        ]
+        quick = frames == "moving-camera"
+        cases = [
+            same(f"Lossy bytes: {title}", sides, 1 / 0.6 if "camera" in frames else None, "bytes"),
+            same(f"Lossy PSNR: {title}", sides, 10**-0.05, "psnr"),
+            same(
+                f"Lossy samples: {title}", sides, 5 if frames in larger else 4, "sample", batch=16
+            ),
+            same(f"Lossy writes: {title}", sides, 1.5, "write"),
+        ]
+        yield from (replace(case, quick=quick) for case in cases)
 
 
 def models() -> Cases:
@@ -463,5 +486,18 @@ def sizes() -> Cases:
         yield replace(versus(f"Costs: {name}", ours, peer, title, target), unit=unit)
 
 
-TABLES = vectors, atari, adapters, cameras, codecs, models, robots, free_envs, games, costs, sizes
+TABLES = (
+    vectors,
+    atari,
+    adapters,
+    cameras,
+    codecs,
+    lossy,
+    models,
+    robots,
+    free_envs,
+    games,
+    costs,
+    sizes,
+)
 CASES = [case for cases in TABLES for case in cases()]

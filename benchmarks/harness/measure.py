@@ -53,7 +53,7 @@ def measure(case: Case, sides: Sides, rounds: int) -> Result:
 
 def _judged(case: Case, values: dict[str, list[float]]) -> Result:
     names = [name for name in dict.fromkeys(e.name for e in case.entries) if name in values]
-    medians = {name: round(statistics.median(values[name]), 1) for name in names}
+    medians = {name: round(statistics.median(values[name]), 2) for name in names}
     sign = -1 if case.unit == "bytes" else 1
     ours, peer = (
         max(
@@ -63,7 +63,9 @@ def _judged(case: Case, values: dict[str, list[float]]) -> Result:
         )
         for entries in (case.ours, case.peers)
     )
-    pairs = zip(values[ours], values[peer], strict=True) if ours and peer else ()
+    pairs = list(zip(values[ours], values[peer], strict=True)) if ours and peer else []
+    if case.unit == "dB":  # the ratio is then of squared errors
+        pairs = [(10 ** (a / 10), 10 ** (b / 10)) for a, b in pairs]
     ratios = sorted(round((max(a, 1) / max(b, 1)) ** sign, 4) for a, b in pairs)
     return {
         "name": case.name,

@@ -13,7 +13,7 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
 def number(value: float, unit: str) -> str:
     """A rate has three figures, and a count has all."""
     if unit != "a second":
-        return f"{value:,.0f}"
+        return f"{value:.1f}" if unit == "dB" else f"{value:,.0f}"
     value = float(f"{value:.3g}")
     scale, suffix = next(e for e in ((1e6, "M"), (1e3, "k"), (1, "")) if value >= e[0] or not e[1])
     return f"{value / scale:g}{suffix}"

@@ -39,7 +39,7 @@ class Case:
     peers: list[Entry]
     target: float | None = None  # the least ratio
     others: list[Entry] = field(default_factory=list)  # measured beside them, and not judged
-    unit: str = "a second"  # or "bytes", of which fewer are better, or "steps"
+    unit: str = "a second"  # or "bytes", of which fewer are better, or "steps", or "dB"
     quick: bool = True
     seconds: float = 0  # of a turn, where the usual is too short
 

@@ -48,6 +48,16 @@ class Buffer:
     def bytes(self) -> float:
         return self._bytes
 
+    def psnr(self) -> float:
+        """Over all the values of a thousand or so frames, in dB."""
+        sample = self.sampler(16)
+        squares = []
+        for _ in range(64):
+            numbers, obs, *_ = sample()
+            errors = np.asarray(obs, np.float32) - self.recording.columns(numbers)[1]
+            squares.append(np.square(errors).mean())
+        return float(10 * np.log10(255**2 / np.mean(squares)))
+
     def sample(self, batch: int, **options: Any) -> Work:
         return Work(self.sampler(batch, **options), batch, self.check)
 

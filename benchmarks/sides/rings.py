@@ -17,6 +17,7 @@ from .buffer import share as share
 from .recordings import Step
 
 FIELDS = ["obs", "action", "reward", "next_obs", "terminated"]  # what the peers give
+LOSSY_ERROR = 64  # far more than quality=90 moves a value, and less than another frame would
 
 
 def new_ring(obs: Any, action: Any, **options: Any) -> pixring.Ring:
@@ -38,6 +39,8 @@ class Ring(Buffer):
     def __init__(self, frames: str, steps: int | None = None, envs: int = 0, **options: Any):
         super().__init__(frames, steps, frame_bytes)
         self.max_error, self.envs, made = options.get("max_error", 0), envs, self.recording
+        if "quality" in options:
+            self.max_error = LOSSY_ERROR
         options |= {"streams": max(envs, 16), "capacity": self.size, "frame_stack": made.stack}
         self.ring = new_ring(made.obs, made.action, **options)
         if envs:

@@ -157,6 +157,8 @@ SOURCES: dict[str, tuple[Callable[[], Film], int]] = {
     **{game: (partial(_atari, game), 4000) for game in GAMES},
     "fixed-camera": (partial(_clip, "vtest.avi"), 500),
     "large-camera": (partial(_clip, "vtest.avi", (640, 480)), 200),
+    "medium-camera": (partial(_clip, "vtest.avi", (256, 256)), 500),
+    "smooth-camera": (partial(_clip, "bikes.mp4", (640, 480)), 200),
     "moving-camera": (partial(_clip, "bikes.mp4"), 500),
     "noisy-camera": (partial(_with_sensor_noise, "bikes.mp4"), 500),
     "ViZDoom": (_doom, 1000),
