@@ -5,9 +5,9 @@
 
 Exits with 1 unless every run gets from random to near-perfect play within the time limit.
 
-    python benchmarks/learning.py --max-error 4
+    python benchmarks/learning.py --max-error 4 --quality 90
 
-Instead trains DQN on a filmed Catch, from a lossless ring and from one with that max_error.
+Instead trains DQN on a filmed Catch, from a lossless ring and from one with each of these.
 """
 
 import argparse
@@ -123,13 +123,12 @@ def main() -> int:
     parser.add_argument("--limit", type=float, default=300, help="seconds for one run")
     parser.add_argument("--drive", choices=DRIVEN, help="make one run, in this process")
     parser.add_argument("--max-error", type=int, help="compare learning with and without it")
+    parser.add_argument("--quality", type=int, help="likewise")
     args = parser.parse_args()
-    if args.max_error is not None:
-        if args.max_error < 1:
-            parser.error("--max-error must be at least 1")
+    if losses := {name: vars(args)[name] for name in ("max_error", "quality") if vars(args)[name]}:
         import learning_lossy
 
-        return 0 if learning_lossy.compare(args.max_error, args.seeds) else 1
+        return 0 if learning_lossy.compare(losses, args.seeds) else 1
     if args.drive:
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         return DRIVEN[args.drive](args.seeds[0])

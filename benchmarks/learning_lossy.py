@@ -1,4 +1,4 @@
-"""Does DQN learn as well from a ring with max_error as from a lossless one? See learning.py.
+"""Does DQN learn as well from a ring that loses detail as from a lossless one? See learning.py.
 
 The game is Catch as a camera might see it: faint shapes on a textured floor, with sensor noise. The
 agent learns from the ring's frames alone, but acts and is scored on the camera's own.
@@ -8,7 +8,6 @@ The settings were chosen with a lossless ring, on seeds 100 and 101.
 
 import copy
 import statistics
-import time
 from typing import Any, NamedTuple
 
 import catch
@@ -21,18 +20,14 @@ import pixring
 # In grey levels. max_error=4 keeps one level in nine.
 CONTRAST, NOISE = 32, 2.0
 FLOOR = np.random.default_rng(0).uniform(60, 180, (catch.SIDE, catch.SIDE))
-WARM_UP, UPDATES, LOOKS = 1024, 2500, 10
-BATCH, LEARNING_RATE = 64, 1e-3
-QUICK_EPISODES, FINAL_EPISODES = 50, 1000
+WARM_UP, UPDATES, EPISODES = 1024, 2500, 1000
 LEARNT, TOLERANCE = 0.8, 0.03
+BATCH, LEARNING_RATE = 64, 1e-3
 
 
 class Outcome(NamedTuple):
-    before: float
-    during: float  # the mean over the run, which is higher the sooner it learns
-    after: float
+    score: float
     changed: float  # the share of the values that the ring gave back
-    mean_error: float
     worst_error: int
 
 
@@ -96,14 +91,10 @@ def train(seed: int, **options: Any) -> Outcome:
         def centred(obs: Any) -> torch.Tensor:
             return (torch.as_tensor(obs) - average) / CONTRAST
 
-        def score(episodes: int, look: int) -> float:
-            def values(screens: Any) -> Any:
-                with torch.no_grad():
-                    return q(centred(_film(screens, judge)))
+        def values(screens: Any) -> Any:
+            with torch.no_grad():
+                return q(centred(_film(screens, judge)))
 
-            return float(catch.evaluate(values, episodes, look * 1_000_000))
-
-        scores = [score(QUICK_EPISODES, 1)]
         batches = ring.transitions(BATCH, n_step=3, gamma=0.9, device="cpu", seed=seed)
         for update in range(1, UPDATES + 1):
             with torch.no_grad():
@@ -120,44 +111,32 @@ def train(seed: int, **options: Any) -> Outcome:
             schedule.step()
             if update % 50 == 0:
                 q_target.load_state_dict(q.state_dict())
-            if update % (UPDATES // LOOKS) == 0:
-                scores.append(score(QUICK_EPISODES, len(scores) + 1))
         shown = {index: obs for player in players for index, obs in player.shown.items()}
         stored = np.array(ring.gather(list(shown)).obs, np.int16)
     errors = np.abs(stored - np.stack(list(shown.values())))
-    after = score(FINAL_EPISODES, LOOKS + 2)
-    change = float((errors > 0).mean()), float(errors.mean()), int(errors.max())
-    return Outcome(scores[0], statistics.mean(scores[1:]), after, *change)
-
-
-def compare(max_error: int, seeds: list[int]) -> bool:
-    """Prints the table, and says whether every check passed."""
-    print(
-        "| max_error | Seed | Score before | Mean score while learning | Score after "
-        "| Values changed | Mean error | Worst error | CPU seconds |\n|" + "--:|" * 9
+    return Outcome(
+        float(catch.evaluate(values, EPISODES, 1_000_000)),
+        float((errors > 0).mean()),
+        int(errors.max()),
     )
-    exact: list[Outcome] = []
-    lossy: list[Outcome] = []
-    for seed in seeds:
-        for runs, options in ((exact, {}), (lossy, {"max_error": max_error})):
-            started = time.process_time()
-            runs.append(run := train(seed, **options))
-            print(
-                f"| {options.get('max_error', 0)} | {seed} | {run.before:.3f} | {run.during:.3f} "
-                f"| {run.after:.3f} | {run.changed:.0%} | {run.mean_error:.2f} | {run.worst_error} "
-                f"| {time.process_time() - started:.0f} |",
-                flush=True,
-            )
-    without, within = (statistics.mean(run.after for run in runs) for runs in (exact, lossy))
-    checks = {
-        "The lossless ring changed nothing": not any(run.worst_error for run in exact),
-        f"The other changed most values, and none by more than {max_error}": all(
-            run.changed > 0.5 and run.worst_error <= max_error for run in lossy
-        ),
-        f"Every run scored {LEARNT} or more": all(run.after >= LEARNT for run in exact + lossy),
-        f"The mean score, {within:.3f}, is at most {TOLERANCE} below {without:.3f}": (
-            within >= without - TOLERANCE
-        ),
-    }
-    print("", *(f"{text}: {'pass' if ok else 'FAILED'}" for text, ok in checks.items()), sep="\n")
-    return all(checks.values())
+
+
+def compare(losses: dict[str, int], seeds: list[int]) -> bool:
+    """Prints the table, and says whether each ring changed what it should, and taught as well."""
+    print(
+        "| Ring | Values changed | Worst error |", *(f"Seed {seed} |" for seed in seeds), "Mean |"
+    )
+    print("|---|" + "--:|" * (len(seeds) + 3))
+    passed, means = True, []
+    for options in [{}, *({name: value} for name, value in losses.items())]:
+        runs = [train(seed, **options) for seed in seeds]
+        title = "".join(f"`{name}={value}`" for name, value in options.items()) or "Lossless"
+        changed = statistics.mean(run.changed for run in runs)
+        worst = max(run.worst_error for run in runs)
+        scores = [run.score for run in runs]
+        means.append(statistics.mean(scores))
+        figures = (f"{score:.3f} |" for score in (*scores, means[-1]))
+        print(f"| {title} | {changed:.0%} | {worst} |", *figures, flush=True)
+        passed &= changed > 0.5 and worst <= options.get("max_error", 255) if options else not worst
+        passed &= min(scores) >= LEARNT and means[-1] >= means[0] - TOLERANCE
+    return passed

@@ -19,7 +19,7 @@ def share(frames: str, **_: Any) -> None:
 
 
 class Buffer:
-    max_error = 0
+    max_error: int | None = 0  # None where only the mean is bounded
     chunk = 256  # the most steps in one call of a write
 
     def __init__(self, frames: str, steps: int | None, step_bytes: Callable[[Any], int]) -> None:

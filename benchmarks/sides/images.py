@@ -80,7 +80,7 @@ class Png(Images):
 class Jpeg(Images):
     """libjpeg-turbo's defaults at quality 90. simplejpeg calls it faster than OpenCV does."""
 
-    max_error = 255
+    max_error = None
 
     def __init__(self, frames: str) -> None:
         super().__init__(frames)

@@ -12,6 +12,7 @@ from .sources import GAMES, Frames
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "pixring" / "recordings"
 EPISODE = 1000
+LOSSY_MEAN_ERROR = 10
 
 
 class Step(NamedTuple):
@@ -76,7 +77,7 @@ class Recording:
         number, *others = map(np.array, zip(*steps, strict=True))
         return [number.astype(np.float32), *others]
 
-    def check(self, sample: tuple[Any, ...], max_error: int = 0) -> None:
+    def check(self, sample: tuple[Any, ...], max_error: int | None = 0) -> None:
         """A sample is (numbers, obs, action, next_obs), where None is a part that was not read."""
         numbers, *parts = sample
         recorded = self.columns(numbers)[1:4]
@@ -86,9 +87,10 @@ class Recording:
             got = np.asarray(got).reshape(wanted.shape)
             if got.dtype.kind == "f" and wanted.dtype == np.uint8:
                 wanted = wanted / np.float32(255)
-            error = float((np.maximum(got, wanted) - np.minimum(got, wanted)).max())
-            if not error <= max_error:
-                raise AssertionError(f"{name} differs from the recording by up to {error:g}")
+            errors = np.maximum(got, wanted) - np.minimum(got, wanted)
+            error = float(errors.mean() if max_error is None else errors.max())
+            if not error <= (LOSSY_MEAN_ERROR if max_error is None else max_error):
+                raise AssertionError(f"{name} differs from the recording by {error:g}")
 
 
 load = functools.cache(Recording)

@@ -17,7 +17,6 @@ from .buffer import share as share
 from .recordings import Step
 
 FIELDS = ["obs", "action", "reward", "next_obs", "terminated"]  # what the peers give
-LOSSY_ERROR = 64  # far more than quality=90 moves a value, and less than another frame would
 
 
 def new_ring(obs: Any, action: Any, **options: Any) -> pixring.Ring:
@@ -40,7 +39,8 @@ class Ring(Buffer):
         super().__init__(frames, steps, frame_bytes)
         self.max_error, self.envs, made = options.get("max_error", 0), envs, self.recording
         if "quality" in options:
-            self.max_error = LOSSY_ERROR
+            # So that it takes about the memory that the others do.
+            self.max_error, self.size = None, steps or 4 * self.size
         options |= {"streams": max(envs, 16), "capacity": self.size, "frame_stack": made.stack}
         self.ring = new_ring(made.obs, made.action, **options)
         if envs:

@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-/* A strip has this many values of each plane, or this many rows if that is more. */
-#define STRIP_VALUES 2048
+/* A strip has at most this many values of each plane, or this many rows if that is more. */
+#define STRIP_VALUES 4096
 #define STRIP_ROWS 4
 
 _Static_assert(PACKING_SLACK <= PIECE_SLACK, "the loops stay within a piece's slack");
@@ -35,10 +35,13 @@ static layout layout_of(const frame_planes *shape, size_t pixels)
     layout l = {.run = round_up(pixels, RUN_UNIT),
                 .history = round_up((size_t)shape->width + 1, RUN_UNIT),
                 .windows = round_up(planes * sizeof(plane_reader), 64)};
-    l.strip = round_up(max_u64(STRIP_VALUES, (size_t)STRIP_ROWS * shape->width), RUN_UNIT);
-    l.strip = min_u64(l.strip, l.run);
-    l.window_bytes = (l.history + l.strip) * shape->size;
-    size_t scratch_bytes = shape->size * run_read_room(l.strip * shape->channels);
+    /* The room is for the longest strip, so that fewer pixels never need more. */
+    size_t most = round_up(max_u64(STRIP_VALUES, (size_t)STRIP_ROWS * shape->width), RUN_UNIT);
+    size_t strips = max_u64((l.run + most - 1) / most, 1);
+    l.strip = round_up((l.run + strips - 1) / strips, RUN_UNIT);
+    most = min_u64(most, l.run);
+    l.window_bytes = (l.history + most) * shape->size;
+    size_t scratch_bytes = shape->size * run_read_room(most * shape->channels);
     l.scratch[0] = l.windows + planes * l.window_bytes;
     l.scratch[1] = l.scratch[0] + scratch_bytes;
     l.tables = l.scratch[1] + scratch_bytes;
