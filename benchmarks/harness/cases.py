@@ -263,6 +263,10 @@ def robots() -> Cases:
         yield same(f"{name}, float32 samples", [ours, *decoders], 10, "sample", floats=True)
         yield same(f"{name}, uint8 samples", [ours, *decoders], None, "sample", floats=False)
         yield same(f"{name}, bytes a step", [ours, decoders[0]], None, "bytes")
+        lossy = ours.but(options={"size": size, "quality": 90})
+        name += " at `quality=90`"
+        yield same(f"{name}, samples", [lossy, ours.but(name="lossless")], 0.8, "sample")
+        yield same(f"{name}, bytes a step", [lossy, decoders[0]], 0.5, "bytes")
     yield from robot_cache(decoders[0])
 
 
@@ -272,13 +276,15 @@ def robot_cache(stock: Entry) -> Cases:
 
     large = {"size": "480x640"}
     peers = [stock, stock.but(name="its Lance reader", factory="robot_dataset:Lance")]
-    for title, ours, target in (("", cached(), 20),):
+    for title, ours, target in (("", cached(), 20), (" at `quality=90`", cached(quality=90), 25)):
         name = f"Robots: A `DataLoader`{title}"
         yield same(name, [ours, *peers], target, "sample")
         sides = [each.but(wall=True) for each in (ours, *peers)]
         yield replace(
             same(f"{name}, from a worker", sides, target, "sample", workers=1), seconds=0.4
         )
+    name = "Robots: Bytes a step that the cache takes on disk at `quality=90`"
+    yield same(name, [cached(quality=90), stock], 0.5, "bytes")
     cold = cached(times=2)("sample_cold").but(wall=True)
     name = "Robots: A `DataLoader` with a quarter of the cache in memory"
     yield Case(name, [cold], [each("sample") for each in peers], 10, seconds=0.4)

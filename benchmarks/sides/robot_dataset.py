@@ -112,6 +112,10 @@ def _one_core() -> None:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
 
+def _read_from_disk() -> int:
+    return int(re.findall(r"read_bytes: (\d+)", Path("/proc/self/io").read_text())[0])
+
+
 def _load(kind: Any, folder: Path, floats: bool = False, **options: Any) -> Any:
     chunk = {"action": [k / FPS for k in range(CHUNK)]}
     return kind(REPO_ID, root=folder, delta_timestamps=chunk, return_uint8=not floats, **options)
@@ -204,7 +208,12 @@ class Cached(Videos):
                 self._drop_pages()
             return warm.call()
 
-        return Work(call, BATCH, warm.check)
+        def check(batch: Any) -> None:
+            warm.check(batch)
+            expect(_read_from_disk() > before + self.bytes() * BATCH / 2, "the disk was read")
+
+        before = _read_from_disk()
+        return Work(call, BATCH, check)
 
     def worker_bytes(self, epochs: int) -> int:
         """What a forked worker has written to or copied, and so shares with nobody."""

@@ -158,10 +158,19 @@ def test_a_later_run_decodes_nothing_nor_does_one_with_fewer_episodes(folder, ca
 
 
 def test_each_setting_has_a_file_of_its_own(folder):
-    settings = [{}, {"max_error": 2}, {"max_error": {TOP: 2}}, {"resize": (16, 16)}]
+    settings = [{}, {"max_error": 2}, {"max_error": {TOP: 2}}, {"resize": (16, 16)}, {"quality": 90}]
     files = [LeRobotDataset("pixring/test", folder, **each).cache_file for each in settings]
     assert len(set(files)) == len(settings) and all(file.exists() for file in files)
     assert assert_right(folder).cache_file == files[0]
+
+
+def test_quality_changes_colour_pictures_a_little_and_nothing_else(rich):
+    ours = LeRobotDataset("pixring/test", rich, quality=90)[3]
+    theirs = Stock("pixring/test", rich)[3]
+    for key in (key for key in theirs if key.startswith("observation.images.")):
+        assert 0 < (ours[key] - theirs[key]).abs().mean() < 0.08
+        ours[key] = theirs[key]
+    assert_equal(ours, theirs)
 
 
 def test_a_dataset_that_changed_with_no_new_size_or_date_is_decoded_again(folder, cache):

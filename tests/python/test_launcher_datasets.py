@@ -43,6 +43,13 @@ def test_import_resizes_all_pictures_or_some(tmp_path):
     assert "224x224" in cli("import", TINY, "-o", tmp_path / "no", "--resize=16", status=1).stderr
 
 
+def test_import_takes_a_quality(tmp_path):
+    cli("import", TINY, "-o", tmp_path / "lossy", "--quality=90")
+    with pixring.Ring.load(tmp_path / "lossy") as ring:
+        assert [field["quality"] for field in ring.stats()["fields"].values()] == [90] * 3
+    assert "quality" in cli("import", TINY, "-o", tmp_path / "no", "--quality=101", status=1).stderr
+
+
 def test_a_failed_import_says_why_in_one_line_and_leaves_the_earlier_file(home):
     source = shutil.copytree(TINY, home / "set\x1b[2J")
     video = next(source.rglob("file-001.mp4"))

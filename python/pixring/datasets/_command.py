@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     codecs = list(_core.RING_OPTIONS["codec"])
     add("--codec", type=str.lower, choices=codecs, help="how to store the images")
     add("--max-error", metavar="N", help="let each pixel value be off by this much (0)")
+    add("--quality", metavar="N", help="store the pictures lossily, about as JPEG would, 1 to 100")
 
     add = command("export", "Write a ring or a snapshot as a Minari dataset or a video.", _export)
     add("source", metavar="NAME_OR_FILE", help="a ring's name or file, or a snapshot")
@@ -80,7 +81,7 @@ def _import(arguments: argparse.Namespace) -> str:
             "nothing."
         )
     read = datasets.from_lerobot if is_lerobot else datasets.from_minari
-    options = _given(arguments, "episodes", "exclude", "codec", "max_error")
+    options = _given(arguments, "episodes", "exclude", "codec", "max_error", "quality")
     sizes = dict(each.rpartition("=")[::2] for each in arguments.resize)
     if "" in sizes and len(sizes) > 1:
         arguments.refuse("give --resize once for all pictures, or each time with a key.")

@@ -101,7 +101,7 @@ def ran_out(ring: Ring, written: int, steps: int | None) -> Full:
     )
     return Full(
         f"the ring's space ran out after {written:,} {whole}, and it lost its oldest. {remedy}, or "
-        "store less with resize=, codec='zstd' or max_error."
+        "store less with resize=, quality=, max_error= or codec='zstd'."
     )
 
 
