@@ -275,8 +275,9 @@ def robot_cache(stock: Entry) -> Cases:
         return side("pixring", "robot_dataset:Cached", **large | options).but(place="lerobot")
 
     large = {"size": "480x640"}
+    lossy = cached(quality=90, times=8)  # so that its last blocks' unused ends count for little
     peers = [stock, stock.but(name="its Lance reader", factory="robot_dataset:Lance")]
-    for title, ours, target in (("", cached(), 20), (" at `quality=90`", cached(quality=90), 25)):
+    for title, ours, target in (("", cached(), 20), (" at `quality=90`", lossy, 25)):
         name = f"Robots: A `DataLoader`{title}"
         yield same(name, [ours, *peers], target, "sample")
         sides = [each.but(wall=True) for each in (ours, *peers)]
@@ -284,7 +285,7 @@ def robot_cache(stock: Entry) -> Cases:
             same(f"{name}, from a worker", sides, target, "sample", workers=1), seconds=0.4
         )
     name = "Robots: Bytes a step that the cache takes on disk at `quality=90`"
-    yield same(name, [cached(quality=90), stock], 0.5, "bytes")
+    yield same(name, [lossy, stock], 0.5, "bytes")
     cold = cached(times=2)("sample_cold").but(wall=True)
     name = "Robots: A `DataLoader` with a quarter of the cache in memory"
     yield Case(name, [cold], [each("sample") for each in peers], 10, seconds=0.4)

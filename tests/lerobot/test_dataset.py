@@ -38,7 +38,7 @@ def rich(tmp_path_factory):
     root = tmp_path_factory.mktemp("lerobot") / "mes données"
     kinds = ["string", "uint8", "int16", "float16", "float64"]
     more = {kind: {"dtype": kind, "shape": (1,), "names": None} for kind in kinds}
-    record(root, [7, 2, 9, 6], features(64, 96) | depth_features(64) | more)
+    record(root, [7, 5, 9, 6], features(64, 96) | depth_features(64) | more)
     return root
 
 
@@ -158,7 +158,13 @@ def test_a_later_run_decodes_nothing_nor_does_one_with_fewer_episodes(folder, ca
 
 
 def test_each_setting_has_a_file_of_its_own(folder):
-    settings = [{}, {"max_error": 2}, {"max_error": {TOP: 2}}, {"resize": (16, 16)}, {"quality": 90}]
+    settings = [
+        {},
+        {"max_error": 2},
+        {"max_error": {TOP: 2}},
+        {"resize": (16, 16)},
+        {"quality": 90},
+    ]
     files = [LeRobotDataset("pixring/test", folder, **each).cache_file for each in settings]
     assert len(set(files)) == len(settings) and all(file.exists() for file in files)
     assert assert_right(folder).cache_file == files[0]

@@ -18,12 +18,14 @@ import numpy as np
 
 from .. import _core
 from .._errors import Corrupt
-from ..datasets import _pictures, _signals
+from ..datasets import _signals
 from ..datasets._faults import warn
 from ..datasets._from_episodes import Source, import_source
 from ..datasets._lerobot_depth import Depth
 from ..datasets._lerobot_folder import Folder
+from ..datasets._pictures import Pictures, cores
 from ..ring._ring import Ring
+from ..values._spaces import Array
 
 _AS_STORED = Depth(1, np.arange(4096, dtype=np.uint16))  # LeRobot converts it, to either unit
 _log = logging.getLogger(__package__)
@@ -105,13 +107,30 @@ def _build(source: Folder, episodes: Collection[int], options: Mapping[str, Any]
         if not each.fault()
     }
     chosen = source.survey(source.choose(episodes), features)
-    count, left = min(_pictures.cores(), len(chosen)), iter(chosen)
+    count, left = min(cores(), len(chosen)), iter(chosen)
     with contextlib.ExitStack() as stack:
         lanes = []
         for _ in range(count):
-            found = source.read(left, features, -(-_pictures.cores() // count))
+            found = source.read(left, features, -(-cores() // count))
             stack.callback(found.close)
-            lanes.append((number, {"obs": values, "action": {}}) for number, values in found)
-        spaces = {"obs": source.arrays(chosen[0], features), "action": {}}
+            lanes.append((number, _as_read(values)) for number, values in found)
+        spaces = _as_read(source.arrays(chosen[0], features))
         steps = sum(episode.length for episode in chosen)
-        import_source(Source(lanes, spaces, {"final_obs": "repeated"}, steps), options).close()
+        # Each lane leaves a block partly empty. One that suits raw frames is far too large for
+        # lossy ones, and blocks shrink with the root of `streams`.
+        sizing = {"streams": min(256 * count, 2**14)} if "quality" in options else {}
+        whole = Source(lanes, spaces, {"final_obs": "repeated"}, steps)
+        import_source(whole, {**options, **sizing}).close()
+
+
+def _as_read(values: Mapping[str, Any]) -> dict[str, Any]:
+    """An episode or its spaces. Pictures get their channels first once, and not at every read."""
+
+    def turned(value: Any) -> Any:
+        if isinstance(value, Pictures):
+            return Pictures.of(lambda picture: np.moveaxis(picture, -1, 0), value)
+        if isinstance(value, Array) and value.image:
+            return Array((value.shape[-1], *value.shape[:-1]), value.dtype, image=True)
+        return value
+
+    return {"obs": {key: turned(value) for key, value in values.items()}, "action": {}}

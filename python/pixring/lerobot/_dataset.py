@@ -56,7 +56,7 @@ class LeRobotDataset(lerobot_dataset.LeRobotDataset):  # type: ignore[misc]
         for key in self.meta.camera_keys if "resize" in own else ():  # policies are made from these
             shape = list(self.features[key]["shape"])
             axis = height_axis(tuple(shape))
-            shape[axis : axis + 2] = ring.observation_space[key].shape[:2]
+            shape[axis : axis + 2] = ring.observation_space[key].shape[1:]
             self.features[key]["shape"] = tuple(shape)
 
 
@@ -74,7 +74,7 @@ class _Reader(DatasetReader):  # type: ignore[misc]
             for key in self._pictures
             if stored[key].dtype == np.uint8 and not (self._return_uint8 and key in self._videos)
         }
-        options: dict[str, Any] = {"fields": ["obs"], "channels_first": bool(self._pictures)}
+        options: dict[str, Any] = {"fields": ["obs"]}
         if floats:
             options["image_dtype"] = floats
         if self._windows:
