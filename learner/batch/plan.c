@@ -30,6 +30,7 @@ static bool back_end_decodes(const plan *self, const piece *it)
 static bool add_piece(plan *self, batch *into, needed_piece wanted, uint32_t bytes)
 {
     wanted.it.keeps_packed = back_end_decodes(self, &wanted.it);
+    wanted.it.is_checked_later = self->checks_later;
     bool direct = piece_is_direct(&wanted.it);
     wanted.it.stored = direct ? batch_take(into, bytes) : self->encoded_bytes;
     self->encoded_bytes += direct ? 0 : bytes;

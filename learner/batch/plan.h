@@ -31,6 +31,7 @@ typedef struct plan {
     ARRAY(range) ranges;
     uint64_t encoded_bytes;
     bool some_need_keys;
+    bool checks_later;                  /* packed pieces, as they are decoded */
     size_t most_band_bytes;             /* the back end's */
     recent_piece recent[RECENT_PIECES]; /* by a hash of their source */
 } plan;

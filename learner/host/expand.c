@@ -317,6 +317,11 @@ static int run_group(expander *self, group *g, pxr_error *error)
     g->bypass_cache = g->simd->patch_past_cache && sample_bytes * g->count > self->stream_above;
     workers_run(self->pool, g->count, GRAIN_BYTES / sample_bytes + 1, expand_samples, g);
     g->size = 0;
+    for (size_t i = 0; slots && i < workers_count(self->pool); i++) {
+        if (unpacked_found_damage(
+                (unpacked *)(g->buffers + i * g->worker_bytes + 2 * g->buffer_bytes)))
+            return fail(error, -EBADMSG, "a packed frame is damaged.");
+    }
     return 0;
 }
 

@@ -17,6 +17,7 @@ struct unpacked {
     uint8_t *frames;
     size_t frame_room;
     uint64_t uses;
+    bool found_damage;
     size_t count;
     slot slots[];
 };
@@ -82,7 +83,8 @@ static uint8_t *decode(unpacked *self, const packed_record *it, packed_target to
         lossy_decode(self->simd, &it->shape, (lossy_frame){own, key}, to.frame, to.bypass_cache,
                      self->work);
     else
-        packed_decode(self->simd, &it->shape, own.data, own.bytes, to, self->work);
+        self->found_damage |=
+            !packed_decode(self->simd, &it->shape, own.data, own.bytes, to, self->work);
     return to.frame;
 }
 
@@ -115,4 +117,9 @@ const uint8_t *unpacked_frame(unpacked *self, uint32_t record, uint8_t *out, boo
     if (is_kept && claim(self, record, &out))
         return out;
     return decode(self, it, (packed_target){out, key_of(self, it), bypass_cache && !is_kept});
+}
+
+bool unpacked_found_damage(const unpacked *self)
+{
+    return self->found_damage;
 }

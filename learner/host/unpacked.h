@@ -18,3 +18,6 @@ unpacked *unpacked_init(void *memory, size_t slots, size_t frame_bytes, const ui
  * With `bypass_cache` it may be written past the cache, and the level's fence must follow.
  */
 const uint8_t *unpacked_frame(unpacked *self, uint32_t record, uint8_t *out, bool bypass_cache);
+
+/* Whether any packed piece was invalid. Its frame then holds anything. */
+bool unpacked_found_damage(const unpacked *self);

@@ -266,6 +266,23 @@ static int expand_slice(pipeline *self, batch *into, size_t first, size_t end, p
                                      error);
 }
 
+/* Decoding checks a packed piece anyway. Verify does so only after damage, to name the step. */
+static int stage_slice(pipeline *self, batch *into, size_t first, size_t end, attempt *now,
+                       pxr_error *error)
+{
+    uint64_t before = into->bytes;
+    int status = -EBADMSG;
+    for (int turn = 0; status == -EBADMSG && turn < 2; turn++) {
+        into->bytes = before;
+        self->needs.checks_later = turn == 0;
+        status = stage_samples(self, into, first, end, now, error);
+        self->needs.checks_later = false;
+        if (!status)
+            status = expand_slice(self, into, first, end, error);
+    }
+    return status;
+}
+
 static int stage_slices(pipeline *self, batch *into, attempt *now, pxr_error *error)
 {
     size_t samples = self->chooser->chosen.runs.count;
@@ -279,9 +296,7 @@ static int stage_slices(pipeline *self, batch *into, attempt *now, pxr_error *er
         size_t end = samples * (i + 1) / slices;
         into->bytes_passed += into->bytes - before_pieces;
         into->bytes = before_pieces;
-        status = stage_samples(self, into, first, end, now, error);
-        if (!status)
-            status = expand_slice(self, into, first, end, error);
+        status = stage_slice(self, into, first, end, now, error);
     }
     return status;
 }

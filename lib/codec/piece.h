@@ -7,13 +7,14 @@
 
 #include "lib/codec/ops.h"
 
-/* The caller sets the first five members, and zeroes the rest. */
+/* The caller sets the first six members, and zeroes the rest. */
 typedef struct piece {
     const field *of;
     uint64_t stored; /* its offset: in `plain` if piece_is_direct(), and otherwise in `encoded` */
     uint32_t length;
     bool is_delta;
-    bool keeps_packed; /* the same in a delta and its key */
+    bool keeps_packed;     /* the same in a delta and its key */
+    bool is_checked_later; /* if it stays packed, by a decoder that will report damage */
     bool valid;
     bool is_used;
     uint32_t bytes;      /* once unwrapped */

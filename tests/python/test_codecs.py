@@ -214,5 +214,6 @@ def test_a_damaged_packed_frame_is_corrupt(make_ring, tmp_path):
         # The header of the first key, whose shift is 0. Its first run starts after a mode.
         file.seek(file.read().index(bytes([0, 0, 0, 0, 123, 0, 0, 0]), 4096) + 9)
         file.write(b"\xff")
-    with pytest.raises(pixring.Corrupt, match="cannot be decoded"):
-        ring.gather([0])
+    for read_it in (lambda: ring.gather([0]), lambda: next(ring.transitions(4, prefetch=1))):
+        with pytest.raises(pixring.Corrupt, match=r"step \d cannot be decoded"):
+            read_it()

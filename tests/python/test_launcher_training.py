@@ -68,6 +68,14 @@ def test_a_checkpoint_is_rounded_only_as_it_was_saved_and_asked(job, tmp_path):
     assert job.json(*words, "--max-error", 2)["max_error"] == 2
 
 
+def test_a_lossy_checkpoint_goes_on_only_with_its_quality(job, tmp_path):
+    words = ["-n", 1, "--seconds", 0.05, "--checkpoint", tmp_path / "run"]
+    job.run(*words, "--quality", 90)
+    assert "quality=90" in job.run(*words, status=1).stderr
+    assert "--quality 90, not --quality 7" in job.run(*words, "--quality", 7, status=1).stderr
+    assert job.json(*words, "--quality", 90, "--capacity", 50)["quality"] == 90
+
+
 def test_a_path_is_refused_if_the_resumed_ring_is_in_memory(job, tmp_path):
     job.run("--checkpoint", tmp_path / "run", *COLLECTOR)
     on_disk = python(EPISODES.replace('"int64"))', '"int64"), path="ring")'))

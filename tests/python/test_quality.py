@@ -227,3 +227,14 @@ def test_vector_writers_store_what_single_writers_do(make_ring):
             writer.step(np.zeros(4, int), np.stack([frame] * 4), np.zeros(4), no, no)
     single = read(write(make_ring(space, quality=90), frames))
     np.testing.assert_array_equal(read(ring), single.repeat(4, axis=0))
+
+
+def test_a_damaged_lossy_frame_is_corrupt(make_ring, tmp_path):
+    path, space = tmp_path / "ring", Array((24, 24), "uint8")
+    ring = write(make_ring(space, quality=1, path=path, memory="256KiB"), film((24, 24), count=3))
+    with path.open("r+b") as file:
+        # The header of the first key, with its step, and then the count of its first lines.
+        file.seek(file.read().index((2400).to_bytes(4, "little"), 4096) + 4)
+        file.write(b"\x41")
+    with pytest.raises(pixring.Corrupt, match="step 0 cannot be decoded"):
+        ring.gather([0])

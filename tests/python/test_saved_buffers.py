@@ -146,6 +146,15 @@ def test_a_checkpoint_takes_the_options_of_the_buffer_that_loads_it(way, tmp_pat
 
 
 @pytest.mark.parametrize("way", ["state_dict", "dumps"])
+@pytest.mark.parametrize("quality", [None, 50, {"pixels": 50}])
+def test_a_lossy_checkpoint_loses_nothing_more(way, quality, tmp_path):
+    lossy = filled(11, quality=50)
+    loaded = transfer(lossy, filled(0, quality=quality), way, tmp_path)
+    assert torch.equal(loaded[:]["pixels"], lossy[:]["pixels"])
+    assert loaded.ring.stats()["fields"]["obs.pixels"]["quality"] == (quality and 50)
+
+
+@pytest.mark.parametrize("way", ["state_dict", "dumps"])
 def test_a_checkpoint_without_priorities_is_refused_by_a_buffer_with_them(way, tmp_path):
     with pytest.raises(ValueError, match="another kind of buffer"):
         transfer(filled(), filled(0, prioritized=True), way, tmp_path)

@@ -408,3 +408,16 @@ def test_a_ragged_value_is_refused_by_name(name):
     step = dict.fromkeys(["obs", "next_obs", "action", "reward", "done"], np.zeros(1, int))
     with pytest.raises((TypeError, ValueError), match=f"^{name}"):
         ReplayBuffer(8, TWO, TWO, "cpu").add(**step | {name: [[0], [0, 1]]}, infos=[{}])
+
+
+def test_a_lossy_buffer_finds_its_stacks_and_is_pickled_unchanged():
+    model = learn(
+        DQN,
+        "MlpPolicy",
+        VecFrameStack(chase(), 4),
+        ReplayBuffer,
+        replay_buffer_kwargs={"quality": 80},
+    )
+    buffer = model.replay_buffer
+    assert {each["encoding"] for each in buffer.ring.stats()["fields"].values()} == {"lossy"}
+    assert_equal_buffers(pickle.loads(pickle.dumps(buffer)), buffer)
