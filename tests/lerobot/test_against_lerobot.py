@@ -8,13 +8,13 @@ import sys
 import numpy as np
 import pytest
 import torch
+from datasets_support import DEPTHS, TINY, as_lerobot, assert_same
 from lerobot.configs.video import DepthEncoderConfig, RGBEncoderConfig
 from lerobot.datasets import dataset_tools as tools
 from lerobot.datasets.depth_utils import dequantize_depth
 from lerobot.datasets.language import language_feature_info
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from make_dataset import FPS, depth_features, features, read_all, record
-from test_datasets_support import DEPTHS, TINY, as_lerobot, assert_same
 
 from pixring.datasets import from_lerobot
 from pixring.datasets._lerobot_depth import Depth

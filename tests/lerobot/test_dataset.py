@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from cluster import nodes
+from datasets_support import TINY
 from lerobot.datasets import factory
 from lerobot.datasets.language import language_feature_info
 from lerobot.datasets.lerobot_dataset import LeRobotDataset as Stock
 from lerobot.utils.collate import lerobot_collate_fn
 from make_dataset import FPS, depth_features, features, record
-from test_datasets_support import TINY
 from torch.utils.data import DataLoader
 
 import pixring

@@ -1,10 +1,14 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from support import FRAME, NUMBER
 
 import pixring
+
+# So that a helper's failed assertion shows its values, as a test's does.
+pytest.register_assert_rewrite(*(path.stem for path in Path(__file__).parent.glob("*_support.py")))
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

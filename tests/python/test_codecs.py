@@ -4,36 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+from codecs_support import figures, film, read, relay, write
 from support import in_thread
-from test_released_rings import packets
 
 import pixring
 from pixring import Array
-
-
-def film(shape, dtype="uint8", count=40, seed=0):
-    """A smooth picture that scrolls, with noise, and with patches at both ends of the range."""
-    rng, top = np.random.default_rng(seed), np.iinfo(dtype).max
-    waves = sum(np.sin(axis / 9) for axis in np.indices(shape)) / len(shape)
-    frames = [np.roll(waves, t, min(1, len(shape) - 1)) for t in range(count + 1)]
-    noise = rng.integers(-2, 3, (count + 1, *shape))
-    return np.clip((np.array(frames) * 0.9 + 0.5) * top + noise, 0, top).astype(dtype)
-
-
-def write(ring, frames):
-    with ring.writer() as writer:
-        writer.reset(frames[0])
-        for frame in frames[1:]:
-            writer.step(0, frame, 0.0, False, False)
-    return ring
-
-
-def read(ring, **options):
-    return ring.gather(ring.indices(), **options).next_obs
-
-
-def figures(ring):
-    return ring.stats()["fields"]["obs"]
 
 
 def distance(stored, written):
@@ -129,14 +104,6 @@ def test_the_bound_holds_through_relays_snapshots_and_reloads(make_ring, tmp_pat
         assert figures(source)["max_error"] == bound
         np.testing.assert_array_equal(read(source), stored)
     source.close()
-
-
-def relay(source, target):
-    sent = []
-    with packets.exporter(source) as next_packet:
-        while len(source):
-            sent.append(next_packet())
-    packets.import_all(target, sent)
 
 
 def test_values_are_rounded_once_and_never_to_a_second_grid(make_ring, tmp_path):

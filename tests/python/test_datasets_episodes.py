@@ -12,8 +12,8 @@ import gymnasium
 import h5py
 import numpy as np
 import pytest
+from datasets_support import assert_same, refused
 from PIL import Image
-from test_datasets_support import assert_same, refused
 
 import pixring
 from pixring.datasets import _pictures, from_episodes

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from test_datasets_support import TINY
+from datasets_support import TINY
 
 from pixring.datasets import from_lerobot, to_minari
 

@@ -9,7 +9,7 @@ import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
 import pytest
-from test_launcher_support import (
+from launcher_support import (
     await_line,
     binary,
     cli,

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_launcher_support import (
+from launcher_support import (
     cli,
     cli_json,
     job_fixture,  # noqa: F401

@@ -7,9 +7,9 @@ import sys
 import minari
 import numpy as np
 import pytest
+from datasets_support import TINY, as_lerobot, assert_same
+from launcher_support import cli, cli_json, on_terminal
 from PIL import Image
-from test_datasets_support import TINY, as_lerobot, assert_same
-from test_launcher_support import cli, cli_json, on_terminal
 
 import pixring
 from pixring.datasets import from_lerobot

@@ -11,7 +11,7 @@ import subprocess
 import termios
 
 import pytest
-from test_launcher_support import (
+from launcher_support import (
     await_line,
     binary,
     job_fixture,  # noqa: F401

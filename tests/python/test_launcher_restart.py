@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from test_launcher_support import (
+from launcher_support import (
     await_line,
     binary,
     cli,

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_launcher_support import (
+from launcher_support import (
     await_line,
     cli_json,
     job_fixture,  # noqa: F401

@@ -7,7 +7,7 @@ import shutil
 import signal
 
 import pytest
-from test_launcher_support import (
+from launcher_support import (
     await_line,
     cli,
     cli_json,

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from datasets_support import DEPTHS, TINY, as_lerobot, assert_same, refused
 from PIL import Image
-from test_datasets_support import DEPTHS, TINY, as_lerobot, assert_same, refused
 
 import pixring
 from pixring.datasets import from_lerobot

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from released_support import assert_same, unpack
 from support import FRAME, play
-from test_released_support import assert_same, unpack
 
 import pixring
 

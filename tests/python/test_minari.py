@@ -10,12 +10,12 @@ import h5py
 import minari
 import numpy as np
 import pytest
+from datasets_support import assert_same, refused
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from minari.data_collector.callbacks import EpisodeMetadataCallback
 from PIL import Image
 from support import FRAME, NUMBER
-from test_datasets_support import assert_same, refused
 
 import pixring
 from pixring.datasets import _episodes, from_minari, to_minari

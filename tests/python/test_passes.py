@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from property_support import Run, fits, random_sequences, take
 from reference import pick
+from released_support import unpack
 from scipy.stats import chisquare
 from support import NUMBER, frame, play, wait_until
-from test_property import Run, take
-from test_property_runs import fits, random_sequences
-from test_released_support import unpack
 
 import pixring
 

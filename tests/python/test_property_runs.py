@@ -8,39 +8,15 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
+from property_support import Run, fits, random_offsets, random_sequences, take
 from reference import Images, Leaf, Runs, Step, at_offset, map_nest, pick
-from test_property import Run, take
-from test_released_support import archives, story, unpack
+from released_support import archives, story, unpack
 
 import pixring
 
 SEEDS = int(os.environ.get("PIXRING_SEEDS", "6"))
-OF_ONE_STEP = ["reward", "terminated", "truncated", "first", "last", "index", "stream", "version"]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-def random_offsets(run):
-    rng = run.rng
-    names = ["obs", "next_obs", "action", *run.extras, pick(rng, OF_ONE_STEP), "reward"]
-    low, high = pick(rng, [(-2, 3), (0, 4), (-3, 1), (-12, 40)])
-    offsets = {
-        name: pick(rng, [rng.integers(low, high, rng.integers(1, 4)), range(low, min(high, 4))])
-        for name in names
-        if rng.random() < 0.4
-    }
-    edge = pick(rng, ["inside", "clamp", "zero"])
-    return {"offsets": offsets, "edge": edge} if offsets else {}
-
-
-def random_sequences(run):
-    rng = run.rng
-    pad = pick(rng, [None, None, False, True])
-    runs = Runs(int(rng.integers(1, 8)), stride=pick(rng, [1, 1, 3]), pad=pad)
-    if rng.random() < 0.3:
-        return replace(runs, layout="arrival")
-    offsets = random_offsets(run) if rng.random() < 0.6 else {}
-    return replace(runs, n_step=pick(rng, [1, 3]), cross_episodes=rng.random() < 0.5, **offsets)
 
 
 def check_time_axis(run, images, runs, name, got, padded, windows, low):
@@ -132,12 +108,6 @@ def without_index(runs):
     """A sampler's check finds its steps by their index."""
     offsets = {name: steps for name, steps in (runs.offsets or {}).items() if name != "index"}
     return replace(runs, offsets=offsets or None, edge=runs.edge if offsets else "inside")
-
-
-def fits(run, runs):
-    """Offsets that are further apart than the ring is long are refused, as another test shows."""
-    steps = [0, *(k for offsets in (runs.offsets or {}).values() for k in offsets)]
-    return runs.edge != "inside" or max(steps) - min(steps) + runs.length < run.ring.capacity
 
 
 def check_gather(run, held):

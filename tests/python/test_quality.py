@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from codecs_support import figures, film, read, relay, write
 from support import unique_name
-from test_codecs import figures, film, read, relay, write
 
 import pixring
 from pixring import Array

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
-from test_record_support import Chase
+from record_support import Chase
 
 import pixring
 from pixring.gymnasium import Record

@@ -12,7 +12,7 @@ from support import NUMBER
 import pixring
 
 gym = pytest.importorskip("gymnasium")
-from test_record_support import Chase  # noqa: E402
+from record_support import Chase  # noqa: E402
 
 Record = pixring.gymnasium.Record
 ENVS = 4

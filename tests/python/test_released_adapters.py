@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from pickles_support import assert_plain
+from released_support import archives, assert_same, directory, replaced  # noqa: F401
 from stable_baselines3 import DQN
-from test_released_support import archives, assert_same, directory, replaced  # noqa: F401
-from test_saved_buffers import assert_plain
 
 import pixring.sb3
 

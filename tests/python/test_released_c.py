@@ -5,8 +5,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from test_launcher_support import cli
-from test_released_support import RELEASED
+from launcher_support import cli
+from released_support import RELEASED
 
 # isort: split
 import packets

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_released_support import archives
+from released_support import archives
 
 import pixring
 

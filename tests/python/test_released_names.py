@@ -4,8 +4,8 @@ import inspect
 import json
 
 import pytest
+from released_support import archives
 from support import FRAME, NUMBER, exists, play, unique_name
-from test_released_support import archives
 
 import pixring
 

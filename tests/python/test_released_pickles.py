@@ -7,7 +7,7 @@ import uuid
 
 import numpy as np
 import pytest
-from test_released_support import archives, assert_step, replaced, story, unpack
+from released_support import archives, assert_step, replaced, story, unpack
 
 import pixring
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from released_support import archives, assert_same, assert_step, story, take, unpack
 from support import in_thread
-from test_released_support import archives, assert_same, assert_step, story, take, unpack
 
 import pixring
 

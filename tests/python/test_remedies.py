@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from launcher_support import cli, cli_json
 from support import unique_name
-from test_launcher_support import cli, cli_json
 
 import pixring
 from pixring import Array

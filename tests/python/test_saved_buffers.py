@@ -7,7 +7,6 @@ import json
 import multiprocessing
 import os
 import pickle
-import pickletools
 import signal
 import sys
 import tempfile
@@ -15,32 +14,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from pickles_support import PUBLIC, assert_plain
+from sb3_support import assert_equal_buffers, numbered
 from tensordict import TensorDict
-from test_sb3_support import assert_equal_buffers, numbered
-from test_torchrl_support import need_torchrls_priorities
 from torchrl import data as rl
+from torchrl_support import need_torchrls_priorities
 
 import pixring.sb3
 import pixring.torchrl
-
-PUBLIC = {
-    "pixring.sb3": {"ReplayBuffer", "HerReplayBuffer"},
-    "pixring.torchrl": {"ReplayBuffer", "RingSampler", "RingStorage", "RingWriter"},
-    "pixring.buffers": {"Spool"},
-}
-
-
-def assert_plain(data):
-    """A pickle names a module, and then a name in it, as two texts or references to them."""
-    texts, memo = [None, None], []
-    for opcode, argument, _ in pickletools.genops(data):
-        if opcode.name == "STACK_GLOBAL" and texts[-2].split(".")[0] == "pixring":
-            assert texts[-1] in PUBLIC.get(texts[-2], ()), texts[-2:]
-        if opcode.name == "MEMOIZE":
-            memo.append(texts[-1])
-        elif opcode.name != "FRAME":
-            texts.append(memo[argument] if "GET" in opcode.name else argument)
-    assert any(text in PUBLIC for text in texts if isinstance(text, str))
 
 
 def frames(count=6):

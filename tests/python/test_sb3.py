@@ -14,13 +14,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3 import DQN, SAC, TD3
-from stable_baselines3.common import buffers
-from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
-from support import exists, run_python
-from test_record_support import stacking
-from test_sb3_support import (
+from record_support import stacking
+from sb3_support import (
     ARRAYS,
     FRAMES,
     TWO,
@@ -35,6 +30,11 @@ from test_sb3_support import (
     numbered,
     samples,
 )
+from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3.common import buffers
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
+from support import exists, run_python
 
 from pixring import Ring
 from pixring.sb3 import ReplayBuffer

@@ -13,10 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stable_baselines3 import DQN
-from stable_baselines3.common import buffers
-from stable_baselines3.common.env_util import make_vec_env
-from test_sb3_support import (
+from sb3_support import (
     FRAMES,
     TWO,
     add_numbered,
@@ -25,6 +22,9 @@ from test_sb3_support import (
     learn,
     numbered,
 )
+from stable_baselines3 import DQN
+from stable_baselines3.common import buffers
+from stable_baselines3.common.env_util import make_vec_env
 
 from pixring import Ring
 from pixring.sb3 import ReplayBuffer

@@ -8,11 +8,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium.spaces import Box, Dict
-from stable_baselines3.common import buffers
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.vec_env import VecNormalize
-from test_sb3_support import (
+from sb3_support import (
     FRAMES,
     TWO,
     add_numbered,
@@ -22,6 +18,10 @@ from test_sb3_support import (
     numbered,
     samples,
 )
+from stable_baselines3.common import buffers
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.vec_env import VecNormalize
 
 from pixring.sb3 import HerReplayBuffer, ReplayBuffer
 

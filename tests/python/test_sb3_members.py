@@ -12,10 +12,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3 import DQN
-from stable_baselines3.common import buffers
-from stable_baselines3.common.env_util import make_vec_env
-from test_sb3_support import (
+from sb3_support import (
     ARRAYS,
     TWO,
     add_numbered,
@@ -25,6 +22,9 @@ from test_sb3_support import (
     numbered,
     samples,
 )
+from stable_baselines3 import DQN
+from stable_baselines3.common import buffers
+from stable_baselines3.common.env_util import make_vec_env
 
 from pixring.sb3 import ReplayBuffer
 

@@ -10,7 +10,7 @@ pytest.importorskip("stable_baselines3")
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
-from test_vector_env_support import SPACES, Noise, assert_same, flat, row_of, stored_transitions
+from vector_env_support import SPACES, Noise, assert_same, flat, row_of, stored_transitions
 
 from pixring.sb3 import VecEnv
 

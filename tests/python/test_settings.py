@@ -4,8 +4,8 @@ import inspect
 
 import numpy as np
 import pytest
+from launcher_support import cli
 from support import FRAME, NUMBER, exists, play, unique_name
-from test_launcher_support import cli
 
 import pixring
 from pixring import _core

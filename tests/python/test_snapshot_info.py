@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from test_launcher_support import binary, cli, cli_json
+from launcher_support import binary, cli, cli_json
 
 import pixring
 from pixring import Array

@@ -6,8 +6,8 @@ import sys
 
 import numpy as np
 import pytest
+from launcher_support import cli, cli_json
 from support import FRAME, NUMBER, frame, in_thread, open_relay
-from test_launcher_support import cli, cli_json
 
 import pixring
 from pixring import Text

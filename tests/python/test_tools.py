@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_launcher_support import (
+from launcher_support import (
     binary,
     cli,
     cli_json,

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 import torch
 import torchrl
+from record_support import stacking
 from tensordict import TensorDict, lazy_stack
-from test_record_support import stacking
-from test_torchrl_support import assert_same, chase, chases, head, need_torchrls_priorities
 from torchrl.collectors import Collector
 from torchrl.data import (
     LazyMemmapStorage,
@@ -31,6 +30,7 @@ from torchrl.data.replay_buffers.scheduler import LinearScheduler
 from torchrl.envs import MultiStepTransform
 from torchrl.modules import QValueActor
 from torchrl.objectives import DQNLoss, SoftUpdate
+from torchrl_support import assert_same, chase, chases, head, need_torchrls_priorities
 
 from pixring.torchrl import ReplayBuffer
 

@@ -9,16 +9,16 @@ import time
 import pytest
 import torch
 import torchrl.collectors
+from record_support import stacking
 from support import exists, python, wait_until
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
-from test_record_support import stacking
-from test_torchrl_support import assert_same, chase, chases, head
 from torchrl.data import NonTensor
 from torchrl.envs import ExplorationType, GymEnv, ParallelEnv, ToTensorImage, TransformedEnv
 from torchrl.modules import ProbabilisticActor, QValueActor
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
+from torchrl_support import assert_same, chase, chases, head
 
 import pixring
 from pixring.torchrl import Collector, ReplayBuffer

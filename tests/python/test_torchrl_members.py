@@ -15,9 +15,9 @@ import torch
 import torchrl.collectors
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import TensorDictModule
-from test_torchrl_support import need_torchrls_priorities
 from torchrl import data as rl
 from torchrl.envs import PendulumEnv, RenameTransform
+from torchrl_support import need_torchrls_priorities
 
 from pixring.torchrl import Collector, ReplayBuffer
 

@@ -8,8 +8,8 @@ import warnings
 
 import numpy as np
 import pytest
+from launcher_support import cli, cli_json, environment, python
 from support import exists, play, unique_name
-from test_launcher_support import cli, cli_json, environment, python
 
 import pixring
 from pixring import _options

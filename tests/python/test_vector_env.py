@@ -14,7 +14,7 @@ import pixring
 gymnasium = pytest.importorskip("gymnasium")
 
 from gymnasium.vector import AutoresetMode, SyncVectorEnv  # noqa: E402
-from test_vector_env_support import (  # noqa: E402
+from vector_env_support import (  # noqa: E402
     END,
     PICTURE,
     SPACES,

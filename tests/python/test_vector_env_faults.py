@@ -19,7 +19,7 @@ import pixring
 
 gymnasium = pytest.importorskip("gymnasium")
 
-from test_vector_env_support import (  # noqa: E402
+from vector_env_support import (  # noqa: E402
     END,
     EXIT,
     HANG,
@@ -361,7 +361,7 @@ def test_its_end_closes_each_env_and_leaves_nothing(how):
 LEARNER = """
 import select, sys
 sys.path.insert(0, sys.argv[1])
-from test_vector_env_support import Obedient
+from vector_env_support import Obedient
 from pixring.gymnasium import VectorEnv
 envs = VectorEnv([Obedient] * 2, workers=2, start_method=sys.argv[2], image_dtype="float32")
 envs.reset()

@@ -15,7 +15,7 @@ gymnasium = pytest.importorskip("gymnasium")
 
 from gymnasium import spaces  # noqa: E402
 from gymnasium.vector import AsyncVectorEnv  # noqa: E402
-from test_vector_env_support import SPACES, WAIT, Noise, Obedient, assert_same  # noqa: E402
+from vector_env_support import SPACES, WAIT, Noise, Obedient, assert_same  # noqa: E402
 
 from pixring.gymnasium import VectorEnv  # noqa: E402
 

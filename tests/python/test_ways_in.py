@@ -14,7 +14,7 @@ gymnasium = pytest.importorskip("gymnasium")
 
 from gymnasium import spaces  # noqa: E402
 from gymnasium.vector import AutoresetMode, SyncVectorEnv  # noqa: E402
-from test_vector_env_support import flat  # noqa: E402
+from vector_env_support import flat  # noqa: E402
 
 from pixring.gymnasium import Play, Record, VectorEnv  # noqa: E402
 from pixring.values import _nests  # noqa: E402

@@ -1,7 +1,6 @@
 """Worker processes: what they start with, the user's script in them, and how they end."""
 
 import contextlib
-import ctypes
 import functools
 import gc
 import importlib.util
@@ -22,7 +21,7 @@ import pixring
 
 gymnasium = pytest.importorskip("gymnasium")
 
-from test_vector_env_support import END, KILL, RAISE, Obedient  # noqa: E402
+from vector_env_support import END, KILL, RAISE, Obedient, Simulated  # noqa: E402
 
 from pixring.gymnasium import Play, VectorEnv  # noqa: E402
 
@@ -113,7 +112,7 @@ def test_two_mujoco_envs_render_their_own_textures(script):
 
 OWN_CLASSES = """
 import enum, os, threading, gymnasium, numpy as np, pixring.gymnasium
-from test_vector_env_support import Obedient
+from vector_env_support import Obedient
 
 print("imported", flush=True)
 Level = enum.Enum("Level", "EASY HARD")
@@ -161,7 +160,7 @@ def test_the_script_is_imported_once_and_its_classes_globals_and_ids_reach_the_w
 
 LAZY = """
 import os, sys, pixring.gymnasium
-from test_vector_env_support import Obedient
+from vector_env_support import Obedient
 
 def make():
     import early
@@ -187,7 +186,7 @@ def test_workers_share_what_an_env_imports_unless_it_changed_a_setting_first(scr
 
 THREADED = """
 import queue, threading, pixring.gymnasium
-from test_vector_env_support import Obedient
+from vector_env_support import Obedient
 
 asked, told = queue.Queue(), queue.Queue()
 threading.Thread(target=lambda: told.put(asked.get() + 1), daemon=True).start()
@@ -256,23 +255,6 @@ def test_a_seed_at_the_top_of_a_script_repeats_its_workers_different_numbers(scr
     assert len(set(first)) == 2 and script(SEEDED).stdout.split() == first
 
 
-class Simulated(Obedient):
-    """It starts a program, a daemon in a session of its own, and a fork."""
-
-    def __init__(self, *arguments, **options):
-        super().__init__(*arguments, **options)
-        self.child = subprocess.Popen(["sleep", "600"])
-        daemon = "setsid env -i sleep 600 >/dev/null 2>&1 & echo $!"
-        self.pids = self.child.pid, int(subprocess.check_output(daemon, shell=True))
-        helper = shared.Process(target=time.sleep, args=(600,), daemon=True)
-        helper.start()
-        self.pids += (helper.pid,)
-
-    def stick(self):
-        print(os.getpid(), *self.pids, flush=True)
-        ctypes.PyDLL(None).sleep(600)  # with the GIL
-
-
 @pytest.mark.parametrize("ending", ["kill", "close"])
 def test_what_a_worker_started_ends_with_it_and_no_sooner(ending):
     with forked([Simulated] * 2, max_restarts=1) as envs:
@@ -288,7 +270,8 @@ def test_what_a_worker_started_ends_with_it_and_no_sooner(ending):
 STUCK = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from test_workers import Simulated, VectorEnv
+from vector_env_support import Simulated
+from pixring.gymnasium import VectorEnv
 VectorEnv([Simulated], start_method="fork", image_dtype="float32").call("stick")
 """
 
@@ -367,7 +350,7 @@ SUSPENDED = """
 import sys, time
 sys.path.insert(0, sys.argv[1])
 import pixring.gymnasium
-from test_vector_env_support import Obedient
+from vector_env_support import Obedient
 
 class Slow(Obedient):
     def step(self, action):
@@ -440,7 +423,7 @@ def test_64_envs_take_at_most_twice_the_memory_of_async_vector_env_with_fork(scr
 
 IMPORTED = """
 import numpy as np, pixring.gymnasium, levels
-from test_vector_env_support import Obedient
+from vector_env_support import Obedient
 
 rng = np.random.default_rng()
 
@@ -527,7 +510,7 @@ def test_an_ended_episode_keeps_its_info_though_its_reset_kills_the_worker():
 
 EDITED = """
 import pathlib, pixring.gymnasium
-from test_vector_env_support import Obedient
+from vector_env_support import Obedient
 
 class Game(Obedient):
     def prize(self):

@@ -289,7 +289,7 @@ def test_a_far_collector_can_share_its_ring_and_is_told_what_stays_behind(start,
 
 
 def test_play_gives_every_env_of_both_nodes_its_own_seed(start, make_ring):
-    from test_play import Walk
+    from play_support import Walk
 
     ring = make_ring(Walk.observation_space, Walk.action_space, mode="queue", capacity=64)
     start(ring, pixring.gymnasium.Play(Walk, envs=2, seed=0), NEAR, FAR)

@@ -2,8 +2,8 @@
 
 import numpy as np
 from gymnasium import spaces
+from record_support import Chase
 from stable_baselines3.common.env_util import make_vec_env
-from test_record_support import Chase
 
 from pixring.sb3 import ReplayBuffer
 

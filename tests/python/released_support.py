@@ -11,6 +11,7 @@ RELEASED = Path(__file__).parents[1] / "released"
 sys.path.append(str(RELEASED))
 
 import archives  # noqa: E402
+import packets  # noqa: E402, F401
 import story  # noqa: E402
 from seeded import leaves  # noqa: E402
 

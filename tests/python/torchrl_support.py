@@ -2,8 +2,8 @@
 
 import pytest
 import torch
+from record_support import SIDE, Chase
 from tensordict.nn import TensorDictModule
-from test_record_support import SIDE, Chase
 from torchrl.envs import CatFrames, GymWrapper, SerialEnv, StepCounter, TransformedEnv
 from torchrl.envs.transforms import PermuteTransform
 

@@ -1,7 +1,10 @@
 """Environments for the tests of the vector envs. Workers import this, so it stays light."""
 
+import ctypes
+import multiprocessing
 import os
 import signal
+import subprocess
 import time
 
 import gymnasium
@@ -169,3 +172,22 @@ def stored_transitions(ring):
     for row, stream in enumerate(batch.stream.tolist()):
         streams.setdefault(stream, []).append(flat(tuple(row_of(batch[p], row) for p in parts)))
     return sorted(streams.values())
+
+
+class Simulated(Obedient):
+    """It starts a program, a daemon in a session of its own, and a fork."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.child = subprocess.Popen(["sleep", "600"])
+        daemon = "setsid env -i sleep 600 >/dev/null 2>&1 & echo $!"
+        self.pids = self.child.pid, int(subprocess.check_output(daemon, shell=True))
+        helper = multiprocessing.get_context("fork").Process(
+            target=time.sleep, args=(600,), daemon=True
+        )
+        helper.start()
+        self.pids += (helper.pid,)
+
+    def stick(self):
+        print(os.getpid(), *self.pids, flush=True)
+        ctypes.PyDLL(None).sleep(600)  # with the GIL
