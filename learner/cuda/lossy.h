@@ -132,8 +132,8 @@ SHARED_INLINE void add_lines(const lossy_memory *memory, uint32_t piece, uint32_
 {
     uint32_t u = THREAD / LANES;
     const line *lines = memory->lines[piece][u];
-    /* Positions grow down a column, and many planes end early. */
-    if (POSITION_OF(0, u) >= count)
+    /* Positions grow down a column from u * u, and many planes end early. */
+    if (u * u >= count)
         return;
     *top += top_scale * number_in(memory, lines[0]);
 #pragma unroll

@@ -4,7 +4,7 @@ add_library(fuzz_harness STATIC EXCLUDE_FROM_ALL harness.c)
 target_link_libraries(fuzz_harness PUBLIC storage_support)
 
 add_executable(fuzz_seeds EXCLUDE_FROM_ALL seeds.c lossy_check.c)
-target_link_libraries(fuzz_seeds PRIVATE fuzz_harness pixring_objects)
+target_link_libraries(fuzz_seeds PRIVATE fuzz_harness pixring_objects ptx_decoding)
 target_compile_definitions(fuzz_seeds PRIVATE GOLDEN="${PROJECT_SOURCE_DIR}/tests/golden/v1/")
 
 foreach(target delta lossy options packed packet region snapshot)
