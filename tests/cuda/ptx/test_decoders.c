@@ -29,14 +29,10 @@ static void damage(piece_bytes *it, uint64_t seed)
 
 static void decode(const frame_planes *shape, bool is_lossy, piece_bytes own, piece_bytes key)
 {
-    bool ran = decode_as_a_gpu(shape, is_lossy, own, key, frame);
+    assert_true(decode_as_a_gpu(shape, is_lossy, own, key, frame));
     free((void *)own.data);
     if (is_lossy)
         free((void *)key.data);
-    if (!ran) {
-        print_message("this build has no portable PTX\n");
-        skip();
-    }
 }
 
 static void damaged_packed_pieces_stay_in_bounds(void **state)
