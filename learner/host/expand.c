@@ -78,19 +78,37 @@ static void fill_tables(const plan *p)
     }
 }
 
-static void decode_frames(const group *g, const plan *p, const frame_descriptor *frames,
-                          uint8_t *out, bool bypass_cache, uint8_t *buffers)
+static unpacked *unpacked_of(const group *g, uint8_t *buffers)
 {
-    simd_patch *patch = bypass_cache ? g->simd->patch_past_cache : g->simd->patch;
+    return (unpacked *)(buffers + 2 * g->buffer_bytes);
+}
+
+/* Packed and lossy frames are planes inside, so their decoders can put the channels first. */
+static bool decoders_turn(const group *g, const plan *p, const frame_descriptor *frames,
+                          uint8_t *buffers)
+{
+    const expand_shape *shape = &p->shape;
+    bool all = shape->channels_first && shape->chunk == shape->frame_elements &&
+               shape->lead == shape->stack;
+    for (size_t i = 0; all && i < shape->stack; i++)
+        all = frames[i].ranks == KEY_IS_PACKED && !frames[i].delta &&
+              unpacked_can_turn(unpacked_of(g, buffers), frames[i].key, shape->channels);
+    return all;
+}
+
+static void decode_frames(const group *g, const plan *p, const frame_descriptor *frames,
+                          packed_target to, uint8_t *buffers)
+{
+    simd_patch *patch = to.bypass_cache ? g->simd->patch_past_cache : g->simd->patch;
     size_t bytes = p->shape.frame_elements * p->source_size;
-    for (size_t i = 0; i < p->shape.stack; i++, out += bytes) {
+    for (size_t i = 0; i < p->shape.stack; i++, to.frame += bytes) {
         const uint8_t *key = g->staged + 8 * (size_t)frames[i].key;
         const uint8_t *delta = frames[i].delta ? g->staged + 8 * (size_t)frames[i].delta : NULL;
         if (frames[i].ranks == KEY_IS_PACKED)
-            key = unpacked_frame((unpacked *)(buffers + 2 * g->buffer_bytes), frames[i].key,
-                                 delta ? NULL : out, bypass_cache);
-        if (key != out)
-            delta_decode(patch, out, key, delta, bytes);
+            key = unpacked_frame(unpacked_of(g, buffers), frames[i].key,
+                                 delta ? (packed_target){0} : to);
+        if (key != to.frame)
+            delta_decode(patch, to.frame, key, delta, bytes);
     }
 }
 
@@ -218,7 +236,9 @@ static void expand_observation(const group *g, const plan *p, size_t item, uint8
     size_t pixels = (size_t)shape->height * shape->width;
     bool interleaved = shape->chunk != shape->frame_elements;
     bool shifted = frames->shift_y || frames->shift_x || shape_is_cropped(shape);
-    unsigned moves = interleaved + !!shape->channels_first + shifted;
+    bool as_planes = decoders_turn(g, p, frames, buffers);
+    bool turned = shape->channels_first && !as_planes;
+    unsigned moves = interleaved + turned + shifted;
     /* Moves write piecemeal, which is slow outside the cache: then one more step copies. */
     bool copied = moves && !shape->convert && g->bypass_cache;
     route r = {.buffers = {buffers, buffers + g->buffer_bytes},
@@ -229,13 +249,15 @@ static void expand_observation(const group *g, const plan *p, size_t item, uint8
         return;
     }
     next_step(&r);
-    decode_frames(g, p, frames, r.to, g->bypass_cache && !r.steps_left, buffers);
+    decode_frames(g, p, frames,
+                  (packed_target){r.to, NULL, g->bypass_cache && !r.steps_left, as_planes},
+                  buffers);
     if (interleaved) {
         next_step(&r);
         g->simd->transpose(r.to, r.from, shape->stack, shape->frame_elements / shape->chunk,
                            shape->chunk * p->source_size);
     }
-    if (shape->channels_first) {
+    if (turned) {
         size_t bytes = pixels * shape->channels * p->source_size;
         next_step(&r);
         for (size_t l = 0; l < shape->lead; l++)
@@ -312,14 +334,13 @@ static int run_group(expander *self, group *g, pxr_error *error)
         fill_tables(p);
     }
     for (size_t i = 0; slots && i < workers_count(self->pool); i++)
-        unpacked_init(g->buffers + i * g->worker_bytes + 2 * g->buffer_bytes, slots, slot_bytes,
+        unpacked_init(unpacked_of(g, g->buffers + i * g->worker_bytes), slots, slot_bytes,
                       g->staged, g->simd);
     g->bypass_cache = g->simd->patch_past_cache && sample_bytes * g->count > self->stream_above;
     workers_run(self->pool, g->count, GRAIN_BYTES / sample_bytes + 1, expand_samples, g);
     g->size = 0;
     for (size_t i = 0; slots && i < workers_count(self->pool); i++) {
-        if (unpacked_found_damage(
-                (unpacked *)(g->buffers + i * g->worker_bytes + 2 * g->buffer_bytes)))
+        if (unpacked_found_damage(unpacked_of(g, g->buffers + i * g->worker_bytes)))
             return fail(error, -EBADMSG, "a packed frame is damaged.");
     }
     return 0;

@@ -1,12 +1,12 @@
 #include "learner/host/unpacked.h"
 
 #include "lib/codec/lossy.h"
-#include "lib/codec/packed.h"
 
 #include <string.h>
 
 typedef struct slot {
     uint32_t record; /* 0 for none */
+    bool as_planes;
     uint64_t last_use;
 } slot;
 
@@ -74,14 +74,33 @@ static piece_bytes bytes_of(const unpacked *self, const packed_record *it)
     return (piece_bytes){self->staged + 8 * (size_t)it->data, it->bytes};
 }
 
+bool unpacked_can_turn(const unpacked *self, uint32_t record, size_t channels)
+{
+    const packed_record *it = record_at(self, record);
+    packed_header header;
+    memcpy(&header, bytes_of(self, it).data, sizeof header);
+    return it->shape.lead == 1 && it->shape.channels == channels &&
+           (it->is_lossy || !it->key || (it->key_is_packed && header.shift % channels == 0));
+}
+
+static void decode_lossy(unpacked *self, const packed_record *it, packed_target to)
+{
+    lossy_frame from = {.own = bytes_of(self, it)};
+    if (it->key)
+        from.key = bytes_of(self, record_at(self, it->key));
+    frame_planes shape = it->shape;
+    if (to.as_planes) {
+        shape.lead = shape.channels;
+        shape.channels = 1;
+    }
+    lossy_decode(self->simd, &shape, from, to.frame, to.bypass_cache, self->work);
+}
+
 static uint8_t *decode(unpacked *self, const packed_record *it, packed_target to)
 {
     piece_bytes own = bytes_of(self, it);
-    piece_bytes key =
-        it->is_lossy && it->key ? bytes_of(self, record_at(self, it->key)) : (piece_bytes){0};
     if (it->is_lossy)
-        lossy_decode(self->simd, &it->shape, (lossy_frame){own, key}, to.frame, to.bypass_cache,
-                     self->work);
+        decode_lossy(self, it, to);
     else
         self->found_damage |=
             !packed_decode(self->simd, &it->shape, own.data, own.bytes, to, self->work);
@@ -89,34 +108,36 @@ static uint8_t *decode(unpacked *self, const packed_record *it, packed_target to
 }
 
 /* Whether the slot's frame is the record's already. From now on it counts as that. */
-static bool claim(unpacked *self, uint32_t record, uint8_t **frame)
+static bool claim(unpacked *self, uint32_t record, packed_target *to)
 {
     size_t number = use_slot(self, record);
-    bool had = self->slots[number].record == record;
-    self->slots[number].record = record;
-    *frame = self->frames + number * self->frame_room;
+    slot *found = &self->slots[number];
+    bool had = found->record == record && found->as_planes == to->as_planes;
+    found->record = record;
+    found->as_planes = to->as_planes;
+    to->frame = self->frames + number * self->frame_room;
+    to->bypass_cache = false;
     return had;
 }
 
-static const uint8_t *key_of(unpacked *self, const packed_record *it)
+/* A lossy delta needs no pixels of its key. */
+static const uint8_t *key_of(unpacked *self, const packed_record *it, bool as_planes)
 {
-    uint8_t *frame;
-    if (it->is_lossy)
+    packed_target to = {.as_planes = as_planes};
+    if (it->is_lossy || !it->key)
         return NULL;
     if (!it->key_is_packed)
-        return it->key ? self->staged + 8 * (size_t)it->key : NULL;
-    return claim(self, it->key, &frame)
-               ? frame
-               : decode(self, record_at(self, it->key), (packed_target){.frame = frame});
+        return self->staged + 8 * (size_t)it->key;
+    return claim(self, it->key, &to) ? to.frame : decode(self, record_at(self, it->key), to);
 }
 
-const uint8_t *unpacked_frame(unpacked *self, uint32_t record, uint8_t *out, bool bypass_cache)
+const uint8_t *unpacked_frame(unpacked *self, uint32_t record, packed_target to)
 {
     const packed_record *it = record_at(self, record);
-    bool is_kept = !out || it->is_shared;
-    if (is_kept && claim(self, record, &out))
-        return out;
-    return decode(self, it, (packed_target){out, key_of(self, it), bypass_cache && !is_kept});
+    if ((!to.frame || it->is_shared) && claim(self, record, &to))
+        return to.frame;
+    to.key = key_of(self, it, to.as_planes);
+    return decode(self, it, to);
 }
 
 bool unpacked_found_damage(const unpacked *self)

@@ -61,7 +61,7 @@ static void decode(decoder *tools, const field *of, piece_bytes piece, const ope
                    uint8_t *frame)
 {
     packed_decode(tools->simd, &of->planes, piece.data, piece.bytes,
-                  (packed_target){frame, key ? key->frame : NULL, false}, tools->work);
+                  (packed_target){frame, key ? key->frame : NULL, false, false}, tools->work);
 }
 
 const codec_ops codec_packed = {.name = "packed",

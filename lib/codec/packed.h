@@ -90,6 +90,7 @@ typedef struct packed_target {
     uint8_t *frame;
     const uint8_t *key; /* or NULL */
     bool bypass_cache;  /* as a key_rule's */
+    bool as_planes;     /* the frame and the key have their channels first. It needs one lead */
 } packed_target;
 
 /* Write exactly the frame. False if the piece is not valid. */

@@ -116,6 +116,7 @@ typedef struct decoding {
     uint8_t *frame;
     scrolled_key key;
     size_t band_rows;
+    bool as_planes;
 } decoding;
 
 static uint8_t *window_of(const decoding *self, size_t plane)
@@ -154,6 +155,29 @@ static void restore_strip(const decoding *self, size_t number, size_t begin, siz
     self->simd->packing->restore(&plane, rest, l->history, plane.count);
 }
 
+/* To the bytes from `at` on of `frame`, with the key that lies under it. */
+static void add_key(const decoding *self, const scrolled_key *key, uint8_t *frame, size_t at,
+                    const uint8_t *values, size_t bytes)
+{
+    key_rule rule;
+    for (size_t done = 0, part; done < bytes; done += part) {
+        part = scrolled_part(key, at + done, bytes - done, &rule);
+        self->simd->packing->add(frame + at + done, values + done, part, self->shape->size, &rule);
+    }
+}
+
+static void write_planes(const decoding *self, size_t begin, size_t pixels)
+{
+    size_t size = self->shape->size;
+    size_t channels = self->shape->channels;
+    scrolled_key key = {self->key.rule, self->key.shift / channels, self->key.bytes / channels};
+    for (size_t c = 0; c < channels; c++) {
+        key.rule.key = self->key.rule.key ? self->key.rule.key + c * key.bytes : NULL;
+        add_key(self, &key, self->frame + c * key.bytes, begin * size,
+                window_of(self, c) + self->parts.history * size, pixels * size);
+    }
+}
+
 /* Write those pixels of one lead, from the windows of its channels. */
 static void write_strip(const decoding *self, size_t lead, size_t begin, size_t pixels)
 {
@@ -180,10 +204,7 @@ static void write_strip(const decoding *self, size_t lead, size_t begin, size_t 
         self->simd->transpose(joined, planes, shape->channels, pixels, shape->size);
         values = joined;
     }
-    for (size_t done = 0, part; done < bytes; done += part) {
-        part = scrolled_part(&self->key, at + done, bytes - done, &rule);
-        ops->add(self->frame + at + done, values + done, part, shape->size, &rule);
-    }
+    add_key(self, &self->key, self->frame, at, values, bytes);
 }
 
 /* The band that starts at pixel `first`, whose planes are open. */
@@ -195,7 +216,10 @@ static void decode_band(const decoding *self, size_t first, size_t band_pixels)
         for (size_t lead = 0; lead < shape->lead; lead++) {
             for (size_t c = 0; c < shape->channels; c++)
                 restore_strip(self, lead * shape->channels + c, begin, round_up(pixels, RUN_UNIT));
-            write_strip(self, lead, first + begin, pixels);
+            if (self->as_planes)
+                write_planes(self, first + begin, pixels);
+            else
+                write_strip(self, lead, first + begin, pixels);
         }
     }
 }
@@ -212,7 +236,8 @@ bool packed_decode(const simd_ops *simd, const frame_planes *shape, const uint8_
     scrolled_key key = {{to.key, (uint16_t)(2 * header.max_error + 1), to.bypass_cache},
                         (size_t)header.shift * shape->size,
                         packed_frame_bytes(shape)};
-    decoding self = {simd, shape, layout_of(shape, each), work, to.frame, key, header.band_rows};
+    decoding self = {simd,     shape, layout_of(shape, each), work,
+                     to.frame, key,   header.band_rows,       to.as_planes};
     for (size_t band = 0; band < table.bands; band++) {
         size_t pixels = min_u64(each, shape->pixels - band * each);
         if (!open_planes(simd, shape, band_find(piece, table, band), pixels, (plane_reader *)work,

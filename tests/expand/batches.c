@@ -297,7 +297,7 @@ static uint32_t stage_packed(test_batch *batch, packed_record record, const uint
     piece_bytes made = invent_packed(&record.shape, random_bits(batch));
     uint8_t *work = zeroed(packed_work_bytes(&record.shape));
     if (!made.data || !packed_decode(&simd_portable, &record.shape, made.data, made.bytes,
-                                     (packed_target){frame, key, false}, work))
+                                     (packed_target){frame, key, false, false}, work))
         abort();
     uint32_t word = stage_record(batch, record, made);
     free(work);

@@ -28,7 +28,7 @@ static bool decode_with(const simd_ops *simd, const trial *it, uint8_t *frame)
 {
     uint8_t *work = filled(packed_work_bytes(&it->shape), simd == &simd_portable ? 0x55 : 0xFF);
     bool valid = packed_decode(simd, &it->shape, it->piece, it->piece_bytes,
-                               (packed_target){frame, it->key, false}, work);
+                               (packed_target){frame, it->key, false, false}, work);
     free(work);
     if (valid != packed_is_valid(simd, &it->shape, it->piece, it->piece_bytes) ||
         packed_work_bytes(&it->shape) > packed_most_work_bytes(it->frame_bytes))

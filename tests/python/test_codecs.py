@@ -39,6 +39,26 @@ def test_frames_of_several_bands_come_back_exactly(make_ring, dtype, shape):
     assert figures(ring)["encoding"] == "packed"
 
 
+@pytest.mark.parametrize("options", [{}, {"max_error": 2}, {"quality": 90}])
+@pytest.mark.parametrize(
+    ("shape", "stack"), [((40, 36, 3), 1), ((97, 200, 3), 1), ((24, 32, 3), 3)]
+)
+def test_channels_come_first_alike_from_keys_deltas_and_raw_frames(
+    make_ring, shape, stack, options
+):
+    frames = film(shape)
+    frames[20:] = [np.roll(frames[20], t % 3, 1) for t in range(21)]  # a key that has scrolled
+    frames[9] = np.random.default_rng(0).integers(256, size=shape)
+    stacks = [np.concatenate(frames[t : t + stack], -1) for t in range(38)]
+    space = Array(stacks[0].shape, "uint8")
+    ring = write(
+        make_ring(space, frame_stack=stack, stack_axis=-1, codec="packed", **options), stacks
+    )
+    plain, turned = (ring.gather(ring.indices(), channels_first=it) for it in (False, True))
+    np.testing.assert_array_equal(turned.obs, plain.obs.transpose(0, 3, 1, 2))
+    np.testing.assert_array_equal(turned.next_obs, plain.next_obs.transpose(0, 3, 1, 2))
+
+
 @pytest.mark.parametrize("axis", [0, -1])
 def test_packed_stacks_store_each_frame_once(make_ring, axis):
     frames = film((24, 32, 3), count=60)
