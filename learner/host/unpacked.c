@@ -83,7 +83,7 @@ bool unpacked_can_turn(const unpacked *self, uint32_t record, size_t channels)
            (it->is_lossy || !it->key || (it->key_is_packed && header.shift % channels == 0));
 }
 
-static void decode_lossy(unpacked *self, const packed_record *it, packed_target to)
+static bool decode_lossy(unpacked *self, const packed_record *it, packed_target to)
 {
     lossy_frame from = {.own = bytes_of(self, it)};
     if (it->key)
@@ -93,17 +93,15 @@ static void decode_lossy(unpacked *self, const packed_record *it, packed_target 
         shape.lead = shape.channels;
         shape.channels = 1;
     }
-    lossy_decode(self->simd, &shape, from, to.frame, to.bypass_cache, self->work);
+    return lossy_decode(self->simd, &shape, from, to.frame, to.bypass_cache, self->work);
 }
 
 static uint8_t *decode(unpacked *self, const packed_record *it, packed_target to)
 {
     piece_bytes own = bytes_of(self, it);
-    if (it->is_lossy)
-        decode_lossy(self, it, to);
-    else
-        self->found_damage |=
-            !packed_decode(self->simd, &it->shape, own.data, own.bytes, to, self->work);
+    self->found_damage |=
+        it->is_lossy ? !decode_lossy(self, it, to)
+                     : !packed_decode(self->simd, &it->shape, own.data, own.bytes, to, self->work);
     return to.frame;
 }
 

@@ -25,8 +25,11 @@ size_t lossy_encoding_bytes(void);
 bool lossy_is_valid(const struct simd_ops *simd, const frame_planes *shape, piece_bytes stored,
                     bool is_delta);
 
-/* Write exactly the frame of valid pieces. With `bypass_cache`, the level's fence must follow. */
-void lossy_decode(const struct simd_ops *simd, const frame_planes *shape, lossy_frame from,
+/*
+ * Write exactly the frame. False if what it needs of the pieces is not valid. With `bypass_cache`,
+ * the level's fence must follow.
+ */
+bool lossy_decode(const struct simd_ops *simd, const frame_planes *shape, lossy_frame from,
                   uint8_t *frame, bool bypass_cache, uint8_t *work);
 
 /* What to encode a frame from. */

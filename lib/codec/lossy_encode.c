@@ -69,7 +69,8 @@ static sheaf_choices find_choices(const simd_ops *simd, const tiling *grid,
     }
     /* It is only read. */
     canvas pixels = sheaf_canvas(grid, number, (uint8_t *)from->frame, &self->spare);
-    spare_strips_fill(grid, number, from->frame, &pixels);
+    if (pixels.has_spare)
+        spare_strips_fill(grid, number, from->frame, &pixels);
     simd->lossy->analyse(&self->alone, &pixels);
     for (size_t c = 0; c < grid->planes; c++) {
         sheaf_plane *spectrum = &self->alone.planes[c];

@@ -38,26 +38,33 @@ static bool open_band(const simd_ops *simd, const tiling *grid, piece_bytes piec
         keyed |= is_delta ? keyed_bits(head) : 0;
         bytes += line_bytes(counts, grid->planes);
     }
-    if (!reader)
-        return run_open(simd, &from, bytes, NULL, &(run_reader){0}) && from.at == from.end;
-    reader->heads = heads;
-    reader->needs_key = keyed;
-    return run_open(simd, &from, bytes, reader->tables, &reader->run);
+    if (reader) {
+        reader->heads = heads;
+        reader->needs_key = keyed;
+    }
+    return run_open(simd, &from, bytes, reader ? reader->tables : NULL,
+                    reader ? &reader->run : &(run_reader){0}) &&
+           from.at == from.end;
+}
+
+bool lossy_header_is_valid(const frame_planes *shape, piece_bytes piece)
+{
+    size_t planes = (size_t)shape->lead * shape->channels;
+    lossy_header header;
+    if (shape->size != 1 || (planes != 1 && planes != 3) || piece.bytes < sizeof header)
+        return false;
+    memcpy(&header, piece.data, sizeof header);
+    return !header.zero;
 }
 
 bool lossy_is_valid(const simd_ops *simd, const frame_planes *shape, piece_bytes piece,
                     bool is_delta)
 {
     tiling grid = tiling_of(shape);
-    lossy_header header;
-    if (shape->size != 1 || (grid.planes != 1 && grid.planes != 3) || piece.bytes < sizeof header)
-        return false;
-    memcpy(&header, piece.data, sizeof header);
-    for (size_t number = 0; number < grid.table.bands; number++) {
-        if (!open_band(simd, &grid, piece, is_delta, number, NULL))
-            return false;
-    }
-    return !header.zero;
+    bool valid = lossy_header_is_valid(shape, piece);
+    for (size_t number = 0; valid && number < grid.table.bands; number++)
+        valid = open_band(simd, &grid, piece, is_delta, number, NULL);
+    return valid;
 }
 
 /* Unpack the band's next sheaf into the reader's lines, and give its counts of them. */
@@ -77,8 +84,9 @@ static void restore_sheaf(const simd_ops *simd, const tiling *grid, const uint8_
 {
     static const uint16_t bits[] = {1,   2,   4,    8,    16,   32,   64,    128,
                                     256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    static const tile_values none;
     tile_values flags;
-    for (size_t i = 0; i < SHEAF_TILES / 2; i++) {
+    for (size_t i = 0; keyed && i < SHEAF_TILES / 2; i++) {
         flags.of[i] = (uint16_t)keyed & bits[i] ? UINT16_MAX : 0;
         flags.of[SHEAF_TILES / 2 + i] = (uint16_t)(keyed >> 16) & bits[i] ? UINT16_MAX : 0;
     }
@@ -86,21 +94,21 @@ static void restore_sheaf(const simd_ops *simd, const tiling *grid, const uint8_
         plane_lines lines = {bytes, counts[0], counts[1]};
         size_t held = keyed ? out->live[c] : 0;
         out->live[c] = (uint32_t)max_u64(held, lines.live);
-        simd->lossy->restore(&out->planes[c], lines, &flags, held,
+        simd->lossy->restore(&out->planes[c], lines, keyed ? &flags : &none, held,
                              wanted && out->live[c] > wanted ? POSITIONS : wanted);
         bytes += (size_t)(lines.live + lines.wide) * SHEAF_TILES;
     }
 }
 
-void sheaf_read(const simd_ops *simd, const tiling *grid, const lossy_frame *from, size_t number,
+bool sheaf_read(const simd_ops *simd, const tiling *grid, const lossy_frame *from, size_t number,
                 sheaf_reader *reader, sheaf *out, bool whole)
 {
     bool is_delta = from->key.data;
     if (number % grid->band_sheaves == 0) {
         size_t band = number / grid->band_sheaves;
-        open_band(simd, grid, from->own, is_delta, band, &reader->own);
-        if (reader->own.needs_key)
-            open_band(simd, grid, from->key, false, band, &reader->key);
+        if (!open_band(simd, grid, from->own, is_delta, band, &reader->own) ||
+            (reader->own.needs_key && !open_band(simd, grid, from->key, false, band, &reader->key)))
+            return false;
     }
     uint32_t keyed = is_delta ? keyed_bits(reader->own.heads) : 0;
     reader->own.heads += is_delta ? sizeof keyed : 0;
@@ -112,6 +120,7 @@ void sheaf_read(const simd_ops *simd, const tiling *grid, const lossy_frame *fro
     const uint8_t *counts = take_lines(simd, grid, reader, &reader->own);
     restore_sheaf(simd, grid, counts, reader->lines[0], keyed, whole ? POSITIONS : SMOOTH_POSITIONS,
                   out);
+    return true;
 }
 
 void multipliers_fill(multipliers *scale, uint16_t step, size_t planes)

@@ -68,7 +68,7 @@ static inline const codec_ops *check(piece *self, decoder *tools, const uint8_t 
         return NULL;
     const codec_ops *plain = self->is_delta ? &codec_delta : &codec_raw;
     const codec_ops *codec = inner_tag(self) == TAG_PLAIN ? plain : codec_tagged(inner_tag(self));
-    if (self->is_checked_later && self->keeps_packed && codec == &codec_packed)
+    if (self->is_checked_later && piece_stays_packed(self) && self->of->planes.size)
         return codec;
     piece_bytes bytes = {self->data, self->bytes};
     return codec && codec->validate(tools->simd, self->of, bytes, self->is_delta) ? codec : NULL;

@@ -53,10 +53,12 @@ typedef struct sheaf_reader {
 } sheaf_reader;
 
 /*
- * The coefficients of a sheaf of valid pieces. Take the sheaves in order. With `whole`, every
- * position is written, and otherwise those that `paint` needs.
+ * The coefficients of a sheaf, or false if its band is damaged. Take the sheaves in order. With
+ * `whole`, every position is written, and otherwise those that `paint` needs.
  */
-void sheaf_read(const simd_ops *simd, const tiling *grid, const lossy_frame *from, size_t number,
+bool sheaf_read(const simd_ops *simd, const tiling *grid, const lossy_frame *from, size_t number,
                 sheaf_reader *reader, sheaf *out, bool whole);
+
+bool lossy_header_is_valid(const frame_planes *shape, piece_bytes piece);
 
 void multipliers_fill(multipliers *scale, uint16_t step, size_t planes);

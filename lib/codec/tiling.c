@@ -51,15 +51,19 @@ canvas sheaf_canvas(const tiling *grid, size_t number, uint8_t *frame, spare_str
     canvas on = {.planes = grid->planes,
                  .is_interleaved = grid->is_interleaved,
                  .bypass_cache = ((uintptr_t)frame | grid->width) % 64 == 0};
-    for (size_t i = 0; i < SHEAF_STRIPS; i++) {
-        place at = place_of(grid, number * SHEAF_TILES + i * STRIP_TILES);
+    place at = place_of(grid, number * SHEAF_TILES);
+    for (size_t i = 0; i < SHEAF_STRIPS; i++, at.x += STRIP_WIDTH) {
+        for (; at.x >= grid->across * TILE_SIDE; at.y += TILE_SIDE)
+            at.x -= grid->across * TILE_SIDE;
         bool is_whole = strip_is_whole(grid, at);
-        on.strips[i] = is_whole ? (strip){frame + offset_of(grid, at),
-                                          grid->width * pixel_bytes(grid), grid->width * grid->height}
-                                : (strip){spare->pixels[i], STRIP_WIDTH * pixel_bytes(grid),
-                                          STRIP_WIDTH * TILE_SIDE};
-        on.bypass_cache &= is_whole;
+        on.strips[i] = is_whole
+                           ? (strip){frame + offset_of(grid, at), grid->width * pixel_bytes(grid),
+                                     grid->width * grid->height}
+                           : (strip){spare->pixels[i], STRIP_WIDTH * pixel_bytes(grid),
+                                     STRIP_WIDTH * TILE_SIDE};
+        on.has_spare |= !is_whole;
     }
+    on.bypass_cache &= !on.has_spare;
     return on;
 }
 
@@ -82,11 +86,11 @@ static bool next_stretch(const tiling *grid, size_t number, const canvas *on, si
         if (!within && strip_is_whole(grid, at))
             continue;
         size_t tiles = min_u64(STRIP_TILES - within, grid->across - at.x / TILE_SIDE);
-        *found = (stretch){
-            offset_of(grid, at),
-            on->strips[*next / STRIP_TILES].pixels + within * TILE_SIDE * pixel_bytes(grid), tiles,
-            min_u64(tiles * TILE_SIDE, grid->width - at.x),
-            min_u64(TILE_SIDE, minus_or_zero(grid->height, at.y))};
+        *found = (stretch){offset_of(grid, at),
+                           on->strips[*next / STRIP_TILES].pixels +
+                               within * TILE_SIDE * pixel_bytes(grid),
+                           tiles, min_u64(tiles * TILE_SIDE, grid->width - at.x),
+                           min_u64(TILE_SIDE, minus_or_zero(grid->height, at.y))};
         *next += tiles;
         return true;
     }
@@ -106,7 +110,8 @@ void spare_strips_put(const tiling *grid, size_t number, uint8_t *frame, const c
     }
 }
 
-/* The picture's edge is repeated, which costs few bits. Tiles past its last are grey, and cost none. */
+/* The picture's edge is repeated, which costs few bits. Tiles past its last are grey, and cost
+ * none. */
 static void fill_row(uint8_t *row, const uint8_t *from, const stretch *part, size_t pixel)
 {
     memcpy(row, from, part->width * pixel);
@@ -124,7 +129,8 @@ void spare_strips_fill(const tiling *grid, size_t number, const uint8_t *frame, 
                 uint8_t *row = part.spare + (c * TILE_SIDE + y) * STRIP_WIDTH * pixel;
                 size_t nearest = c * grid->height + min_u64(y, part.rows - 1);
                 if (part.rows)
-                    fill_row(row, frame + part.offset + nearest * grid->width * pixel, &part, pixel);
+                    fill_row(row, frame + part.offset + nearest * grid->width * pixel, &part,
+                             pixel);
                 else
                     memset(row, 128, part.tiles * TILE_SIDE * pixel);
             }

@@ -21,8 +21,8 @@ TARGET SPECIALISED lanes high_unsigned(lanes values, uint16_t factor);
 /* As signed numbers. */
 TARGET SPECIALISED lanes lesser(lanes a, lanes b);
 TARGET SPECIALISED lanes greater(lanes a, lanes b);
-/* A byte for each lane. */
-TARGET SPECIALISED lanes widened(const uint8_t *bytes);
+/* A byte for each lane. Those that are read stand for 0, -1, 1, -2 and so on. */
+TARGET SPECIALISED lanes signed_bytes_at(const uint8_t *bytes);
 TARGET SPECIALISED void put_narrowed(uint8_t *bytes, lanes below_256);
 /* For lanes that are all ones or 0: in each eight, all ones if any is. */
 TARGET SPECIALISED lanes any_of_eight(lanes flags);

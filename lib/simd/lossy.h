@@ -36,6 +36,7 @@ typedef struct strip {
 typedef struct canvas {
     strip strips[SHEAF_STRIPS];
     size_t planes;
+    bool has_spare;      /* strips that are not in the picture itself */
     bool is_interleaved; /* three channels, which come last */
     bool bypass_cache;   /* output may, as all rows are aligned to 64. The fence must follow */
 } canvas;
@@ -76,7 +77,8 @@ typedef struct lossy_ops {
      */
     void (*restore)(sheaf_plane *plane, plane_lines lines, const tile_values *keyed, size_t held,
                     size_t wanted);
-    /* Positions up to SMOOTH_POSITIONS, or all if more are live, must be written. It spoils them. */
+    /* Positions up to SMOOTH_POSITIONS, or all if more are live, must be written. It spoils them.
+     */
     void (*paint)(const canvas *to, sheaf *from, const multipliers *scale);
 
     /* The cosine transform. A coefficient of 1 is 4 times its multiplier. */

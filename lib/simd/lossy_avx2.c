@@ -6,15 +6,17 @@
 #include "lib/simd/lanes_x86.h"
 #include "lib/simd/lossy_vectors.h"
 
-TARGET SPECIALISED lanes widened(const uint8_t *bytes)
+TARGET SPECIALISED lanes signed_bytes_at(const uint8_t *bytes)
 {
-    return (lanes)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)bytes));
+    lanes zigzag = (lanes)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)bytes));
+    return zigzag >> 1 ^ -(zigzag & 1);
 }
 
 TARGET SPECIALISED void put_narrowed(uint8_t *bytes, lanes below_256)
 {
-    _mm_storeu_si128((void *)bytes, _mm_packus_epi16(_mm256_castsi256_si128((vector)below_256),
-                                                     _mm256_extracti128_si256((vector)below_256, 1)));
+    _mm_storeu_si128((void *)bytes,
+                     _mm_packus_epi16(_mm256_castsi256_si128((vector)below_256),
+                                      _mm256_extracti128_si256((vector)below_256, 1)));
 }
 
 TARGET SPECIALISED void columns_to_pixels(vector *pixels, const lanes *columns)

@@ -8,9 +8,10 @@
 
 typedef uint8_t vector_bytes __attribute__((vector_size(VECTOR)));
 
-TARGET SPECIALISED lanes widened(const uint8_t *bytes)
+TARGET SPECIALISED lanes signed_bytes_at(const uint8_t *bytes)
 {
-    return (lanes)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)bytes));
+    return (lanes)_mm512_cvtepi8_epi16(_mm256_gf2p8affine_epi64_epi8(
+        _mm256_loadu_si256((const void *)bytes), _mm256_set1_epi64x(UNZIGZAG_MATRIX), 0));
 }
 
 TARGET SPECIALISED void put_narrowed(uint8_t *bytes, lanes below_256)

@@ -41,12 +41,12 @@ SPECIALISED lanes greater(lanes a, lanes b)
     return either((lanes)((signed_lanes)a < (signed_lanes)b), b, a);
 }
 
-SPECIALISED lanes widened(const uint8_t *bytes)
+SPECIALISED lanes signed_bytes_at(const uint8_t *bytes)
 {
     each_lane x;
     for (size_t i = 0; i < LANES; i++)
         x.of[i] = bytes[i];
-    return x.all;
+    return x.all >> 1 ^ -(x.all & 1);
 }
 
 SPECIALISED void put_narrowed(uint8_t *bytes, lanes below_256)

@@ -24,8 +24,7 @@ SPECIALISED canvas with_layout(const canvas *on, size_t planes, bool is_interlea
 
 TARGET SPECIALISED lanes line_at(const uint8_t *lines, size_t number, size_t first)
 {
-    lanes zigzag = widened(lines + number * SHEAF_TILES + first);
-    return zigzag >> 1 ^ -(zigzag & 1);
+    return signed_bytes_at(lines + number * SHEAF_TILES + first);
 }
 
 TARGET SPECIALISED void put_line(uint8_t *lines, size_t number, size_t first, lanes values)
@@ -153,7 +152,8 @@ TARGET SPECIALISED void paint_rows(canvas to, const sheaf *from, size_t first)
     }
 }
 
-/* A column that is not live has only zeros, which `restore` wrote to too few rows if it is smooth. */
+/* A column that is not live has only zeros, which `restore` wrote to too few rows if it is smooth.
+ */
 TARGET static void clear_dead_columns(sheaf_plane *plane, size_t live, size_t first)
 {
     for (size_t u = TILE_SIDE / 2 - 1; u * u >= live; u--) {
@@ -319,5 +319,5 @@ TARGET static void write_lines(uint8_t *low, uint8_t *high, const sheaf_choices 
 #define LOSSY_VECTORS                                                                              \
     {                                                                                              \
         .restore = restore_plane, .paint = paint, .analyse = analyse, .round = round_plane,        \
-        .weigh = weigh_tiles, .write_lines = write_lines                                               \
+        .weigh = weigh_tiles, .write_lines = write_lines                                           \
     }

@@ -6,10 +6,6 @@
 #define NARROWER packing_avx2
 #include "lib/simd/packing_vectors.h"
 
-/* Bit i of a result is the parity of the bits that byte 7 - i of the matrix picks. */
-#define ZIGZAG_MATRIX 0x808182848890A0C0
-#define UNZIGZAG_MATRIX 0x0305091121418101
-
 TARGET SPECIALISED vector transformed(vector bytes, uint64_t matrix)
 {
     return _mm512_gf2p8affine_epi64_epi8(bytes, in_each_8(matrix), 0);

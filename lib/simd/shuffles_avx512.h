@@ -4,6 +4,10 @@
 #include "lib/simd/avx512.h"
 #include "lib/simd/vector_values.h"
 
+/* Bit i of a result is the parity of the bits that byte 7 - i of the matrix picks. */
+#define ZIGZAG_MATRIX 0x808182848890A0C0
+#define UNZIGZAG_MATRIX 0x0305091121418101
+
 /* Bit i is set if i is a multiple of 3. */
 #define EVERY_THIRD 0x9249249249249249
 

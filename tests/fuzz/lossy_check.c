@@ -45,24 +45,31 @@ static uint8_t *decoded(const simd_ops *simd, const frame_planes *shape, lossy_f
     static uint8_t *work;
     work = work ? work : filled(lossy_decoding_bytes(), 0x55);
     uint8_t *frame = filled(packed_frame_bytes(shape), simd == &simd_portable ? 0 : 0xAA);
-    lossy_decode(simd, shape, it, frame, simd->fence, work);
+    bool done = lossy_decode(simd, shape, it, frame, simd->fence, work);
     if (simd->fence)
         simd->fence();
-    return frame;
+    if (!done)
+        free(frame);
+    return done ? frame : NULL;
 }
 
 static const char *check_decoders(const frame_planes *shape, lossy_frame it)
 {
     size_t bytes = packed_frame_bytes(shape);
     bool valid = is_valid(&simd_portable, shape, it);
-    uint8_t *first = valid ? decoded(&simd_portable, shape, it) : NULL;
+    uint8_t *first = decoded(&simd_portable, shape, it);
+    /* A delta may be decoded without the damaged part of its key. */
+    if (valid ? !first : first && !lossy_is_valid(&simd_portable, shape, it.own, it.key.data)) {
+        free(first);
+        return "the decoder refuses just what is damaged";
+    }
     const char *problem = NULL;
     for (size_t i = 1; !problem && i < SIMD_LEVELS; i++) {
         const simd_ops *level = simd_levels[i].find();
-        if (level && is_valid(level, shape, it) != valid)
+        uint8_t *other = level ? decoded(level, shape, it) : NULL;
+        if (level && (is_valid(level, shape, it) != valid || !other != !first))
             problem = "all levels find the same damage";
-        uint8_t *other = level && valid && !problem ? decoded(level, shape, it) : NULL;
-        if (other && memcmp(first, other, bytes) != 0)
+        else if (other && memcmp(first, other, bytes) != 0)
             problem = "all decoders agree";
         free(other);
     }
