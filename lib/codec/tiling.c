@@ -52,6 +52,7 @@ canvas sheaf_canvas(const tiling *grid, size_t number, uint8_t *frame, spare_str
                  .is_interleaved = grid->is_interleaved,
                  .bypass_cache = ((uintptr_t)frame | grid->width) % 64 == 0};
     place at = place_of(grid, number * SHEAF_TILES);
+    on.ahead = offset_of(grid, place_of(grid, (number + 1) * SHEAF_TILES)) - offset_of(grid, at);
     for (size_t i = 0; i < SHEAF_STRIPS; i++, at.x += STRIP_WIDTH) {
         for (; at.x >= grid->across * TILE_SIDE; at.y += TILE_SIDE)
             at.x -= grid->across * TILE_SIDE;

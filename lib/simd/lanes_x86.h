@@ -77,8 +77,11 @@ TARGET SPECIALISED void get_row(canvas from, size_t first, size_t y, pixel_row *
     vector pixels[3][ROW_VECTORS];
     EACH (i, ROW_VECTORS) {
         vector three[3];
-        EACH (c, from.planes)
-            three[c] = load_vector(vector_in(&from, first * TILE_SIDE + i * VECTOR, y, c));
+        EACH (c, from.planes) {
+            const uint8_t *at = vector_in(&from, first * TILE_SIDE + i * VECTOR, y, c);
+            prefetch_ahead(at, from.ahead);
+            three[c] = load_vector(at);
+        }
         if (from.is_interleaved)
             deinterleave(three);
         EACH (c, from.planes)

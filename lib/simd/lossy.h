@@ -36,6 +36,7 @@ typedef struct strip {
 typedef struct canvas {
     strip strips[SHEAF_STRIPS];
     size_t planes;
+    size_t ahead; /* from these pixels to about those of the next sheaf, which `analyse` fetches */
     bool has_spare;      /* strips that are not in the picture itself */
     bool is_interleaved; /* three channels, which come last */
     bool bypass_cache;   /* output may, as all rows are aligned to 64. The fence must follow */
