@@ -252,6 +252,23 @@ def models() -> Cases:
         yield versus(name, net("publish_and_pull"), net("load"), "`load_state_dict`", target)
 
 
+def data_loaders() -> Cases:
+    for frames, title, batch, held in (
+        ("vectors", "256 vectors", 256, {"steps": 100_000}),
+        ("fixed-camera", "64 pictures of 128x128", 64, {}),
+        ("large-camera", "16 pictures of 480x640", 16, {}),
+    ):
+        ours = side("pixring", "data_loaders:Ring", frames=frames, **held)
+        items = side("tensors", "data_loaders:Tensors", frames=frames, **held)
+        batches = items.but(name="tensors by batch", options=items.options | {"batched": True})
+        yield same(f"DataLoader: {title}", [ours, items, batches], None, "load", batch=batch)
+        sides = [each.but(wall=True) for each in (ours, items, batches)]
+        yield same(f"DataLoader: {title}, two workers", sides, None, "load", batch=batch, workers=2)
+        if frames == "vectors":
+            name = f"DataLoader: {title}, through `ConcatDataset`"
+            yield same(name, [ours, items], None, "load", batch=batch, joined=True)
+
+
 def robots() -> Cases:
     for size in ("256x256", "480x640"):
         ours = Entry("pixring", "robot_dataset:Imported", {"size": size}, place="lerobot")
@@ -501,6 +518,7 @@ TABLES = (
     codecs,
     lossy,
     models,
+    data_loaders,
     robots,
     free_envs,
     games,

@@ -11,6 +11,11 @@
 #define MAX_WASTE 8 /* a batch never pins more than this many times its size */
 #define HUGE_PAGE ((size_t)2 << 20)
 
+/* Older headers lack it, and older kernels refuse it harmlessly. */
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
 typedef struct span {
     void *memory;
     size_t bytes;
@@ -146,6 +151,27 @@ static void buffer_dealloc(buffer *self)
     free_instance((PyObject *)self);
 }
 
+/* For a new memory file, which is then far cheaper to map. A range with one page is collapsed. */
+static PyObject *prefer_huge_pages(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int fd;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(arguments, "in", &fd, &bytes))
+        return NULL;
+    span aligned = map_pages((size_t)bytes / HUGE_PAGE * HUGE_PAGE);
+    char *start = aligned.memory;
+    if (!start)
+        return Py_NewRef(Py_None);
+    if (mmap(start, aligned.bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) ==
+        start) {
+        for (size_t at = 0; at < aligned.bytes; at += HUGE_PAGE)
+            start[at] = 0;
+        madvise(start, aligned.bytes, MADV_COLLAPSE);
+    }
+    munmap(start, aligned.bytes);
+    return Py_NewRef(Py_None);
+}
+
 int add_pool(PyObject *module)
 {
     static PyMethodDef methods[] = {
@@ -158,6 +184,12 @@ int add_pool(PyObject *module)
         {Py_tp_dealloc, pool_dealloc}, {Py_tp_methods, methods}, {0, NULL}};
     static PyType_Slot buffer_slots[] = {
         {Py_tp_dealloc, buffer_dealloc}, {Py_bf_getbuffer, buffer_view}, {0, NULL}};
+    static PyMethodDef functions[] = {
+        {"prefer_huge_pages", prefer_huge_pages, METH_VARARGS, NULL},
+        {NULL, NULL, 0, NULL},
+    };
     buffer_type = add_type(module, "pixring._core.Buffer", sizeof(buffer), NULL, buffer_slots);
-    return add_type(module, "pixring._core.Pool", sizeof(pool), NULL, pool_slots) ? 0 : -1;
+    return add_type(module, "pixring._core.Pool", sizeof(pool), NULL, pool_slots)
+               ? PyModule_AddFunctions(module, functions)
+               : -1;
 }

@@ -293,9 +293,9 @@ int main(void)
         seed_ring(PXR_REPLAY, codec);
         seed_ring(PXR_QUEUE, codec);
     }
-    seed_features(PXR_REPLAY, 24 << 10);
+    seed_features(PXR_REPLAY, 64 << 10);
     seed_features(PXR_REPLAY, 0);
-    seed_features(PXR_QUEUE, 48 << 10);
+    seed_features(PXR_QUEUE, 64 << 10);
     seed_division();
     seed_format_1();
     for (size_t i = 0; i < sizeof frames / sizeof *frames; i++) {

@@ -153,6 +153,11 @@ def test_a_worker_uses_its_shared_memory_again_once_no_process_holds_it(ring):
     assert os.waitpid(child, 0)[1] == 0 and len(files) <= 8
 
 
+def test_a_batch_of_several_huge_pages_arrives_whole(ring):
+    data = ring.dataset(np.arange(400) % 42, fields=["obs.image"])
+    assert_same(list(DataLoader(data, 200, num_workers=1)), stock_batches(data, 200))
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_pinning_takes_every_tensor(ring, monkeypatch, workers):
     """With no GPU a DataLoader pins nothing, so its step is called with a stand-in for the copy."""

@@ -78,7 +78,10 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         return Rows(self._gather(self._index(items), read), len(items))
 
     def _index(self, items: Any) -> _Index:
-        places, count = as_index(items, "an item's number"), len(self)
+        count = len(self._steps)
+        if type(items) is int and 0 <= items < count and isinstance(self._steps, range):
+            return np.array(self._steps[items])  # ConcatDataset asks for one at a time
+        places = as_index(items, "an item's number")
         low, high = (places.min(), places.max()) if places.size else (0, -1)
         if low < -count or high >= count:
             wrong = high if high >= count else low

@@ -30,6 +30,7 @@ class Pages:
     def __init__(self, size: int) -> None:
         self._file = os.fdopen(_core.memory_file(), "r+b", buffering=0)
         self._file.truncate(size)
+        _core.prefer_huge_pages(self._file.fileno(), size)
         self.memory = memoryview(mmap.mmap(self._file.fileno(), size))
 
     def lend(self, size: int) -> torch.Tensor:
