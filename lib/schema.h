@@ -98,7 +98,9 @@ static inline uint32_t field_quality(const field *of, uint32_t ring_quality)
 /* How far a value that a ring holds may be from the one that was first written. */
 static inline uint32_t field_loss(const field *of)
 {
-    return of->spec.max_error ? of->spec.max_error : of->spec.rounded;
+    return of->spec.quality     ? PXR_UNBOUNDED
+           : of->spec.max_error ? of->spec.max_error
+                                : of->spec.rounded;
 }
 
 int field_check_takes_codec(const field_spec *spec, pxr_error *error);

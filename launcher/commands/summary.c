@@ -23,7 +23,9 @@ void summary_print(const session_plan *plan, const session_result *result)
     console_line("%s", episodes_line(last).text);
     console_line("  held       %11s steps      %s bytes each, codec %s",
                  count_text((double)last->steps).text, count_text(result->bytes_per_step).text,
-                 pxr_codec_name(last->codec));
+                 with_loss(format_text("%s", pxr_codec_name(last->codec)),
+                           (image_loss){last->max_error, last->quality})
+                     .text);
     console_line("  memory     %11s of %s", size_text(last->bytes_used).text,
                  size_text(last->bytes_limit).text);
     if (builtin->batch_size)

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-static long_text with_loss(long_text text, image_loss loss)
+long_text with_loss(long_text text, image_loss loss)
 {
     if (loss.max_error)
         text = format_text("%s, max error %u", text.text, loss.max_error);
@@ -23,7 +23,9 @@ long_text storage_text(const pxr_field *field, const pxr_field_stats *stats)
         return (long_text){""};
     long_text text = with_loss(format_text("codec %s", pxr_codec_name(field->codec)),
                                (image_loss){field->max_error, field->quality});
-    if (field->rounded)
+    if (field->rounded == PXR_UNBOUNDED && field->dtype == PXR_UINT8)
+        text = format_text("%s, older steps with a quality", text.text);
+    else if (field->rounded)
         text = format_text("%s, older steps with max error %u", text.text, field->rounded);
     return stats->encoding ? format_text("%s, stored as %s, %s bytes a step", text.text,
                                          stats->encoding, count_text(stats->bytes_per_step).text)

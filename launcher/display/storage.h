@@ -22,5 +22,8 @@ typedef struct image_loss {
 /* Among the fields' own. In a ring's schema, every field has its own. */
 image_loss largest_loss(const pxr_schema *schema);
 
+/* The text, and then such as ", quality 90". */
+long_text with_loss(long_text text, image_loss loss);
+
 /* null for none. */
 json_t *report_quality(uint32_t quality);

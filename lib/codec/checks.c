@@ -50,8 +50,8 @@ static int check_quality(const field *of, const codec_ops *codec, uint32_t max_e
                     of->spec.name);
     if (!codec->packs)
         return fail(error, -EINVAL,
-                    "field \"%s\" has codec %s, which takes no quality. Use auto or zstd, or give "
-                    "quality by key, for the other images only.",
+                    "field \"%s\" has codec %s, which takes no quality. Use auto or zstd, or set "
+                    "quality to None for it.",
                     of->spec.name, codec->name);
     return check_quality_range(of->spec.quality, error);
 }

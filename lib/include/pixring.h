@@ -39,6 +39,7 @@ extern "C" {
 #define PXR_MAX_FIELDS 256
 #define PXR_MAX_RANK 8
 #define PXR_MAX_QUALITY 100
+#define PXR_UNBOUNDED 65535 /* as a field's `rounded`: its older steps had a quality */
 #define PXR_MAX_STACK 128
 #define PXR_MAX_STREAMS 65536
 #define PXR_MAX_THREADS 64

@@ -269,11 +269,11 @@ static int check_field(const pxr_transfer *self, const field *saved, const field
     if (saved->spec.is_mutable != wanted->spec.is_mutable)
         return fail(error, -EINVAL, "\"%s\" is %s in \"%.300s\". Load it so.", saved->spec.name,
                     saved->spec.is_mutable ? "mutable" : "not mutable", self->path);
-    if (saved->spec.quality && wants)
+    if (had == PXR_UNBOUNDED && saved->planes.size == 1 && wants)
         return fail(error, -EINVAL,
-                    "\"%s\" was stored with quality=%u, so no max_error can hold for it. Leave "
+                    "\"%s\" was stored with a quality, so no max_error can hold for it. Leave "
                     "that out, or give it by key.",
-                    saved->spec.name, saved->spec.quality);
+                    saved->spec.name);
     if (saved->spec.quality && saved->spec.quality == field_quality(wanted, job->options.quality) &&
         (saved->spec.stack != wanted->spec.stack ||
          saved->spec.stack_last != wanted->spec.stack_last))

@@ -155,6 +155,10 @@ def test_a_second_loss_must_be_asked_for(make_ring, tmp_path):
         assert psnr(read(coarser), frames[1:]) < psnr(read(ring), frames[1:]) - 3
     with pytest.raises(ValueError, match="no max_error can hold"):
         pixring.Ring.load(tmp_path / "saved", quality=None, max_error=4)
+    with pixring.Ring.load(tmp_path / "saved", quality=None) as exact_from_now:
+        exact_from_now.save(tmp_path / "saved")
+    with pytest.raises(ValueError, match="no max_error can hold"):
+        pixring.Ring.load(tmp_path / "saved", max_error=4)
     with pytest.raises(OSError, match="quality differs"):
         relay(ring, make_ring(space, quality=80))
 

@@ -135,6 +135,12 @@ def test_a_lossy_checkpoint_loses_nothing_more(way, quality, tmp_path):
     assert loaded.ring.stats()["fields"]["obs.pixels"]["quality"] == (quality and 50)
 
 
+@pytest.mark.parametrize("loss", [{"quality": 50}, {"max_error": 4}])
+def test_a_checkpoint_whose_codec_takes_no_loss_loads_into_a_lossy_buffer(loss, tmp_path):
+    loaded = transfer(filled(codec="delta"), filled(0, **loss), "dumps", tmp_path)
+    assert loaded.ring.stats()["fields"]["obs.pixels"].items() >= loss.items()
+
+
 @pytest.mark.parametrize("way", ["state_dict", "dumps"])
 def test_a_checkpoint_without_priorities_is_refused_by_a_buffer_with_them(way, tmp_path):
     with pytest.raises(ValueError, match="another kind of buffer"):

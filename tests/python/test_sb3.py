@@ -421,3 +421,11 @@ def test_a_lossy_buffer_finds_its_stacks_and_is_pickled_unchanged():
     buffer = model.replay_buffer
     assert {each["encoding"] for each in buffer.ring.stats()["fields"].values()} == {"lossy"}
     assert_equal_buffers(pickle.loads(pickle.dumps(buffer)), buffer)
+
+
+def test_a_lossy_buffer_takes_four_channels_that_turn_out_to_be_no_stack():
+    buffer = ReplayBuffer(50, FRAMES, TWO, quality=90)
+    pictures = np.arange(4 * 21, dtype=np.uint8).reshape(21, 1, 4, 1, 1) + np.zeros((36, 36), "u1")
+    for before, after in itertools.pairwise(pictures):
+        buffer.add(before, after, np.zeros(1), np.zeros(1), np.zeros(1), [{}])
+    np.testing.assert_allclose(buffer.next_observations[:20], pictures[1:].astype(int), atol=1)

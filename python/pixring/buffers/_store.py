@@ -175,9 +175,17 @@ class Store:
         if self._detector is not None:
             self._detect(self._detector, steps)
 
+    def _can_stack(self, stacking: dict[str, Any]) -> bool:
+        """Four channels that are no stack could have no quality. They stay four grey frames."""
+        try:
+            self.check(**stacking)
+        except ValueError:
+            return False
+        return True
+
     def _detect(self, detector: _stacking.Detector, steps: Steps) -> None:
         detector.watch(steps.obs, steps.next_obs)
-        if (stacking := detector.options()) != self._stacking:
+        if (stacking := detector.options()) != self._stacking and self._can_stack(stacking):
             ring, held = self.current, np.arange(self.head - len(self), self.head)
             priorities = held, ring.priorities(held)
             if "reward" in ring.mutable:
@@ -213,14 +221,15 @@ class Store:
         for name, default in (("codec", "auto"), ("max_error", 0), ("quality", None)):
             given = self._options.get(name, default)
             if name == "quality" and given and not isinstance(given, Mapping):
-                # It passes over the images that cannot have it.
-                if {each[name] for each in stats["fields"].values()} - {None} != {given}:
+                if stats[name] != given:  # by key, some images would refuse it
                     unmet[name] = given
                 continue
             for key in _stacking.images(self._spaces[0]):
                 wanted = given.get(key, default) if isinstance(given, Mapping) else given
                 if wanted not in ("auto", stats["fields"].get(f"obs.{key}", {}).get(name)):
                     unmet.setdefault(name, {})[key] = wanted
+        if "codec" not in unmet and unmet.keys() & {"max_error", "quality"}:
+            unmet["codec"] = self._options["codec"]  # as the saved one may take no loss
         return unmet
 
     def _loaded(self, path: _options.Path, **changes: Any) -> Ring:
