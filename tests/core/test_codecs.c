@@ -285,7 +285,7 @@ TEST(packed_frames_are_alike_on_every_cpu_and_harmless_when_damaged)
                                  : (bits >> 8) % one_in  ? 0
                                                          : bits % range - range / 2);
         }
-        const char *problem = packed_check(input, sizeof input);
+        const char *problem = packed_check(input, sizeof input, false);
         if (problem)
             fail_msg("seed %d: not so that %s", (int)seed, problem);
     }

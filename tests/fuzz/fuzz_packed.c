@@ -4,7 +4,8 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    const char *problem = packed_check(data, size);
+    /* A large frame takes as long as a hundred small ones. */
+    const char *problem = packed_check(data, size, size % 256 != 0);
     require(!problem, problem, NULL);
     return 0;
 }

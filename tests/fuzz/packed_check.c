@@ -124,13 +124,13 @@ static void make_frame(uint8_t *frame, const trial *it, const uint8_t *data, siz
     }
 }
 
-const char *packed_check(const uint8_t *data, size_t size)
+const char *packed_check(const uint8_t *data, size_t size, bool is_small)
 {
     if (size < PACKED_CHECK_PREFIX + 3)
         return NULL;
-    uint32_t width = data[0] % 160U + 1;
+    uint32_t width = data[0] % (is_small ? 40U : 160U) + 1;
     trial it = {.shape = {.lead = data[2] / 8 % 4 ? 1 : 3,
-                          .pixels = width * (data[1] % 40U + 1),
+                          .pixels = width * (data[1] % (is_small ? 8U : 40U) + 1),
                           .channels = data[2] % 4U + 1,
                           .width = width,
                           .size = data[2] & 4 ? 2 : 1},

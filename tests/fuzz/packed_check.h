@@ -1,6 +1,7 @@
 /* Comparing the implementations of the packed codec. The fuzzer and the tests share it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -9,6 +10,6 @@
 
 /*
  * Read the rest as a piece, and as a frame that is then encoded, damaged and decoded. Returns NULL,
- * or what did not hold.
+ * or what did not hold. Small frames have at most 320 pixels, and the others 6,400.
  */
-const char *packed_check(const uint8_t *data, size_t size);
+const char *packed_check(const uint8_t *data, size_t size, bool is_small);

@@ -306,8 +306,8 @@ int main(void)
         seed_lossy(kind);
     for (uint8_t kind = 0; kind < 32; kind++)
         put_seed("packed",
-                 (uint8_t[40]){39, 11, kind, kind / 3 + kind % 5 * 16, 4, 20, 0, 1, kind, 1, 255},
-                 40);
+                 (uint8_t[256]){39, 7, kind, kind / 3 + kind % 5 * 16, 4, 20, 0, 1, kind, 1, 255},
+                 kind % 5 ? 42 : 256);
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
         put_seed("options", lines[i], strlen(lines[i]));
     return 0;
