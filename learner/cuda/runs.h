@@ -1,6 +1,6 @@
 /*
- * Reading the bands and runs of docs/formats.md with a block of BAND_THREADS. Opening a run fills
- * tables in shared memory, from which any thread finds any of its bytes.
+ * Reading the bands and runs of docs/internals/formats.md with a block of BAND_THREADS. Opening a
+ * run fills tables in shared memory, from which any thread finds any of its bytes.
  *
  * The host has validated each piece. Even so, every loop is bounded by the shape, and no bytes lead
  * to an access out of bounds, as long as BAND_SLACK bytes follow each piece.

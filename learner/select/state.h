@@ -1,4 +1,5 @@
-/* The bytes of a loader's state: numbers of any size, and lists of them. See docs/formats.md. */
+/* The bytes of a loader's state: numbers of any size, and lists of them. See
+ * docs/internals/formats.md. */
 #pragma once
 
 #include "shm/log/held.h"

@@ -1,4 +1,4 @@
-/* Lossy frames, which docs/formats.md describes. */
+/* Lossy frames, which docs/internals/formats.md describes. */
 #pragma once
 
 #include "lib/codec/ops.h"

@@ -1,4 +1,4 @@
-/* The bytes of a packed piece, which docs/formats.md describes. */
+/* The bytes of a packed piece, which docs/internals/formats.md describes. */
 #pragma once
 
 #include "lib/codec/bands.h"

@@ -1,4 +1,5 @@
-/* The loops of lossy frames, whose terms are those of docs/formats.md. None has any slack. */
+/* The loops of lossy frames, whose terms are those of docs/internals/formats.md. None has any
+ * slack. */
 #pragma once
 
 #include "lib/simd/lossy_format.h"

@@ -1,4 +1,5 @@
-/* The numbers of lossy frames, from docs/formats.md. Every decoder includes this, a GPU's too. */
+/* The numbers of lossy frames, from docs/internals/formats.md. Every decoder includes this, a GPU's
+ * too. */
 #pragma once
 
 #define TILE_SIDE 8
@@ -11,7 +12,8 @@
 
 /* W of a plane, and A of a frequency, which folds the transform's scale into the multiplier. */
 #define PLANE_WEIGHT(plane) (0x598 >> 4 * (plane)&15)
-#define AXIS_WEIGHT(k) (((k) < 4 ? 0x12D014E01630100ULL : 0x47008B00C90100ULL) >> (k) % 4 * 16 & 511)
+#define AXIS_WEIGHT(k)                                                                             \
+    (((k) < 4 ? 0x12D014E01630100ULL : 0x47008B00C90100ULL) >> (k) % 4 * 16 & 511)
 
 /* A multiplier is (step * MULTIPLIER_WEIGHT + 2^24) >> 25, in 64 bits, and at least 1. */
 #define MULTIPLIER_WEIGHT(plane, v, u)                                                             \

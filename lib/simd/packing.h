@@ -1,4 +1,4 @@
-/* The loops of the packed codec, whose terms are those of docs/formats.md. */
+/* The loops of the packed codec, whose terms are those of docs/internals/formats.md. */
 #pragma once
 
 #include "lib/simd/simd.h"

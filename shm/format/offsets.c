@@ -1,4 +1,5 @@
-/* Every offset of docs/formats.md, so that no change to a struct can move one unnoticed. */
+/* Every offset of docs/internals/formats.md, so that no change to a struct can move one unnoticed.
+ */
 #include "lib/codec/lossy.h"
 #include "lib/codec/packed.h"
 #include "shm/format/fields.h"

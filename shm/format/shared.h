@@ -1,5 +1,5 @@
 /*
- * The bytes of the shared region, as docs/formats.md specifies them. Private to shm/.
+ * The bytes of the shared region, as docs/internals/formats.md specifies them. Private to shm/.
  *
  * Atomics without an explicit ordering are sequentially consistent. Relaxed ones are statistics,
  * or are read between two looks at a block's word and thrown away if it changed.

@@ -1,4 +1,4 @@
-/* The snapshot file, as docs/formats.md specifies it. */
+/* The snapshot file, as docs/internals/formats.md specifies it. */
 #pragma once
 
 #include "lib/checksum.h"

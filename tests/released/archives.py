@@ -13,7 +13,7 @@ from pathlib import Path
 import pixring
 
 GOLDEN = Path(__file__).parents[1] / "golden/v1/python"
-BOOT_ID_OFFSET = 512 + 208  # docs/formats.md
+BOOT_ID_OFFSET = 512 + 208  # docs/internals/formats.md
 
 
 def new_golden(name):

@@ -1,4 +1,4 @@
-"""Saved buffers as plain data, which docs/formats.md describes."""
+"""Saved buffers as plain data, which docs/internals/formats.md describes."""
 
 import json
 import os
