@@ -18,6 +18,8 @@ _Static_assert(ADDS_LEFT == MODE_LEFT && ADDS_UP == MODE_UP && ADDS_PLANE == MOD
                    sizeof(packed_header) == 8 && offsetof(packed_header, max_error) == 4 &&
                    sizeof(lossy_header) == 4 && PACKED_BAND_BYTES <= BAND_ROOM,
                "the kernels read the same format");
+_Static_assert(PXR_MAX_STEP <= (1ULL << 32) / 2 / TILE_SIDE,
+               "the pixels of two rows of tiles are counted in 32 bits, however wide");
 _Static_assert(sizeof(band_job) >= BAND_SLACK, "the jobs follow every piece, and are its slack");
 
 static size_t frame_bytes_of(const staged_output *output)
@@ -99,8 +101,9 @@ static uint32_t need_frame(unpacking *self, uint8_t *staged, packed_record *reco
     *job = job_for(record, staged);
     job->out = (uint32_t)(self->frames / 8);
     pass->bands = (uint32_t)max_u64(pass->bands, job->bands);
-    self->frames += round_up(packed_frame_bytes(&record->shape), CACHE_LINE_BYTES);
-    self->end = self->frames + BAND_SLACK;
+    /* With slack of its own: as a key, it is read past its end while the next one is written. */
+    self->end = self->frames + packed_frame_bytes(&record->shape) + BAND_SLACK;
+    self->frames = round_up(self->end, CACHE_LINE_BYTES);
     record->key_is_packed = HAS_JOB;
     return record->key = job->out;
 }

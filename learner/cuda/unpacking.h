@@ -18,7 +18,7 @@ typedef struct unpacking {
     } passes[PASSES];
     uint64_t ranks;  /* the next that are free */
     uint64_t sent;   /* the end of what must be uploaded */
-    uint64_t frames; /* the end of the decoded frames */
+    uint64_t frames; /* where the next decoded frame goes */
     uint64_t end;    /* of all that the device needs, if there are any */
 } unpacking;
 

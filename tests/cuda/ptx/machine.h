@@ -7,6 +7,7 @@
  *   - an access that is misaligned, or outside its allocation, shared or local memory, or parameter
  *   - a load of shared memory that the block never stored
  *   - a store to shared memory that no barrier parts from another thread's use of that byte
+ *   - a byte of global memory that one launch both loads and stores: a GPU's caches may be stale
  *   - a barrier that some of the block's threads miss, or a shuffle that some of the warp's do
  *   - a division by zero
  */

@@ -8,6 +8,8 @@
 #define BANKS 32
 #define LINE_BYTES 128
 #define SECTOR_BYTES 32
+#define SPAN_BYTES 64
+#define SPANS (1 << 16)
 
 /* A stamp is a round, which a barrier ends, plus the number of a thread or SEVERAL. */
 #define SEVERAL PTX_MOST_THREADS
@@ -24,6 +26,14 @@ static struct {
 /* A kernel goes back and forth between its staging and its output. */
 static ptx_range recent[2];
 
+/* This launch's uses of global memory. A span pushes out another in its place, and hides those. */
+static struct span {
+    uint64_t number;
+    uint64_t launch;
+    uint64_t used[2]; /* a bit for each byte that was loaded, and stored */
+} spans[SPANS];
+static uint64_t launches;
+
 /* One instruction's accesses, by the lanes of a warp. */
 static struct site {
     bool is_shared;
@@ -35,6 +45,7 @@ static struct site {
 void memory_begin_launch(void)
 {
     recent[0] = recent[1] = (ptx_range){0};
+    launches++;
     if (ptx.launch->kernel->shared_bytes > MOST_SHARED_BYTES)
         ptx_fault(NULL, "more shared memory than every GPU gives a block");
     for (size_t i = 0; ptx.launch->counts && i < MOST_SITES; i++)
@@ -76,6 +87,20 @@ static inline void note(uint32_t site, bool is_shared, uint64_t address, bool st
     it->addresses[it->count++] = address;
 }
 
+static inline void check_one_way(const ptx_thread *thread, uint64_t address, uint32_t bytes,
+                                 bool stores)
+{
+    uint64_t number = address / SPAN_BYTES;
+    struct span *it = &spans[number % SPANS];
+    if (it->number != number || it->launch != launches)
+        *it = (struct span){number, launches, {0, 0}};
+    uint64_t mine = ptx_ones(bytes) << address % SPAN_BYTES;
+    if (it->used[!stores] & mine)
+        ptx_fault(thread, "one launch both loads and stores %#" PRIx64 " of global memory",
+                  address);
+    it->used[stores] |= mine;
+}
+
 uint8_t *ptx_global(const ptx_thread *thread, uint64_t address, uint32_t bytes, bool stores,
                     uint32_t site)
 {
@@ -86,6 +111,7 @@ uint8_t *ptx_global(const ptx_thread *thread, uint64_t address, uint32_t bytes, 
         range = &recent[0];
     }
     check_bounds(thread, "global", address, bytes, stores, *range);
+    check_one_way(thread, address, bytes, stores);
     note(site, false, address, stores);
     return range->backing + (address - range->begin);
 }

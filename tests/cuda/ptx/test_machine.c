@@ -73,6 +73,14 @@ static void shared_memory_needs_a_store_and_barriers_between_its_users(void **st
     expect("turns", 0, 0, "a race for");
 }
 
+static void only_a_later_launch_may_load_what_one_stores(void **state)
+{
+    (void)state;
+    expect("move", 0, 4, "no fault");
+    expect("move", 4, 0, "no fault");
+    expect("move", 4, 4, "both loads and stores");
+}
+
 static void every_thread_must_reach_the_same_barrier(void **state)
 {
     (void)state;
@@ -150,6 +158,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_space_has_its_bounds_and_alignment_checked),
         cmocka_unit_test(shared_memory_needs_a_store_and_barriers_between_its_users),
+        cmocka_unit_test(only_a_later_launch_may_load_what_one_stores),
         cmocka_unit_test(every_thread_must_reach_the_same_barrier),
         cmocka_unit_test(a_shuffle_needs_its_whole_warp),
         cmocka_unit_test(a_division_by_zero_is_a_fault),
