@@ -19,6 +19,7 @@ typedef struct batch {
     uint64_t bytes_passed; /* that were lent, or staged for earlier slices */
     void *const *lent;     /* by output, or NULL. If set, the batch ends up expanded there */
     receipt receipt;
+    const field *too_large; /* the last whose packed frames the back end could not take, or NULL */
 } batch;
 
 /* Take `bytes` more of the staging, which must be grown before they are used. */

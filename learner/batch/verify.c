@@ -36,9 +36,10 @@ void verify_pieces(plan *needs, piece_memory memory, workers *pool, decoder *dec
         workers_run(pool, needs->pieces.count, PIECES_PER_TASK, open_pieces, &job);
 }
 
-static bool bind_descriptor(const plan *needs, frame_descriptor *frame, uint8_t *staged,
+static bool bind_descriptor(const plan *needs, frame_descriptor *frame, batch *into,
                             staged_output *placed)
 {
+    uint8_t *staged = into->memory.host;
     if (frame->key == 0 || frame->key == UNREADABLE)
         return frame->key == 0;
     piece *key = &needs->pieces.items[frame->key - 1].it;
@@ -58,6 +59,8 @@ static bool bind_descriptor(const plan *needs, frame_descriptor *frame, uint8_t 
         piece_use(key, staged);
         frame->ranks = KEY_IS_PACKED;
         placed->has_packed = true;
+    } else if (needs->most_band_bytes && piece_is_packed(key)) {
+        into->too_large = key->of;
     }
     return true;
 }
@@ -74,8 +77,7 @@ int verify_sample(const plan *needs, const selection *chosen, size_t sample, bat
         frame_descriptor *frames = batch_items(into, number, chosen, sample);
         for (size_t i = 0, count = (size_t)items_per_sample(out, chosen) * out->shape.stack;
              i < count; i++)
-            valid &=
-                bind_descriptor(needs, &frames[i], into->memory.host, &into->placed.items[number]);
+            valid &= bind_descriptor(needs, &frames[i], into, &into->placed.items[number]);
     }
     if (valid)
         return 0;

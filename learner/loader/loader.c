@@ -26,8 +26,9 @@ struct pxr_loader {
 
     uint64_t staged_bytes;
     uint64_t delivered;
-    char fallback[2 * sizeof(pxr_error)];
+    char fallback[3 * sizeof(pxr_error)];
     const char *warning; /* its tail */
+    bool told_of_decoding;
 };
 
 static void describe_fallbacks(pxr_loader *self)
@@ -43,6 +44,25 @@ static void describe_fallbacks(pxr_loader *self)
     self->warning = self->fallback + (source->harmless ? used : 0);
     if (of_device)
         snprintf(self->fallback + used, sizeof self->fallback - (size_t)used, "%s", of_device);
+}
+
+/* Only a batch can show this, as a field that may pack its frames need not. */
+static void describe_decoding(pxr_loader *self, const field *of)
+{
+    char *end = self->fallback + strlen(self->fallback);
+    if (end > self->fallback) {
+        self->warning += self->warning == end;
+        *end++ = ' ';
+    }
+    bool is_old = !of->planes.band_rows && band_rows_for(&of->planes);
+    snprintf(end, sizeof self->fallback - (size_t)(end - self->fallback),
+             "The packed frames of \"%s\" are decoded on the host and uploaded whole, because %s",
+             of->spec.name,
+             is_old ? "pixring 0.2 stored them in parts too large for a GPU. Save the ring, and "
+                      "load it with capacity= or memory=, which stores them again."
+                    : "their rows, with all channels, are too long for a GPU's decoder. Split "
+                      "them into narrower fields, or store them with codec=\"delta\".");
+    self->told_of_decoding = true;
 }
 
 int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader **loader,
@@ -170,6 +190,8 @@ static int take_prefetched(pxr_loader *self, waiter *wait, batch **taken, pxr_er
 static void present(pxr_loader *self, batch *staged, pxr_batch *shape)
 {
     self->current = staged;
+    if (staged->too_large && !self->told_of_decoding)
+        describe_decoding(self, staged->too_large);
     pxr_batch full = {.size = sizeof full,
                       .rows = staged->receipt.samples,
                       .length = staged->receipt.length,

@@ -50,6 +50,11 @@ static inline bool piece_is_plain(const piece *self)
     return length_tag(self->length) == TAG_PLAIN;
 }
 
+static inline bool piece_is_packed(const piece *self)
+{
+    return (length_tag(self->length) & ~TAG_ZSTD) == TAG_PACKED;
+}
+
 static inline bool piece_is_lossy(const piece *self)
 {
     return (length_tag(self->length) & ~TAG_ZSTD) == TAG_LOSSY;

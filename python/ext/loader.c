@@ -47,7 +47,8 @@ static int warn_of_fallback(loader *self, int stack_level)
     if (length <= told)
         return 0;
     self->fallback_told = length;
-    return PyErr_WarnFormat(PyExc_RuntimeWarning, stack_level, "%s", stats.warning + told);
+    const char *news = stats.warning + told;
+    return PyErr_WarnFormat(PyExc_RuntimeWarning, stack_level, "%s", news + strspn(news, " "));
 }
 
 static PyObject *loader_warn(loader *self, PyObject *argument)

@@ -259,28 +259,62 @@ def test_device_camera_frames_cross_the_bus_packed(gpu, options):
             assert on_gpu.stats()["device_bytes"] > staged + batch.obs.nbytes
 
 
-def assert_decoded_on_the_host(gpu, ring):
+def read_with_notices(loader):
+    """Its first batch, and what the first two warned of."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        batch, _ = next(loader), next(loader)
+    return batch, [str(each.message) for each in caught]
+
+
+def assert_decoded_on_the_host(gpu, ring, remedy, prefetch=0):
     on_gpu, on_host = (
-        ring.transitions(1, device=device, seed=1, prefetch=0) for device in ("cuda", "cpu")
+        ring.transitions(1, device=device, seed=1, prefetch=prefetch) for device in ("cuda", "cpu")
     )
-    batch = next(on_host)
-    assert_same(gpu, next(on_gpu), batch)
+    (batch, unasked), (sent, notices) = map(read_with_notices, (on_host, on_gpu))
+    assert_same(gpu, sent, batch)
+    assert not unasked
+    if FALLS_BACK:
+        assert not notices  # it has said already that the host does everything
+    else:
+        (notice,) = notices
+        assert notice.startswith('The packed frames of "obs" are decoded on the host')
+        assert remedy in notice
+        assert on_gpu.stats()["fallback"].endswith(notice)
     assert ring.stats()["fields"]["obs"]["encoding"] == "packed"
-    assert on_gpu.stats()["staged_bytes"] >= 2 * batch.obs.nbytes > on_host.stats()["staged_bytes"]
+    assert on_gpu.stats()["staged_bytes"] >= 4 * batch.obs.nbytes > on_host.stats()["staged_bytes"]
 
 
-def test_device_gets_packed_rows_too_long_for_bands_decoded(gpu):
+def assert_nothing_is_decoded_on_the_host(gpu, ring):
+    loader = ring.transitions(1, device="cuda", prefetch=0)
+    batch, notices = read_with_notices(loader)
+    gpu.read(batch.obs)
+    assert not notices
+    assert "decoded on the host" not in (loader.stats()["fallback"] or "")
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_device_gets_packed_rows_too_long_for_bands_decoded_and_says_so(gpu, prefetch):
     with camera_ring(shape=(16, 2800, 3), codec="packed") as ring:
-        assert_decoded_on_the_host(gpu, ring)
+        assert_decoded_on_the_host(gpu, ring, 'codec="delta"', prefetch)
 
 
-def test_device_gets_large_packed_frames_of_0_2_decoded(gpu, tmp_path):
+def test_device_says_nothing_of_long_rows_that_are_not_packed(gpu):
+    with camera_ring(shape=(16, 2800, 3), codec="delta") as ring:
+        assert_nothing_is_decoded_on_the_host(gpu, ring)
+
+
+def test_device_gets_large_packed_frames_of_0_2_decoded_until_they_are_reloaded(gpu, tmp_path):
     if not LARGE_OF_0_2.exists():
         pytest.skip("the golden files are not beside this one")
     with tarfile.open(LARGE_OF_0_2) as archive:
         (tmp_path / "large").write_bytes(archive.extractfile("large.snapshot").read())
     with pixring.Ring.load(tmp_path / "large") as ring:
-        assert_decoded_on_the_host(gpu, ring)
+        assert_decoded_on_the_host(gpu, ring, "capacity=")
+        capacity = ring.capacity
+    with pixring.Ring.load(tmp_path / "large", capacity=capacity) as ring:
+        assert ring.stats()["fields"]["obs"]["encoding"] == "packed"
+        assert_nothing_is_decoded_on_the_host(gpu, ring)
 
 
 def test_device_floats_equal_what_torch_computes_on_the_cpu(gpu, ring):
