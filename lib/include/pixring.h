@@ -873,7 +873,7 @@ typedef struct pxr_output {
     uint32_t per_row; /* leading shape [rows] rather than [rows, length] */
     uint32_t rank;
     uint64_t shape[PXR_MAX_RANK];
-    uint64_t item_bytes; /* of one `shape` */
+    uint64_t item_bytes; /* of one `shape`, with any time axis */
 } pxr_output;
 
 typedef struct pxr_batch {
@@ -922,6 +922,7 @@ PXR_API int pxr_loader_next(pxr_loader *loader, double timeout, pxr_batch *batch
  * pxr_loader_next() in two halves, for a caller that can fail before it has used the batch. A
  * peeked batch can be expanded, but is not delivered: next and peek give it again, and release and
  * close leave its steps in the queue. Accepting delivers it, and does nothing if there is none.
+ * To join several loaders' batches, peek each, expand each into its own rows, and accept each.
  */
 PXR_API int pxr_loader_peek(pxr_loader *loader, double timeout, pxr_batch *batch, pxr_error *error);
 PXR_API void pxr_loader_accept(pxr_loader *loader);

@@ -37,7 +37,7 @@ class WriterDied(Error):
 
 
 class Deadlock(Error):
-    """Only the calling thread could end this wait."""
+    """Only the calling thread could end this wait. It is raised after half a second."""
 
     __module__ = "pixring"
 

@@ -136,7 +136,10 @@ class Request(Batch):
         self._loader, self._tokens = loader, tokens
 
     def reply(self, actions: Any, **extras: Any) -> None:
-        """Answer every client, in the order of the rows. Extras go with each client's next step."""
+        """Answer every client, in the order of the rows. Extras go with each client's next step.
+
+        Clients wait until this is called, so call it again after an exception: a repeat is ignored.
+        """
         self._loader.reply(self._tokens, actions, extras)
 
 

@@ -26,7 +26,12 @@ _Result = TypeVar("_Result")
 
 
 class Loader(_core.Batches):
-    """An iterator of batches, made by one of Ring's reads. An exception in next() loses none."""
+    """An iterator of batches, made by one of Ring's reads.
+
+    An exception in next() loses no batch: it comes from the next call, or goes to the next consumer
+    after close(). That holds too if a signal handler raises before the result is assigned, except
+    that a loader that draws with replacement then skips that draw.
+    """
 
     __module__ = "pixring"
     # So that setting an option that cannot change, such as `alpha`, is an error.
@@ -205,7 +210,15 @@ class Loader(_core.Batches):
             self._n_step = _run_options.n_step(values if len(values) > 1 else int(values[0]))
 
     def stats(self) -> dict[str, Any]:
-        """Memory held, bytes staged so far, and the feed and any fallback in use."""
+        """Its memory, its work so far, and what it uses.
+
+        host_bytes, device_bytes: its staging.
+        pool_bytes: buffers of dropped batches, kept for the next ones, up to four for each field.
+        batches, staged_bytes, redrawn: so far. A sample that is overwritten in a read is redrawn.
+        feed, prefetch, threads: in use.
+        expand: the decoder in use, which is "cuda", "avx512", "avx2" or "portable".
+        fallback: each one taken and why, or "". Any that matters is also a RuntimeWarning, once.
+        """
         return self._own_handle().stats() | {"pool_bytes": self._outputs.idle_bytes()}
 
     @property

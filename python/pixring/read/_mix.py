@@ -105,6 +105,7 @@ def mix(*loaders: Loader) -> Mix:
     """Batches that join one from each loader, in order. `batch.source` is each row's loader.
 
     Each loader decodes straight into its own rows. An exception in next() loses no loader's batch.
+    To free a queue's steps, call release() on its loader.
     """
     if not loaders:
         raise TypeError("mix needs at least one loader, as in mix(a.transitions(8), ...).")

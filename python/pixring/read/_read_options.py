@@ -24,7 +24,11 @@ _gathers: dict[tuple[Any, ...], "Read"] = {}
 
 
 class ReadOptions(TypedDict, total=False):
-    """The options of every read."""
+    """The options of every read.
+
+    A `seed` gives the same batches for any `threads`, `feed` and `codec`. RANK is mixed into it,
+    except for a gather or a shard.
+    """
 
     device: Any
     image_dtype: Any

@@ -39,11 +39,13 @@ class Ring(Reads):
 
     A space is a Gymnasium space, a pixring.Array, or a dict or tuple of these. Give `capacity`
     (steps), `memory` (bytes, or text such as "2GiB"), or both. Images are compressed by `codec`,
-    and come back exactly unless `max_error` or `quality` is set. Set `frame_stack` for stacks.
+    and come back exactly unless `max_error` or `quality` is set. Set `frame_stack` for stacks: it
+    changes only what is stored, and on a nest a number means its images.
 
     A ring pickles as its name, so it can be passed to any process on this machine. Unless `keep`
     is set, it is removed when its last user closes it or exits. A file at `path` stays, unless
     keep=False is given. With `exist_ok`, a ring that is there must have the settings asked for.
+    A path may start with ~, and a choice such as `mode` may be in either case.
     """
 
     __module__ = "pixring"
@@ -122,7 +124,10 @@ class Ring(Reads):
 
     @property
     def observation_space(self) -> Any:
-        """The observation's nesting, with a pixring.Array at each leaf."""
+        """The observation's nesting, with a pixring.Array at each leaf.
+
+        In a ring made from C it is one Array, or a dict by name if there are several.
+        """
         return self._schema.spaces(self._schema.observation)
 
     @property
@@ -140,7 +145,11 @@ class Ring(Reads):
 
     @property
     def mutable(self) -> list[str]:
-        """The names that update() takes."""
+        """The names that update() takes.
+
+        Each such array costs its size and 24 bytes: once for every step and for each of 64
+        updaters, and twice for each of `writers_max`.
+        """
         return list(self._schema.mutable())
 
     def __len__(self) -> int:
@@ -154,7 +163,22 @@ class Ring(Reads):
         return f"<pixring.Ring {self.name!r}, {'closed' if self.closed else f'{len(self)} steps'}>"
 
     def stats(self) -> dict[str, Any]:
-        """Counts of steps, bytes and writers, and the ring's settings."""
+        """The ring's settings, and these counts:
+
+        steps, written, delivered, episodes: held now; and three totals since it was made.
+        episode_return, episode_length: means over the last `recent_episodes`, at most 100, that
+            were terminated or truncated, or None. They use rewards as first written.
+        bytes_used, bytes_reserved, bytes_limit: by the steps held; taken so far; at most.
+        memory_limited: whether memory ran out before `capacity`.
+        blocks, blocks_open, block_bytes: in all; owned by a writer; the size of each.
+        fields: bytes_per_step, encoding, codec, max_error and quality of each image, stack and
+            long text.
+        writers, writers_waiting, writers_max, writers_died: open; blocked; at most; lost so far.
+        stale_updates: priorities ignored because their step was gone.
+        weights_version: the last published.
+        reader_wait_ns: the loaders' total wait.
+        backing, shut_down: "shm", "memfd" or "file"; whether the run has ended.
+        """
         stats = self._handle.stats()
         self._handle.warn(2)
         stats |= {name: stats[name] or None for name in ("replay_ratio", "quality")}
@@ -185,7 +209,11 @@ class Ring(Reads):
 
     @property
     def replay_ratio(self) -> float | None:
-        """Steps delivered per step written, or None. A new one holds in every process at once."""
+        """Steps delivered per step written, or None.
+
+        It applies once `min_steps` is reached. A new one holds in every process, and counts from
+        that moment.
+        """
         return self._handle.stats()["replay_ratio"] or None
 
     @replay_ratio.setter
@@ -260,7 +288,8 @@ class Ring(Reads):
 
         `autoreset` is Gymnasium's AutoresetMode, or "next_step", "same_step" or "disabled". If a
         simulator resets in the same step and gives no final observation, final_obs="repeat" lets
-        the one before stand in. `threads` encode the environments' frames, the caller's included.
+        the one before stand in. `threads` encode the environments' frames, the caller's included,
+        and do not change what is stored.
         """
         return VectorWriter(self._attachment, timeout, n, autoreset, final_obs, threads)
 
@@ -269,13 +298,17 @@ class Ring(Reads):
     def update(self, index: Any, **fields: Any) -> None:
         """Change mutable fields. Each array has the shape of `index`, and then its field's.
 
-        Evicted or released steps and -1 are ignored, and the last duplicate wins.
+        Evicted or released steps and -1 are ignored, and the last duplicate wins. Give a nested
+        extra whole. Batches that were already prefetched keep the old values.
         """
         index = as_index(index)
         self._handle.update(index, self._attachment.converter.convert_update(fields, index.shape))
 
     def update_priorities(self, index: Any, p: Any) -> None:
-        """Set priorities. Evicted steps and -1 are ignored, and the last duplicate wins."""
+        """Set priorities: one for each index, or one for all.
+
+        Evicted steps and -1 are ignored, and the last duplicate wins.
+        """
         index = as_index(index)
         self._handle.priorities(index, as_priorities(p, index.shape), True)
 
@@ -289,14 +322,19 @@ class Ring(Reads):
     # Weights
 
     def publish(self, state_dict: Any) -> int:
-        """Share a dict of tensors or arrays, nested or not, and return its version, from 1."""
+        """Share a dict of tensors or arrays, nested or not, and return its version, from 1.
+
+        A list of equal shapes directly under a key is published as one array.
+        """
         return self._handle.publish(_weight_bytes.pack(state_dict))
 
     def pull(self, model: Any, wait: bool = False, timeout: float | None = None) -> int | None:
         """Load weights newer than those `model` last pulled, and return their version.
 
-        `model` is a torch module or a dict. With nothing newer, this returns None, or with `wait`
-        waits for up to `timeout` seconds.
+        `model` is a torch module or a dict. A dict's arrays are updated in place, or replaced if
+        they are JAX's, and those that it lacks are added. Other dtypes are converted as a step's
+        are. With nothing newer, this returns None. With `wait` it waits for up to `timeout`
+        seconds, and raises Closed if the publisher dies.
         """
         if wait is False and timeout is None and self._puller.is_current(model):
             return None
@@ -338,7 +376,8 @@ def connect(observation_space: Any, action_space: Any, **options: Unpack[RingOpt
     """For processes started by `pixring run`: open its ring, creating it if this one is first.
 
     The options are Ring's. The launcher's --memory, --capacity, --codec, --max-error and
-    --quality take their place. With no launcher, this makes a private ring.
+    --quality take their place. With no launcher, this makes a private ring, of 512 MiB if
+    it is given no size.
     """
     options = _ring_options.shared(options)
     schema, rest = _ring_options.divide(observation_space, action_space, options)

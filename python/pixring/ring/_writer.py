@@ -130,8 +130,10 @@ class VectorWriter(_Streams, _core.VectorWriter):
     ) -> npt.NDArray[np.int64]:
         """Store what `envs.step(actions)` returned: for every environment, or those in `env_id`.
 
-        Extras that are not given come from the info. Returns each step's index, or -1 where the
-        call was an automatic reset.
+        Extras that are not given come from the info, which may be a list of dicts, or from its
+        "final_info" after a reset in the same step. If the ring has an extra named env_id, that
+        keyword is the extra. Returns each step's index, or -1 where the call was an automatic
+        reset.
         """
         if may_use_cuda():
             given = actions, obs, rewards, terminated, truncated, priority, env_id, extras

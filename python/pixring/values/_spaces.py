@@ -43,7 +43,7 @@ class Array:
 
     `image` says whether image options apply to it; None decides by its shape. `bounds` are those
     of the Gymnasium space that it stands for, if any. Arrays are equal when their shapes and dtypes
-    are. An extra may be "bfloat16".
+    are. An extra may be "bfloat16", which NumPy batches give as ml_dtypes.bfloat16.
     """
 
     __module__ = "pixring"
@@ -100,7 +100,9 @@ class Characters(NamedTuple):
 class Text(Array):
     """A field of text, of at most `max_bytes` in UTF-8. It is written and read as str.
 
-    `characters` describe the Gymnasium space that it stands for, if any.
+    Padding is "". A vector env gives tuples of it, and a DataLoader lists. Text that repeats from
+    step to step costs little at any `max_bytes`, unless it is mutable. `characters` describe the
+    Gymnasium space that it stands for, if any.
     """
 
     __module__ = "pixring"
