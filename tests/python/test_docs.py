@@ -123,10 +123,11 @@ def test_the_collecting_program_prints_the_return_of_its_collectors(tmp_path):
 
 
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/reading.md"])
-def test_a_reference_opens_with_a_program_whose_assertion_holds(page, tmp_path):
-    program = first_program(page, "python", tmp_path)
-    assert "assert " in program.read_text()
-    output_of(sys.executable, program)
+def test_the_assertions_of_every_program_in_a_reference_hold(page):
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert programs and all("assert " in program for program in programs)
+    for program in programs:
+        exec(program, {})
 
 
 def test_the_c_reference_program_reads_back_its_pixel(tmp_path):

@@ -2,10 +2,8 @@
 
 import itertools
 import os
-import re
 from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,13 +149,6 @@ def test_epochs_among_a_held_rollout_see_updates_and_outlast_a_shutdown(make_rin
         with pytest.raises(IndexError, match=r'released.*release="manual"'):
             read()
     assert ring.stats()["delivered"] == 10
-
-
-def test_the_manuals_program_for_ppo_holds():
-    page = (Path(__file__).parents[2] / "docs/reading.md").read_text()
-    program = re.search(r"## Chosen steps.*?```python\n(.*?)```", page, re.DOTALL)[1]
-    assert "assert " in program
-    exec(program, {})
 
 
 def test_a_loader_for_each_iteration_leaves_no_descriptor_or_thread_behind(make_ring):
