@@ -1,7 +1,8 @@
 """Count what the GPU kernels execute for a batch, and estimate their time on an H100.
 
 Needs no GPU, and times nothing: real loaders run on the stand-in driver, which executes the
-kernels' PTX. docs/gpu.md gives the method. It needs the test build, and the Toolkit's ptxas.
+kernels' PTX. docs/internals/kernels.md gives the method. It needs the test build, and the
+Toolkit's ptxas.
 """
 
 import argparse

@@ -5,6 +5,7 @@
 
 One read gives each batch: half from an imported dataset and half from live collectors, with two
 observations and 16 actions a sample. With no --demos, a scripted expert records the dataset first.
+Your own needs the arm's actions, and its observations images.top, images.wrist and state.
 Needs torch, mujoco, pixring[minari], and libosmesa6 to render with no display.
 """
 

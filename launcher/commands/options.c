@@ -93,35 +93,92 @@ static const flag flags[] = {
     {~0U, 'h', "help", "", SWITCH, AT(help), 0, "show this help"},
 };
 
+static const char run_notes[] =
+    "T may be 10, 1.5, 500ms, 5m, 2 hours, 1h30m, 1d, 01:30:00 or 2-12:00:00.\n"
+    "SIZE may be 2GiB or 2g (powers of 1024), 500MB (powers of 1000) or 1e9.\n"
+    "\n"
+    "Keys of the JSON:\n"
+    "  What ran: workers, envs, policy, source, name, codec, max_error, quality, cpus\n"
+    "  Measured once the collectors write: seconds, steps_per_s, samples_per_s\n"
+    "  Totals, with start-up: written, delivered, episodes, restarts, checkpoints\n"
+    "  Means over the last 100 episodes, or null: episode_return, episode_length\n"
+    "  The ring at the end, with all overheads: steps, bytes_used, bytes_limit,\n"
+    "    bytes_per_step\n"
+    "  What the built-in learner used, or null: feed, device, expand, batch_size,\n"
+    "    staged_bytes_per_sample\n"
+    "  Also fallbacks, a list of messages, and exit_status\n";
+
+static const char bench_notes[] =
+    "The JSON is a list with the object of `pixring run` for each count's median\n"
+    "round. It adds repeats, the rates of every round, and slow_worker, as in `top`.\n";
+
+static const char ls_notes[] =
+    "States:\n"
+    "  in use   a process has it open\n"
+    "  kept     it, or its file, outlives its users\n"
+    "  stale    its users died, and the next ring that is created reclaims it\n"
+    "  newer    a later pixring made it\n"
+    "  damaged or unreadable\n";
+
+static const char info_notes[] =
+    "In the JSON, a snapshot has the backing \"snapshot\", its path, no name, and its\n"
+    "file's size as bytes_reserved. Put -- before a name that starts with a dash.\n";
+
+static const char top_notes[] =
+    "A terminal is refreshed each second. Anything else gets one view, or one a\n"
+    "second for --seconds. The return sums the rewards as they were written.\n"
+    "\n"
+    "Columns:\n"
+    "  state    writing, waiting (for the learner), idle, starting or stopped\n"
+    "  lag      steps that other streams have written since this one's last\n"
+    "  weights  how many published versions its last step was behind\n"
+    "  wait     share of the time spent waiting for room, the ratio or a reply\n"
+    "\n"
+    "Keys of the JSON, which has one object for each view:\n"
+    "  name, steps, bytes_used, bytes_limit, encodings, steps_per_s, samples_per_s,\n"
+    "  episode_return, episode_length, learner_wait, bottleneck\n"
+    "  collectors, each with stream, pid, state, steps, steps_per_s, lag,\n"
+    "    weights_lag and wait\n"
+    "  slow_worker, which is null or has pid, rank, steps_per_s, usual_steps_per_s\n";
+
+static const char peek_notes[] =
+    "A tile is the newest frame of a stack. Three channels are drawn as RGB, and of\n"
+    "any other number the last, in grey. Types other than uint8 are stretched from\n"
+    "their least value to their greatest. Text is cut at 1,000 bytes a step.\n";
+
+static const char doctor_notes[] = "The JSON maps each check to its status, detail and remedy.\n";
+
 static const struct {
     const char *name;
     const char *usage;
     const char *summary;
+    const char *notes;
     const char *examples;
     bool takes_name;
     bool takes_file;
     bool in_python;
 } commands[] = {
     [COMMAND_RUN] = {"run", " [options] [-- COLLECTOR CMD...]",
-                     "Start collectors and a learner, and supervise them",
+                     "Start collectors and a learner, and supervise them", .notes = run_notes,
                      .examples =
                          "  pixring run -n 4 --seconds 10\n"
                          "  pixring run -n 8 --env ALE/Pong-v5 --memory 2GiB\n"
                          "  pixring run --envs 8 --checkpoint run.pixring --every 10m\n"
                          "  pixring run -n 8 --learner 'python train.py' -- python collect.py\n"},
     [COMMAND_BENCH] = {"bench", " [options] [-- COLLECTOR CMD...]",
-                       "Measure throughput for each number of collectors",
+                       "Measure throughput for each number of collectors", .notes = bench_notes,
                        .examples =
                            "  pixring bench --workers 1,2,4,8 --plot scaling.svg\n"
                            "  pixring bench --learner 'python train.py' -- python collect.py\n"},
-    [COMMAND_LS] = {"ls", " [--json]", .summary = "List this user's rings"},
+    [COMMAND_LS] = {"ls", " [--json]", .summary = "List this user's rings", .notes = ls_notes},
     [COMMAND_INFO] = {"info", " NAME_OR_FILE [--json]",
                       "Show the settings, counters and fields of a ring or a snapshot",
-                      .takes_name = true},
+                      .notes = info_notes, .takes_name = true},
     [COMMAND_TOP] = {"top", " NAME [options]", "Watch each collector, and find the bottleneck",
-                     .takes_name = true},
+                     .notes = top_notes, .takes_name = true},
     [COMMAND_PEEK] = {"peek", " NAME_OR_FILE -o FILE.png [options]",
-                      "Draw stored frames on one sheet, or print text", .takes_name = true},
+                      "Draw stored frames on one sheet, or print text", .notes = peek_notes,
+                      .takes_name = true},
     [COMMAND_SAVE] = {"save", " NAME FILE [--force]", "Write a snapshot while the ring is in use",
                       .takes_name = true, .takes_file = true},
     [COMMAND_LOAD] = {"load", " FILE [--name NAME]", "Restore a snapshot as a kept ring",
@@ -132,7 +189,8 @@ static const struct {
                         .in_python = true},
     [COMMAND_RM] = {"rm", " NAME [--force]", "Remove a ring", .takes_name = true},
     [COMMAND_DOCTOR] = {"doctor", " [--json]",
-                        .summary = "Check shared memory, io_uring, memlock and CUDA"},
+                        .summary = "Check shared memory, io_uring, memlock and CUDA",
+                        .notes = doctor_notes},
 };
 
 void options_print_help(FILE *file, command_id command)
@@ -157,6 +215,8 @@ void options_print_help(FILE *file, command_id command)
         fprintf(file, "  %3s %-19s%s\n", f->letter ? format_text("-%c,", f->letter).text : "",
                 format_text("--%s %s", f->name, f->value).text, f->help);
     }
+    if (commands[command].notes)
+        fprintf(file, "\n%s", commands[command].notes);
     if (commands[command].examples)
         fprintf(file, "\nExamples:\n%s", commands[command].examples);
 }

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #define REMEDY                                                                                     \
-    "Run pip install 'pixring[minari,lerobot,video]' in Python 3.11 or newer, and set "            \
-    "PIXRING_PYTHON to that Python if it is not the python3 on PATH."
+    "In pixring's checkout, run pip install '.[minari,lerobot,video]' with Python 3.11 or newer. " \
+    "Set PIXRING_PYTHON to that Python if it is not the python3 on PATH."
 
 /* The working folder leaves the search path: it may well hold a folder named minari or pixring. */
 static char program[] =

@@ -118,7 +118,7 @@ static void give_up(fleet *self, const child *one, int status)
         child_show_tail(one);
     }
     if (self->plan->env && status != EX_CONFIG && self->written == self->written_before)
-        console_warn("--env ran %s. Install pixring[gymnasium] there with pip, or set "
+        console_warn("--env ran %s. Install pixring there with its gymnasium extra, or set "
                      "PIXRING_PYTHON to a Python that has it.",
                      self->collector_command[0]);
     retire(self);

@@ -92,7 +92,7 @@ def test_info_and_peek_read_a_snapshot(home):
 
 def test_a_missing_python_package_or_extra_is_named_with_its_remedy(tmp_path):
     said = cli("import", "x", env={"PIXRING_PYTHON": str(tmp_path / "absent")}, status=1).stderr
-    assert "pip install 'pixring[" in said and "PIXRING_PYTHON" in said
+    assert "pip install '.[minari" in said and "PIXRING_PYTHON" in said
     bare = tmp_path / "python"
     bare.write_text(f'#!/bin/sh\nexec "{sys.executable}" -I -S "$@"\n')
     bare.chmod(0o700)
