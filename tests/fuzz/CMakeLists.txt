@@ -18,3 +18,11 @@ target_sources(fuzz_packed PRIVATE packed_check.c)
 target_link_libraries(fuzz_packed PRIVATE ptx_decoding)
 target_sources(fuzz_region PRIVATE mutator.c)
 target_sources(fuzz_snapshot PRIVATE mutator.c)
+
+# Tracing what inner loops compare guides nothing, and would take most of a run.
+if(CMAKE_C_FLAGS MATCHES fuzzer)
+  file(GLOB loops ${PROJECT_SOURCE_DIR}/lib/simd/*.c)
+  set_source_files_properties(${loops} packed_check.c DIRECTORY ${PROJECT_SOURCE_DIR} .
+                              PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
+  target_compile_options(ptx_kernels PRIVATE -fno-sanitize-coverage=trace-cmp)
+endif()
