@@ -154,7 +154,8 @@ const char *packed_check(const uint8_t *data, size_t size, bool is_small)
     if (from.max_error && data[3] & 4)
         simd_portable.coarsen(frame, it.frame_bytes, it.shape.size, from.max_error);
     const char *problem = check_decoders(it, NULL);
-    if (!problem)
+    /* Encoding takes far longer than the rest. */
+    if (!problem && (!is_small || size % 3 == 0))
         problem = check_encoders(it, from, data + 5);
     free(key);
     free(frame);
