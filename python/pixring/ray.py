@@ -31,6 +31,10 @@ class Collectors(_supervisor.Supervisor):
     its place, whose steps come here encoded by `codec` (by default the ring's), and which gets
     the ring's weights. `options` are Ray's actor options: one dict for all, or one for each.
     A collector that fails is started again, up to `max_restarts` times, or always for -1.
+
+    A packet leaves when it has half of `queue_steps`, or after 0.1 s. The ring's `max_error` or
+    `quality` applies before sending, except with the codecs "raw" and "delta". A thread of the
+    learner decodes each step and stores it again. Weights travel once to each node.
     """
 
     def __init__(

@@ -42,6 +42,14 @@ def from_episodes(episodes: Iterable[Mapping[str, Any]], **options: Unpack[Impor
     An episode is a dict of `obs`, `action`, and perhaps `reward`, `terminated`, `truncated` and
     extras. Each is an array with a time axis, or a dict or tuple of them. `obs` has one row more
     than `action`, or as many. `resize` is a height and a width, and the other options are Ring's.
+
+    An episode that goes on after it is terminated or truncated is split there. Text gets room for
+    four times the first episode's longest, and 256 bytes at least. A last observation that was
+    repeated counts as outside the episode for `offsets`.
+
+    The extras that an import adds are mutable, so steps written without them get zeros. Any that
+    the dataset lacks, in `extras` or in `into`, must be mutable too. `into` keeps its metadata.
+    Beside the ring, an import holds at most one episode in memory.
     """
     _filling.check_options(options)
     if isinstance(episodes, Mapping) or not np.iterable(episodes):

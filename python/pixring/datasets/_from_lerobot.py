@@ -31,7 +31,12 @@ def from_lerobot(
 
     `folder` may be an id under HF_LEROBOT_HOME. `episodes` chooses some by number, and `exclude`
     names features to leave out. The other options are from_episodes's. The task texts are
-    `ring.metadata["tasks"]`.
+    `ring.metadata["tasks"]`, and with `into`, `task_index` is renumbered to that ring's tasks.
+
+    Every picture, and `state`, goes into `obs`. The action is `action`, `actions`, or a dict of
+    the `action.X` features. A feature of shape [1] has no axis. Depth is uint16, or float32 if it
+    was recorded as floats, and its statistics are in millimetres too. NaN and infinity in the
+    statistics become None. Exclude "tasks" or "stats" if they pass the limit on metadata.
     """
     check_options(options, "episodes", "exclude")
     source = Folder(folder)

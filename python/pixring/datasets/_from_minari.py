@@ -42,6 +42,9 @@ def from_minari(
 
     `episodes` chooses some by id, and `exclude` names parts to leave out, such as "infos" or
     "observations.mission". The other options are from_episodes's.
+
+    The extra `infos` goes with `obs`, and `next_infos` with `next_obs`. The keys of
+    `ring.metadata["episode_metadata"]` are the indices of the episodes' first steps, as text.
     """
     check_options(options, "episodes", "exclude")
     source = Folder(dataset, episodes)

@@ -39,7 +39,13 @@ def to_minari(
 ) -> minari.MinariDataset:
     """Write the ring's whole episodes as a local Minari dataset, with nothing rounded.
 
-    `dataset_id` is an id such as "pong/random-v0", or a folder such as "./random-v0".
+    `dataset_id` is an id such as "pong/random-v0", or a folder such as "./random-v0". Minari's
+    namespaces have two characters or more, so "a/b-v0" is a folder. `overwrite` replaces only the
+    dataset's folder `data`, and only once the new one is whole.
+
+    Episodes are numbered from 0. In their `options`, arrays may change dtype and None is left out.
+    Extras become infos, with zeros for the reset and float32 for bfloat16. A field with no bounds
+    becomes a Box over its whole dtype. Priorities, streams and versions are not written.
     """
     folder = folder_of("dataset_id", dataset_id)
     name = id_of(dataset_id) or folder.name

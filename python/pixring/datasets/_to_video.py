@@ -40,7 +40,12 @@ def to_video(
     """Write one whole episode, with its final observation, to an .mp4 or a .gif.
 
     `episode` counts those that the ring holds, as a list's index does. `field` names an image, by
-    default the first. `fps` is by default `ring.metadata["fps"]`, or else 30.
+    default the first. `fps` is by default `ring.metadata["fps"]`, or else 30. A GIF's is at
+    most 50.
+
+    A picture is the newest frame of a stack. Three channels are RGB, and of any other number the
+    last is shown in grey. Types other than uint8 are stretched over the episode's range. An MP4 is
+    H.264, with odd sides padded by a pixel.
     """
     file = as_path("path", path)
     kind = file.suffix.lower().removeprefix(".")

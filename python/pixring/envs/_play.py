@@ -28,6 +28,12 @@ class Play:
     tensors. The model that the policy uses pulls the ring's weights as it plays, unless `pull` is
     off, and is in eval() mode, unless `train` is on. Seeds differ by rank, worker, env and restart.
     An environment whose step or reset takes more than `timeout` seconds fails its worker.
+    Waiting for the learner does not count, nor does time spent suspended.
+
+    The model is a torch module, a dict of arrays, or anything with state_dict and load_state_dict,
+    also behind a lambda, a partial or a plain object. Until the first publish, it keeps the weights
+    that it started with. `seed` also seeds `random`, NumPy and torch in the worker. Errors number
+    the envs across workers, from rank * envs.
     """
 
     __module__ = "pixring.gymnasium"

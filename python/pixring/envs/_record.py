@@ -26,7 +26,9 @@ class Record:
     With no `ring`, it makes one from the env's spaces and Ring's `options`. `timeout` bounds each
     wait for room. `autoreset` is needed only for a vector env that does not state its mode, and
     `final_obs` and `threads` are vector_writer's. If the env has send() and recv(), so does the
-    wrapper.
+    wrapper. With no `env_id`, actions are then for all envs if there are that many, and otherwise
+    for those last received. A send to an env whose result has not come is refused, and so is a
+    reset of EnvPool while steps are on their way.
     """
 
     __module__ = "pixring.gymnasium"

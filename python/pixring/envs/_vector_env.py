@@ -38,6 +38,13 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
     recv() gives the first that are ready. `device`, `image_dtype`, `normalize` and `channels_first`
     are those of a ring's reads. An env that raises, dies or takes longer than `timeout` seconds
     raises WriterDied, unless its worker has some of `max_restarts` left.
+
+    `timeout` is for one env's step or reset, or one worker's share of a call(). Waiting for the
+    ring does not count, nor does time spent suspended. A death in call() or render() raises even if
+    the worker is restarted. A restart fails if it takes ten times as long as the first start, and
+    longer than `timeout` or a minute. The truncation that it reports is no step in the ring.
+
+    Numbers, text and numeric arrays in an info travel without pickle. Anything else is slower.
     """
 
     __module__ = "pixring.gymnasium"
@@ -114,7 +121,10 @@ class VectorEnv(vector.VectorEnv[Any, Any, AnyArray]):
         return self._envs.pids
 
     def stats(self) -> dict[str, Any]:
-        """Where each worker's time has gone, the learner's wait, and the slowest env."""
+        """Where each worker's time has gone, the learner's wait, and the slowest env.
+
+        Times are totals since the start, but `slowest_env_seconds` is for one step, with resets.
+        """
         return self._envs.stats()
 
     def async_reset(self, seed: Seed = None, options: dict[str, Any] | None = None) -> None:

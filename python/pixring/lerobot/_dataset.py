@@ -26,6 +26,8 @@ class LeRobotDataset(lerobot_dataset.LeRobotDataset):  # type: ignore[misc]
     The frames go into a file under `cache`, which all workers, ranks and later runs share. It is
     made again if the dataset has changed. `resize`, `quality`, `codec`, `level` and `max_error` are
     an import's, and each setting of them has a file of its own, which `cache_file` names.
+    That serves any subset of the episodes. Options by key take LeRobot's names, and `resize` also
+    changes the shapes in `meta.features`. The items are those that LeRobot gives with torchcodec.
     """
 
     __module__ = "pixring.lerobot"

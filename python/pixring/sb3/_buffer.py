@@ -97,6 +97,17 @@ class ReplayBuffer(buffers.ReplayBuffer):
     It finds frame stacking by itself, and draws from NumPy's global generator exactly as they do.
     `memory`, `codec`, `level`, `max_error` and `quality` are Ring's. `directory` keeps the ring in
     a file.
+
+    Beside those in the manual, these differences may matter:
+
+    - `pos = 0` with `full = False` empties the buffer. After another change to those, it refuses to
+      go on until that is undone. After reset(), the arrays are zeros.
+    - A slice of an array, and copy.copy(buffer), are copies. One reward for many envs is refused.
+    - An n-step window stops where `obs` is not the last `next_obs`, as at a second learn().
+    - `optimize_memory_usage` marks no step as done at a second learn(), and is accepted with
+      timeouts, n steps and Dict observations.
+    - A subclass's __setstate__ must call this one. With `directory`, pickle needs protocol 4 or
+      later to stay within constant memory.
     """
 
     __module__ = "pixring.sb3"
@@ -224,7 +235,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     @property
     def ring(self) -> Ring:
-        """The ring that holds the steps, for its stats() and for reading."""
+        """The ring that holds the steps, for its stats() and for reading.
+
+        Using it before the first few steps fixes the stacking at a guess from the shape.
+        """
         return self._store.ring
 
     # Writing

@@ -65,6 +65,7 @@ class HerReplayBuffer(ReplayBuffer, her.HerReplayBuffer):
     """Takes the place of SB3's HerReplayBuffer, and draws from NumPy's generator as it does.
 
     `memory`, `codec`, `level`, `max_error`, `quality` and `directory` are as for ReplayBuffer.
+    Of an episode that is longer than the buffer, the end that is held counts as the episode.
     """
 
     __module__ = "pixring.sb3"

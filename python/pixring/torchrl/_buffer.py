@@ -63,6 +63,22 @@ class ReplayBuffer(TensorDictReplayBuffer):  # type: ignore[misc]
     `prioritized`, or any of `alpha`, `beta`, `eps` and `reduction`, turns priorities on. `streams`
     is how many environments may be interleaved. `directory` keeps the ring in a file there.
     `options` are TorchRL's: batch_size, transform, prefetch, pin_memory, generator, collate_fn.
+    `codec`, `max_error`, `quality`, `image_dtype` and `shift` reach only the images that are also
+    under "next", and may be dicts by key. `generator` seeds the shifts.
+
+    Beside those in the manual, these differences may matter:
+
+    - "index", "index_generation", "priority_weight" and, with priorities, `priority_key` are not
+      stored. Priorities are float32 on the host, and `eps` is at least 1e-6.
+    - Steps stay on the host, so `storage.device` is None for a GPU. Set it to move the samples.
+    - A storage's `compression_fn` and a subclass's methods do not run. A LazyMemmapStorage with no
+      `scratch_dir` is kept in memory. `collate_fn` gets a TensorDict, even for a ListStorage.
+    - Once `memory` is full, an "index" lasts only until the next write, and slices can be drawn
+      only from [T] batches without priorities. Give a slice sampler before any [envs, T] batch.
+    - After MultiStepTransform, consecutive steps no longer share frames.
+    - A spawned DataLoader worker has a copy. A forked one raises once the buffer is extended.
+    - A buffer that loads a checkpoint keeps its own `max_error` and `quality`, and any `codec` and
+      `memory` that it was given. If the steps do not fit in memory, they go to a temporary file.
     """
 
     __module__ = "pixring.torchrl"

@@ -102,8 +102,13 @@ class Collector(BaseCollector):  # type: ignore[misc]
     awaited, with the policy's weights of that moment, so every batch is on-policy.
 
     One environment, or a function that makes one, gives batches of [*env.batch_size, T]. A list of
-    them, or `num_workers`, puts an axis of workers in front. `memory`, `codec`, `level` and
-    `max_error` and `quality` are Ring's. The other options are TorchRL's.
+    them, or `num_workers`, puts an axis of workers in front. `memory`, `codec`, `level`,
+    `max_error` and `quality` are Ring's, and the ring must hold one batch. An env object is copied
+    to the workers, and all but the first copy are reseeded.
+
+    The other options are TorchRL's. `replay_buffer` is extended, and the hooks are called, in this
+    process. Of a list as `storing_device`, the first takes the whole batch. `return_same_td` and
+    `extend_buffer` change nothing.
     """
 
     __module__ = "pixring.torchrl"

@@ -16,6 +16,10 @@ class Collectors(_supervisor.Supervisor):
 
     A collector that fails is started again, up to `max_restarts` times, or always for -1. The
     processes die with this one, and use one torch and BLAS thread unless OMP_NUM_THREADS is set.
+    The pause before a restart doubles from 0.1 s to 10 s, and starts again after a run of 10 s.
+
+    `collect` may be a lambda or a closure if cloudpickle is installed. `args` may hold the locks
+    and queues of multiprocessing. Tensors in it are copied, unless they are in shared memory.
     """
 
     __module__ = "pixring"
