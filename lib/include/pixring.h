@@ -31,7 +31,7 @@ extern "C" {
 #define PXR_API __attribute__((visibility("default")))
 #endif
 
-#define PXR_VERSION "0.2.0"
+#define PXR_VERSION "0.3.0"
 #define PXR_FOREVER (-1.0)
 #define PXR_UNSET UINT32_MAX /* for the options that name it: the caller has not chosen */
 
