@@ -2,7 +2,8 @@
 
 A page marks each place with `<!-- benchmark KIND: REGEX -->` and `<!-- end -->`. REGEX picks cases
 by name. KIND is `ratios` for a row each, `summary` for the same without ranges and bold,
-`columns` for a column for each side, or `machine`.
+`columns` for a column for each side, `pairs` for a column for each table, or `machine`. The page of
+other cases leaves out those that the performance page shows.
 """
 
 import json
@@ -19,6 +20,7 @@ from .report import figure, misses, number, ratio, table
 
 RESULTS, ROOT = BENCHMARKS / "results.json", BENCHMARKS.parent
 PLACE = re.compile(r"(<!-- benchmark (\w+)(?:: (.*?))? -->\n).*?(<!-- end -->)", re.DOTALL)
+MAIN, OTHERS = ROOT / "docs/performance.md", ROOT / "docs/internals/benchmarks.md"
 PLOTS = {
     "peers.png": ("Atari: Write a step", "Atari: Sample 256"),
     "collectors.png": (
@@ -87,6 +89,23 @@ def _summary(results: list[Result]) -> str:
     return _ratios(results, lambda result: f"{result['ratio']:.2f}")
 
 
+def _pairs(results: list[Result]) -> str:
+    cells: dict[str, dict[str, str]] = {}
+    for result, name in zip(results, _titles(results), strict=True):
+        column, row = name.split(": ", 1)
+        both = (number(result["values"][result[side]], result["unit"]) for side in ("ours", "peer"))
+        word = column.split()[-1]
+        cells.setdefault(row, {})[word[0].upper() + word[1:]] = " / ".join(both)
+    columns = list(next(iter(cells.values())))
+    return table(["Frames", *columns], ([row, *each.values()] for row, each in cells.items()))
+
+
+def places_of(name: str, page: Path) -> int:
+    """How many of the page's tables pick this case."""
+    patterns = [place[2] for place in PLACE.findall(page.read_text()) if place[2]]
+    return sum(bool(re.search(pattern, name.replace("`", ""))) for pattern in patterns)
+
+
 def filled(text: str, run: dict[str, Any]) -> str:
     def fill(place: re.Match[str]) -> str:
         start, kind, pattern, end = place.groups()
@@ -95,7 +114,12 @@ def filled(text: str, run: dict[str, Any]) -> str:
         results = [r for r in run["results"] if re.search(pattern, r["name"].replace("`", ""))]
         if not results or any(r["failures"] or r["ratio"] is None for r in results):
             raise SystemExit(f"the cases of {start.strip()} have failed, or have not been run.")
-        layouts: dict[str, Any] = {"ratios": _ratios, "summary": _summary, "columns": _columns}
+        layouts: dict[str, Any] = {
+            "ratios": _ratios,
+            "summary": _summary,
+            "columns": _columns,
+            "pairs": _pairs,
+        }
         return f"{start}\n{layouts[kind](results)}\n\n{end}"
 
     return PLACE.sub(fill, text)
@@ -119,7 +143,8 @@ def draw(results: list[Result], path: Path) -> None:
 def publish() -> None:
     run = json.loads(RESULTS.read_text())
     pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-    for page, text in [(page, filled(page.read_text(), run)) for page in pages]:
+    rest = run | {"results": [r for r in run["results"] if not places_of(r["name"], MAIN)]}
+    for page, text in [(p, filled(p.read_text(), rest if p == OTHERS else run)) for p in pages]:
         page.write_text(text)
     by_name = {result["name"]: result for result in run["results"]}
     for image, names in PLOTS.items():

@@ -62,8 +62,8 @@ def test_a_sample_that_differs_from_the_recording_is_refused(load):
         recording.check((numbers, obs, action, next_obs))
 
 
-def test_every_case_has_one_place_on_the_performance_page(load):
-    text = (ROOT / "docs/performance.md").read_text()
-    patterns = [place[2] for place in load("harness.page").PLACE.findall(text) if place[2]]
-    names = [case.name.replace("`", "") for case in load("harness.cases").CASES]
-    assert [name for name in names if sum(bool(re.search(p, name)) for p in patterns) != 1] == []
+def test_every_case_has_one_place_in_the_manual(load):
+    page = load("harness.page")
+    for case in load("harness.cases").CASES:
+        places = page.places_of(case.name, page.MAIN) or page.places_of(case.name, page.OTHERS)
+        assert places == 1, case.name
