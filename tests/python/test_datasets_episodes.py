@@ -240,8 +240,7 @@ def test_the_recipe_for_hdf5(tmp_path, monkeypatch):
 
 
 def test_the_recipe_for_zarr(tmp_path, monkeypatch):
-    import zarr
-
+    zarr = pytest.importorskip("zarr", reason="Zarr 3 needs a newer NumPy than pixring does")
     monkeypatch.chdir(tmp_path)
     whole, root = episode(7, 0), zarr.open_group("pusht.zarr", mode="w")
     root["data/img"] = whole["obs"]["image"].astype(np.float32)  # as PushT has them

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from programs_support import run_with_torch
 from support import FRAME, NUMBER, frame
 
 import pixring
@@ -31,12 +32,7 @@ def needs(*modules):
 
 def execute(command):
     script, *arguments = command.split() if isinstance(command, str) else command
-    done = subprocess.run(
-        [sys.executable, ROOT / script, *arguments],
-        capture_output=True,
-        text=True,
-        timeout=WATCHDOG,
-    )
+    done = run_with_torch(ROOT / script, *arguments, timeout=WATCHDOG)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -63,7 +59,13 @@ def load(monkeypatch):
 
 @needs("ale_py", "cv2")
 def test_quickstart_trains_on_pong():
-    line = output("examples/quickstart.py --collectors 1 --updates 3 --memory 64MiB")
+    """This one starts in a new interpreter, as a user's does."""
+    command = [sys.executable, ROOT / "examples/quickstart.py", "--collectors=1", "--updates=3"]
+    done = subprocess.run(
+        [*command, "--memory=64MiB"], capture_output=True, text=True, timeout=WATCHDOG
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    line = done.stdout
     found = re.fullmatch(r"update 3 on \w+: loss (\S+), (\d+) steps held in (\d+) bytes\n", line)
     loss, steps, size = map(float, found.groups())
     assert 0 < loss < 1

@@ -1,9 +1,7 @@
 """A training script whose only change is the class of its vector env trains as before."""
 
-import subprocess
-import sys
-
 import pytest
+from programs_support import run_with_torch
 
 pytest.importorskip("stable_baselines3")
 
@@ -74,8 +72,7 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("body", [GYMNASIUM, SB3], ids=["Gymnasium", "SB3"])
 def test_it_learns_the_very_same_weights(tmp_path, body):
     (tmp_path / "train.py").write_text(START + body)
-    command = [sys.executable, tmp_path / "train.py"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=110)
+    done = run_with_torch(tmp_path / "train.py")
     assert done.returncode == 0, done.stderr
     theirs, ours = done.stdout.splitlines()
     assert ours == theirs and ours.endswith("True")
