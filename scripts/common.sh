@@ -9,6 +9,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 builds=$(realpath -m "${PIXRING_BUILD:-$root/build}")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/pixring
+passed=$cache/passed # an empty file for each input that clang-tidy or Spin has passed
 requirements=$root/requirements-dev.txt
 cores=$(nproc)
 newest_python=3.14 # the newest for which every package of the tests has a wheel
@@ -37,6 +38,31 @@ die() {
 # Prints the comment that opens the calling script.
 usage() {
     sed -n '2,/^[^#]/s/^# \?//p' "$0"
+}
+
+summary=() failed=()
+
+# check NAME COMMAND...
+# Runs the command in a subshell, and notes its result and times for `summarize`. The CPU time
+# leaves out processes that outlive their parents.
+check() {
+    local name=$1 result=passed times wall user system TIMEFORMAT='%0R %0U %0S'
+    shift
+    say "$name"
+    # Not `if (...)`, which would switch off -e inside the command.
+    set +e
+    { times=$({ time { (set -e && "$@") >&3 2>&4 3>&- 4>&-; }; } 2>&1); } 3>&1 4>&2
+    # shellcheck disable=SC2181
+    (($? == 0)) || result=FAILED failed+=("$name")
+    set -e
+    read -r wall user system <<<"${times##*$'\n'}"
+    summary+=("$(printf '%-12s %s in %4d s, with %4d s of CPU' \
+        "$name" $result "$wall" $((user + system)))")
+}
+
+summarize() {
+    printf '%s\n' "${summary[@]}"
+    ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
 }
 
 # Installs those of the named Debian packages that are missing.

@@ -1,5 +1,6 @@
 # Verify a model once. Takes SPIN, COMPILER, TCC, MODEL, FOLDER, DEFINES, LONG and, for a mutant,
-# VIOLATES.
+# VIOLATES. If the environment names a folder in PIXRING_PASSED, each pass is remembered there, and
+# a search with the same inputs is skipped.
 
 function(run)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${FOLDER} RESULT_VARIABLE failed
@@ -14,6 +15,22 @@ endfunction()
 file(REMOVE_RECURSE ${FOLDER})
 file(COPY ${CMAKE_CURRENT_LIST_DIR}/${MODEL}.pml ${CMAKE_CURRENT_LIST_DIR}/check.pml
      DESTINATION ${FOLDER})
+
+if(DEFINED ENV{PIXRING_PASSED})
+  run(${SPIN} -V)
+  set(inputs ${output} ${DEFINES} ${VIOLATES})
+  foreach(path ${FOLDER}/${MODEL}.pml ${FOLDER}/check.pml ${CMAKE_CURRENT_LIST_FILE})
+    file(SHA256 ${path} digest)
+    list(APPEND inputs ${digest})
+  endforeach()
+  string(SHA256 key "${inputs}")
+  set(passed $ENV{PIXRING_PASSED}/${key})
+  if(EXISTS ${passed})
+    message(STATUS "Skipped: unchanged since it passed. To run it again, remove ${passed}")
+    return()
+  endif()
+endif()
+
 separate_arguments(DEFINES)
 list(TRANSFORM DEFINES PREPEND -D)
 run(${SPIN} "-P${COMPILER} -E -x c" ${DEFINES} -a ${MODEL}.pml)
@@ -40,3 +57,6 @@ elseif(NOT output MATCHES "errors: 0\n" OR output MATCHES "too small|not complet
 endif()
 string(REGEX MATCH "[0-9]+ states, stored" states "${output}")
 message(STATUS "${states}")
+if(passed)
+  file(WRITE ${passed} "")
+endif()
