@@ -29,7 +29,7 @@ class _Tuple(tuple[Any, ...]):
 
 class _Bfloat16:
     def __new__(cls, _name: str) -> Any:
-        return _spaces.BFLOAT16
+        return _spaces.numpy_dtype("bfloat16")
 
 
 def _provide(modules: dict[str, dict[str, Any]]) -> None:

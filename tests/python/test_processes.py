@@ -172,6 +172,28 @@ print("libcuda" in open("/proc/self/maps").read(), {{"torch", "gymnasium"}} & se
     assert run_python(code).split() == ["False", "set()"]
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "pixring.Array(2, 'bfloat16')",
+        "pixring.Ring.open(sys.argv[1]).gather(0).half",
+        "pixring.Ring.open(sys.argv[1]).pull(own := {}) and own['w']",
+    ],
+)
+def test_ml_dtypes_is_imported_only_for_bfloat16(make_ring, use):
+    half = pixring.Array(2, "bfloat16")
+    ring = make_ring(extras={"half": half})
+    ring.writer().add(frame(0), 0, 0, frame(1), half=[1, 2])
+    ring.publish({"w": np.ones(2, half.dtype)})
+    code = f"""{PRELUDE}
+ring = pixring.Ring(*spaces, capacity=9)
+ring.writer().add(image, 0, 0, image)
+next(ring.transitions(2))
+print("ml_dtypes" in sys.modules, ({use}).dtype)
+"""
+    assert run_python(code, ring.name).split() == ["False", "bfloat16"]
+
+
 def test_a_refused_io_uring_is_one_warning_and_the_batches_still_come():
     code = f"""{PRELUDE}
 import ctypes, struct, warnings

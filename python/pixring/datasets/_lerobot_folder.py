@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import _options
 from ..values._convert import AnyArray, cast
-from ..values._spaces import DTYPES, Array
+from ..values._spaces import DTYPES, Array, numpy_dtype
 from . import _lerobot_home, _lerobot_v2, _pictures, _signals
 from ._choosing import chosen_episodes
 from ._faults import CORRECT, FETCH, cannot_hold, check_total, damaged, read_json, reading, warn
@@ -300,7 +300,7 @@ def _column(
         try:
             if rows.shape[1:] != shape and not rows[:1].size == math.prod(shape) == 1:
                 raise ValueError(f"{key} has shape {rows.shape[1:]}, and not {shape}")
-            arrays.append(cast(rows, DTYPES[feature.dtype], key).reshape(-1, *shape))
+            arrays.append(cast(rows, numpy_dtype(feature.dtype), key).reshape(-1, *shape))
         except (TypeError, ValueError) as error:
             problem = f"it differs from meta/info.json: {str(error).split('. ')[0]}"
             remedy = "Correct one of the two, or leave the feature out with exclude="

@@ -59,7 +59,7 @@ class Transform:
         if is_box and not is_normalized:
             scale = 255 if space.dtype == np.uint8 and dtype != "uint8" else 1
             low, high = space.low.min() / scale, space.high.max() / scale
-        elif np.dtype(dtype).kind in "iu":
+        elif "int" in dtype:
             return space  # which JAX has only narrowed
         kind = np.dtype("float32" if dtype == "bfloat16" else dtype).type  # Box has no bfloat16
         return spaces.Box(kind(low), kind(high), shape, kind)

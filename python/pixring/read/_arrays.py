@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _adapter, _core
-from ..values._spaces import BFLOAT16
+from ..values._spaces import is_bfloat16, numpy_dtype
 
 # Below this, malloc reuses memory by itself. Above it, it maps and unmaps pages for each batch.
 POOLED_BYTES = 32 << 10
@@ -30,7 +30,7 @@ def as_tensor(array: Any) -> Any:
     if isinstance(array, torch.Tensor):
         return array
     array = np.require(array, requirements="W")  # JAX's must not change
-    if array.dtype == BFLOAT16:
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return array if array.dtype == object else torch.from_numpy(array)
 
@@ -44,7 +44,7 @@ class Maker:
 
     def spec(self, shape: tuple[int, ...], dtype: str, size: int, pool: _core.Pool) -> Spec:
         """What allocate() needs for one array of `size` bytes. It is kept while the shape is."""
-        return shape, np.dtype(dtype), pool.take if size >= POOLED_BYTES else None, size
+        return shape, numpy_dtype(dtype), pool.take if size >= POOLED_BYTES else None, size
 
     def plan(self, specs: list[Spec], paths: Sequence[Any]) -> Any:
         """What make() needs for all of a batch's arrays. `paths` name them in errors."""

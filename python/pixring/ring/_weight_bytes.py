@@ -19,7 +19,7 @@ from ..read._arrays import import_torch
 from ..values import _nests
 from ..values._convert import AnyArray, is_tensor
 from ..values._nests import Path, dotted, open_pytree
-from ..values._spaces import BFLOAT16
+from ..values._spaces import is_bfloat16, numpy_dtype
 
 _ALIGNMENT = 64
 _LENGTH_BYTES = 8
@@ -52,12 +52,12 @@ def _flatten(path: Path, value: Any) -> tuple[list[Any], AnyArray]:
         data = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
         return [label, "torch", str(value.dtype).removeprefix("torch."), list(value.shape)], data
     array = np.asarray(value)
-    if array.dtype.kind not in _NUMBERS and array.dtype != BFLOAT16:
+    if array.dtype.kind not in _NUMBERS and not is_bfloat16(array.dtype):
         raise TypeError(
             f"{name!r} is {value!r:.60}, and only tensors and arrays of numbers can be published. "
             "Leave it out."
         )
-    dtype = BFLOAT16.name if array.dtype == BFLOAT16 else array.dtype.str
+    dtype = "bfloat16" if is_bfloat16(array.dtype) else array.dtype.str
     return [label, "numpy", dtype, list(array.shape)], array.ravel().view(np.uint8)
 
 
@@ -83,9 +83,10 @@ def _view(packed: AnyArray, offset: int, kind: str, dtype: str, shape: list[int]
     if any(type(axis) is not int or axis < 0 for axis in shape):
         raise ValueError("a shape is not one")
     if kind == "numpy":
-        if np.dtype(dtype).kind not in _NUMBERS and dtype != BFLOAT16.name:
+        stored = numpy_dtype(dtype)
+        if stored.kind not in _NUMBERS and not is_bfloat16(stored):
             raise ValueError("a dtype is not a number's")
-        return np.frombuffer(packed, dtype, math.prod(shape), offset).reshape(shape)
+        return np.frombuffer(packed, stored, math.prod(shape), offset).reshape(shape)
     torch = import_torch("pulling torch weights")
     torch_dtype = vars(torch).get(dtype)
     if not isinstance(torch_dtype, torch.dtype):

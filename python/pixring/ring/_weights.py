@@ -15,7 +15,7 @@ from ..read._arrays import import_torch
 from ..values import _nests
 from ..values._convert import AnyArray, cast, is_jax_array, is_tensor
 from ..values._nests import Path, dotted, open_pytree
-from ..values._spaces import BFLOAT16, dtype_name
+from ..values._spaces import dtype_name, is_bfloat16, numpy_dtype
 from ._weight_bytes import unpack, unpack_paths
 
 Pulled: TypeAlias = tuple[int, AnyArray] | None  # a version of the weights, and their packed form
@@ -111,7 +111,7 @@ def _as_tensor(value: Any) -> Any:
     if is_tensor(value):
         return value
     torch = import_torch("pull")
-    if value.dtype == BFLOAT16:
+    if is_bfloat16(value.dtype):
         return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), copy=False))
 
@@ -130,7 +130,7 @@ def _in_dtype_of(own: Any, name: str, value: Any) -> Any:
     if given == wanted or not {given, wanted} <= _core.DTYPES.keys():
         return value
     try:
-        return cast(value, np.dtype(wanted), name)
+        return cast(value, numpy_dtype(wanted), name)
     except ValueError:
         raise ValueError(
             f"{name!r} was published as {given}, with values that the model's {wanted} cannot "

@@ -16,7 +16,7 @@ import numpy.typing as npt
 from .. import _core
 from .._options import INT64_MAX
 from . import _nests, _schema, _text
-from ._spaces import BFLOAT16
+from ._spaces import is_bfloat16
 
 AnyArray: TypeAlias = npt.NDArray[Any]
 
@@ -62,7 +62,7 @@ def as_numpy(value: Any, name: str) -> AnyArray:
                 value = value.float()  # NumPy has no bfloat16
             value = value.numpy(force=True)
         array = np.asarray(value)
-        if array.dtype == BFLOAT16:
+        if is_bfloat16(array.dtype):
             array = array.astype(np.float32)
         if array.dtype.kind == "O" and array.size and not _holds_numbers(array):
             array = np.array(array.tolist())
@@ -127,7 +127,7 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
 @functools.cache
 def _exact_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The dtype holds every integer from the first of these to the second."""
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return -256, 256
     if dtype.kind == "f":
         limit = 2 ** (np.finfo(dtype).nmant + 1)
@@ -185,25 +185,30 @@ def _values_for(target: _Target, value: Any) -> AnyArray:
     """Torch rounds a tensor to 16 bits: it is faster, and only half as much leaves a GPU."""
     if target.dtype.kind == "S":
         return _text.encode(value, target.dtype, target.name)
-    if target.dtype in (BFLOAT16, np.float16) and is_tensor(value) and value.is_floating_point():
+    wants_bfloat16 = is_bfloat16(target.dtype)
+    if (
+        (wants_bfloat16 or target.dtype == np.float16)
+        and is_tensor(value)
+        and value.is_floating_point()
+    ):
         torch = sys.modules["torch"]
         # Torch would round a float64 twice on its way to float16.
-        if target.dtype == BFLOAT16 or value.dtype != torch.float64:
+        if wants_bfloat16 or value.dtype != torch.float64:
             with contextlib.suppress(TypeError, RuntimeError):  # as_numpy() says why
                 rounded = value.detach().to(getattr(torch, target.dtype.name))
                 if value.dtype == rounded.dtype or all(map(math.isfinite, rounded.aminmax())):
                     bits: AnyArray = rounded.view(torch.int16).numpy(force=True)
                     return bits.view(target.dtype)
-    return _as_bfloat16(value, target) if target.dtype == BFLOAT16 else as_numpy(value, target.name)
+    return _as_bfloat16(value, target) if wants_bfloat16 else as_numpy(value, target.name)
 
 
 def _as_bfloat16(value: Any, target: _Target) -> AnyArray:
-    if getattr(value, "dtype", None) is BFLOAT16:
-        return np.asarray(value, BFLOAT16)
+    if getattr(value, "dtype", None) is target.dtype:
+        return np.asarray(value, target.dtype)
     array = as_numpy(value, target.name)
     with np.errstate(all="ignore"):
         wide = np.asarray(np.clip(array, -1e39, 1e39) if array.dtype.kind == "O" else array, "f")
-        narrow: AnyArray = wide.astype(BFLOAT16)
+        narrow: AnyArray = wide.astype(target.dtype)
     if array.dtype.kind == "f":
         lost = np.isinf(narrow) & np.isfinite(array)
     else:  # as objects, because NumPy would compare large integers as floats

@@ -16,7 +16,7 @@ from .. import _core, _options
 from .._errors import Corrupt
 from . import _notes
 from ._nests import Key, Tree, build, children, find, leaves
-from ._spaces import Array, Bounds, Characters, Text, as_field
+from ._spaces import Array, Bounds, Characters, Text, as_field, numpy_dtype
 
 MAX_DEPTH = 16
 _ROLES = ("obs", "action", "extra")  # in the order of the stored trees
@@ -59,7 +59,7 @@ class Field(NamedTuple):
         """The shape and dtype of an array of its values, as they are stored."""
         if self.is_text:
             return leading, np.dtype(f"S{self.shape[0]}")
-        return leading + self.shape, np.dtype(self.dtype)
+        return leading + self.shape, numpy_dtype(self.dtype)
 
 
 class Schema:

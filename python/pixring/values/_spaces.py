@@ -1,22 +1,30 @@
 """The description of one array in a step."""
 
 import functools
+import importlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 from .. import _core, _options
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # from here on NumPy knows it by name too
-DTYPES = {name: np.dtype(name) for name in _core.DTYPES if name != "text"}
+DTYPES = tuple(name for name in _core.DTYPES if name != "text")
 
 _ARRAY_SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 # BabyAI's space says nothing of its missions. The longest join four instructions of under 100.
 _MISSION_BYTES = 512
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """ml_dtypes takes half a second to import, so only a process that uses bfloat16 does that."""
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"  # dtype.name is slow
 
 
 def dtype_name(dtype: Any) -> str:
@@ -63,11 +71,11 @@ class Array:
     ) -> None:
         axes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
         lengths = tuple(_options.count("each axis of an Array's shape", axis) for axis in axes)
-        stored = DTYPES.get(dtype_name(dtype))
-        if stored is None:
+        if (name := dtype_name(dtype)) not in DTYPES:
             raise TypeError(
                 f"the dtype {dtype!r} cannot be stored. Use one of {', '.join(DTYPES)}."
             )
+        stored = numpy_dtype(name)
         object.__setattr__(self, "shape", lengths)
         object.__setattr__(self, "dtype", stored)
         object.__setattr__(self, "image", None if image is None else _options.flag("image", image))
