@@ -25,6 +25,11 @@ __attribute__((format(printf, 2, 3), cold)) int fail_errno(pxr_error *error, con
 /* A size as text, valid to the end of the enclosing block. */
 #define SIZE_TEXT(bytes) pxr_format_size((bytes), (char[16]){0})
 
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 /* 0 if a caller's struct was started from its _INIT macro, without which it lacks its defaults. */
 #define check_started(given, name, error)                                                          \
     ((given) && (given)->size == sizeof *(given)                                                   \

@@ -5,6 +5,7 @@
 #include "lib/random.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* Draw a ticket for each sample in [first, end). False if there is nothing to draw. */
 static bool draw(sampler *self, size_t first, size_t end)
@@ -57,14 +58,18 @@ static int wait_for_whole_run(const sampler *self, attempt *now, pxr_error *erro
         return fail_no_start_left(self->base.ring, options, error);
     const selection *out = &self->base.chosen;
     uint64_t held = self->starts.held.head - self->starts.held.low;
+    bool is_run = out->most_steps > 1;
+    char what[32] = "a step that it can draw";
+    if (is_run)
+        snprintf(what, sizeof what, "a run of %u steps", out->most_steps);
     /* A ring that has long had no whole run is unlikely to get one soon, so it looks less often.
      * Each writer may have a step below `head` that is not visible yet. */
     return select_later(now,
                         minus_or_zero(self->starts.held.head + 1 + held / 64, now->writers.live),
-                        "a run of %u steps%s%s%s, among the %" PRIu64 " held", out->most_steps,
-                        out->rules.has_future       ? " in a finished episode"
-                        : out->rules.cross_episodes ? ""
-                                                    : " in one episode",
+                        "%s%s%s%s, among the %" PRIu64 " held", what,
+                        out->rules.has_future                  ? " in a finished episode"
+                        : out->rules.cross_episodes || !is_run ? ""
+                                                               : " in one episode",
                         out->rules.stride > 1 ? ", at a multiple of stride" : "",
                         out->rules.has_offsets ? ", with all that its offsets name" : "", held);
 }

@@ -171,9 +171,7 @@ int selector_pause(selector *self, const attempt *now, waiter *wait, pxr_error *
             : reader_pause(self->ring, wait, now->wake_at))
         return 0;
     return fail(error, -ETIMEDOUT, "a loader of ring \"%s\" is waiting for %s. %s",
-                pxr_ring_name(self->ring), now->waiting_for,
-                now->writers.live ? "Check that its writers are making progress, or wait longer."
-                                  : "The ring has no writer: start one.");
+                pxr_ring_name(self->ring), now->waiting_for, writers_advice(&now->writers));
 }
 
 int selector_admit(selector *self, waiter *wait, pxr_error *error)
@@ -248,7 +246,8 @@ int select_await_min_steps(const selector *self, attempt *now, pxr_error *error)
                     "%" PRIu64 " steps. Give it %.1f times the memory, or lower min_steps.",
                     wanted, pxr_ring_name(ring), count, 0.1 + (double)wanted / (double)count);
     return select_later(now, held.head + minus_or_zero(wanted, count),
-                        "%" PRIu64 " steps, of which it has %" PRIu64, wanted, count);
+                        "%" PRIu64 " step%s, of which it has %" PRIu64, wanted, plural(wanted),
+                        count);
 }
 
 /* Start every read before waiting for the first. */

@@ -10,7 +10,7 @@ int index_make_room(pxr_ring *ring, pxr_error *error)
         table_backs(&ring->column_table, UINT64_MAX - 1) && ring_cells(ring) == ring->config.slots)
         return 0;
     /* Each seat gets one ticket for each look here, so whoever looked last has covered them all.
-     * `head` first. Pairs with seat_take(): whoever looked before us is counted. */
+     * `head` first. Pairs with try_seat(): whoever looked before us is counted. */
     uint64_t end = atomic_load(&ring->state->head);
     end += minus_or_zero(seats_touched(ring), FIRST_WRITER_SEAT) + 1;
     division_add_cells(ring, end);

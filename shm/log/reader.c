@@ -66,6 +66,12 @@ int fail_writer_died(const pxr_ring *ring, const writers_state *writers, pxr_err
                 ring->name, (int64_t)peek(&ring->state->last_died_stream), writers->died_pid);
 }
 
+const char *writers_advice(const writers_state *writers)
+{
+    return writers->live ? "Check that its writers are making progress, or wait longer."
+                         : "The ring has no writer: start one.";
+}
+
 bool reader_pause(pxr_ring *ring, waiter *wait, uint64_t wanted)
 {
     wait->slept_ns = &ring->state->reader_wait_ns;

@@ -38,6 +38,9 @@ typedef struct writers_state {
 writers_state reader_survey(pxr_ring *ring);
 int fail_writer_died(const pxr_ring *ring, const writers_state *writers, pxr_error *error);
 
+/* A sentence for whoever has waited in vain for steps. */
+const char *writers_advice(const writers_state *writers);
+
 /* Pause until `head` reaches `wanted`, or something other than a step happens. */
 bool reader_pause(pxr_ring *ring, waiter *wait, uint64_t wanted);
 

@@ -58,6 +58,7 @@ static int try_seat(pxr_ring *ring, uint32_t seat, pxr_error *error)
     /* A queue's writer is nobody's until it writes, as it may be meant for another thread. */
     poke(&who->thread,
          ring->config.mode == PXR_QUEUE && seat >= FIRST_WRITER_SEAT ? 0 : thread_token());
+    /* Pairs with index_make_room(): a seat is counted before it looks there. */
     raise_to(&ring->state->seats_touched, uint32_t, seat + 1);
     /* Pairs with seat_is_live(): the fields above are this owner's. */
     atomic_store(&who->word, word_with_state(word + 4, SEAT_LIVE));

@@ -138,10 +138,10 @@ int limiter_admit_reader(reader *self, waiter *wait, pxr_error *error)
                         ring_replay_ratio(ring));
         if (!reader_pause(ring, wait, head + owed))
             return fail(error, -ETIMEDOUT,
-                        "a loader is waiting for %llu more steps in ring \"%s\", to keep "
-                        "replay_ratio=%g. Check its %u writers, or raise or drop the ratio.",
-                        (unsigned long long)owed, ring->name, ring_replay_ratio(ring),
-                        writers.live);
+                        "a loader is waiting for %llu more step%s in ring \"%s\", to keep "
+                        "replay_ratio=%g. %s Or raise or drop the ratio.",
+                        (unsigned long long)owed, plural(owed), ring->name, ring_replay_ratio(ring),
+                        writers_advice(&writers));
     }
     self->stuck = (self_wait){0};
     return 0;

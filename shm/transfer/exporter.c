@@ -209,9 +209,8 @@ int pxr_exporter_next(pxr_exporter *self, uint64_t min_steps, double timeout, co
         if (writers.shut_down)
             return fail(error, -ENODATA, "ring \"%s\" is shut down and empty.", ring->name);
         if (!in_time)
-            return fail(error, -ETIMEDOUT,
-                        "an exporter is waiting for steps in ring \"%s\". Check its %u writers.",
-                        ring->name, writers.live);
+            return fail(error, -ETIMEDOUT, "an exporter is waiting for steps in ring \"%s\". %s",
+                        ring->name, writers_advice(&writers));
         in_time = reader_pause(ring, &wait, head + missing);
     }
 }
