@@ -221,7 +221,7 @@ const simd_ops *simd_avx2(void)
                                  .convert = convert_avx2,
                                  .coarsen = coarsen_vectors,
                                  .packing = &packing_avx2,
-.lossy = &lossy_avx2,
+                                 .lossy = &lossy_avx2,
                                  .patch_past_cache = patch_past_cache,
                                  .fence = fence};
     /* Every CPU with these three also has F16C and POPCNT. */

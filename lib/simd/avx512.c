@@ -86,7 +86,7 @@ const simd_ops *simd_avx512(void)
                                  .convert = convert_avx2,
                                  .coarsen = coarsen_vectors,
                                  .packing = &packing_avx512,
-.lossy = &lossy_avx512,
+                                 .lossy = &lossy_avx512,
                                  .patch_past_cache = patch_past_cache,
                                  .fence = fence};
     /* These are false as well if the system does not save the registers. */

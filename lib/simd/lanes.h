@@ -12,8 +12,15 @@ typedef uint32_t lane_pairs __attribute__((vector_size(VECTOR)));
 
 #define LANES (VECTOR / 2)
 
+/* With a sanitizer's checks in each copy, unrolled loops take minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 8")
+#endif
+
 /* A short loop, unrolled so that its arrays stay in registers. */
-#define EACH(index, count) _Pragma("GCC unroll 8") for (size_t index = 0; index < (count); index++)
+#define EACH(index, count) UNROLLED for (size_t index = 0; (index) < (count); (index)++)
 
 /* The high halves of the products. */
 TARGET SPECIALISED lanes high_signed(lanes values, int16_t factor);

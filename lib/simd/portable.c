@@ -41,7 +41,7 @@ const simd_ops simd_portable = {.name = "portable",
                                 .convert = convert_portable,
                                 .coarsen = coarsen,
                                 .packing = &packing_portable,
-.lossy = &lossy_portable};
+                                .lossy = &lossy_portable};
 
 static const simd_ops *find_portable(void)
 {

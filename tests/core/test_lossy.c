@@ -97,7 +97,7 @@ static double plane_value(const tiling *grid, const uint8_t *frame, size_t x, si
 {
     double sum = 0;
     double norm = 0;
-    for (size_t c = 0; c < grid->planes; c++) {
+    for (size_t c = 0; c < (grid->planes == 1 ? 1 : 3); c++) {
         sum += colour_of[c][plane] * (frame[offset_of(grid, x, y, c)] - 128);
         norm += colour_of[c][plane] * colour_of[c][plane];
     }
