@@ -10,9 +10,11 @@ from ..ring import _ring_options
 from ..ring._ring import Ring
 from ..values import _notes
 from . import _signals
+from ._episodes import step_bytes
 from ._faults import cannot_hold
 
 _UNKNOWN_STEPS = 10**7  # the capacity for an iterator. Memory is taken only as steps need it
+_ROW_BYTES = 64  # more than a step costs beside its fields
 
 
 class ImportOptions(_ring_options.RingOptions, total=False):
@@ -87,6 +89,25 @@ def check_room(ring: Ring, steps: int) -> None:
         raise Full(
             f"the ring has no room for {steps:,} more steps: it holds {held:,} of {capacity:,}. An "
             "import evicts nothing, so make the ring with a larger capacity=."
+        )
+
+
+def check_memory(ring: Ring, steps: int) -> None:
+    """Before an episode is appended. Its steps are taken to cost what those held do."""
+    stats = ring.stats()
+    blocks, block_bytes, used = stats["blocks"], stats["block_bytes"], stats["bytes_used"]
+    if not stats["steps"] or stats["bytes_reserved"] < blocks * block_bytes:  # it can still grow
+        return
+    # A few steps would bear all of the ring's fixed costs. No block is more than half slack.
+    most = 2 * (step_bytes((ring.observation_space, ring.action_space, ring.extras)) + _ROW_BYTES)
+    need = int(steps * min(used / stats["steps"], most))
+    # Each stream leaves a block partly empty, which bytes_used does not count.
+    free = max((blocks - blocks // 10 - stats["blocks_open"]) * block_bytes - used, 0)
+    if need > free:
+        raise Full(
+            f"the ring has no room for {steps:,} more steps: they need about "
+            f"{_core.format_size(need)}, and {_core.format_size(free)} is left. Nothing was "
+            "evicted. Save the ring, and load it with more memory=."
         )
 
 

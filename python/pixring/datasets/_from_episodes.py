@@ -20,7 +20,7 @@ from ..values._spaces import Array, Bounds, text_like
 from . import _filling, _signals
 from ._faults import warn
 from ._filling import ImportOptions
-from ._pictures import Pictures, Resizer, cores
+from ._pictures import Pictures, Resizer, cores, height_axis
 
 Episodes: TypeAlias = Iterable[tuple[int, Mapping[str, Any]]]  # each with its number
 
@@ -57,11 +57,11 @@ def from_episodes(episodes: Iterable[Mapping[str, Any]], **options: Unpack[Impor
     steps = None
     if isinstance(episodes, list | tuple):
         steps = sum(_measure(*each)[1] for each in enumerate(episodes))
-    source = _led_by_first(enumerate(episodes), steps)
+    source = _led_by_first(enumerate(episodes), steps, options.get("into") is None)
     return import_source(source, options)
 
 
-def _led_by_first(episodes: Iterator[tuple[int, Any]], steps: int | None) -> Source:
+def _led_by_first(episodes: Iterator[tuple[int, Any]], steps: int | None, is_new: bool) -> Source:
     """The first episode that has steps gives the shapes and dtypes."""
     for number, first in episodes:
         _, length, repeats = _measure(number, first)
@@ -86,7 +86,44 @@ def _led_by_first(episodes: Iterator[tuple[int, Any]], steps: int | None) -> Sou
             space, {k: first[k] for k in first if k not in _SCALARS}
         )
     metadata = {"final_obs": "repeated"} if repeats else {}
-    return Source([itertools.chain(iter([(number, first)]), episodes)], spaces, metadata, steps)
+    others = _alike(episodes, spaces if is_new else {}, "reward" in first)
+    return Source([itertools.chain(iter([(number, first)]), others)], spaces, metadata, steps)
+
+
+def _alike(episodes: Episodes, guessed: Mapping[str, Any], has_reward: bool) -> Episodes:
+    """Refuse what a writer would take: nobody chose the `guessed` spaces, or rewards of zero."""
+    spaces = dict(_nests.walk(guessed))
+    for number, episode in episodes:
+        arrays, steps, _ = _measure(number, episode)
+        if not steps:
+            continue
+        with _naming(number):
+            if ("reward" in episode) != has_reward:
+                raise ValueError(
+                    f"it {'lacks' if has_reward else 'has'} ['reward'], unlike the first episode. "
+                    "Give every episode the same keys."
+                )
+            for path, rows in arrays.items():
+                if path in spaces and spaces[path].dtype.kind == "f":
+                    _check_floats(dotted(path), rows, spaces[path])
+        yield number, episode
+
+
+def _check_floats(name: str, rows: Any, first: Array) -> None:
+    if getattr(rows, "dtype", None) is not None and rows.dtype == first.dtype:
+        return
+    given = as_numpy(rows, name)
+    with np.errstate(all="ignore"):
+        is_rounded = given.dtype.kind == "f" and not np.array_equal(
+            given.astype(first.dtype), given, equal_nan=True
+        )
+    # Pictures of floats mostly go up to 1, and those of bytes to 255.
+    if is_rounded or (given.dtype == np.uint8 and len(first.shape) > 1):
+        raise ValueError(
+            f"{name} is {given.dtype.name}, and {first.dtype.name} in the first episode, so it "
+            f"{'would be rounded' if is_rounded else 'may have another scale'}. Convert every "
+            "episode to one dtype."
+        )
 
 
 @contextlib.contextmanager
@@ -156,6 +193,13 @@ def _resized(observation: Any, resize: Any) -> tuple[Any, dict[Path, Resizer]]:
     if not isinstance(resize, Mapping) and len(sizes) > 1:
         for name in (schema.fields[field].name for field in schema.doubtful):
             raise ValueError(f"{name} may be a table and no picture. Give resize as a dict by key.")
+        images = [schema.fields[field] for field in sizes]
+        planes = [each.name for each in images if each.dtype == "uint8" and _is_plane(each.shape)]
+        if 0 < len(planes) < len(images):
+            raise ValueError(
+                f"{planes[0]} may be a mask, whose labels resize would blend. Give resize as a "
+                "dict by key, and convert a mask that it names to int16."
+            )
     arrays, resizers = dict(_nests.walk(observation, ("obs",))), {}
     spaces = {}
     for path, field in _nests.walk(schema.observation, ("obs",)):
@@ -166,6 +210,10 @@ def _resized(observation: Any, resize: Any) -> tuple[Any, dict[Path, Resizer]]:
             bounds = old and Bounds(old.kind, old.low.min(), old.high.max())
             spaces[field] = Array(resizer.shape, array.dtype, image=True, bounds=bounds)
     return _nests.build(schema.observation, spaces), resizers
+
+
+def _is_plane(shape: tuple[int, ...]) -> bool:
+    return math.prod(shape) == math.prod(shape[height_axis(shape) :][:2])
 
 
 class _Importer:
@@ -215,6 +263,8 @@ class _Importer:
                     continue
                 if self._source.steps is None:
                     _filling.check_room(self._ring, steps)
+                if self._appends:
+                    _filling.check_memory(self._ring, steps)
                 with _naming(number):
                     rows = self._rows(arrays, steps, repeats, pool)
                     # What is added to a ring cannot be taken back, so nothing may stop it halfway.
@@ -262,6 +312,8 @@ class _Importer:
                 size = math.prod(target.shape) * target.dtype.itemsize
                 rows[field] = Pictures.of(exact, values).made(pool, size)
             else:
+                if hasattr(values, "asstr"):  # HDF5 cannot give text of fixed width as objects
+                    values = values[:]
                 rows[field] = iter(self._converter.convert(field, values, len(values)))
         return rows
 

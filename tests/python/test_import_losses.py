@@ -1,0 +1,80 @@
+"""An import refuses what it could take only by changing values or by evicting steps."""
+
+import h5py
+import numpy as np
+import pytest
+from datasets_support import refused
+
+import pixring
+from pixring.datasets import from_episodes
+
+
+def noise(steps):
+    frames = np.random.default_rng(steps).integers(256, size=(steps + 1, 32, 32, 3), dtype=np.uint8)
+    return {"obs": frames, "action": np.arange(steps)}
+
+
+@pytest.mark.parametrize("streams", [1, 16])
+@pytest.mark.parametrize("steps", [7, 300])
+@pytest.mark.parametrize("sizes", [{"memory": "4MiB"}, {"memory": "7MiB", "capacity": 5000}])
+def test_an_import_that_runs_short_of_memory_evicts_nothing(sizes, steps, streams):
+    with from_episodes([noise(2)], **sizes) as ring:
+        writers = [ring.writer() for _ in range(streams)]
+        for writer in writers:
+            writer.add(noise(1)["obs"][0], 0, 0.0, noise(1)["obs"][1], terminated=True)
+        for writer in writers:
+            writer.close()
+        with pytest.raises(pixring.Full, match=f"no room for {steps} more steps: they need about"):
+            from_episodes(iter([noise(steps)] * 1000), into=ring)
+        stats = ring.stats()
+        assert stats["steps"] == stats["written"] and (len(ring) - 2 - streams) % steps == 0
+        assert stats["bytes_used"] + steps * 4096 > 0.7 * stats["bytes_limit"]
+
+
+def test_an_episode_that_fits_only_compressed_is_appended():
+    still = {"obs": np.zeros((2001, 32, 32, 3), np.uint8), "action": np.zeros(2000)}
+    with from_episodes([{key: rows[1950:] for key, rows in still.items()}], memory="2MiB") as ring:
+        assert len(from_episodes([still], into=ring)) == 2050
+
+
+def step(**parts):
+    return {"obs": np.zeros((2, 16, 16), np.float32), "action": np.float32([1])} | parts
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (step(), step(action=[1700000000.5]), "action is float64, and float32 .* be rounded"),
+        (step(), step(obs=np.ones((2, 16, 16), np.uint8)), "obs is uint8, and .* another scale"),
+        (step(reward=[1]), step(), r"it lacks \['reward'\]"),
+        (step(), step(reward=[1]), r"it has \['reward'\]"),
+    ],
+)
+def test_the_first_episode_does_not_change_what_a_later_one_means(first, second, words):
+    with refused(ValueError, f"^episode 1: {words}") as options:
+        from_episodes([first, second], **options)
+
+
+def test_another_dtype_is_taken_if_it_is_exact_or_the_ring_was_given():
+    with from_episodes([step(), step(action=[0.5]), step(action=[3])], capacity=9) as ring:
+        from_episodes([step(), step(action=[0.1])], into=ring)
+        assert ring.gather(ring.indices()).action.tolist() == [1, 0.5, 3, 1, np.float32(0.1)]
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (32, 32, 1), (1, 32, 32)])
+def test_resize_does_not_blend_a_mask_unasked(shape):
+    mask = 7 * np.random.default_rng(0).integers(2, size=(2, *shape), dtype=np.uint8)
+    obs = {"image": noise(1)["obs"], "mask": mask}
+    with refused(ValueError, "obs.mask may be a mask") as options:
+        from_episodes([step(obs=obs)], resize=(16, 16), **options)
+    given = step(obs=obs | {"mask": mask.astype(np.int16)})
+    with from_episodes([given], resize=dict.fromkeys(obs, (16, 16))) as ring:
+        assert np.unique(ring.gather([0]).obs["mask"]).tolist() == [0, 7]
+
+
+def test_an_hdf5_group_may_hold_text_of_either_kind(tmp_path):
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        file.update(step(fixed=np.array(["é".encode()]), free=["007"]))
+        with from_episodes([file]) as ring:
+            batch = ring.gather([0])
+    assert (batch.fixed.tolist(), batch.free.tolist()) == (["é"], ["007"])
