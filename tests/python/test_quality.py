@@ -184,7 +184,8 @@ def test_a_rings_quality_passes_over_what_cannot_have_it(make_ring):
     ("options", "message"),
     [
         ({"quality": 0}, "quality must be"),
-        ({"quality": 101}, "past the limit of 100"),
+        ({"quality": 101}, "from 1 to 100"),
+        ({"quality": "wrist=90"}, "from 1 to 100"),
         ({"quality": 0.9}, "quality must be"),
         ({"quality": True}, "quality must be"),
         ({"quality": {"depth": 90}}, 'one or three channels, and field "obs.depth"'),

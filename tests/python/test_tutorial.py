@@ -31,7 +31,7 @@ def test_the_tutorial_learns_shows_its_ring_and_resumes(tmp_path):
         done = subprocess.run(
             command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True, check=False
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
         return done.stdout
 
     commands = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines()

@@ -61,7 +61,10 @@ def _ratio(name: str, value: Any) -> float:
 
 
 def _quality(name: str, value: Any) -> int:
-    return 0 if value is None else _options.count(name, value, 1, 100)
+    try:
+        return 0 if value is None else _options.count(name, value, 1, 100)
+    except ValueError:
+        raise ValueError(f"{name} must be a whole number from 1 to 100, not {value!r}.") from None
 
 
 _CHECKS = _options.checks_for(_core.RING_OPTIONS) | {

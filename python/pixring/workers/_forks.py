@@ -41,8 +41,9 @@ def _users_random() -> bool:
         if any(type(each) is random.Random for each in found):
             return True
         holders = {id(each): each for each in found if type(each) is not ModuleType}
+        # isinstance() would ask each object for its class, of which some of torch's complain.
         found = gc.get_referents(
-            *(e for e in holders.values() if isinstance(e, type) or not callable(e))
+            *(e for e in holders.values() if issubclass(type(e), type) or not callable(e))
         )
     return False
 
