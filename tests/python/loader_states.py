@@ -24,6 +24,12 @@ READS = {
     "epochs": lambda ring: ring.transitions(8, epochs=9, seed=9),
     "mix": lambda ring: pixring.mix(ring.transitions(4, seed=10), ring.transitions(4, seed=11)),
 }
+READS_SINCE_0_3 = READS | {
+    "shard": lambda ring: ring.transitions(8, epochs=9, shard=(1, 3), seed=12),
+    "shard of runs": lambda ring: ring.sequences(4, 10, epochs=9, shard=(0, 2), seed=13),
+    "whole runs": lambda ring: ring.sequences(8, 60, pad=False, cross_episodes=True, seed=14),
+    "edge": lambda ring: ring.transitions(8, offsets=HORIZON, edge="zero", seed=15),
+}
 
 
 def filled(lengths):
@@ -45,7 +51,7 @@ def save(folder):
     for name, lengths in LENGTHS.items():
         lines = []
         with filled(lengths) as ring:
-            for read, make in READS.items():
+            for read, make in READS_SINCE_0_3.items():
                 starts(loader := make(ring), 5)
                 saved = {"state": loader.state_dict(), "then": starts(loader, 3)}
                 lines.append(f"{json.dumps(read)}: {json.dumps(saved)}")

@@ -1,4 +1,4 @@
-"""Buffers and models that versions 0.1 and 0.2 saved load whole, and can be written on."""
+"""Buffers and models that versions 0.1 to 0.3 saved load whole, and can be written on."""
 
 import functools
 import io
@@ -18,28 +18,31 @@ import pixring.sb3
 
 # isort: split
 import make_adapters_2
+import make_adapters_3
 import make_sb3
 import make_torchrl
 
 ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+FOLDERS = {1: "v1/python", 2: "v2/python", 3: "v2/0.3"}
+since_0_2 = pytest.mark.parametrize("version", [2, 3], ids="0.{}".format)
 
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
     @functools.cache
     def folder(version, name):
-        archive = archives.GOLDEN.parents[1] / f"v{version}/python/{name}.tar.gz"
+        archive = archives.GOLDEN.parents[1] / FOLDERS[version] / f"{name}.tar.gz"
         return archives.unpack(archive, tmp_path_factory.mktemp(name))
 
     return folder
 
 
-@pytest.fixture(params=[1, 2], ids="0.{}".format)
+@pytest.fixture(params=[1, 2, 3], ids="0.{}".format)
 def sb3(request, unpacked):
     return unpacked(request.param, "sb3")
 
 
-@pytest.fixture(params=[1, 2], ids="0.{}".format)
+@pytest.fixture(params=[1, 2, 3], ids="0.{}".format)
 def torchrl(request, unpacked):
     return unpacked(request.param, "torchrl")
 
@@ -91,8 +94,9 @@ def test_an_sb3_buffer_of_0_1_says_that_its_rewards_cannot_be_changed(unpacked):
         buffer.rewards[:] = 1
 
 
-def test_an_sb3_buffer_keeps_what_was_changed_in_it(unpacked):
-    buffer = pickle.loads((unpacked(2, "sb3") / "changed.pkl").read_bytes())
+@since_0_2
+def test_an_sb3_buffer_keeps_what_was_changed_in_it(version, unpacked):
+    buffer = pickle.loads((unpacked(version, "sb3") / "changed.pkl").read_bytes())
     original = make_adapters_2.changed(original=True)
     for each in (buffer, original):
         each.rewards[4] += 1
@@ -101,8 +105,9 @@ def test_an_sb3_buffer_keeps_what_was_changed_in_it(unpacked):
 
 
 @pytest.mark.filterwarnings("ignore:.*last trajectory")
-def test_a_hindsight_buffer_relabels_as_the_original_does(unpacked):
-    buffer = pickle.loads((unpacked(2, "sb3") / "hindsight.pkl").read_bytes())
+@since_0_2
+def test_a_hindsight_buffer_relabels_as_the_original_does(version, unpacked):
+    buffer = pickle.loads((unpacked(version, "sb3") / "hindsight.pkl").read_bytes())
     original = make_adapters_2.hindsight(original=True)
     for times in (range(0), range(17, 24)):
         buffer.set_env(original.env)
@@ -203,8 +208,9 @@ def test_a_torchrl_buffer_has_every_step_and_takes_more(case, way, torchrl, relo
 @pytest.mark.filterwarnings("ignore:SliceSampler returned a short")
 @pytest.mark.parametrize("way", ["dumps", "state_dict", "pickle", "torch"])
 @pytest.mark.parametrize("case", make_adapters_2.SLICES)
-def test_a_torchrl_buffer_goes_on_giving_slices(case, way, unpacked, relocated):
-    buffer = load_torchrl(case, way, unpacked(2, "torchrl") / f"{case}.{way}", relocated)
+@since_0_2
+def test_a_torchrl_buffer_goes_on_giving_slices(case, way, version, unpacked, relocated):
+    buffer = load_torchrl(case, way, unpacked(version, "torchrl") / f"{case}.{way}", relocated)
     for count in (34, 44):
         assert_torchrl_steps(buffer[:], sorted(range(count - 20, count), key=lambda n: n % 20))
         sample = buffer.sample()
@@ -216,8 +222,11 @@ def test_a_torchrl_buffer_goes_on_giving_slices(case, way, unpacked, relocated):
         buffer = pickle.loads(saved)
 
 
-def test_a_torchrl_buffer_that_was_pickled_after_its_parts_is_still_joined_to_them(unpacked):
-    saved = (unpacked(2, "torchrl") / "together.pickle").read_bytes()
+@since_0_2
+def test_a_torchrl_buffer_that_was_pickled_after_its_parts_is_still_joined_to_them(
+    version, unpacked
+):
+    saved = (unpacked(version, "torchrl") / "together.pickle").read_bytes()
     for _ in range(2):
         sampler, storage, buffer, _ = together = pickle.loads(saved)
         assert_holds(buffer, 14)
@@ -226,6 +235,16 @@ def test_a_torchrl_buffer_that_was_pickled_after_its_parts_is_still_joined_to_th
         assert storage is buffer.storage and buffer.sampler.beta == 0.25
         assert buffer.sample()["index"].tolist() == [3] * 5
         saved = pickle.dumps(together)
+
+
+@pytest.mark.parametrize("library", ["sb3", "torchrl"])
+def test_a_buffer_with_a_quality_keeps_it_and_its_images(library, unpacked):
+    folder = unpacked(3, library)
+    buffer = pickle.loads((folder / "lossy.pkl").read_bytes())
+    images = buffer.observations if library == "sb3" else buffer[:]["pixels"]
+    assert_same(images, np.load(folder / "lossy.npy"))
+    (field,) = buffer.ring.stats()["fields"].values()
+    assert (field["encoding"], field["quality"]) == ("lossy", make_adapters_3.QUALITY)
 
 
 def test_saves_with_options_that_are_now_refused_go_on_as_they_did(unpacked):
