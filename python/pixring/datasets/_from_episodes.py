@@ -25,6 +25,11 @@ from ._pictures import Pictures, Resizer, cores, height_axis
 Episodes: TypeAlias = Iterable[tuple[int, Mapping[str, Any]]]  # each with its number
 
 _SCALARS = ("reward", "terminated", "truncated")
+# What other formats call them. As extras alone, they would leave every reward 0, or no end terminal.
+_LOOKALIKES = {
+    "reward": ("rewards",),
+    "terminated": ("done", "dones", "terminal", "terminals", "terminations"),
+}
 _NOTHING = "there is no step to import. Choose a dataset, or episodes, with some."
 
 
@@ -69,6 +74,12 @@ def _led_by_first(episodes: Iterator[tuple[int, Any]], steps: int | None, is_new
             break
     else:
         raise ValueError(_NOTHING)
+    for name, others in _LOOKALIKES.items():
+        for other in () if name in first else first.keys() & others:
+            raise ValueError(
+                f"episode {number} has {other!r} but no {name!r}. Rename it or, to keep it as an "
+                f"extra, give {name!r} too."
+            )
 
     def space(path: Path, rows: Any) -> Array:
         # The values of a list may differ in type, so its first does not speak for the others.
