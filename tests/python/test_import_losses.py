@@ -80,9 +80,8 @@ def test_an_hdf5_group_may_hold_text_of_either_kind(tmp_path):
     assert (batch.fixed.tolist(), batch.free.tolist()) == (["é"], ["007"])
 
 
-@pytest.mark.parametrize(("given", "meant"), [("dones", "terminated"), ("rewards", "reward")])
-def test_another_formats_name_for_a_flag_or_reward_is_no_silent_extra(given, meant):
-    with pytest.raises(ValueError, match=f"has '{given}' but no '{meant}'"):
-        from_episodes([step(**{given: [1]})])
-    with from_episodes([step(**{given: [1], meant: [0]})]) as ring:
-        assert ring.gather([0])[given] == 1
+def test_another_formats_name_for_terminated_is_no_silent_extra():
+    with pytest.raises(ValueError, match="has 'dones' but no 'terminated'"):
+        from_episodes([step(dones=[1])])
+    with from_episodes([step(dones=[1], terminated=[0])]) as ring:
+        assert ring.gather([0]).dones == 1

@@ -25,11 +25,8 @@ from ._pictures import Pictures, Resizer, cores, height_axis
 Episodes: TypeAlias = Iterable[tuple[int, Mapping[str, Any]]]  # each with its number
 
 _SCALARS = ("reward", "terminated", "truncated")
-# What other formats call them. As extras alone, they would leave every reward 0, or no end terminal.
-_LOOKALIKES = {
-    "reward": ("rewards",),
-    "terminated": ("done", "dones", "terminal", "terminals", "terminations"),
-}
+# What other formats call it. As an extra alone, it would leave no end terminal.
+_LIKE_TERMINATED = ("done", "dones", "terminal", "terminals", "terminations")
 _NOTHING = "there is no step to import. Choose a dataset, or episodes, with some."
 
 
@@ -74,12 +71,11 @@ def _led_by_first(episodes: Iterator[tuple[int, Any]], steps: int | None, is_new
             break
     else:
         raise ValueError(_NOTHING)
-    for name, others in _LOOKALIKES.items():
-        for other in () if name in first else first.keys() & others:
-            raise ValueError(
-                f"episode {number} has {other!r} but no {name!r}. Rename it or, to keep it as an "
-                f"extra, give {name!r} too."
-            )
+    for other in () if "terminated" in first else first.keys() & _LIKE_TERMINATED:
+        raise ValueError(
+            f"episode {number} has {other!r} but no 'terminated'. Rename it or, to keep it as an "
+            "extra, give 'terminated' too."
+        )
 
     def space(path: Path, rows: Any) -> Array:
         # The values of a list may differ in type, so its first does not speak for the others.
