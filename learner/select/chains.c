@@ -47,7 +47,8 @@ static bool discover(chain_set *self)
         return false;
     listed_block *found = self->listed.found.items;
     size_t known = 0;
-    for (chain *each = self->all.items; each < self->all.items + self->all.count; each++) {
+    for (size_t i = 0; i < self->all.count; i++) {
+        chain *each = &self->all.items[i];
         const cursor *start =
             find_stream(found, self->listed.found.count, sizeof *found, each->end.stream);
         if (start && start->sequence > each->end.sequence && is_adrift(self, each))
