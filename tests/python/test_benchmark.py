@@ -58,7 +58,7 @@ def test_a_sample_that_differs_from_the_recording_is_refused(load):
     numbers, obs, action, next_obs, *_ = recording.columns([5, 9])
     recording.check((numbers, obs, action, next_obs))
     next_obs[1, 3, 0, 0] ^= 1
-    with pytest.raises(AssertionError, match="next_obs differs from the recording by up to 1"):
+    with pytest.raises(AssertionError, match="next_obs differs from the recording by 1"):
         recording.check((numbers, obs, action, next_obs))
 
 
