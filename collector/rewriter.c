@@ -80,7 +80,6 @@ int pxr_load_as_begin(const char *path, const pxr_schema *schema, const pxr_ring
     int status = reload_begin(path, schema, options, &self->base, &begun, error);
     if (status)
         return status;
-    /* For the saved frames, which are larger if they were stacked less. */
     if (!unpacker_init(&self->reader, self->base.saved)) {
         pxr_transfer_end(begun);
         return fail_no_memory(error, "a snapshot");
