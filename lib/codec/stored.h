@@ -19,8 +19,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the formats are littl
 #define PIECE_SLACK 64
 
 typedef struct piece_bytes {
- const uint8_t *data;
- size_t bytes;
+    const uint8_t *data;
+    size_t bytes;
 } piece_bytes;
 
 static inline uint32_t length_tag(uint32_t length)

@@ -1,4 +1,5 @@
-/* What the codecs do with values of `size` bytes, in vectors of any width. Include a level's header first. */
+/* What the codecs do with values of `size` bytes, in vectors of any width. Include a level's header
+ * first. */
 #pragma once
 
 #include "lib/simd/simd.h"
