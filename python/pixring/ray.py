@@ -71,8 +71,7 @@ class Collectors(_supervisor.Supervisor):
         if not ray.is_initialized():
             raise RuntimeError("Ray is not running in this process. Call ray.init() first.")
         job = ray.put(task)
-        node = ray.get_runtime_context().get_node_id()
-        plan = _ray_actor.Plan(ring.name, node, schema, queue)
+        plan = _ray_actor.Plan(ring.name, _ray_actor.this_node(), schema, queue)
         run = _Run(ring, n, max_restarts, plan, job)
         # Registered after Ray's own handler, so it runs while Ray is still there.
         atexit.register(run.stop)

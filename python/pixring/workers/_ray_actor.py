@@ -2,6 +2,7 @@
 
 import enum
 import os
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -20,6 +21,13 @@ from ._supervisor import Identity, Task
 # run(), take(), give() and stop() each wait in a thread of their own.
 THREADS = 4
 _VERSION_BYTES = 8
+
+
+def this_node() -> str:
+    """Equal in processes that see the same rings. Ray's id of a node will not do: a driver may
+    be given that of another node at its address, which has a /dev/shm of its own."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{os.uname().nodename} {boot} {Path('/dev/shm').stat().st_dev}"
 
 
 class Plan(NamedTuple):
@@ -108,11 +116,9 @@ class Collector:
 
     def open(self, plan: Plan, identity: Identity) -> bool:
         """Returns whether the steps must be relayed."""
-        import ray
-
         os.environ.update(identity.variables())
         # By node, not by name: another machine may have an unrelated ring of that name.
-        if ray.get_runtime_context().get_node_id() == plan.node:
+        if this_node() == plan.node:
             self._given = Ring.open(plan.name)
             return False
         queue = _ring_options.create(plan.schema, plan.queue)

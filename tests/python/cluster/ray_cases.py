@@ -54,8 +54,8 @@ def far_node():
         local = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
         try:
             cluster.add_node(resources={"near": 1}, no_monitor=True, **local)
+            cluster.connect()  # first, or Ray may attach this process to the node that is killed
             far.run(cluster.add_node, resources={"far": 1}, **local)
-            cluster.connect()
             yield far
         finally:
             ray.shutdown()
