@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -121,12 +122,29 @@ class _Run(_supervisor.Run):
         atexit.unregister(self.stop)
 
 
+def _shutdown_lock() -> Any:
+    """What ray.shutdown() holds throughout. It is private, and Ray 2.30 must be given one."""
+    if lock := getattr(ray._private.worker, "_connect_or_shutdown_lock", None):  # noqa: SLF001
+        return lock
+    lock, shutdown = threading.RLock(), ray.shutdown
+
+    @functools.wraps(shutdown)
+    def shutdown_between_calls(*arguments: Any, **options: Any) -> None:
+        with lock:
+            shutdown(*arguments, **options)
+
+    ray.shutdown = shutdown_between_calls
+    return lock
+
+
+_SHUTDOWN_LOCK = _shutdown_lock()
+
+
 @contextlib.contextmanager
 def _ray_running() -> Iterator[None]:
     """Holds off ray.shutdown(). A call into Ray during it ends the process, and one after it
-    starts a new cluster. Ray has no public way to prevent that, so this takes its lock."""
-    worker = ray._private.worker  # noqa: SLF001
-    with getattr(worker, "_connect_or_shutdown_lock", contextlib.nullcontext()):
+    starts a new cluster."""
+    with _SHUTDOWN_LOCK:
         if not ray.is_initialized():
             raise Over
         yield
