@@ -79,7 +79,8 @@ def main():
             np.add.at(sampled, batch.rank, 1)
             np.maximum.at(newest, batch.rank, batch.version)
             # Actors can take seconds to start, so go on until each has acted on what it taught.
-            if update >= args.updates and (newest > joined).all():
+            failed = np.array([each["state"] == "failed" for each in collectors.stats()])
+            if update >= args.updates and (failed | (newest > joined)).all():
                 break
         report = collectors.stats()
 
