@@ -1,6 +1,7 @@
 #include "collector/writer.h"
 
 #include "lib/error.h"
+#include "lib/simd/simd.h"
 #include "shm/side/columns.h"
 #include "shm/side/limiter.h"
 #include "shm/side/priorities.h"
@@ -42,12 +43,15 @@ static bool allocate_buffers(pxr_writer *self, const pxr_ring *ring, const pxr_w
 
 int writer_open(pxr_ring *ring, const pxr_writer *sibling, pxr_writer **writer, pxr_error *error)
 {
+    int status = simd_check_choice(error);
+    if (status)
+        return status;
     pxr_writer *self = calloc(1, sizeof *self);
     if (!self)
         return fail_no_memory(error, "a writer");
-    int status = allocate_buffers(self, ring, sibling)
-                     ? stream_open(&self->out, ring, sibling ? &sibling->out : NULL, error)
-                     : fail_no_memory(error, "a writer");
+    status = allocate_buffers(self, ring, sibling)
+                 ? stream_open(&self->out, ring, sibling ? &sibling->out : NULL, error)
+                 : fail_no_memory(error, "a writer");
     if (status) {
         writer_free(self);
         return status;

@@ -5,6 +5,7 @@
 #include "learner/select/run_options.h"
 #include "lib/error.h"
 #include "lib/random.h"
+#include "lib/simd/simd.h"
 #include "shm/side/limiter.h"
 #include "shm/side/mailbox.h"
 
@@ -74,6 +75,8 @@ int pxr_loader_open(pxr_ring *ring, const pxr_read_options *options, pxr_loader 
     self->ring = ring_retain(ring);
     self->forks = fork_generation;
     int status = read_import_options(ring, options, &self->options, &self->kind, error);
+    if (!status)
+        status = simd_check_choice(error);
     if (!status)
         status = outputs_list(&self->stages.outputs, &self->kind, &self->options,
                               pxr_ring_schema(ring), error);

@@ -1,3 +1,4 @@
+#include "lib/error.h"
 #include "lib/simd/levels.h"
 #include "lib/simd/lossy.h"
 #include "lib/simd/packing.h"
@@ -60,4 +61,18 @@ const simd_ops *simd_choose(void)
         best = next ? next : best;
     }
     return best;
+}
+
+int simd_check_choice(pxr_error *error)
+{
+    const char *highest = getenv("PIXRING_SIMD");
+    bool is_known = !highest || !*highest || !strcasecmp(highest, "auto");
+    for (size_t i = 0; i < SIMD_LEVELS && !is_known; i++)
+        is_known = !strcasecmp(highest, simd_levels[i].name);
+    return is_known
+               ? 0
+               : fail(error, -EINVAL,
+                      "PIXRING_SIMD is \"%.40s\". Set it to auto, avx512, avx2 or portable, or "
+                      "unset it.",
+                      highest);
 }

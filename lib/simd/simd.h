@@ -1,6 +1,7 @@
 /* The loops that each level of CPU has its own version of. All levels give the same bytes. */
 #pragma once
 
+#include <pixring.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -63,3 +64,6 @@ extern const simd_level simd_levels[SIMD_LEVELS];
 
 /* The best level here, up to the one that PIXRING_SIMD names. Ask once, and keep it. */
 const simd_ops *simd_choose(void);
+
+/* Fails if PIXRING_SIMD names no level, as a misspelt one must not seem to work. */
+int simd_check_choice(pxr_error *error);

@@ -50,6 +50,17 @@ def test_every_cpu_level_stores_and_reads_the_same_bytes(make_ring, monkeypatch)
     assert all(np.array_equal(each, seen[0]) for each in seen)
 
 
+def test_a_misspelt_cpu_level_is_refused(make_ring, monkeypatch):
+    ring = write(make_ring(Array((40, 64, 3), "uint8")), film((40, 64, 3)))
+    for level in ("", "auto", "AVX2"):
+        monkeypatch.setenv("PIXRING_SIMD", level)
+        assert len(next(ring.transitions(2))) == 2
+    monkeypatch.setenv("PIXRING_SIMD", "avx-2")
+    for opens in (ring.writer, lambda: ring.transitions(2)):
+        with pytest.raises(ValueError, match=r'PIXRING_SIMD is "avx-2". Set it to auto, avx512'):
+            opens()
+
+
 def test_moves_and_casts_apply_to_the_stored_frame(make_ring):
     ring = write(make_ring(Array((40, 64, 3), "uint8"), quality=70), film((40, 64, 3)))
     floats = read(ring, channels_first=True, image_dtype="float32")
