@@ -243,6 +243,13 @@ finally:
     assert done.stdout == "lock\n" and "Make room on its disk" in done.stderr, done.stderr
 
 
+def test_a_cache_that_is_a_file_is_named_and_kept(folder, tmp_path):
+    (file := tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(NotADirectoryError, match=r"cannot write .*notes\.txt.*a writable folder"):
+        LeRobotDataset("pixring/test", folder, cache=file)
+    assert file.read_text() == "mine"
+
+
 @pytest.mark.parametrize("text", ["resize=224", '{"size": 1}', "[]"])
 def test_bad_options_for_the_trainer_are_named(monkeypatch, text):
     monkeypatch.setenv("PIXRING_LEROBOT", text)

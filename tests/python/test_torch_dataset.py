@@ -262,6 +262,9 @@ def test_a_batch_moves_to_a_device_as_tensors(ring):
     assert tensors.to("cpu").latent is tensors.latent
     assert arrays.to("meta", non_blocking=True).obs["state"][1].is_meta
     assert isinstance(arrays.latent, np.ndarray)
+    for other in (torch.float16, "gpu"):
+        with pytest.raises(ValueError, match=r"batch\.to\(\) takes a torch device"):
+            arrays.to(other)
 
 
 def test_a_batch_is_a_torch_pytree(make_ring):

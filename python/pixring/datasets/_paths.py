@@ -31,7 +31,7 @@ def draft_of(path: Path, check_free: Callable[[], None], new_levels: int = 0) ->
     try:
         scratch = tempfile.TemporaryDirectory(prefix=".pixring-", dir=parent)
     except OSError as error:
-        raise _cannot_write(path, error) from None
+        raise cannot_write(path, error) from None
     with scratch as folder:
         draft = Path(folder, "draft")
         try:
@@ -40,13 +40,13 @@ def draft_of(path: Path, check_free: Callable[[], None], new_levels: int = 0) ->
         except OSError as error:
             if not str(error.filename).startswith(folder):
                 raise
-            raise _cannot_write(path, error) from None
+            raise cannot_write(path, error) from None
         check_free()
         _signals.commit()
         try:
             _replace(path, draft)
         except OSError as error:
-            raise _cannot_write(path, error) from None
+            raise cannot_write(path, error) from None
 
 
 def _sync(draft: Path) -> None:
@@ -69,6 +69,6 @@ def _replace(path: Path, draft: Path) -> None:
         raise
 
 
-def _cannot_write(path: Path, error: OSError) -> OSError:
+def cannot_write(path: Path, error: OSError) -> OSError:
     remedy = "Name a place in a writable folder with free space."
     return OSError(error.errno, f"cannot write {str(path)!r}: {error.strerror}. {remedy}")

@@ -23,6 +23,7 @@ from ..datasets._faults import warn
 from ..datasets._from_episodes import Source, import_source
 from ..datasets._lerobot_depth import Depth
 from ..datasets._lerobot_folder import Folder
+from ..datasets._paths import cannot_write
 from ..datasets._pictures import Pictures, cores
 from ..ring._ring import Ring
 from ..values._spaces import Array
@@ -92,8 +93,12 @@ def _find(folder: Path, stem: str, episodes: Collection[int], may_remove: bool) 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The kernel ends the lock of a builder that is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a")
+    except OSError as error:
+        raise cannot_write(folder, error) from None
+    with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

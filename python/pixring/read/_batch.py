@@ -68,7 +68,13 @@ class Batch:
     def to(self, device: Any, non_blocking: bool = False) -> Self:
         """A batch of torch tensors on that device. What is there already is not copied."""
         torch = import_torch("batch.to()")
-        place = torch.device(device)
+        try:
+            place = torch.device(device)
+        except (RuntimeError, TypeError):
+            raise ValueError(
+                f"batch.to() takes a torch device that is here, such as 'cuda', not {device!r:.80}. "
+                "For another dtype, read with image_dtype=, or convert one field."
+            ) from None
 
         def move(array: Any) -> Any:
             made = as_tensor(array)
