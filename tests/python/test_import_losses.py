@@ -31,6 +31,19 @@ def test_an_import_that_runs_short_of_memory_evicts_nothing(sizes, steps, stream
         assert stats["bytes_used"] + steps * 4096 > 0.7 * stats["bytes_limit"]
 
 
+@pytest.mark.parametrize("held", [0, 1000])
+@pytest.mark.parametrize("options", [{}, {"codec": "zstd"}, {"quality": 100}, {"max_error": 1}])
+def test_an_episode_that_compresses_worse_than_those_held_evicts_nothing(options, held):
+    still = {"obs": np.zeros((1001, 32, 32, 3), np.uint8), "action": np.arange(1000)}
+    with from_episodes([still], memory="4MiB", **options) as ring:
+        if not held:
+            ring.clear()
+        with pytest.raises(pixring.Full, match="no room for 2,000 more steps: they need about"):
+            from_episodes([noise(2000)], into=ring)
+        assert len(ring) == held and ring.stats()["written"] == 1000
+        assert len(from_episodes([noise(500)], into=ring)) == held + 500
+
+
 def test_an_episode_that_fits_only_compressed_is_appended():
     still = {"obs": np.zeros((2001, 32, 32, 3), np.uint8), "action": np.zeros(2000)}
     with from_episodes([{key: rows[1950:] for key, rows in still.items()}], memory="2MiB") as ring:
@@ -64,12 +77,37 @@ def test_another_dtype_is_taken_if_it_is_exact_or_the_ring_was_given():
 @pytest.mark.parametrize("shape", [(32, 32), (32, 32, 1), (1, 32, 32)])
 def test_resize_does_not_blend_a_mask_unasked(shape):
     mask = 7 * np.random.default_rng(0).integers(2, size=(2, *shape), dtype=np.uint8)
-    obs = {"image": noise(1)["obs"], "mask": mask}
-    with refused(ValueError, "obs.mask may be a mask") as options:
+    obs = {"image": noise(1)["obs"], "ids": mask}
+    with refused(ValueError, "obs.ids may be a mask") as options:
         from_episodes([step(obs=obs)], resize=(16, 16), **options)
-    given = step(obs=obs | {"mask": mask.astype(np.int16)})
+    given = step(obs=obs | {"ids": mask.astype(np.int16)})
     with from_episodes([given], resize=dict.fromkeys(obs, (16, 16))) as ring:
-        assert np.unique(ring.gather([0]).obs["mask"]).tolist() == [0, 7]
+        assert np.unique(ring.gather([0]).obs["ids"]).tolist() == [0, 7]
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (32, 32, 3)])
+@pytest.mark.parametrize("name", ["mask", "front_Masks", "camera_seg", "top_segmentation_class"])
+def test_resize_keeps_the_labels_of_a_picture_that_is_named_a_mask(name, shape):
+    mask = 7 * np.random.default_rng(0).integers(2, size=(2, *shape), dtype=np.uint8)
+    both = {name: mask, "masked": np.broadcast_to(mask.reshape(2, 32, 32, -1), (2, 32, 32, 3))}
+    for obs, resize in [({name: mask}, (16, 16)), (both, {name: (16, 16)}), (both, (16, 16))]:
+        with from_episodes([step(obs=obs)], resize=resize) as ring:
+            resized = ring.gather([0]).obs
+        assert np.array_equal(resized[name][0], mask[0, 1::2, 1::2])
+    assert len(np.unique(resized["masked"])) > 2
+
+
+def test_a_stand_in_that_the_ring_will_not_pad_is_reported():
+    short = step(obs=np.zeros((1, 16, 16), np.float32))
+    with (
+        from_episodes([step()], capacity=9) as ring,
+        pytest.warns(RuntimeWarning, match="stands in"),
+    ):
+        from_episodes([short], into=ring)
+    with from_episodes([step()], capacity=9, metadata={"final_obs": "repeated"}) as ring:
+        from_episodes([short], into=ring)
+        batch = ring.gather([1], offsets={"obs": [0, 1]}, edge="clamp")
+        assert batch.padded["obs"].tolist() == [[False, True]]
 
 
 def test_an_hdf5_group_may_hold_text_of_either_kind(tmp_path):
@@ -78,6 +116,15 @@ def test_an_hdf5_group_may_hold_text_of_either_kind(tmp_path):
         with from_episodes([file]) as ring:
             batch = ring.gather([0])
     assert (batch.fixed.tolist(), batch.free.tolist()) == (["é"], ["007"])
+
+
+def test_a_file_that_was_closed_too_soon_is_named_as_the_cause(tmp_path):
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        file.update({"obs/state": np.zeros((2, 3)), "action": [1]})
+        episodes = [file, step(obs=file["obs"]), step(action=file["action"])]
+    for episode in episodes:
+        with refused(ValueError, "^episode 0 cannot be read .* keep that open") as options:
+            from_episodes([episode], **options)
 
 
 def test_another_formats_name_for_terminated_is_no_silent_extra():

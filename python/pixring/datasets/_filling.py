@@ -1,13 +1,14 @@
 """The ring that an import fills: a new one, which is removed if it fails, or one of the user's."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from .. import _core, _options
 from .._errors import Full
 from ..ring import _ring_options
-from ..ring._ring import Ring
+from ..ring._ring import Ring, attachment_of, wrap
+from ..ring._writer import Writer
 from ..values import _notes
 from . import _signals
 from ._episodes import step_bytes
@@ -92,17 +93,23 @@ def check_room(ring: Ring, steps: int) -> None:
         )
 
 
-def check_memory(ring: Ring, steps: int) -> None:
-    """Before an episode is appended. Its steps are taken to cost what those held do."""
+def check_memory(ring: Ring, steps: int, write: Callable[[Writer], object]) -> None:
+    """Before an episode is appended. If it may not fit, `write` tries it in a scratch ring."""
     stats = ring.stats()
-    blocks, block_bytes, used = stats["blocks"], stats["block_bytes"], stats["bytes_used"]
-    if not stats["steps"] or stats["bytes_reserved"] < blocks * block_bytes:  # it can still grow
-        return
-    # A few steps would bear all of the ring's fixed costs. No block is more than half slack.
-    most = 2 * (step_bytes((ring.observation_space, ring.action_space, ring.extras)) + _ROW_BYTES)
-    need = int(steps * min(used / stats["steps"], most))
+    blocks, block = stats["blocks"], stats["block_bytes"]
     # Each stream leaves a block partly empty, which bytes_used does not count.
-    free = max((blocks - blocks // 10 - stats["blocks_open"]) * block_bytes - used, 0)
+    free = max((blocks - blocks // 10 - stats["blocks_open"]) * block - stats["bytes_used"], 0)
+    raw = step_bytes((ring.observation_space, ring.action_space, ring.extras)) + _ROW_BYTES
+    # A block repeats an observation and leaves less than a step unused. It is two steps at least.
+    useful = max(1 - 2 * raw / block, 1 / 4)
+    if 2 * steps * raw / useful <= free:  # even if every step starts an episode
+        return
+    options = {"capacity": steps, "level": stats["level"], "streams": 1}
+    with wrap(Ring, _ring_options.create(attachment_of(ring).schema, options)) as trial:
+        with trial.writer() as writer:
+            write(writer)
+        # It holds fewer steps if shared memory is short.
+        need = int(trial.stats()["bytes_used"] / len(trial) * steps / useful)
     if need > free:
         raise Full(
             f"the ring has no room for {steps:,} more steps: they need about "

@@ -20,13 +20,15 @@ from ..values._spaces import Array, Bounds, text_like
 from . import _filling, _signals
 from ._faults import warn
 from ._filling import ImportOptions
-from ._pictures import Pictures, Resizer, cores, height_axis
+from ._pictures import Pictures, Resizer, cores, height_axis, is_named_mask
 
 Episodes: TypeAlias = Iterable[tuple[int, Mapping[str, Any]]]  # each with its number
+Rows: TypeAlias = Mapping[int, Iterable[Any]]  # of an episode, by field
 
 _SCALARS = ("reward", "terminated", "truncated")
 # What other formats call it. As an extra alone, it would leave no end terminal.
 _LIKE_TERMINATED = ("done", "dones", "terminal", "terminals", "terminations")
+_GIVE_A_DICT = "Give a dict with 'obs' and 'action'."
 _NOTHING = "there is no step to import. Choose a dataset, or episodes, with some."
 
 
@@ -46,12 +48,13 @@ def from_episodes(episodes: Iterable[Mapping[str, Any]], **options: Unpack[Impor
     than `action`, or as many. `resize` is a height and a width, and the other options are Ring's.
 
     An episode that goes on after it is terminated or truncated is split there. Text gets room for
-    four times the first episode's longest, and 256 bytes at least. A last observation that was
-    repeated counts as outside the episode for `offsets`.
+    four times the first episode's longest, and 256 bytes at least. In a new ring, a last
+    observation that was repeated counts as outside the episode for `offsets`.
 
     The extras that an import adds are mutable, so steps written without them get zeros. Any that
     the dataset lacks, in `extras` or in `into`, must be mutable too. `into` keeps its metadata.
-    Beside the ring, an import holds at most one episode in memory.
+    Beside the ring, an import holds one episode in memory. If `into` is nearly full, a compressed
+    copy of it shows whether it fits.
     """
     _filling.check_options(options)
     if isinstance(episodes, Mapping) or not np.iterable(episodes):
@@ -145,24 +148,34 @@ def _naming(number: int) -> Iterator[None]:
         ) from None
 
 
+def _count_rows(rows: Any) -> int | None:
+    try:
+        return None if isinstance(rows, str) else len(rows)
+    except TypeError:
+        return None
+
+
 def _measure(number: int, episode: Any) -> tuple[dict[Path, Any], int, bool]:
     """Its arrays, its number of steps, and whether it lacks an observation after the last."""
-    if not (isinstance(episode, Mapping) and "obs" in episode and "action" in episode):
-        has = (
-            f"has the keys {list(episode)}"
-            if isinstance(episode, Mapping)
-            else f"is {episode!r:.80}"
+    if not isinstance(episode, Mapping):
+        raise ValueError(f"episode {number} is {episode!r:.80}. {_GIVE_A_DICT}")
+    try:
+        keys, arrays = list(episode), dict(_nests.walk(episode))
+        # Actions come first and observations last, as the first array says how long the others are.
+        order = sorted(arrays, key=lambda path: (path[0] == "obs", path[0] != "action"))
+        counts = {path: _count_rows(arrays[path]) for path in order}
+    except (ValueError, RuntimeError) as error:
+        raise ValueError(
+            f"episode {number} cannot be read ({error!s:.200}). If it lies in a file, keep that "
+            "open until the import ends."
+        ) from error
+    if "obs" not in keys or "action" not in keys:
+        raise ValueError(f"episode {number} has the keys {keys}. {_GIVE_A_DICT}")
+    lengths = {path: count for path, count in counts.items() if count is not None}
+    for path in (path for path in counts if path not in lengths):
+        raise ValueError(
+            f"episode {number}: {dotted(path)} has no time axis. Give a row for each step."
         )
-        raise ValueError(f"episode {number} {has}. Give a dict with 'obs' and 'action'.")
-    arrays, lengths = dict(_nests.walk(episode)), {}
-    # Actions come first and observations last, as the first array says how long the others are.
-    for path in sorted(arrays, key=lambda path: (path[0] == "obs", path[0] != "action")):
-        try:
-            lengths[path] = len(None if isinstance(arrays[path], str) else arrays[path])  # type: ignore[arg-type]
-        except TypeError:
-            raise ValueError(
-                f"episode {number}: {dotted(path)} has no time axis. Give a row for each step."
-            ) from None
     leader, steps = next(iter(lengths.items()), ((), 0))
     seen = next((count for path, count in lengths.items() if path[0] == "obs"), steps)
     for path, count in lengths.items():
@@ -200,12 +213,12 @@ def _resized(observation: Any, resize: Any) -> tuple[Any, dict[Path, Resizer]]:
     if not isinstance(resize, Mapping) and len(sizes) > 1:
         for name in (schema.fields[field].name for field in schema.doubtful):
             raise ValueError(f"{name} may be a table and no picture. Give resize as a dict by key.")
-        images = [schema.fields[field] for field in sizes]
+        images = [each for field in sizes if not is_named_mask((each := schema.fields[field]).name)]
         planes = [each.name for each in images if each.dtype == "uint8" and _is_plane(each.shape)]
         if 0 < len(planes) < len(images):
             raise ValueError(
-                f"{planes[0]} may be a mask, whose labels resize would blend. Give resize as a "
-                "dict by key, and convert a mask that it names to int16."
+                f"{planes[0]} may be a mask, whose labels resize would blend. If it is one, give "
+                "it a name with 'mask' in it, or make it int16. If not, give resize as a dict by key."
             )
     arrays, resizers = dict(_nests.walk(observation, ("obs",))), {}
     spaces = {}
@@ -270,25 +283,41 @@ class _Importer:
                     continue
                 if self._source.steps is None:
                     _filling.check_room(self._ring, steps)
-                if self._appends:
-                    _filling.check_memory(self._ring, steps)
                 with _naming(number):
                     rows = self._rows(arrays, steps, repeats, pool)
-                    # What is added to a ring cannot be taken back, so nothing may stop it halfway.
-                    if self._appends:
-                        rows = {field: iter(list(each)) for field, each in rows.items()}
-                    with _signals.held() if self._appends else contextlib.nullcontext():
-                        last = self._write(writer, rows, steps, repeats)
+                    (self._append if self._appends else self._fill)(writer, rows, steps)
                 if self._is_stopped:
                     return
-                self._check_kept(last)
+
+    def _fill(self, writer: Writer, rows: Rows, steps: int) -> None:
+        for index in self._written(writer, rows, steps):
+            self._bar.update()
+            self._check_kept(index)
+
+    def _append(self, writer: Writer, rows: Rows, steps: int) -> None:
+        """What is added to a ring cannot be taken back, so nothing may stop it halfway."""
+        made = {field: list(each) for field, each in rows.items()}
+        _filling.check_memory(
+            self._ring, steps, lambda trial: list(self._written(trial, made, steps))
+        )
+        last = -1
+        with _signals.held():
+            for last in self._written(writer, made, steps):  # noqa: B007
+                self._bar.update()
+        self._check_kept(last)
 
     def _rows(
         self, arrays: dict[Path, Any], steps: int, repeats: bool, pool: Executor | None
-    ) -> dict[int, Iterator[Any]]:
+    ) -> Rows:
         """For each field, its rows as the ring stores them. Only Pictures can still fail."""
         if self._repeats is None:
             self._repeats = repeats
+            if repeats and self._ring.metadata.get("final_obs") != "repeated":
+                warn(
+                    "obs has no row after the last action, so its last row stands in for that. "
+                    "This ring's offsets give it as a final observation. To have it padded "
+                    "instead, make the ring with metadata={'final_obs': 'repeated'}."
+                )
         if repeats != self._repeats:
             raise ValueError(
                 f"obs has {steps + (not repeats)} rows for {steps} steps, unlike that of the first "
@@ -307,7 +336,7 @@ class _Importer:
             raise ValueError(
                 f"it lacks {lacking}, which the ring has. Give every episode the same keys."
             )
-        rows: dict[int, Iterator[Any]] = {}
+        rows: dict[int, Iterable[Any]] = {}
         for path, field in self._fields.items():
             values = arrays[path]
             if resizer := self._resizers.get(path):
@@ -321,15 +350,13 @@ class _Importer:
             else:
                 if hasattr(values, "asstr"):  # HDF5 cannot give text of fixed width as objects
                     values = values[:]
-                rows[field] = iter(self._converter.convert(field, values, len(values)))
+                rows[field] = self._converter.convert(field, values, len(values))
         return rows
 
-    def _write(
-        self, writer: Writer, rows: Mapping[int, Iterator[Any]], steps: int, repeats: bool
-    ) -> int:
-        """Returns the last step's index."""
+    def _written(self, writer: Writer, rows: Rows, steps: int) -> Iterator[int]:
+        """Writes an episode, and gives each step's index."""
         observations, others = (_nested(tree, rows) for tree in (self._observation, self._rest))
-        observation, has_ended, index = next(observations), True, -1
+        observation, has_ended = next(observations), True
         for t, step in zip(range(steps), others, strict=False):
             _signals.check()
             if self._is_stopped:
@@ -341,21 +368,17 @@ class _Importer:
                 )
             if has_ended:
                 writer.reset(observation)
-            if not (repeats and t == steps - 1):
+            if not (self._repeats and t == steps - 1):
                 observation = next(observations)
-            index = writer.step(obs=observation, **step)
+            yield writer.step(obs=observation, **step)
             has_ended = step["terminated"] or step["truncated"]
-            self._bar.update()
-            if not self._appends:
-                self._check_kept(index)
-        return index
 
     def _check_kept(self, index: int) -> None:
         if len(self._ring) <= index - self._oldest:
             raise _filling.ran_out(self._ring, self._bar.done, self._source.steps)
 
 
-def _nested(tree: _nests.Tree, rows: Mapping[int, Iterator[Any]]) -> Iterator[Any]:
-    fields = _nests.leaves(tree)
+def _nested(tree: _nests.Tree, rows: Rows) -> Iterator[Any]:
+    own = {field: iter(rows[field]) for field in _nests.leaves(tree)}
     while True:
-        yield _nests.build(tree, {field: next(rows[field]) for field in fields})
+        yield _nests.build(tree, {field: next(each) for field, each in own.items()})

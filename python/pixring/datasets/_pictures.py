@@ -23,6 +23,7 @@ Maker: TypeAlias = Callable[[], AnyArray]
 # Pillow would hand some other formats to a program, as it does PostScript to Ghostscript.
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 _TASK_BYTES = 2**18  # less than this is not worth handing to a thread
+_MASK_WORD = re.compile(r"(?<![a-z])(masks?|labels?|seg|segmentation)(?![a-z])", re.IGNORECASE)
 
 
 def cores() -> int:
@@ -84,6 +85,11 @@ def height_axis(shape: tuple[int, ...]) -> int:
     return large[-1] if large else len(shape) - (3 if len(shape) > 2 and shape[-1] <= 4 else 2)
 
 
+def is_named_mask(name: str) -> bool:
+    """Only its name tells bytes that are labels from a flat picture, such as a game's."""
+    return bool(_MASK_WORD.search(name.rpartition(".")[2]))
+
+
 class Resizer:
     """For pictures that are laid out like one of this shape, whatever their height and width."""
 
@@ -113,7 +119,7 @@ class Resizer:
         if shape == self.shape:
             return picture
         is_colour = picture.dtype.kind == "f" and 3 in (*self._before[-1:], *self._after[-1:])
-        if picture.dtype != np.uint8 and not is_colour:
+        if is_named_mask(self._name) or (picture.dtype != np.uint8 and not is_colour):
             # Between two depths, or two labels, lies a value that was never seen.
             for along, side in enumerate(self._size, axis):
                 picture = picture.take(
