@@ -13,7 +13,7 @@ from . import _pictures, _signals
 from ._choosing import Exclusions
 from ._faults import cannot_hold
 from ._filling import ImportOptions, check_metadata, check_options
-from ._from_episodes import Source, import_source
+from ._importer import Source, import_source
 from ._lerobot_folder import Feature, Folder
 
 _NOTES = ("tasks", "stats")  # in the metadata, unless they are excluded

@@ -15,7 +15,7 @@ from . import _signals
 from ._choosing import Exclusions
 from ._faults import cannot_hold, damaged
 from ._filling import ImportOptions, check_metadata, check_options
-from ._from_episodes import Source, import_source
+from ._importer import Source, import_source
 from ._minari import EXACT_REWARD, RING_NOTES, stored_name
 from ._minari_folder import MINARI_FAILS, Folder, open_space
 from ._pictures import Pictures

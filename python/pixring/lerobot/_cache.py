@@ -20,7 +20,7 @@ from .. import _core
 from .._errors import Corrupt
 from ..datasets import _signals
 from ..datasets._faults import warn
-from ..datasets._from_episodes import Source, import_source
+from ..datasets._importer import Source, import_source
 from ..datasets._lerobot_depth import Depth
 from ..datasets._lerobot_folder import Folder
 from ..datasets._paths import cannot_write

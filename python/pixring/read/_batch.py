@@ -72,8 +72,8 @@ class Batch:
             place = torch.device(device)
         except (RuntimeError, TypeError):
             raise ValueError(
-                f"batch.to() takes a torch device that is here, such as 'cuda', not {device!r:.80}. "
-                "For another dtype, read with image_dtype=, or convert one field."
+                f"batch.to() takes a torch device that is here, such as 'cuda', not "
+                f"{device!r:.80}. For another dtype, read with image_dtype=, or convert one field."
             ) from None
 
         def move(array: Any) -> Any:
