@@ -275,14 +275,26 @@ static void inherit_keys(pxr_writer *self)
     unpacker_free(&keys);
 }
 
+static void start_afresh(pxr_writer *self)
+{
+    forget_from(self, 0);
+    for (uint32_t i = 0; i < self->field_count; i++)
+        self->tracks[i].state = (codec_state){0};
+    self->starts_afresh = self->wants_block = false;
+}
+
 static int try_reset(pxr_writer *self, source observation, pxr_error *error)
 {
     row_input in = {.observation = &observation};
     int status = stream_check_running(&self->out, error);
+    if (!status && self->wants_block)
+        status = next_block(self, false, error);
     if (status)
         return status;
     if (stream_inherit_block(&self->out))
         inherit_keys(self);
+    if (self->starts_afresh)
+        start_afresh(self);
     receive(self, self->tools, observation, false);
     while (!fill_row(self, self->tools, in)) {
         status = next_block(self, self->keeps_last, error);
@@ -492,4 +504,10 @@ int pxr_writer_flush(pxr_writer *self, pxr_error *error)
     if (!status)
         stream_flush(&self->out);
     return status;
+}
+
+void pxr_writer_start_afresh(pxr_writer *self, int new_block)
+{
+    self->starts_afresh = true;
+    self->wants_block = new_block;
 }

@@ -28,8 +28,10 @@ struct pxr_writer {
     uint32_t reply_version;
     float last_reward; /* 0 after a reset */
     bool has_frames;
-    bool is_full;    /* a step did not fit in the open block */
-    bool keeps_last; /* a reset leaves the observation before it in the same block */
+    bool is_full;       /* a step did not fit in the open block */
+    bool starts_afresh; /* at the next reset, */
+    bool wants_block;   /* and then in a new block */
+    bool keeps_last;    /* a reset leaves the observation before it in the same block */
 };
 
 /* One pointer per field, each to an array of which entry `position` is meant. */

@@ -378,6 +378,18 @@ typedef struct pxr_ring_stats {
 /** Fill `stats`, after reaping any writers that died. */
 PXR_API void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats);
 
+/**
+ * Fail with -ENOBUFS unless one writer could add `steps` to a replay ring and evict none, if nobody
+ * else writes meanwhile. With NULL for `trial`, they may be any steps. Otherwise each costs
+ * what the trial's did: see pxr_writer_start_afresh().
+ */
+PXR_API int pxr_ring_check_room(const pxr_ring *ring, uint64_t steps, const pxr_ring *trial,
+                                pxr_error *error);
+
+/** Create an empty, unnamed ring for that many steps, in which they cost what they do in `like`. */
+PXR_API int pxr_ring_create_trial(const pxr_ring *like, uint64_t steps, pxr_ring **trial,
+                                  pxr_error *error);
+
 typedef struct pxr_field_stats {
     uint32_t size;
     const char *encoding;  /* of its newest frames: "raw", "delta", "packed", "zstd" or NULL */
@@ -609,6 +621,13 @@ PXR_API int pxr_writer_add(pxr_writer *writer, const void *const *start, const p
 
 /** In queue mode, make the current run deliverable although it is short. Never waits. */
 PXR_API int pxr_writer_flush(pxr_writer *writer, pxr_error *error);
+
+/**
+ * Encode the next episode with nothing learnt from earlier ones. In a `new_block` it then takes
+ * just the blocks that it took in a trial. Otherwise they end at other steps, which changes the
+ * keys.
+ */
+PXR_API void pxr_writer_start_afresh(pxr_writer *writer, int new_block);
 
 /**
  * Ask the ring's server for the action at this writer's latest observation. The reply is copied

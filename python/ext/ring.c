@@ -252,6 +252,37 @@ static PyObject *ring_streams(handle *self, PyObject *Py_UNUSED(ignored))
     return streams;
 }
 
+/* check_room(steps[, trial]) */
+static PyObject *ring_check_room(handle *self, PyObject *arguments)
+{
+    unsigned long long steps;
+    handle *trial = NULL;
+    if (!PyArg_ParseTuple(arguments, "K|O!", &steps, ring_type, &trial) ||
+        (trial && handle_enter(trial) < 0))
+        return NULL;
+    PyObject *result = NULL;
+    pxr_error error;
+    if (handle_enter(self) == 0)
+        result = handle_return(
+            self, pxr_ring_check_room(self->pointer, steps, trial ? trial->pointer : NULL, &error),
+            &error);
+    if (trial)
+        handle_leave(trial);
+    return result;
+}
+
+static PyObject *ring_trial(handle *self, PyObject *argument)
+{
+    unsigned long long steps;
+    if (!PyArg_Parse(argument, "K", &steps) || handle_enter(self) < 0)
+        return NULL;
+    pxr_ring *trial;
+    pxr_error error;
+    int code = pxr_ring_create_trial(self->pointer, steps, &trial, &error);
+    handle_leave(self);
+    return code < 0 ? raise_error(code, &error) : ring_wrap(trial);
+}
+
 /* ---- Changing ---- */
 
 static PyObject *command(handle *self, void (*action)(pxr_ring *))
@@ -507,6 +538,8 @@ int add_ring(PyObject *module)
         {"stats", AS_METHOD(ring_stats), METH_NOARGS, NULL},
         {"field_stats", AS_METHOD(ring_field_stats), METH_O, NULL},
         {"streams", AS_METHOD(ring_streams), METH_NOARGS, NULL},
+        {"check_room", AS_METHOD(ring_check_room), METH_VARARGS, NULL},
+        {"trial", AS_METHOD(ring_trial), METH_O, NULL},
         {"clear", AS_METHOD(ring_clear), METH_NOARGS, NULL},
         {"shutdown", AS_METHOD(ring_shutdown), METH_NOARGS, NULL},
         {"resume", AS_METHOD(ring_resume), METH_NOARGS, NULL},

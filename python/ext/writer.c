@@ -379,6 +379,16 @@ static PyObject *writer_flush(writer *self, PyObject *Py_UNUSED(ignored))
     return handle_return(&self->base, code, &error);
 }
 
+static PyObject *writer_start_afresh(writer *self, PyObject *argument)
+{
+    int new_block;
+    if (!PyArg_Parse(argument, "p", &new_block) || handle_enter(&self->base) < 0)
+        return NULL;
+    pxr_writer_start_afresh(self->base.pointer, new_block);
+    handle_leave(&self->base);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *writer_act(writer *self, PyObject *arguments)
 {
     call made = {.of = self};
@@ -478,6 +488,7 @@ int add_writers(PyObject *module)
          "ended, or if `obs` differs from the last `next_obs`."},
         {"reset", AS_METHOD(writer_reset), METH_VARARGS | METH_KEYWORDS,
          "reset($self, /, obs)\n--\n\nStart an episode at `obs`. An open one ends as it stands."},
+        {"_start_afresh", AS_METHOD(writer_start_afresh), METH_O, NULL},
         {"_add_run", AS_METHOD(writer_add_run), METH_VARARGS, NULL},
         {NULL, NULL, 0, NULL},
     };

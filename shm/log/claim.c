@@ -106,8 +106,7 @@ static victim choose(pxr_ring *ring, bool rescan)
 static bool grow(pxr_ring *ring)
 {
     uint32_t touched = blocks_touched(ring);
-    uint64_t step = max_u64(min_u64(HUGE_PAGE_BYTES / ring->config.block_bytes, touched / 8), 1);
-    uint32_t count = division_add_blocks(ring, touched + step);
+    uint32_t count = division_add_blocks(ring, blocks_after_growing(ring, touched));
     errno = ENOBUFS;
     return touched < count && backing_extend(ring, count);
 }

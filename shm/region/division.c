@@ -31,6 +31,18 @@ uint32_t ring_most_blocks(const pxr_ring *ring)
     return (uint32_t)most_blocks(ring, atomic_load(&ring->state->division));
 }
 
+bool division_has_room(const pxr_ring *ring, uint64_t blocks, uint64_t end, uint64_t steps)
+{
+    uint64_t now = atomic_load(&ring->state->division);
+    if (!has_feature(&ring->config, FEATURE_DIVISION))
+        return blocks <= ring->config.block_count && steps <= ring->config.slots;
+    uint64_t cells = max_u64(min_u64(end + end / AHEAD_PART, most_cells(ring, now)), (uint32_t)now);
+    uint64_t grown =
+        max_u64(min_u64(blocks_after_growing(ring, blocks), most_blocks(ring, now)), now >> 32);
+    return blocks <= most_blocks(ring, now >> 32 << 32 | cells) &&
+           steps <= max_u64(most_cells(ring, grown << 32), (uint32_t)now);
+}
+
 uint32_t division_add_blocks(pxr_ring *ring, uint64_t wanted)
 {
     _Atomic uint64_t *word = &ring->state->division;

@@ -27,6 +27,16 @@ static inline uint64_t ring_cells(const pxr_ring *ring)
 /* The most blocks that the ring could still come to have. */
 uint32_t ring_most_blocks(const pxr_ring *ring);
 
+/* Blocks are added several at a time. */
+static inline uint64_t blocks_after_growing(const pxr_ring *ring, uint64_t blocks)
+{
+    return blocks + max_u64(min_u64(HUGE_PAGE_BYTES / ring->config.block_bytes, blocks / 8), 1);
+}
+
+/* Whether it could have `blocks` and hold `steps` once tickets reach `end`, whichever grows first.
+ */
+bool division_has_room(const pxr_ring *ring, uint64_t blocks, uint64_t end, uint64_t steps);
+
 /* Have this many, or as many as there is room for. Returns how many of them may be used. */
 uint32_t division_add_blocks(pxr_ring *ring, uint64_t wanted);
 

@@ -90,13 +90,19 @@ static uint64_t total_bytes(const region_config *config, const pxr_schema *schem
     return layout.total_bytes;
 }
 
+uint64_t sizing_most_blocks(const region_config *config, const pxr_schema *schema, uint64_t steps)
+{
+    /* Episodes of one step take two rows each, and a block loses a row at either end. */
+    uint64_t rows = max_u64(minus_or_zero(config->block_bytes / layout_largest_row(schema), 1), 1);
+    return 2 * steps / rows;
+}
+
 static uint64_t worst_case_with_blocks(region_config trial, const pxr_schema *schema,
                                        uint32_t streams)
 {
-    /* Episodes of one step take two rows each, and a block loses a row at either end. */
-    uint64_t rows = max_u64(minus_or_zero(trial.block_bytes / layout_largest_row(schema), 1), 1);
     trial.slots = trial.capacity;
-    set_blocks(&trial, 2 * trial.capacity / rows + 2 * max_u64(streams, SPARE_WRITERS) + 4);
+    set_blocks(&trial, sizing_most_blocks(&trial, schema, trial.capacity) +
+                           2 * max_u64(streams, SPARE_WRITERS) + 4);
     return min_u64(total_bytes(&trial, schema) + REGION_ALIGNMENT, PXR_MAX_MEMORY);
 }
 

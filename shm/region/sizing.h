@@ -6,6 +6,9 @@
 /* The size that holds `capacity` steps whatever they contain. */
 uint64_t sizing_worst_case(const region_config *config, const pxr_schema *schema, uint32_t streams);
 
+/* The whole blocks that one stream's steps fill at most. It may start one more. */
+uint64_t sizing_most_blocks(const region_config *config, const pxr_schema *schema, uint64_t steps);
+
 /* Choose slots, blocks and seats so that the region fits in config->memory. */
 int sizing_plan(region_config *config, const pxr_schema *schema, uint32_t streams,
                 pxr_error *error);

@@ -261,6 +261,28 @@ TEST(every_zstd_level_has_workspace_for_every_piece_up_to_the_largest)
     }
 }
 
+TEST(steps_fit_just_if_their_trial_says_so)
+{
+    int fitted = 0, refused = 0;
+    for (uint32_t steps = 1; steps < 4000; steps += steps / 16 + 1) {
+        pxr_ring *trial, *ring = script_ring((pxr_ring_options){.memory = 256 << 10, .streams = 4});
+        assert_ok(pxr_ring_create_trial(ring, steps, &trial, &error));
+        player tried = player_open(trial), writer = player_open(ring);
+        player_run(&tried, steps);
+        int status = pxr_ring_check_room(ring, steps, trial, &error);
+        assert_true(status == 0 || pxr_ring_check_room(ring, steps, NULL, &error) == -ENOBUFS);
+        pxr_writer_start_afresh(writer.writer, true);
+        player_run(&writer, steps);
+        assert_int_equal(status, pxr_ring_length(ring) == steps ? 0 : -ENOBUFS);
+        ++*(status ? &refused : &fitted);
+        pxr_writer_close(tried.writer);
+        pxr_writer_close(writer.writer);
+        pxr_ring_close(trial);
+        pxr_ring_close(ring);
+    }
+    assert_true(fitted && refused);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +293,7 @@ int main(void)
         cmocka_unit_test(the_one_whole_run_among_many_steps_is_found),
         cmocka_unit_test(a_half_stored_vector_step_cannot_be_skipped_by_a_masked_reset),
         cmocka_unit_test(a_gather_that_a_release_overtakes_is_refused),
+        cmocka_unit_test(steps_fit_just_if_their_trial_says_so),
         cmocka_unit_test(a_key_that_was_a_flash_is_replaced),
         cmocka_unit_test(every_zstd_level_has_workspace_for_every_piece_up_to_the_largest),
         cmocka_unit_test(an_empty_compressed_delta_is_not_a_frame),

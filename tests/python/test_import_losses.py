@@ -1,5 +1,7 @@
 """An import refuses what it could take only by changing values or by evicting steps."""
 
+import itertools
+
 import h5py
 import numpy as np
 import pytest
@@ -38,10 +40,70 @@ def test_an_episode_that_compresses_worse_than_those_held_evicts_nothing(options
     with from_episodes([still], memory="4MiB", **options) as ring:
         if not held:
             ring.clear()
-        with pytest.raises(pixring.Full, match="no room for 2,000 more steps: they need about"):
+        with pytest.raises(pixring.Full, match="no room for 2000 more steps: they need about"):
             from_episodes([noise(2000)], into=ring)
         assert len(ring) == held and ring.stats()["written"] == 1000
         assert len(from_episodes([noise(500)], into=ring)) == held + 500
+
+
+@pytest.mark.parametrize(
+    ("side", "latent", "writers", "sizes"),
+    [
+        (32, 0, 16, {"memory": "4MiB"}),
+        (32, 0, 64, {"memory": "16MiB", "streams": 64}),
+        (84, 0, 0, {"memory": "4MiB"}),
+        (256, 0, 0, {"memory": "16MiB"}),
+        (2, 64, 0, {"memory": "8MiB"}),
+        (2, 64, 0, {"memory": "8MiB", "capacity": 10**6}),
+        (32, 1024, 4, {"memory": "32MiB"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:ring .* ran out of memory")
+def test_imports_fill_a_ring_nearly_as_far_as_a_writer_does(side, latent, writers, sizes):
+    frames = np.random.default_rng(0).integers(256, size=(6, side, side, 3), dtype=np.uint8)
+    extras = {"latent": pixring.Array((latent,), "float32")} if latent else {}
+    episode = {"obs": frames, "action": np.arange(5)} | {k: np.ones((5, latent)) for k in extras}
+    spaces = pixring.Array(frames.shape[1:], "uint8"), pixring.Array((), "int64")
+    with pixring.Ring(*spaces, extras=extras, mutable=[*extras], **sizes) as ring:
+        opened = [ring.writer() for _ in range(writers)]
+        for writer in opened:
+            writer.add(frames[0], 0, 0.0, frames[1], terminated=True)
+        for writer in opened:
+            writer.close()
+        with pytest.raises(pixring.Full, match="no room for 5 more steps"):
+            from_episodes(itertools.repeat(episode), into=ring)
+        imported = len(ring)
+        assert imported == ring.stats()["written"]
+        with ring.writer() as writer:
+            for index in range(imported, imported + imported // 10 + 10):
+                writer.add(frames[index % 5], 0, 0.0, frames[index % 5 + 1])
+        assert len(ring) < ring.stats()["written"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_a_writer_learnt_from_earlier_frames_costs_no_step(seed):
+    """After noise, a codec goes on without a key for a while, though the frames now stand still."""
+    random = np.random.default_rng(seed)
+
+    def episodes():
+        for steps in random.integers(1, 60, 1000):
+            frames = random.integers(256, size=(steps + 1, 84, 84), dtype=np.uint8)
+            frames[random.choice([1, steps + 1]) :] = frames[0]
+            yield {"obs": frames, "action": np.arange(steps)}
+
+    spaces = pixring.Array((84, 84), "uint8"), pixring.Array((), "int64")
+    with pixring.Ring(*spaces, memory=1_400_000) as ring:
+        for _ in range(20):
+            with pytest.raises(pixring.Full, match="no room"):
+                from_episodes(episodes(), into=ring)
+        assert len(ring) == ring.stats()["written"]
+
+
+def test_episodes_that_need_a_trial_still_share_blocks():
+    still = {"obs": np.zeros((21, 128, 128, 3), np.uint8), "action": np.arange(20)}
+    with from_episodes([still], memory="3MiB", codec="zstd") as ring:
+        count = 2 * ring.stats()["blocks"]
+        assert len(from_episodes([still] * count, into=ring)) == 20 * (count + 1)
 
 
 def test_an_episode_that_fits_only_compressed_is_appended():
@@ -86,7 +148,7 @@ def test_resize_does_not_blend_a_mask_unasked(shape):
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (32, 32, 3)])
-@pytest.mark.parametrize("name", ["mask", "front_Masks", "camera_seg", "top_segmentation_class"])
+@pytest.mark.parametrize("name", ["mask", "segMask", "camera_seg", "segmentation.top", "labelmap"])
 def test_resize_keeps_the_labels_of_a_picture_that_is_named_a_mask(name, shape):
     mask = 7 * np.random.default_rng(0).integers(2, size=(2, *shape), dtype=np.uint8)
     both = {name: mask, "masked": np.broadcast_to(mask.reshape(2, 32, 32, -1), (2, 32, 32, 3))}
@@ -95,6 +157,17 @@ def test_resize_keeps_the_labels_of_a_picture_that_is_named_a_mask(name, shape):
             resized = ring.gather([0]).obs
         assert np.array_equal(resized[name][0], mask[0, 1::2, 1::2])
     assert len(np.unique(resized["masked"])) > 2
+
+
+def test_depth_and_masks_beside_a_picture_need_no_dict_but_a_table_does():
+    ids = 7 * np.random.default_rng(0).integers(2, size=(2, 32, 32), dtype=np.uint8)
+    obs = {"rgb": noise(1)["obs"], "depth": ids.astype(np.uint16), "masks": (ids, ids > 0)}
+    with from_episodes([step(obs=obs)], resize=(16, 16)) as ring:
+        resized = ring.gather([0]).obs
+    for each in (resized["depth"], resized["masks"][0], 7 * resized["masks"][1]):
+        assert np.array_equal(each[0], ids[0, 1::2, 1::2])
+    with refused(ValueError, "obs.action_mask may be a table") as options:
+        from_episodes([step(obs=obs | {"action_mask": ids[:, :20]})], resize=(16, 16), **options)
 
 
 def test_a_stand_in_that_the_ring_will_not_pad_is_reported():

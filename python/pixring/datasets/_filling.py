@@ -10,12 +10,11 @@ from ..ring import _ring_options
 from ..ring._ring import Ring, attachment_of, wrap
 from ..ring._writer import Writer
 from ..values import _notes
+from ..values._attachment import Attachment
 from . import _signals
-from ._episodes import step_bytes
 from ._faults import cannot_hold
 
 _UNKNOWN_STEPS = 10**7  # the capacity for an iterator. Memory is taken only as steps need it
-_ROW_BYTES = 64  # more than a step costs beside its fields
 
 
 class ImportOptions(_ring_options.RingOptions, total=False):
@@ -84,38 +83,34 @@ def new_ring(
         raise
 
 
-def check_room(ring: Ring, steps: int) -> None:
+def check_capacity(ring: Ring, capacity: int, steps: int) -> None:
     """Before steps are added to a ring, so that they evict none."""
-    if (held := len(ring)) + steps > (capacity := ring.capacity):
+    if (held := len(ring)) + steps > capacity:
         raise Full(
             f"the ring has no room for {steps:,} more steps: it holds {held:,} of {capacity:,}. An "
             "import evicts nothing, so make the ring with a larger capacity=."
         )
 
 
-def check_memory(ring: Ring, steps: int, write: Callable[[Writer], object]) -> None:
-    """Before an episode is appended. If it may not fit, `write` tries it in a scratch ring."""
-    stats = ring.stats()
-    blocks, block = stats["blocks"], stats["block_bytes"]
-    # Each stream leaves a block partly empty, which bytes_used does not count.
-    free = max((blocks - blocks // 10 - stats["blocks_open"]) * block - stats["bytes_used"], 0)
-    raw = step_bytes((ring.observation_space, ring.action_space, ring.extras)) + _ROW_BYTES
-    # A block repeats an observation and leaves less than a step unused. It is two steps at least.
-    useful = max(1 - 2 * raw / block, 1 / 4)
-    if 2 * steps * raw / useful <= free:  # even if every step starts an episode
+def check_memory(ring: Ring, writer: Writer, steps: int, write: Callable[[Writer], object]) -> None:
+    """Before `writer` appends an episode. If it may not fit, `write` tries it in a scratch ring."""
+    handle = attachment_of(ring).handle
+    if _has_room(handle, steps):
         return
-    options = {"capacity": steps, "level": stats["level"], "streams": 1}
-    with wrap(Ring, _ring_options.create(attachment_of(ring).schema, options)) as trial:
-        with trial.writer() as writer:
-            write(writer)
-        # It holds fewer steps if shared memory is short.
-        need = int(trial.stats()["bytes_used"] / len(trial) * steps / useful)
-    if need > free:
-        raise Full(
-            f"the ring has no room for {steps:,} more steps: they need about "
-            f"{_core.format_size(need)}, and {_core.format_size(free)} is left. Nothing was "
-            "evicted. Save the ring, and load it with more memory=."
-        )
+    with wrap(Ring, Attachment(handle.trial(steps))) as ring_of_trial:
+        with ring_of_trial.writer() as other:
+            write(other)
+        trial = attachment_of(ring_of_trial).handle
+        handle.check_room(steps, trial)
+        # Only a new block makes the cost certain, but it wastes the rest of the open one.
+        writer._start_afresh(not _has_room(handle, 2 * steps, trial))  # noqa: SLF001
+
+
+def _has_room(handle: _core.Ring, steps: int, *trial: _core.Ring) -> bool:
+    with contextlib.suppress(Full):
+        handle.check_room(steps, *trial)
+        return True
+    return False
 
 
 def ran_out(ring: Ring, written: int, steps: int | None) -> Full:

@@ -33,8 +33,8 @@ def from_episodes(episodes: Iterable[Mapping[str, Any]], **options: Unpack[Impor
 
     The extras that an import adds are mutable, so steps written without them get zeros. Any that
     the dataset lacks, in `extras` or in `into`, must be mutable too. `into` keeps its metadata.
-    Beside the ring, an import holds one episode in memory. If `into` is nearly full, a compressed
-    copy of it shows whether it fits.
+    Beside the ring, an import holds one episode in memory. If that may not fit in `into`, it is
+    first written to a scratch ring, to find out.
     """
     _filling.check_options(options)
     if isinstance(episodes, Mapping) or not np.iterable(episodes):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple, TypeAlias
 
@@ -110,15 +110,7 @@ def _resized(observation: Any, resize: Any) -> tuple[Any, dict[Path, Resizer]]:
     schema = _schema.from_spaces(observation, {})
     sizes = schema.assign("resize", resize)
     if not isinstance(resize, Mapping) and len(sizes) > 1:
-        for name in (schema.fields[field].name for field in schema.doubtful):
-            raise ValueError(f"{name} may be a table and no picture. Give resize as a dict by key.")
-        images = [each for field in sizes if not is_named_mask((each := schema.fields[field]).name)]
-        planes = [each.name for each in images if each.dtype == "uint8" and _is_plane(each.shape)]
-        if 0 < len(planes) < len(images):
-            raise ValueError(
-                f"{planes[0]} may be a mask, whose labels resize would blend. If it is one, put "
-                "'mask' in its name, or make it int16. If not, give resize as a dict by key."
-            )
+        _refuse_guesses({field: schema.fields[field] for field in sizes}, schema.doubtful)
     arrays, resizers = dict(_nests.walk(observation, ("obs",))), {}
     spaces = {}
     for path, field in _nests.walk(schema.observation, ("obs",)):
@@ -131,8 +123,22 @@ def _resized(observation: Any, resize: Any) -> tuple[Any, dict[Path, Resizer]]:
     return _nests.build(schema.observation, spaces), resizers
 
 
-def _is_plane(shape: tuple[int, ...]) -> bool:
-    return math.prod(shape) == math.prod(shape[height_axis(shape) :][:2])
+def _refuse_guesses(images: Mapping[int, _schema.Field], doubtful: Collection[int]) -> None:
+    """Beside a colour picture, depth and masks are known by having its height and width."""
+    sides = {field: each.shape[height_axis(each.shape) :][:2] for field, each in images.items()}
+    planes = {f for f, each in images.items() if math.prod(each.shape) == math.prod(sides[f])}
+    colour = {sides[field] for field in images if field not in planes and field not in doubtful}
+    for field, each in images.items():
+        is_grey = each.dtype == "uint8" and field in planes and len(planes) < len(images)
+        if is_grey and not is_named_mask(each.name):
+            raise ValueError(
+                f"{each.name} may be a mask, whose labels resize would blend. If it is one, put "
+                "'mask' in its name. If not, give resize as a dict by key."
+            )
+        if (is_grey or field in doubtful) and sides[field] not in colour:
+            raise ValueError(
+                f"{each.name} may be a table and no picture. Give resize as a dict by key."
+            )
 
 
 class _Importer:
@@ -148,7 +154,7 @@ class _Importer:
         self._appends, self._is_stopped = appends, False
         self._repeats: bool | None = None  # as the first episode does
         stats = ring.stats()
-        self._oldest = stats["written"] - stats["steps"]
+        self._capacity, self._oldest = stats["capacity"], stats["written"] - stats["steps"]
         schema, self._converter = attachment_of(ring).schema, attachment_of(ring).converter
         for name in ring.extras.keys() - source.spaces.keys() - {*ring.mutable}:
             raise ValueError(
@@ -163,7 +169,7 @@ class _Importer:
 
     def run(self) -> None:
         lanes = self._source.lanes
-        _filling.check_room(self._ring, self._source.steps or 0)
+        _filling.check_capacity(self._ring, self._capacity, self._source.steps or 0)
         with ThreadPoolExecutor(max(cores(), len(lanes)), "pixring-import") as pool:
             if len(lanes) == 1:
                 self._write_all(lanes[0], pool if cores() > 1 else None)
@@ -181,7 +187,7 @@ class _Importer:
                 if not steps:
                     continue
                 if self._source.steps is None:
-                    _filling.check_room(self._ring, steps)
+                    _filling.check_capacity(self._ring, self._capacity, steps)
                 with naming(number):
                     rows = self._rows(arrays, steps, repeats, pool)
                     (self._append if self._appends else self._fill)(writer, rows, steps)
@@ -197,7 +203,7 @@ class _Importer:
         """What is added to a ring cannot be taken back, so nothing may stop it halfway."""
         made = {field: list(each) for field, each in rows.items()}
         _filling.check_memory(
-            self._ring, steps, lambda trial: list(self._written(trial, made, steps))
+            self._ring, writer, steps, lambda trial: list(self._written(trial, made, steps))
         )
         last = -1
         with _signals.held():
@@ -274,7 +280,8 @@ class _Importer:
 
     def _check_kept(self, index: int) -> None:
         if len(self._ring) <= index - self._oldest:
-            raise _filling.ran_out(self._ring, self._bar.done, self._source.steps)
+            steps = None if self._appends else self._source.steps  # it is not all of the ring
+            raise _filling.ran_out(self._ring, self._bar.done, steps)
 
 
 def _nested(tree: _nests.Tree, rows: Rows) -> Iterator[Any]:

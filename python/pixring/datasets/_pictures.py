@@ -23,7 +23,7 @@ Maker: TypeAlias = Callable[[], AnyArray]
 # Pillow would hand some other formats to a program, as it does PostScript to Ghostscript.
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 _TASK_BYTES = 2**18  # less than this is not worth handing to a thread
-_MASK_WORD = re.compile(r"(?<![a-z])(masks?|labels?|seg|segmentation)(?![a-z])", re.IGNORECASE)
+_MASK_WORD = re.compile(r"mask(?!ed)|label(?!l?ed)|segm|(?<![a-z])segs?(?![a-z])", re.IGNORECASE)
 
 
 def cores() -> int:
@@ -87,7 +87,7 @@ def height_axis(shape: tuple[int, ...]) -> int:
 
 def is_named_mask(name: str) -> bool:
     """Only its name tells bytes that are labels from a flat picture, such as a game's."""
-    return bool(_MASK_WORD.search(name.rpartition(".")[2]))
+    return bool(_MASK_WORD.search(name))
 
 
 class Resizer:

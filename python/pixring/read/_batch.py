@@ -7,6 +7,7 @@ import sys
 from collections.abc import ItemsView, Iterator, KeysView
 from typing import Any, Self
 
+from .. import _options
 from .._core import PARTS, Loader
 from ..values import _nests
 from ._arrays import as_tensor, import_torch
@@ -68,6 +69,7 @@ class Batch:
     def to(self, device: Any, non_blocking: bool = False) -> Self:
         """A batch of torch tensors on that device. What is there already is not copied."""
         torch = import_torch("batch.to()")
+        non_blocking = _options.flag("non_blocking", non_blocking)
         try:
             place = torch.device(device)
         except (RuntimeError, TypeError):
