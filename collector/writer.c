@@ -280,7 +280,7 @@ static void start_afresh(pxr_writer *self)
     forget_from(self, 0);
     for (uint32_t i = 0; i < self->field_count; i++)
         self->tracks[i].state = (codec_state){0};
-    self->starts_afresh = self->wants_block = false;
+    self->wants_block = false;
 }
 
 static int try_reset(pxr_writer *self, source observation, pxr_error *error)
@@ -302,6 +302,9 @@ static int try_reset(pxr_writer *self, source observation, pxr_error *error)
             return status;
     }
     stream_commit_observation(&self->out, true);
+    if (self->starts_afresh)
+        self->out.early_end = self->out.block_bytes; /* a trial's first block is not staggered */
+    self->starts_afresh = false;
     accept(self, true);
     self->last_reward = 0;
     if (self->episode == EPISODE_RUNNING)

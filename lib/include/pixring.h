@@ -383,7 +383,7 @@ PXR_API void pxr_ring_get_stats(pxr_ring *ring, pxr_ring_stats *stats);
  * else writes meanwhile. With NULL for `trial`, they may be any steps. Otherwise each costs
  * what the trial's did: see pxr_writer_start_afresh().
  */
-PXR_API int pxr_ring_check_room(const pxr_ring *ring, uint64_t steps, const pxr_ring *trial,
+PXR_API int pxr_ring_check_room(pxr_ring *ring, uint64_t steps, const pxr_ring *trial,
                                 pxr_error *error);
 
 /** Create an empty, unnamed ring for that many steps, in which they cost what they do in `like`. */

@@ -103,6 +103,15 @@ static victim choose(pxr_ring *ring, bool rescan)
     return best;
 }
 
+void block_forget_victims(pxr_ring *ring)
+{
+    /* Pairs with the clear in choose(). */
+    if (atomic_flag_test_and_set(&ring->choosing))
+        return;
+    ring->victims_found = 0;
+    atomic_flag_clear(&ring->choosing);
+}
+
 static bool grow(pxr_ring *ring)
 {
     uint32_t touched = blocks_touched(ring);

@@ -1,6 +1,7 @@
 /* Finding out, before steps are written, whether a replay ring could take them and evict none. */
 #include "lib/error.h"
 #include "shm/log/blocks.h"
+#include "shm/log/claim.h"
 #include "shm/log/ring.h"
 #include "shm/log/seats.h"
 #include "shm/region/birth.h"
@@ -36,8 +37,7 @@ static int check_steps(uint64_t steps, pxr_error *error)
                 PXR_MAX_CAPACITY);
 }
 
-int pxr_ring_check_room(const pxr_ring *ring, uint64_t steps, const pxr_ring *trial,
-                        pxr_error *error)
+int pxr_ring_check_room(pxr_ring *ring, uint64_t steps, const pxr_ring *trial, pxr_error *error)
 {
     int status = check_steps(steps, error);
     if (status)
@@ -47,8 +47,10 @@ int pxr_ring_check_room(const pxr_ring *ring, uint64_t steps, const pxr_ring *tr
         return fail(error, -EINVAL, "give a replay ring, and a trial that was made from it.");
     window now = ring_window(ring);
     uint64_t length = now.head - now.low;
+    block_forget_victims(ring);
+    /* The first block may be cut short, or be one that an earlier stream has nearly filled. */
     uint64_t needed = trial ? blocks_like(trial, steps)
-                            : sizing_most_blocks(&ring->config, ring->schema, steps) + 1;
+                            : sizing_most_blocks(&ring->config, ring->schema, steps) + 2;
     uint64_t end = now.head + steps + seats_touched(ring);
     /* The first spares a look at every block. */
     if (division_has_room(ring, blocks_touched(ring) + needed, end, length + steps) ||

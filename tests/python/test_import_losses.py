@@ -1,5 +1,7 @@
 """An import refuses what it could take only by changing values or by evicting steps."""
 
+import contextlib
+import functools
 import itertools
 
 import h5py
@@ -99,6 +101,56 @@ def test_what_a_writer_learnt_from_earlier_frames_costs_no_step(seed):
         assert len(ring) == ring.stats()["written"]
 
 
+def put(writer, steps):
+    frames = noise(steps)["obs"]
+    writer.reset(frames[0])
+    for frame in frames[1:]:
+        writer.step(0, frame, 0.0)
+
+
+def lost_to_an_import(ring, steps):
+    oldest = ring.indices()[0]
+    with contextlib.suppress(pixring.Full):
+        from_episodes([noise(steps)], into=ring)
+    return ring.indices()[0] - oldest
+
+
+@pytest.fixture
+def ring_of(make_ring):
+    spaces = pixring.Array((32, 32, 3), "uint8"), pixring.Array((), "int64")
+    return functools.partial(make_ring, *spaces)
+
+
+def test_an_import_takes_blocks_that_became_free_after_the_ring_wrapped(ring_of):
+    ring = ring_of(memory="16MiB")
+    busy, *idle = writers = [ring.writer() for _ in range(8)]
+    for writer in idle:
+        put(writer, 2)
+    put(busy, 7000)
+    for writer in writers:
+        writer.close()
+    held = len(ring)
+    assert lost_to_an_import(ring, 5) == 0 and len(ring) == held + 5
+
+
+@pytest.mark.parametrize("steps", range(210, 250, 5))
+def test_an_import_beside_an_idle_writer_evicts_nothing(ring_of, steps):
+    ring = ring_of(memory="1MiB", streams=1)
+    with ring.writer() as writer:
+        put(writer, 5)
+        assert lost_to_an_import(ring, steps) == 0
+
+
+def test_a_nearly_full_block_that_was_cleared_is_not_counted_as_room(ring_of):
+    ring = ring_of(memory="1MiB", streams=1)
+    with ring.writer() as first, ring.writer() as second:
+        put(first, 258)
+        first.close()
+        ring.clear()
+        put(second, 215)
+    assert lost_to_an_import(ring, 5) == 0
+
+
 def test_episodes_that_need_a_trial_still_share_blocks():
     still = {"obs": np.zeros((21, 128, 128, 3), np.uint8), "action": np.arange(20)}
     with from_episodes([still], memory="3MiB", codec="zstd") as ring:
@@ -148,7 +200,7 @@ def test_resize_does_not_blend_a_mask_unasked(shape):
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (32, 32, 3)])
-@pytest.mark.parametrize("name", ["mask", "segMask", "camera_seg", "segmentation.top", "labelmap"])
+@pytest.mark.parametrize("name", ["mask", "segMask", "semseg", "segmentation.top", "labelmap"])
 def test_resize_keeps_the_labels_of_a_picture_that_is_named_a_mask(name, shape):
     mask = 7 * np.random.default_rng(0).integers(2, size=(2, *shape), dtype=np.uint8)
     both = {name: mask, "masked": np.broadcast_to(mask.reshape(2, 32, 32, -1), (2, 32, 32, 3))}

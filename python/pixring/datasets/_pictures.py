@@ -23,7 +23,7 @@ Maker: TypeAlias = Callable[[], AnyArray]
 # Pillow would hand some other formats to a program, as it does PostScript to Ghostscript.
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 _TASK_BYTES = 2**18  # less than this is not worth handing to a thread
-_MASK_WORD = re.compile(r"mask(?!ed)|label(?!l?ed)|segm|(?<![a-z])segs?(?![a-z])", re.IGNORECASE)
+_MASK_WORD = re.compile(r"mask(?!ed)|label|seg", re.IGNORECASE)
 
 
 def cores() -> int:
