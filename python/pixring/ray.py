@@ -1,11 +1,11 @@
 """Ray actors as collectors, on the learner's node and on others."""
 
-import atexit
 import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _adapter, _core, _options
@@ -20,7 +20,7 @@ with _adapter.needs("ray"):
 
 __all__ = ["Collectors"]
 
-_FIRST_POLL, _LONGEST_POLL = 0.001, 0.02
+_WAIT = 0.02  # seconds inside Ray between checks
 _DEFAULT_OPTIONS = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
 _OWN_OPTIONS = ("get_if_exists", "lifetime", "max_concurrency", "max_restarts", "max_task_retries")
 
@@ -74,8 +74,7 @@ class Collectors(_supervisor.Supervisor):
         job = ray.put(task)
         plan = _ray_actor.Plan(ring.name, _ray_actor.this_node(), schema, queue)
         run = _Run(ring, n, max_restarts, plan, job)
-        # Registered after Ray's own handler, so it runs while Ray is still there.
-        atexit.register(run.stop)
+        _runs.add(run)
         with self._starting(run):
             run.start([_Member(run, rank, each) for rank, each in enumerate(factories)])
 
@@ -113,58 +112,52 @@ class _Run(_supervisor.Run):
         """Each version goes into the object store once, and from there once to each node."""
         with self._lock:
             if pulled := puller_of(self.ring).newest(self._weights[0]):
-                with _ray_running():
-                    self._weights = pulled[0], ray.put(pulled[1])
+                _require_ray()
+                self._weights = pulled[0], ray.put(pulled[1])
             return self._weights
 
     def release(self) -> None:
         self.job, self._weights = None, (0, None)
-        atexit.unregister(self.stop)
 
 
-def _shutdown_lock() -> Any:
-    """What ray.shutdown() holds throughout. It is private, and Ray 2.30 must be given one."""
-    if lock := getattr(ray._private.worker, "_connect_or_shutdown_lock", None):  # noqa: SLF001
-        return lock
-    lock, shutdown = threading.RLock(), ray.shutdown
-
-    @functools.wraps(shutdown)
-    def shutdown_between_calls(*arguments: Any, **options: Any) -> None:
-        with lock:
-            shutdown(*arguments, **options)
-
-    ray.shutdown = shutdown_between_calls
-    return lock
+_runs: weakref.WeakSet[_Run] = weakref.WeakSet()
 
 
-_SHUTDOWN_LOCK = _shutdown_lock()
+def _stop_runs_before_shutdown() -> None:
+    """Ray ends the process if a thread calls it, or only frees one of its references, during
+    ray.shutdown(). It has no hook for that, but every shutdown begins with this private call."""
+    worker: Any = ray._private.worker  # noqa: SLF001
+    disconnect = worker.disconnect
+
+    @functools.wraps(disconnect)
+    def stop_and_disconnect(*arguments: Any, **options: Any) -> None:
+        for run in list(_runs):
+            run.stop()
+        disconnect(*arguments, **options)
+
+    worker.disconnect = stop_and_disconnect
 
 
-@contextlib.contextmanager
-def _ray_running() -> Iterator[None]:
-    """Holds off ray.shutdown(). A call into Ray during it ends the process, and one after it
-    starts a new cluster."""
-    with _SHUTDOWN_LOCK:
-        if not ray.is_initialized():
-            raise Over
-        yield
+_stop_runs_before_shutdown()
+
+
+def _require_ray() -> None:
+    """Ray Client leaves without that call, and using Ray afterwards would start a new cluster."""
+    if not ray.is_initialized():
+        raise Over
 
 
 def _call(actor: Any, method: str, *arguments: Any) -> Any:
-    with _ray_running():
-        return getattr(actor, method).remote(*arguments)
+    _require_ray()
+    return getattr(actor, method).remote(*arguments)
 
 
 def _result(call: Any, check: Callable[[], None]) -> Any:
-    """By polling, as a wait inside Ray, or a future's callback, could meet ray.shutdown()."""
-    pause = _FIRST_POLL
     while True:
-        with _ray_running():
-            if ray.wait([call], timeout=0)[0]:
-                return ray.get(call)
+        _require_ray()
+        if ray.wait([call], timeout=_WAIT)[0]:
+            return ray.get(call)
         check()
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_POLL)
 
 
 class _Member(_supervisor.Member):
@@ -179,8 +172,8 @@ class _Member(_supervisor.Member):
     def attempt(self) -> Exception | None:
         actor = running = None
         try:
-            with _ray_running():
-                actor = self._factory.remote()
+            _require_ray()
+            actor = self._factory.remote()
             relayed = self._get(_call(actor, "open", self._run.plan, self.identity))
             self.stats["relayed"] = relayed
             # Weights that are already published must be there for the first pull.
@@ -222,8 +215,8 @@ class _Member(_supervisor.Member):
                 _result(_call(actor, "stop"), in_time)
             if running is not None:
                 self.result, _ = _result(running, unless_closing)
-        with _ray_running():
-            ray.kill(actor)
+        _require_ray()
+        ray.kill(actor)
 
     def _get(self, call: Any, check: Callable[[], None] = lambda: None) -> Any:
         def while_running() -> None:

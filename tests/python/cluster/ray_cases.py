@@ -1,5 +1,6 @@
 """pixring.ray on a cluster of two nodes. The last test kills one of them."""
 
+import contextlib
 import itertools
 import json
 import multiprocessing
@@ -332,18 +333,32 @@ def test_a_read_waits_for_a_killed_collector_to_restart(start, make_ring):
     assert (ring.stats()["writers_died"], collectors.stats()[0]["restarts"]) == (1, 1)
 
 
+def count_until_closed(ring):
+    with contextlib.suppress(pixring.Closed):
+        count_up(ring)
+    return rank()
+
+
 CARELESS_LEARNER = """
+from ray import shutdown
 import os, ray, pixring, ray_cases as cases
 ray.init("auto")
 ring = pixring.Ring(cases.STACK, pixring.Array((), "int64"), mode="queue", capacity=100)
-collectors = pixring.ray.Collectors(ring, cases.count_up, 2, options=[cases.NEAR, cases.FAR])
-cases.wait_until(lambda: {each["state"] for each in collectors.stats()} == {"running"}, 60)
+places = [cases.NEAR, cases.FAR]
+collectors = pixring.ray.Collectors(ring, cases.count_until_closed, 2, options=places)
+cases.wait_until(lambda: ring.stats()["writers"] == 2, 60)
 """
 
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [("pass", 0), ("ray.shutdown(); collectors.join(60)", 0), ("os.kill(os.getpid(), 9)", -9)],
+    [
+        ("pass", 0),
+        # The results can only have come while Ray was still there.
+        ("ray.shutdown(); assert collectors.join(0) == [0, 1]", 0),
+        ("shutdown(); assert collectors.join(0) == [0, 1]; collectors.close()", 0),
+        ("os.kill(os.getpid(), 9)", -9),
+    ],
 )
 def test_no_actor_outlives_a_learner_that_never_closes_them(far_node, ending, status):
     assert subprocess.run([sys.executable, "-c", CARELESS_LEARNER + ending]).returncode == status
