@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import threading
 import time
 import weakref
@@ -123,6 +124,12 @@ class _Run(_supervisor.Run):
 _runs: weakref.WeakSet[_Run] = weakref.WeakSet()
 
 
+def _stop_runs() -> None:
+    gc.collect()  # a dropped Collectors holds its run until it is finalized
+    for run in list(_runs):
+        run.stop()
+
+
 def _stop_runs_before_shutdown() -> None:
     """Ray ends the process if a thread calls it, or only frees one of its references, during
     ray.shutdown(). It has no hook for that, but every shutdown begins with this private call."""
@@ -131,8 +138,8 @@ def _stop_runs_before_shutdown() -> None:
 
     @functools.wraps(disconnect)
     def stop_and_disconnect(*arguments: Any, **options: Any) -> None:
-        for run in list(_runs):
-            run.stop()
+        _stop_runs()
+        gc.collect()  # tracebacks hold references in cycles, which any thread could free next
         disconnect(*arguments, **options)
 
     worker.disconnect = stop_and_disconnect
@@ -251,7 +258,8 @@ class _Member(_supervisor.Member):
             if failures:
                 raise failures[0]
 
-        weights = threading.Thread(target=follow_weights, args=(version,), daemon=True)
+        follow = functools.partial(follow_weights, version)
+        weights = _supervisor.RunThread(self._run, f"pixring-weights-{self.rank}", follow)
         weights.start()
         try:
             self._relay_steps(actor, check)

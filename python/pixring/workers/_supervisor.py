@@ -81,7 +81,7 @@ class Run:
         self.attachment = attachment_of(self.ring)
         self.members: list[Member] = []
         self.closing = threading.Event()
-        self._lock = threading.Lock()
+        self._lock, self._stopping = threading.Lock(), threading.RLock()
         self._left, self._pid = workers, os.getpid()
         self._any_failed = False
         # Reads then wait for a restart, and for the collectors that have yet to write.
@@ -117,25 +117,42 @@ class Run:
     def stop(self) -> None:
         if self._pid != os.getpid():  # a forked child may leave the parent's `with` too
             return
-        self.closing.set()
-        try:
-            for member in self.members:
-                if member.is_busy() and member is not threading.current_thread():
-                    member.done.wait()
-                    member.join()
-        finally:
-            self.release()
-        if not self.ring.closed:
-            self.attachment.handle.supervise(False)  # some members may never have started
-        self.ring.close()
+        if RunThread.is_current(self):  # a finalizer can run there, and must not wait for itself
+            threading.Thread(target=self.stop, daemon=False).start()
+            return
+        with self._stopping:
+            self.closing.set()
+            try:
+                for member in self.members:
+                    if member.is_busy():
+                        member.done.wait()
+                        member.join()
+            finally:
+                self.release()
+            if not self.ring.closed:
+                self.attachment.handle.supervise(False)  # some members may never have started
+            self.ring.close()
 
 
-class Member(threading.Thread):
+class RunThread(threading.Thread):
+    """A thread that the end of its run waits for."""
+
+    def __init__(self, run: Run, name: str, target: Callable[[], None] | None = None) -> None:
+        super().__init__(target=target, name=name, daemon=True)
+        self._run = run
+
+    @classmethod
+    def is_current(cls, run: Run) -> bool:
+        thread = threading.current_thread()
+        return isinstance(thread, cls) and thread._run is run  # noqa: SLF001
+
+
+class Member(RunThread):
     """Watches one collector, and restarts it."""
 
     def __init__(self, run: Run, rank: int) -> None:
-        super().__init__(name=f"pixring-collector-{rank}", daemon=True)
-        self._run, self.rank = run, rank
+        super().__init__(run, f"pixring-collector-{rank}")
+        self.rank = rank
         # Not join(): once Ctrl-C has interrupted that, Python takes the thread for stopped.
         self.done = threading.Event()
         self.result: Any = None

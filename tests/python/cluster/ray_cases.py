@@ -365,6 +365,42 @@ def test_no_actor_outlives_a_learner_that_never_closes_them(far_node, ending, st
     nodes.assert_gone("ray::Collector")
 
 
+LEARNER_WITH_GARBAGE = """
+import contextlib, gc, ray, pixring, ray_cases as cases
+gc.disable()
+ray.init("auto")
+ring = pixring.Ring(cases.FRAME, pixring.Array((), "int64"), capacity=100)
+cycle = [pixring.ray.Collectors(ring, cases.fail_after_a_step, 2, options=[cases.NEAR, cases.FAR])]
+cycle.append(cycle)
+with contextlib.suppress(pixring.WriterDied):
+    cycle[0].join()
+assert len(ring) == 2
+del cycle
+ray.shutdown()
+gc.set_debug(gc.DEBUG_SAVEALL)
+gc.collect()
+assert not [each for each in gc.garbage if type(each) in (ray.ObjectRef, ray.actor.ActorHandle)]
+"""
+
+
+def test_failures_leave_nothing_for_another_thread_to_free_during_shutdown(far_node):
+    subprocess.run([sys.executable, "-c", LEARNER_WITH_GARBAGE], check=True)
+    nodes.assert_gone("ray::Collector")
+
+
+def test_collectors_stop_when_the_thread_that_sends_weights_frees_them(
+    far_node, make_ring, monkeypatch
+):
+    ring = make_ring(STACK, mode="queue", capacity=100)
+    held = [pixring.ray.Collectors(ring, count_up, 1, options=FAR)]
+    wait_until(lambda: len(ring) > 0, 60)
+    # As the garbage collector would, in whichever thread it happens to run.
+    monkeypatch.setattr("ray.put", lambda weights: held.clear())
+    ring.publish({"w": np.zeros(1)})
+    wait_until(lambda: not held and not ring.stats()["writers"], 60)
+    nodes.assert_gone("ray::Collector")
+
+
 def test_the_run_goes_on_when_a_node_is_killed(start, make_ring, far_node):
     ring = make_ring(STACK, mode="queue", capacity=200, frame_stack=4)
     nowhere = {"resources": {"missing": 1}}
